@@ -1,0 +1,1 @@
+"""Choose among statsmodels models by AIC, and measure whether its assumption holds."""

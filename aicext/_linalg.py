@@ -1,0 +1,249 @@
+"""A weighted triangular factor whose row blocks merge, and the one rule for rank."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property, reduce
+
+import numpy as np
+from scipy.linalg import lapack, solve_triangular
+
+from aicext._types import BoolArray, FloatArray, IntArray
+
+RANK_TOLERANCE = 1e-13
+"""Singular values of centred columns, each divided by its uncentred norm, count above this."""
+
+_CELLS_PER_BLOCK = 1 << 17
+_SAFE_EIGENVALUE = 1e-3
+
+
+@dataclass(frozen=True)
+class Factor:
+    """All that least squares needs to know of a weighted matrix, whatever its number of rows.
+
+    Means are kept apart from the factor of the centred columns, so that a column far from zero loses
+    no precision, and models with and without an intercept share one pass over the rows.
+
+    Attributes
+    ----------
+    mass : float
+        The sum of the weights.
+    mean : ndarray, shape (p,)
+        Weighted column means.
+    centred : ndarray, shape (p, p)
+        Upper triangular R, where R'R is the weighted cross product of the centred columns.
+        Its diagonal gives residual norms only after `take` has removed constant and aliased columns.
+    """
+
+    mass: float
+    mean: FloatArray
+    centred: FloatArray
+
+    @classmethod
+    def of(cls, matrix: FloatArray, weights: FloatArray | None = None) -> Factor:
+        """Factorise `matrix` in blocks of rows that stay in the processor's cache."""
+        nobs, width = matrix.shape
+        step = max(_CELLS_PER_BLOCK // max(width, 1), 16 * width)
+        blocks = (slice(start, start + step) for start in range(0, max(nobs, 1), step))
+        return reduce(
+            cls.merge,
+            (cls._of_block(matrix[rows], None if weights is None else weights[rows]) for rows in blocks),
+        )
+
+    @classmethod
+    def _of_block(cls, matrix: FloatArray, weights: FloatArray | None) -> Factor:
+        nobs, width = matrix.shape
+        row_weights = np.ones(nobs) if weights is None else weights
+        mass = float(row_weights.sum())
+        if mass == 0:
+            return cls(0.0, np.zeros(width), np.zeros((width, width)))
+        # Subtracting a row first makes a constant column exactly zero.
+        origin = matrix[row_weights.argmax()]
+        deviations = np.subtract(matrix, origin, dtype=np.float64)
+        shift = row_weights @ deviations / mass
+        deviations -= shift
+        if weights is not None:
+            deviations *= np.sqrt(weights)[:, None]
+        return cls(mass, origin + shift, _tall_triangle(deviations))
+
+    def merge(self, other: Factor) -> Factor:
+        """Return the factor of both sets of rows together."""
+        if self.mass == 0 or other.mass == 0:
+            return self if other.mass == 0 else other
+        mass = self.mass + other.mass
+        gap = other.mean - self.mean
+        between = np.sqrt(self.mass / mass * other.mass) * gap
+        stacked = np.vstack([self.centred, other.centred, between])
+        return Factor(mass, self.mean + gap * (other.mass / mass), triangle(stacked))
+
+    def take(self, columns: IntArray | BoolArray) -> Factor:
+        """Return the factor of some columns, in the order given."""
+        return Factor(self.mass, self.mean[columns], triangle(self.centred[:, columns]))
+
+    @cached_property
+    def uncentred(self) -> FloatArray:
+        """A (p + 1, p) matrix with the same cross product as the weighted columns."""
+        return np.vstack([np.sqrt(self.mass) * self.mean, self.centred])
+
+    @cached_property
+    def norms(self) -> FloatArray:
+        """Uncentred column norms, with 1 for a column of zeros so that it is safe to divide."""
+        norms: FloatArray = np.linalg.norm(self.uncentred, axis=0)
+        return np.where(norms > 0, norms, 1.0)
+
+    @cached_property
+    def intercept(self) -> int | None:
+        """The first column that is constant and not zero."""
+        constant = np.flatnonzero(~self.centred.any(axis=0) & (self.mean != 0))
+        return int(constant[0]) if constant.size else None
+
+    def independent(self, masks: BoolArray | None = None) -> BoolArray:
+        """Drop aliased columns from each row of `masks`, or from all columns, so that its sum is its rank.
+
+        Of columns that depend on each other the intercept is kept, and then the earlier ones.
+        """
+        if masks is None:
+            return np.asarray(self.independent(np.ones((1, self.mean.size), dtype=bool))[0])
+        kept = masks.copy()
+        centre = np.zeros(len(masks), dtype=bool) if self.intercept is None else masks[:, self.intercept]
+        for centred in (False, True):
+            rows = np.flatnonzero(centre == centred)
+            if rows.size == 0:
+                continue
+            scaled, entangled = self._centred_dependence if centred else self._uncentred_dependence
+            if entangled.size:
+                patterns, pattern_of_row = unique_rows(masks[np.ix_(rows, entangled)])
+                for pattern in patterns:
+                    pattern[pattern] = _leading_independent(scaled[:, entangled[pattern]])
+                kept[np.ix_(rows, entangled)] = patterns[pattern_of_row]
+        return kept
+
+    @cached_property
+    def _centred_dependence(self) -> tuple[FloatArray, IntArray]:
+        scaled = self.centred / self.norms
+        others = np.flatnonzero(np.arange(self.mean.size) != self.intercept)
+        return scaled, others[_entangled(scaled[:, others])]
+
+    @cached_property
+    def _uncentred_dependence(self) -> tuple[FloatArray, IntArray]:
+        scaled = self.uncentred / self.norms
+        return scaled, np.flatnonzero(_entangled(scaled))
+
+    @cached_property
+    def basis(self) -> Basis:
+        """Coordinates in which the independent columns are orthogonal, each of mean square 1."""
+        kept = np.flatnonzero(self.independent())
+        centre = np.zeros(self.mean.size)
+        if self.intercept is not None:
+            kept = np.concatenate([[self.intercept], kept[kept != self.intercept]])
+            centre[kept[1:]] = self.mean[kept[1:]]
+        root = triangle(np.vstack([np.sqrt(self.mass) * (self.mean - centre), self.centred])[:, kept])
+        root *= np.sign(root.diagonal())[:, None] / np.sqrt(self.mass or 1.0)
+        constant = None if self.intercept is None else float(self.mean[self.intercept])
+        return Basis(kept, centre, root, constant)
+
+
+@dataclass(frozen=True)
+class Basis:
+    """A change from the columns of a design to well-conditioned ones with the same span.
+
+    Attributes
+    ----------
+    kept : ndarray of int, shape (rank,)
+        The independent columns, with the intercept first.
+    centre : ndarray, shape (p,)
+        What is subtracted from each column.
+    root : ndarray, shape (rank, rank)
+        The triangular factor of the kept, centred columns, for unit mass.
+    constant : float or None
+        The value of the intercept column, if there is one.
+    """
+
+    kept: IntArray
+    centre: FloatArray
+    root: FloatArray
+    constant: float | None
+
+    @cached_property
+    def _inverse_root(self) -> FloatArray:
+        return np.asarray(solve_triangular(self.root, np.eye(self.kept.size)), dtype=np.float64)
+
+    def apply(self, matrix: FloatArray) -> FloatArray:
+        """Return the (n, rank) conditioned columns of an (n, p) matrix."""
+        columns = matrix[:, self.kept].astype(np.float64, copy=False)
+        if self.constant is not None:
+            columns -= np.outer(columns[:, 0] / self.constant, self.centre[self.kept])
+        return columns @ self._inverse_root
+
+    @cached_property
+    def to_original(self) -> FloatArray:
+        """The (p, rank) matrix that turns conditioned coefficients into the design's; 0 where aliased."""
+        change = np.zeros((self.centre.size, self.kept.size))
+        change[self.kept] = self._inverse_root
+        if self.constant is not None:
+            change[self.kept[0]] -= self.centre @ change / self.constant
+        return change
+
+
+def triangle(matrix: FloatArray) -> FloatArray:
+    """Return the square upper triangular factor of a matrix of any shape."""
+    nobs, width = matrix.shape
+    root = np.zeros((width, width))
+    if size := min(nobs, width):
+        root[:size] = np.triu(lapack.dgeqrt(min(size, 16), matrix)[0][:size])
+    return root
+
+
+def _tall_triangle(matrix: FloatArray) -> FloatArray:
+    """Factorise through the cross product, which is several times faster, where that loses nothing."""
+    cross = matrix.T @ matrix
+    varying = np.flatnonzero(cross.diagonal())
+    block = np.ix_(varying, varying)
+    norms = np.sqrt(cross.diagonal()[varying])
+    correlation = cross[block] / np.outer(norms, norms)
+    _, unsafe = lapack.dpotrf(correlation - _SAFE_EIGENVALUE * np.eye(varying.size))
+    if unsafe or not np.isfinite(correlation).all():
+        return triangle(matrix)
+    root = np.zeros_like(cross)
+    root[block] = np.linalg.cholesky(correlation).T * norms
+    return root
+
+
+def _rank(scaled: FloatArray) -> int:
+    return int((np.linalg.svd(scaled, compute_uv=False) > RANK_TOLERANCE).sum())
+
+
+def _entangled(scaled: FloatArray) -> BoolArray:
+    """Mark the columns that may take part in a dependence; only they can lower a subset's rank."""
+    if _rank(scaled) == scaled.shape[1]:
+        return np.zeros(scaled.shape[1], dtype=bool)
+    _, singular, right = np.linalg.svd(scaled, full_matrices=False)
+    share = np.linalg.norm(right[singular <= RANK_TOLERANCE], axis=0)
+    lengths = np.linalg.norm(scaled, axis=0)
+    return np.asarray((share * lengths > RANK_TOLERANCE / 10) | (share > 1e-6))
+
+
+def _leading_independent(scaled: FloatArray) -> BoolArray:
+    """Mark the columns at which the rank of the leading columns rises."""
+    rises = np.zeros(scaled.shape[1], dtype=bool)
+    spans = [(0, scaled.shape[1], 0, _rank(scaled))]
+    # Bisection, because aliased columns are few and each rank costs a decomposition.
+    while spans:
+        start, stop, before, after = spans.pop()
+        if after - before >= stop - start:
+            rises[start:stop] = True
+        elif after > before:
+            middle = (start + stop) // 2
+            rank = _rank(scaled[:, :middle])
+            spans += [(start, middle, before, rank), (middle, stop, rank, after)]
+    return rises
+
+
+def unique_rows(masks: BoolArray) -> tuple[BoolArray, IntArray]:
+    """Return the distinct rows of a Boolean matrix, and each row's place among them."""
+    packed = np.packbits(masks, axis=1)
+    words = np.zeros((len(masks), max(8, -(-packed.shape[1] // 8) * 8)), dtype=np.uint8)
+    words[:, : packed.shape[1]] = packed
+    keys = words.view(np.uint64 if words.shape[1] == 8 else f"V{words.shape[1]}").ravel()
+    _, first, place = np.unique(keys, return_index=True, return_inverse=True)
+    return masks[first], place

@@ -1,0 +1,115 @@
+"""Seeds, resampled row counts, workers, BLAS threads and progress bars."""
+
+import sys
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aicext._types import FloatArray, IntArray, Seed
+
+Shared = TypeVar("Shared")
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
+_SECONDS_BEFORE_A_BAR = 2.0
+
+
+def spawn_seeds(rng: Seed, count: int) -> list[np.random.SeedSequence]:
+    """Return one independent seed per task, so that results do not depend on who runs which."""
+    return np.random.SeedSequence(np.random.default_rng(rng).integers(2**63, size=2).tolist()).spawn(count)
+
+
+def resample_counts(rng: Seed, reps: int, freq: FloatArray, clusters: IntArray | None = None) -> FloatArray:
+    """Return how often each row occurs in each of `reps` bootstrap samples, shape (reps, n).
+
+    The counts replace the frequency weights `freq`. With `clusters`, codes from 0, whole clusters are drawn.
+    """
+    generator = np.random.default_rng(rng)
+    if clusters is not None:
+        return _uniform_counts(generator, reps, int(clusters.max()) + 1)[:, clusters] * freq
+    if (freq == 1).all():
+        return _uniform_counts(generator, reps, freq.size)
+    return generator.multinomial(round(freq.sum()), freq / freq.sum(), size=reps).astype(np.float64)
+
+
+def _uniform_counts(generator: np.random.Generator, reps: int, units: int) -> FloatArray:
+    draws = generator.integers(units, size=(reps, units)) + units * np.arange(reps)[:, None]
+    return np.bincount(draws.ravel(), minlength=reps * units).reshape(reps, units).astype(np.float64)
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep BLAS to one thread: small products are slower on several, and workers share the cores."""
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        yield
+
+
+@contextmanager
+def progress_bar(
+    description: str, total: float | None, progress: bool | None
+) -> Iterator[Callable[[float], object]]:
+    """Yield a function that advances a bar.
+
+    With ``progress=None`` the bar appears only for long work, and only in a terminal or a notebook.
+    """
+    if progress is False or (progress is None and not (sys.stderr.isatty() or "ipykernel" in sys.modules)):
+        yield lambda _: None
+        return
+    from tqdm import tqdm
+
+    delay = 0 if progress else _SECONDS_BEFORE_A_BAR
+    with tqdm(desc=description, total=total, delay=delay, leave=False, unit_scale=True, unit="") as bar:
+        yield bar.update
+
+
+def parallel_map(
+    function: Callable[[Shared, Item], Answer],
+    shared: Shared,
+    items: Sequence[Item],
+    n_jobs: int | None = None,
+) -> Iterator[Answer]:
+    """Yield ``function(shared, item)`` for each item, in order, from joblib's workers.
+
+    `shared` travels as one array of bytes, which joblib hands to each worker once: by memory map
+    to processes, and by scattering to a Dask cluster.
+    """
+    import joblib
+
+    if len(items) < 2 or joblib.effective_n_jobs(n_jobs) == 1:
+        for item in items:
+            with one_blas_thread():
+                answer = function(shared, item)
+            yield answer
+        return
+    import cloudpickle
+
+    payload, token = np.frombuffer(cloudpickle.dumps((function, shared)), dtype=np.uint8), uuid.uuid4()
+    workers = joblib.Parallel(n_jobs=n_jobs, return_as="generator")
+    yield from workers(joblib.delayed(_run)(token, payload, item) for item in items)
+
+
+_unpacked: dict[uuid.UUID, tuple[Callable[[Any, Any], Any], Any]] = {}
+
+
+def _run(token: uuid.UUID, payload: NDArray[np.uint8], item: object) -> Any:
+    import cloudpickle
+
+    job = _unpacked.get(token)
+    if job is None:
+        _unpacked.clear()
+        job = _unpacked[token] = cloudpickle.loads(payload.data)
+    function, shared = job
+    with one_blas_thread():
+        return function(shared, item)

@@ -1,0 +1,42 @@
+"""What happened to a fit, as flags that fit in one byte per candidate."""
+
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aicext._types import BoolArray
+
+StatusArray: TypeAlias = NDArray[np.uint8]
+
+
+class Status:
+    """Flags of a fit. The first three leave its score valid; the others do not."""
+
+    OK = np.uint8(0)
+    ALIASED = np.uint8(1)
+    SEPARATED = np.uint8(2)
+    BOUNDARY = np.uint8(4)
+    NO_MAXIMUM = np.uint8(8)
+    PERFECT_FIT = np.uint8(16)
+    NO_SCORE = np.uint8(32)
+
+
+_WORDS = {
+    Status.ALIASED: "aliased columns",
+    Status.SEPARATED: "separation: some estimates are infinite",
+    Status.BOUNDARY: "a variance or dispersion is at its boundary",
+    Status.NO_MAXIMUM: "no maximum of the likelihood was found",
+    Status.PERFECT_FIT: "it fits perfectly, so its likelihood is unbounded",
+    Status.NO_SCORE: "the criterion has no finite value",
+}
+
+
+def failed(status: StatusArray) -> BoolArray:
+    """Tell which fits have no valid score."""
+    return status >= Status.NO_MAXIMUM
+
+
+def describe(status: int | np.uint8) -> str:
+    """Put one fit's flags into words."""
+    return "; ".join(words for flag, words in _WORDS.items() if status & flag)

@@ -1,0 +1,1 @@
+"""One honest likelihood for any fitted statsmodels result."""

@@ -1,0 +1,1 @@
+"""A frame and formulas in, a Design out."""

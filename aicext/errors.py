@@ -1,0 +1,64 @@
+"""The package's errors and warnings."""
+
+import difflib
+import inspect
+import warnings
+from collections.abc import Iterable
+from typing import SupportsIndex
+
+
+class AicextError(ValueError):
+    """Input that the package cannot give a right answer for."""
+
+
+class IncomparableError(AicextError):
+    """Candidates whose likelihoods are not of the same observations."""
+
+
+class FitError(AicextError):
+    """A likelihood that has no maximum, or a fit that did not reach it."""
+
+
+class AicextWarning(UserWarning):
+    """Something that the user should know about a result."""
+
+
+def warn(message: str) -> None:
+    """Issue an `AicextWarning` from the user's line, however deep the call is."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_THE_USER:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, AicextWarning, stacklevel=level)
+
+
+_NOT_THE_USER = {"aicext", "contextlib", "functools"}
+
+
+def listing(items: Iterable[object], most: int = 5) -> str:
+    """Quote the first few items for a message."""
+    quoted = [repr(str(item)) for item in items]
+    rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest
+
+
+def suggestion(word: str, choices: Iterable[object]) -> str:
+    """Return " Did you mean ...?" with the choice closest to `word`, or "" if none is close."""
+    by_lower_case = {str(choice).lower(): str(choice) for choice in choices}
+    close = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    return f" Did you mean {by_lower_case[close[0]]!r}?" if close else ""
+
+
+def check_choice(keyword: str, value: object, choices: Iterable[str]) -> None:
+    """Refuse a keyword's value unless it is one of `choices`."""
+    allowed = list(choices)
+    if not isinstance(value, str) or value not in allowed:
+        raise AicextError(
+            f"{keyword}={value!r} is not known. Choose from {listing(allowed, most=len(allowed))}."
+            + suggestion(str(value), allowed)
+        )
+
+
+def check_count(keyword: str, value: object, least: int = 1) -> None:
+    """Refuse a keyword's value unless it is a whole number of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, SupportsIndex) or value.__index__() < least:
+        raise AicextError(f"{keyword} must be a whole number of at least {least}, not {value!r}.")

@@ -1,0 +1,1 @@
+"""Log densities on arrays, with their derivatives, maxima and samples."""

@@ -1,0 +1,62 @@
+"""The normal distribution, with precision weights."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from aicext._linalg import RANK_TOLERANCE
+from aicext._types import BoolArray, FloatArray
+from aicext.families.density import Density, Derivatives, Predictors
+
+_LOG_TWO_PI = float(np.log(2 * np.pi))
+
+
+@dataclass(frozen=True)
+class Gaussian(Density):
+    """Predictors: the mean, and the log of the standard deviation of a row of weight 1."""
+
+    measure = "density"
+
+    def logpdf(self, endog: FloatArray, eta: Predictors, weights: FloatArray | None) -> FloatArray:
+        log_scale = _log_scale(eta, weights)
+        return -0.5 * (_LOG_TWO_PI + ((endog - eta[0]) * np.exp(-log_scale)) ** 2) - log_scale
+
+    def derivatives(self, endog: FloatArray, eta: Predictors, weights: FloatArray | None) -> Derivatives:
+        residual = endog - eta[0]
+        precision = np.exp(-2 * _log_scale(eta, weights))
+        slope = residual * precision
+        squared, cross = residual * slope, -2 * slope
+        curvature = np.broadcast_to(-precision, slope.shape)
+        return [slope, squared - 1], [[curvature, cross], [cross, -2 * squared]]
+
+    def start(self, endog: FloatArray, weights: FloatArray | None) -> list[FloatArray]:
+        return [endog, np.full(endog.shape, np.log(endog.std() or 1.0))]
+
+    def mean(self, eta: Predictors) -> FloatArray:
+        return eta[0]
+
+    def sample(self, eta: Predictors, weights: FloatArray | None, rng: np.random.Generator) -> FloatArray:
+        return np.asarray(rng.normal(eta[0], np.exp(_log_scale(eta, weights))))
+
+
+def _log_scale(eta: Predictors, weights: FloatArray | None) -> FloatArray:
+    return eta[1] if weights is None else eta[1] - 0.5 * np.log(weights)
+
+
+def profile_llf(rss: ArrayLike, nobs: ArrayLike, log_weights: ArrayLike = 0.0) -> FloatArray:
+    """Return the log likelihood at the best scale, from the weighted RSS and the summed log weights."""
+    count = np.asarray(nobs, dtype=np.float64)
+    with np.errstate(divide="ignore"):
+        return np.asarray(0.5 * (np.asarray(log_weights) - count * (_LOG_TWO_PI + 1 + np.log(rss / count))))
+
+
+def profile_rss(llf: ArrayLike, nobs: float, log_weights: float = 0.0) -> FloatArray:
+    """Invert `profile_llf`."""
+    with np.errstate(over="ignore"):
+        return np.asarray(np.exp(2 * (profile_llf(1.0, nobs, log_weights) - np.asarray(llf)) / nobs))
+
+
+def fits_perfectly(rss: ArrayLike, response_norm: ArrayLike) -> BoolArray:
+    """Tell whether residuals are rounding error, by the rank rule on the uncentred weighted response."""
+    return np.asarray(np.sqrt(rss) <= RANK_TOLERANCE * np.asarray(response_norm))

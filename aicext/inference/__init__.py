@@ -1,0 +1,1 @@
+"""What a ranking lets one report."""

@@ -1,0 +1,1 @@
+"""Estimates of the bias of the maximised log likelihood."""

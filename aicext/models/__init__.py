@@ -1,0 +1,1 @@
+"""The four likelihood models and their results."""

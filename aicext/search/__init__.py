@@ -1,0 +1,1 @@
+"""Which subsets of terms to ask an engine for."""
