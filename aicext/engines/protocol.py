@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+
+import numpy as np
 
 from aicext._status import StatusArray
 from aicext._types import BoolArray, FloatArray, IntArray, Result
+from aicext.adapters import Adapter, Observations
+from aicext.design import Response, Term
 from aicext.engines.subject import Subject
 from aicext.families.rowwise import RowFit
 
@@ -58,15 +62,15 @@ class Estimates:
     dispersion: FloatArray
 
 
-class Engine(ABC):
-    """Fits of one response under one model, each chosen by a Boolean mask over the design's blocks.
+class Fits(ABC):
+    """Candidates of one response under one model, each picked by a Boolean mask.
 
     `counts`, shape (n,), replace the frequency weights and stand for a resample. `endog`, shape (n,),
     replaces the response, in the form that `RowModel.sample` draws it.
     """
 
-    def __init__(self, subject: Subject) -> None:
-        self.subject = subject
+    batch = 64
+    """How many candidates can usually be scored at once without a noticeable wait."""
 
     @abstractmethod
     def score(
@@ -78,10 +82,133 @@ class Engine(ABC):
     def estimates(self, masks: BoolArray, counts: FloatArray | None = None) -> Estimates:
         """Return the coefficients of each row of `masks`. The caller keeps the batch small enough."""
 
+    @abstractmethod
     def result(self, mask: BoolArray) -> Result:
         """Return one candidate as a fitted result of the class asked for."""
-        return self.subject.result(mask)
 
     def rowwise(self, mask: BoolArray) -> RowFit:
         """Return one candidate as a sum over independent rows."""
-        return self.subject.adapter.rowwise(self.result(mask))
+        return self.adapter.rowwise(self.result(mask))
+
+    @property
+    @abstractmethod
+    def adapter(self) -> Adapter:
+        """The adapter of the model class."""
+
+    @property
+    @abstractmethod
+    def model_name(self) -> str:
+        """The class, with its family and link if it has them."""
+
+    @property
+    @abstractmethod
+    def nobs(self) -> float:
+        """The n of the criteria."""
+
+    @property
+    @abstractmethod
+    def observations(self) -> Observations:
+        """What the candidates are likelihoods of."""
+
+    @property
+    @abstractmethod
+    def notes(self) -> tuple[str, ...]:
+        """What should be said of every candidate."""
+
+    @property
+    @abstractmethod
+    def left(self) -> Response | None:
+        """The left side of the formulas, if there are formulas."""
+
+    @abstractmethod
+    def original(self) -> FloatArray:
+        """Return the column that the left side is a function of."""
+
+    @abstractmethod
+    def jacobian(self) -> FloatArray:
+        """Return log |g'(y)| of the left side g on each row, or raise `IncomparableError`."""
+
+    @property
+    @abstractmethod
+    def terms(self) -> tuple[Term, ...]:
+        """Every term that a candidate may hold."""
+
+    @abstractmethod
+    def term_masks(self, masks: BoolArray) -> BoolArray:
+        """Return which `terms` each candidate holds."""
+
+    @abstractmethod
+    def describe(self, masks: BoolArray) -> Sequence[str]:
+        """Return each candidate's formula."""
+
+    @abstractmethod
+    def containing(self, masks: BoolArray) -> Result:
+        """Return a fit that holds every term of these candidates."""
+
+
+class Engine(Fits):
+    """The fits of a `Subject`, with masks over the blocks of its design."""
+
+    def __init__(self, subject: Subject) -> None:
+        self.subject = subject
+
+    def result(self, mask: BoolArray) -> Result:
+        return self.subject.result(mask)
+
+    def ceilings(
+        self,
+        parent: BoolArray,
+        masks: BoolArray,
+        counts: FloatArray | None = None,
+        endog: FloatArray | None = None,
+    ) -> tuple[FloatArray, IntArray] | None:
+        """Bound candidates close to `parent` without fitting them: llf from above, and k from below.
+
+        None means that this engine has no bound cheaper than `score`.
+        """
+        return None
+
+    @property
+    def adapter(self) -> Adapter:
+        return self.subject.adapter
+
+    @property
+    def model_name(self) -> str:
+        return self.subject.spec.name
+
+    @property
+    def nobs(self) -> float:
+        return self.subject.nobs
+
+    @property
+    def observations(self) -> Observations:
+        return self.subject.observations
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.adapter.family_notes(self.subject.spec.family)
+
+    @property
+    def left(self) -> Response:
+        return self.subject.design.responses[self.subject.response]
+
+    def original(self) -> FloatArray:
+        return self.subject.design.original(self.subject.response)
+
+    def jacobian(self) -> FloatArray:
+        return self.subject.design.jacobian(self.subject.response)
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        return self.subject.design.terms
+
+    def term_masks(self, masks: BoolArray) -> BoolArray:
+        return self.subject.design.term_masks(masks)
+
+    def describe(self, masks: BoolArray) -> Sequence[str]:
+        return self.subject.design.describe(self.subject.response, masks)
+
+    def containing(self, masks: BoolArray) -> Result:
+        subject = self.subject
+        columns = np.flatnonzero(subject.design.column_masks(masks.any(axis=0, keepdims=True))[0])
+        return self.adapter.fit(subject.build(subject.design.exog_of(columns)), None, {})

@@ -1,0 +1,161 @@
+"""One response of a Design under one model: what the engines fit."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from aicext._types import BoolArray, FloatArray, IntArray, Model, Result
+from aicext.adapters import Adapter, Observations, adapter_for
+from aicext.design import Design
+from aicext.families.regression import Regression
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """A model class with its settings.
+
+    Attributes
+    ----------
+    aligned, cov_aligned : mapping of str to str
+        For each row-aligned keyword of the model, and of ``cov_kwds``, its key in the design.
+    """
+
+    model: type
+    family: Any = None
+    aligned: Mapping[str, str] = field(default_factory=dict)
+    model_kwargs: Mapping[str, Any] = field(default_factory=dict)
+    fit_kwargs: Mapping[str, Any] = field(default_factory=dict)
+    cov_aligned: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        """The class, with its family and link if it has them."""
+        return model_name(self.model, self.family)
+
+    @property
+    def robust(self) -> bool:
+        """Whether the user asked for a covariance other than the model's own."""
+        return self.fit_kwargs.get("cov_type", "nonrobust") != "nonrobust" or "scale" in self.fit_kwargs
+
+
+def model_name(model: type, family: Any) -> str:
+    """Name a model class for a table or a message."""
+    if not hasattr(family, "link"):
+        return model.__name__
+    return f"{model.__name__} {type(family).__name__}, {type(family.link).__name__.lower()} link"
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """Builds the statsmodels model of any subset of a design's columns."""
+
+    design: Design
+    response: int
+    spec: ModelSpec
+    n_jobs: int | None = None
+
+    @cached_property
+    def adapter(self) -> Adapter:
+        """The adapter of the model class."""
+        return adapter_for(self.spec.model)
+
+    @cached_property
+    def prototype(self) -> Model:
+        """The model with an intercept alone, which tells all that does not depend on the terms."""
+        return self.build(pd.DataFrame({"Intercept": 1.0}, index=self.design.labels))
+
+    @cached_property
+    def observations(self) -> Observations:
+        """What every candidate is a likelihood of."""
+        return self.adapter.observations(self.prototype)
+
+    @cached_property
+    def regression(self) -> Regression | None:
+        """The likelihood on arrays, if the model has that form. Its first design is a placeholder."""
+        return self.adapter.regression(self.prototype)
+
+    @cached_property
+    def nobs(self) -> float:
+        """The number of rows, or the sum of their frequency weights."""
+        freq = self.observations.freq
+        return float(self.design.nobs if freq is None else freq.sum())
+
+    def build(
+        self, exog: FloatArray | pd.DataFrame, rows: IntArray | None = None, endog: FloatArray | None = None
+    ) -> Model:
+        """Return the unfitted model of `exog`, which is labelled if `exog` is.
+
+        `exog` holds only `rows`, if they are given. `endog` is a simulated response for all rows.
+        """
+        keywords = {**self.spec.model_kwargs, **self._aligned(self.spec.aligned, rows)}
+        if self.spec.family is not None:
+            keywords["family"] = self.spec.family
+        index = exog.index if isinstance(exog, pd.DataFrame) else None
+        return self.adapter.build(self.spec.model, self._endog(rows, endog, index), exog, keywords)
+
+    def fit_kwargs(self, rows: IntArray | None = None) -> dict[str, Any]:
+        """Return the user's keywords for ``fit``, with the row-aligned ones on `rows`."""
+        keywords = dict(self.spec.fit_kwargs)
+        if self.spec.cov_aligned:
+            keywords["cov_kwds"] = keywords["cov_kwds"] | self._aligned(self.spec.cov_aligned, rows)
+        return keywords
+
+    def frame(self, columns: IntArray) -> pd.DataFrame:
+        """Return some of the design's columns with their labels."""
+        design = self.design
+        names = [design.column_names[column] for column in columns]
+        return pd.DataFrame(design.exog_of(columns), index=design.labels, columns=names, copy=False)
+
+    def result(self, mask: BoolArray) -> Result:
+        """Fit one candidate as an ordinary result that predicts on new frames."""
+        formula = self.design.formula(self.response, mask)
+        model = self.build(self.frame(self.design.columns(formula)))
+        self.design.attach(model, formula)
+        return self.adapter.fit(model, None, self.fit_kwargs())
+
+    def result_on_available_rows(self, mask: BoolArray) -> Result:
+        """Fit one candidate on every row that it could use."""
+        keys = [*self.spec.aligned.values(), *self.spec.cov_aligned.values()]
+        design = self.design.available(self.design.formula(self.response, mask), keys)
+        (formula,) = design.formulas
+        return replace(self, design=design, response=formula.response).result(design.mask(formula))
+
+    def _aligned(self, keys: Mapping[str, str], rows: IntArray | None) -> dict[str, Any]:
+        values = {keyword: self.design.aligned(key) for keyword, key in keys.items()}
+        return {
+            keyword: value.copy() if rows is None else value.take(rows, axis=0)
+            for keyword, value in values.items()
+        }
+
+    def _endog(
+        self, rows: IntArray | None, simulated: FloatArray | None, index: pd.Index[Any] | None
+    ) -> FloatArray | pd.Series[Any] | pd.DataFrame:
+        response = self.design.responses[self.response]
+        values = self.design.endog(self.response)
+        if simulated is not None:
+            values = self._as_given(simulated, values)
+        values = values.copy() if rows is None else values[rows]
+        if response.levels is not None:
+            labels = pd.Categorical.from_codes(values.astype(np.intp), categories=pd.Index(response.levels))
+            return pd.Series(labels, index=index, name=response.names[0])
+        if index is None:
+            return values
+        if values.ndim == 2:
+            return pd.DataFrame(values, index=index, columns=list(response.names))
+        return pd.Series(values, index=index, name=response.names[0])
+
+    def _as_given(self, simulated: FloatArray, given: FloatArray) -> FloatArray:
+        """Undo the coding that samplers use: successes for a binomial, and codes from 0 for labels."""
+        if given.ndim == 2:
+            return np.column_stack([simulated, given.sum(axis=1) - simulated])
+        if self.regression is None or np.array_equal(self.regression.endog, given):
+            return simulated
+        if self.observations.trials is not None:
+            return simulated / self.observations.trials
+        return np.unique(given)[simulated.astype(np.intp)]

@@ -1,0 +1,232 @@
+"""A criterion's name becomes a scorer of candidates."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from aicext import criteria
+from aicext._status import Status, StatusArray, describe, failed
+from aicext._types import BoolArray, FloatArray, IntArray
+from aicext.engines.protocol import Engine, Fits
+from aicext.errors import AicextError, check_choice
+
+CriterionLike: TypeAlias = str | Callable[[float, float, int], float]
+BiasOf: TypeAlias = Callable[[Fits, BoolArray, FloatArray | None], FloatArray]
+
+MEASURED = ("tic", "loo", "eic")
+_TABLE_COLUMNS = {"model", "k", "llf", "jacobian", "delta", "weight", "cum_weight", "notes", "step", "action"}
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """What candidates are ranked by: a function of (llf, n, k), or llf less a measured bias.
+
+    Attributes
+    ----------
+    penalised : callable or None
+        None for a measured criterion.
+    c_hat : float or None
+        The overdispersion that a quasi criterion allows for.
+    bias_of : callable or None
+        For a measured criterion, once it is tied to a problem: (fits, masks, counts) -> each one's bias.
+    """
+
+    name: str
+    penalised: criteria.Penalised | None
+    c_hat: float | None = None
+    bias_of: BiasOf | None = None
+
+    @classmethod
+    def parse(cls, criterion: CriterionLike, c_hat: float | None = None) -> Criterion:
+        """Read the ``criterion=`` and ``c_hat=`` keywords."""
+        if callable(criterion):
+            parsed = _from_function(criterion)
+        else:
+            name = criterion.lower() if isinstance(criterion, str) else criterion
+            check_choice("criterion", name, [*criteria.PLAIN, *criteria.QUASI, *MEASURED])
+            parsed = cls(name, (criteria.PLAIN | criteria.QUASI).get(name))
+        if c_hat is None:
+            return parsed
+        if not parsed.quasi:
+            raise AicextError(f"c_hat= has no effect on {parsed.name!r}. Use criterion='qaic' or 'qaicc'.")
+        if not isinstance(c_hat, int | float | np.number) or not 0 < c_hat < np.inf:
+            raise AicextError(f"c_hat must be a positive number, not {c_hat!r}. Leave it out to estimate it.")
+        return parsed.overdispersed(float(c_hat))
+
+    @property
+    def quasi(self) -> bool:
+        """Whether this is QAIC or QAICc."""
+        return self.name in criteria.QUASI
+
+    def overdispersed(self, c_hat: float) -> Criterion:
+        """Return this quasi criterion at a given overdispersion."""
+        return replace(self, penalised=criteria.quasi(criteria.QUASI[self.name], c_hat), c_hat=c_hat)
+
+
+def _from_function(function: Callable[[float, float, int], float]) -> Criterion:
+    name = getattr(function, "__name__", "")
+    usable = name.isidentifier() and name not in _TABLE_COLUMNS and name not in criteria.QUASI
+    penalised = partial(_elementwise, function)
+    poorer, better = penalised([-101.0, -100.0], 1000.0, 2)
+    if not better < poorer:
+        raise AicextError(
+            f"The criterion {name or function!r} must take (llf, nobs, k) and fall as llf rises, but it gave "
+            f"{poorer} for llf = -101 and {better} for llf = -100. Lower must mean better."
+        )
+    return Criterion(name if usable else "criterion", penalised)
+
+
+def _elementwise(
+    function: Callable[[float, float, int], float], llf: ArrayLike, nobs: float, k: ArrayLike
+) -> FloatArray:
+    def value(one_llf: float, one_k: int) -> float:
+        try:
+            return function(one_llf, nobs, one_k) if np.isfinite(one_llf) else np.nan
+        except (ArithmeticError, ValueError):
+            # Such as a division by n - k - 1: this candidate has no score, though others may.
+            return np.nan
+
+    with np.errstate(all="ignore"):
+        return np.asarray(np.vectorize(value, otypes=[float])(llf, k))
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Candidates of one `Fits` with their scores. `value` is the criterion, and inf for a failure."""
+
+    masks: BoolArray
+    llf: FloatArray
+    k: IntArray
+    status: StatusArray
+    value: FloatArray
+    reasons: Mapping[int, str] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.value)
+
+    def take(self, rows: IntArray) -> Scored:
+        """Return the candidates at these positions."""
+        explained = np.flatnonzero(np.isin(rows, list(self.reasons))) if self.reasons else []
+        reasons = {int(place): self.reasons[rows[place]] for place in explained}
+        return Scored(
+            self.masks[rows], self.llf[rows], self.k[rows], self.status[rows], self.value[rows], reasons
+        )
+
+    @classmethod
+    def join(cls, pieces: Sequence[Scored]) -> Scored:
+        """Put batches end to end."""
+        if len(pieces) == 1:
+            return pieces[0]
+        starts = np.cumsum([0, *map(len, pieces)])
+        return cls(
+            np.concatenate([piece.masks for piece in pieces]),
+            np.concatenate([piece.llf for piece in pieces]),
+            np.concatenate([piece.k for piece in pieces]),
+            np.concatenate([piece.status for piece in pieces]),
+            np.concatenate([piece.value for piece in pieces]),
+            {
+                int(start + place): reason
+                for start, piece in zip(starts, pieces, strict=False)
+                for place, reason in piece.reasons.items()
+            },
+        )
+
+    def reason(self, row: int, nobs: float) -> str:
+        """Say why a candidate failed."""
+        if self.status[row] & Status.NO_SCORE:
+            return f"{describe(Status.NO_SCORE)} for k = {self.k[row]} and n = {nobs:g}"
+        return self.reasons.get(row) or describe(self.status[row])
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """Scores candidates by one criterion, on the data or on one resample of it.
+
+    Attributes
+    ----------
+    jacobian : float
+        Added to each llf before the criterion is applied. `Scored.llf` leaves it out.
+    """
+
+    fits: Fits
+    criterion: Criterion
+    counts: FloatArray | None = None
+    endog: FloatArray | None = None
+    jacobian: float = 0.0
+
+    @property
+    def engine(self) -> Engine:
+        """The fits of a search, which always come from a design."""
+        assert isinstance(self.fits, Engine)
+        return self.fits
+
+    @property
+    def nobs(self) -> float:
+        """The n of the criterion."""
+        return self.fits.nobs if self.counts is None else float(self.counts.sum())
+
+    @property
+    def batch(self) -> int:
+        """How many candidates can be scored at once without a noticeable wait."""
+        return self.fits.batch if self.criterion.bias_of is None else 16
+
+    def __call__(self, term_masks: BoolArray) -> Scored:
+        """Score subsets of the design's terms, each in the coding that its own formula has."""
+        return self.score(self.engine.subject.design.code(term_masks))
+
+    def score(self, masks: BoolArray) -> Scored:
+        """Score candidates given by the masks of `fits`."""
+        scores = self.fits.score(masks, self.counts, self.endog)
+        return self.rescore(Scored(masks, scores.llf, scores.k, scores.status, scores.llf, scores.reasons))
+
+    def rescore(self, scored: Scored) -> Scored:
+        """Apply the criterion to candidates that are fitted already."""
+        status = scored.status & ~Status.NO_SCORE
+        fitted = ~failed(status)
+        if self.criterion.bias_of is None:
+            value = self.values(scored.llf, scored.k)
+        else:
+            value = -2 * (scored.llf + self.jacobian)
+            value[fitted] += 2 * self.criterion.bias_of(self.fits, scored.masks[fitted], self.counts)
+        valid = fitted & np.isfinite(value)
+        status[fitted & ~valid] |= Status.NO_SCORE
+        return replace(scored, status=status, value=np.where(valid, value, np.inf))
+
+    def values(self, llf: ArrayLike, k: ArrayLike) -> FloatArray:
+        """Return a penalised criterion at any llf and k; it is not finite where it is not valid."""
+        assert self.criterion.penalised is not None
+        return self.criterion.penalised(np.asarray(llf) + self.jacobian, self.nobs, k)
+
+    def required_llf(self, value: float, k: ArrayLike) -> FloatArray:
+        """Return, for each k, an llf just below the least that scores `value` or better."""
+        assert self.criterion.penalised is not None
+        return criteria.required_llf(self.criterion.penalised, value, self.nobs, k) - self.jacobian
+
+
+def tie_margin(value: ArrayLike) -> FloatArray:
+    """Return how far two values of a criterion may differ by rounding alone."""
+    return np.asarray(1e-8 + 1e-12 * np.abs(value))
+
+
+def best_first(value: FloatArray, *tie_breakers: IntArray) -> tuple[IntArray, FloatArray]:
+    """Order the finite values, and return them with those that tie made equal.
+
+    Ties go to the lowest of the first tie breaker, then of the next, then to the earliest.
+    """
+    order = np.argsort(value)[: np.count_nonzero(np.isfinite(value))]
+    ordered = value[order]
+    tied = np.diff(ordered) <= tie_margin(ordered[1:])
+    if tied.any():
+        starts = np.concatenate([[True], ~tied])
+        group = np.cumsum(starts) - 1
+        ordered = ordered[starts][group]
+        places = np.flatnonzero(np.append(tied, False) | ~starts)
+        rows = order[places]
+        order[places] = rows[np.lexsort((rows, *(key[rows] for key in tie_breakers[::-1]), group[places]))]
+    return order, ordered

@@ -1,0 +1,120 @@
+"""Searches that score every candidate: a given list, or all subsets."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aicext._types import BoolArray
+from aicext.errors import AicextError
+from aicext.scoring import Scorer
+from aicext.search.counting import count_models
+from aicext.search.protocol import Found, Search, formula_order, score_all
+from aicext.search.rules import Rules
+from aicext.search.shortlist import MOST_MODELS
+
+_MOST_CELLS = 1 << 29
+
+
+@dataclass(frozen=True, eq=False)
+class Listed(Search):
+    """Candidates given one by one, as masks of their fits."""
+
+    masks: BoolArray
+
+    keeps_all = True
+    description = "given candidates"
+
+    def run(self, scorer: Scorer, progress: bool | None) -> Found:
+        return Found(score_all(scorer.score, self.masks, progress, scorer.batch))
+
+    def widest(self, scorer: Scorer) -> BoolArray:
+        return self.masks
+
+    @property
+    def space(self) -> float:
+        return len(self.masks)
+
+
+@dataclass(frozen=True, eq=False)
+class RuledSearch(Search):
+    """A search among the subsets of one formula's terms."""
+
+    rules: Rules
+
+    def widest(self, scorer: Scorer) -> BoolArray:
+        return scorer.engine.subject.design.code((self.rules.keep | self.rules.free)[None])
+
+    @cached_property
+    def count(self) -> tuple[int, bool]:
+        """The number of allowed subsets, and whether that is exact and not just a lower bound."""
+        return count_models(self.rules)
+
+    @property
+    def space(self) -> float:
+        return float(min(self.count[0], 10**300))
+
+    @cached_property
+    def subsets(self) -> BoolArray:
+        """Every allowed mask of terms, in formula order."""
+        limit = min(MOST_MODELS, _MOST_CELLS // max(self.rules.keep.size, 1))
+        count, exact = self.count
+        masks = None if count > limit else _list_subsets(self.rules, limit)
+        if masks is None:
+            count = max(count, limit + 1)
+            number = f"{count:,}" if count < 10**21 else f"{Decimal(count):.2e}"
+            raise AicextError(
+                f"The formula and rules allow {'' if exact else 'at least '}{number} models, and all_subsets "
+                f"lists at most {limit:,}. Use best_subsets, which finds the best without listing them, "
+                "or narrow the search with keep= or max_terms=."
+            )
+        if len(masks) == 0:
+            raise AicextError(f"The other rules allow no model with min_terms={self.rules.min_terms}.")
+        return masks
+
+
+class AllSubsets(RuledSearch):
+    """Every subset that the rules allow."""
+
+    keeps_all = True
+    description = "all subsets"
+
+    def run(self, scorer: Scorer, progress: bool | None) -> Found:
+        return Found(score_all(scorer, self.subsets, progress, scorer.batch))
+
+
+def _list_subsets(rules: Rules, limit: int) -> BoolArray | None:
+    """Decide the terms in turn, each doubling the subsets that may take it. None if they pass `limit`."""
+    needs, excludes = _pack(rules.closure), _pack(rules.excludes)
+    undecided = _pack(rules.free[None])[0]
+    counted = _pack(rules.counted[None])[0]
+    growing = _pack(rules.keep[None])
+    complete: list[NDArray[np.uint64]] = []
+    for term in np.flatnonzero(rules.free):
+        bit = _pack(np.arange(rules.keep.size)[None] == term)[0]
+        settled_needs = needs[term] & ~undecided
+        may_take = ((growing & (settled_needs | excludes[term] | bit)) == settled_needs).all(axis=1)
+        growing = np.concatenate([growing, growing[may_take] | needs[term]])
+        undecided = undecided & ~bit
+        if rules.min_terms or rules.max_terms < rules.counted.sum():
+            size = _count_bits(growing & counted)
+            complete.append(growing[size == rules.max_terms])
+            reachable = _count_bits((growing | undecided) & counted)
+            growing = growing[(size < rules.max_terms) & (reachable >= rules.min_terms)]
+        if len(growing) + sum(map(len, complete)) > limit:
+            return None
+    packed = np.concatenate([*complete, growing])
+    masks = np.unpackbits(packed.view(np.uint8), axis=1, count=rules.keep.size, bitorder="little").view(bool)
+    return masks[formula_order(masks)] if complete or np.triu(rules.needs).any() else masks
+
+
+def _pack(masks: BoolArray) -> NDArray[np.uint64]:
+    padded = np.zeros((len(masks), 64 * (masks.shape[1] // 64 + 1)), dtype=bool)
+    padded[:, : masks.shape[1]] = masks
+    return np.packbits(padded, axis=1, bitorder="little").view(np.uint64)
+
+
+def _count_bits(packed: NDArray[np.uint64]) -> NDArray[np.int64]:
+    return np.asarray(np.bitwise_count(packed).sum(axis=1, dtype=np.int64))

@@ -1,0 +1,97 @@
+"""What every search offers, and what it hands back."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from aicext._parallel import progress_bar
+from aicext._types import BoolArray, IntArray
+from aicext.scoring import Scored, Scorer
+
+_SECONDS_PER_BATCH = 0.5
+
+
+@dataclass(frozen=True)
+class Found:
+    """The candidates that a search kept, failures included, in the order that breaks ties.
+
+    Attributes
+    ----------
+    exact : bool
+        Whether these are proven to be the best.
+    gap : float
+        After a time limit, how far a model that was not reached might score below the worst one kept.
+    path : Scored or None
+        The models that a stepwise search went through.
+    """
+
+    scored: Scored
+    exact: bool = True
+    gap: float = 0.0
+    path: Scored | None = None
+
+
+class Search(ABC):
+    """A way to decide which candidates get scored."""
+
+    keeps_all = False
+    """Whether the candidates found are the same under every criterion."""
+
+    @abstractmethod
+    def run(self, scorer: Scorer, progress: bool | None) -> Found:
+        """Search."""
+
+    @abstractmethod
+    def widest(self, scorer: Scorer) -> BoolArray:
+        """Return masks of the scorer's fits such that every candidate lies within one of them."""
+
+    @property
+    @abstractmethod
+    def space(self) -> float:
+        """How many candidates there are to choose from; at least so many, where they cannot be counted."""
+
+    @property
+    @abstractmethod
+    def description(self) -> str:
+        """A few words for a summary."""
+
+
+@dataclass
+class Clock:
+    """A search's time limit, and its progress bar."""
+
+    limit: float | None = None
+    advance: Callable[[float], object] = lambda _: None
+    _last: float = field(default_factory=time.monotonic)
+    elapsed: float = 0.0
+
+    def expired(self) -> bool:
+        """Move the bar, and tell whether time is up. Call it several times a second."""
+        now = time.monotonic()
+        self.advance(now - self._last)
+        self.elapsed, self._last = self.elapsed + now - self._last, now
+        return self.limit is not None and self.elapsed >= self.limit
+
+
+def score_all(
+    score: Callable[[BoolArray], Scored], masks: BoolArray, progress: bool | None, first: int
+) -> Scored:
+    """Score in batches, from `first` candidates up to as many as keep the progress bar moving."""
+    pieces, done, size = [], 0, first
+    with progress_bar("models", len(masks), progress) as advance:
+        while done < len(masks):
+            started = time.monotonic()
+            pieces.append(score(masks[done : done + size]))
+            advance(len(pieces[-1]))
+            done += size
+            if time.monotonic() - started < _SECONDS_PER_BATCH:
+                size = min(2 * size, 1 << 18)
+    return Scored.join(pieces)
+
+
+def formula_order(term_masks: BoolArray) -> IntArray:
+    """Order subsets so that, of two, the one without the last term on which they differ comes first."""
+    return np.lexsort(np.packbits(term_masks, axis=1, bitorder="little").T)

@@ -1,0 +1,74 @@
+"""The best candidates seen so far."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from aicext._linalg import unique_rows
+from aicext._status import Status, failed
+from aicext._types import BoolArray
+from aicext.errors import AicextError
+from aicext.scoring import Scored, best_first, tie_margin
+from aicext.search.protocol import formula_order
+
+MOST_MODELS = 1 << 22
+"""No selection holds more candidates than this."""
+
+_MOST_FAILURES = 1000
+
+
+class Shortlist:
+    """Keeps the `top` best candidates, or those within `delta` of the best, or those that meet both.
+
+    Attributes
+    ----------
+    held : Scored or None
+        The candidates on the list, best first.
+    best : float
+        The lowest value of the criterion so far.
+    threshold : float
+        No candidate that scores above this can enter. It includes the margin for ties.
+    """
+
+    def __init__(
+        self, top: int | None, delta: float | None, term_masks: Callable[[BoolArray], BoolArray]
+    ) -> None:
+        self.top, self.delta = top, delta
+        self.held: Scored | None = None
+        self.best = self.threshold = np.inf
+        self._term_masks = term_masks
+        self._failures: list[Scored] = []
+
+    def offer(self, scored: Scored) -> None:
+        """Consider candidates that the rules allow. Repeats do no harm."""
+        unfitted = np.flatnonzero(failed(scored.status & ~Status.NO_SCORE))
+        if unfitted.size and (room := _MOST_FAILURES - sum(map(len, self._failures))):
+            self._failures.append(scored.take(unfitted[:room]))
+        entrants = np.flatnonzero((scored.value <= self.threshold) & ~failed(scored.status))
+        if entrants.size == 0:
+            return
+        pool = self._distinct([scored.take(entrants)] + ([] if self.held is None else [self.held]))
+        order, values = best_first(pool.value, pool.k)
+        self.best = float(values[0])
+        cutoff = np.inf if self.delta is None else self.best + self.delta
+        if self.top is not None and values.size >= self.top:
+            cutoff = min(cutoff, values[self.top - 1])
+        self.threshold = float(cutoff + tie_margin(cutoff))
+        self.held = pool.take(order[values <= self.threshold][: self.top])
+        if len(self.held) > MOST_MODELS:
+            raise AicextError(
+                f"More than {MOST_MODELS:,} models lie within delta={self.delta} of the best. "
+                "Ask for a smaller delta=, or add top=."
+            )
+
+    def contents(self) -> Scored | None:
+        """Return the list, with the fits that failed along the way, in formula order."""
+        pieces = self._failures + ([] if self.held is None else [self.held])
+        return self._distinct(pieces) if pieces else None
+
+    def _distinct(self, pieces: list[Scored]) -> Scored:
+        pool = Scored.join(pieces)
+        distinct, place = unique_rows(pool.masks)
+        rows = np.empty(len(distinct), dtype=np.intp)
+        rows[place] = np.arange(len(pool))
+        return pool.take(rows[formula_order(self._term_masks(distinct))])

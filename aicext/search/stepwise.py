@@ -1,0 +1,133 @@
+"""Stepwise search: add or drop the term that helps most, until none helps."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from aicext._parallel import progress_bar
+from aicext._status import Status
+from aicext._types import BoolArray, IntArray
+from aicext.errors import AicextError
+from aicext.scoring import Scored, Scorer, best_first, tie_margin
+from aicext.search.enumerate import RuledSearch
+from aicext.search.protocol import Clock, Found
+from aicext.search.rules import Rules
+
+Direction: TypeAlias = Literal["both", "forward", "backward"]
+
+
+@dataclass(frozen=True, eq=False)
+class Stepwise(RuledSearch):
+    """Keeps the models along its path. `start` is a mask of terms, or None for the default."""
+
+    direction: Direction = "both"
+    start: BoolArray | None = None
+
+    @property
+    def description(self) -> str:
+        return f"stepwise ({self.direction})"
+
+    def run(self, scorer: Scorer, progress: bool | None) -> Found:
+        smallest, full = self.rules.keep, self.rules.keep | self.rules.free
+        starts = {"forward": [smallest], "backward": [full], "both": [full, smallest]}[self.direction]
+        with progress_bar("stepwise, seconds", None, progress) as advance:
+            # The second start serves where the full model and its neighbours have no score, as with p > n.
+            for start in starts if self.start is None else [self.start]:
+                path = walk(scorer, self.rules, start, self.direction, Clock(None, advance))
+                allowed = self.rules.allows(scorer.engine.term_masks(path.masks))
+                if allowed[-1] and np.isfinite(path.value[-1]):
+                    return Found(path.take(np.flatnonzero(allowed)), exact=False, path=path)
+        last = len(path) - 1
+        cause = (
+            "breaks a rule"
+            if np.isfinite(path.value[last])
+            else f"has no score ({path.reason(last, scorer.nobs)})"
+        )
+        raise AicextError(
+            f"The stepwise search is stuck at {scorer.engine.describe(path.masks[last:])[0]!r}, which {cause}, "
+            "and no step leads to a valid model. Try direction='forward', or another start=."
+        )
+
+
+def walk(scorer: Scorer, rules: Rules, start: BoolArray, direction: Direction, clock: Clock) -> Scored:
+    """Return the models from `start` to a local optimum.
+
+    While the model breaks a limit on size or an exclusion, the best step that mends it is taken,
+    even if it scores worse.
+    """
+    path = [scorer(start[None])]
+    while not clock.expired():
+        here = path[-1]
+        step = _best_step(scorer, rules, here, direction)
+        if step is None and direction != "forward" and here.status[0] & Status.ALIASED:
+            # Two copies of a useless term shield each other: dropping either changes nothing.
+            step = _best_step(scorer, rules, _without_redundant_terms(scorer, rules, here), direction)
+        if step is None:
+            break
+        path.append(step)
+    return Scored.join(path)
+
+
+def _best_step(scorer: Scorer, rules: Rules, here: Scored, direction: Direction) -> Scored | None:
+    mask = scorer.engine.term_masks(here.masks)[0]
+    moves = neighbours(rules, mask, direction)
+    breach = _breach(rules, mask)
+    moves = moves[_breach(rules, moves) < max(breach, 1)]
+    value = here.value[0]
+    to_beat = np.inf if breach or value == np.inf else float(value - 10 * tie_margin(value))
+    if len(moves) == 0:
+        return None
+    scored = _score_contenders(scorer, here, scorer.engine.subject.design.code(moves), to_beat)
+    order, values = best_first(scored.value, scored.k)
+    return scored.take(order[:1]) if order.size and values[0] < to_beat else None
+
+
+def neighbours(rules: Rules, mask: BoolArray, direction: Direction) -> BoolArray:
+    """Return the masks one move away that keep what their terms need: first the drops, then the additions."""
+    together = rules.closure & rules.closure.T
+    droppable = mask & rules.free & (direction != "forward")
+    addable = ~mask & rules.free & (direction != "backward")
+    moves = np.concatenate([mask & ~together[droppable], mask | together[addable]])
+    return moves[rules.closed(moves)]
+
+
+def _breach(rules: Rules, masks: BoolArray) -> IntArray:
+    """Measure how far masks are from obeying the limits on size and the exclusions."""
+    size = rules.size(masks)
+    outside = np.abs(size - np.clip(size, rules.min_terms, rules.max_terms))
+    return np.asarray(outside + 2 * rules.clashes(masks))
+
+
+def _score_contenders(scorer: Scorer, here: Scored, masks: BoolArray, to_beat: float) -> Scored:
+    """Score the candidates that could be the best; where the engine has bounds, most need no fit."""
+    penalised = scorer.criterion.penalised is not None
+    ceilings = (
+        scorer.engine.ceilings(here.masks[0], masks, scorer.counts, scorer.endog) if penalised else None
+    )
+    if ceilings is None:
+        return scorer.score(masks)
+    floors = np.nan_to_num(scorer.values(*ceilings), nan=-np.inf, posinf=np.inf, neginf=-np.inf)
+    likeliest = floors.argmin(keepdims=True)
+    first = scorer.score(masks[likeliest])
+    reach = min(first.value[0], to_beat)
+    others = np.setdiff1d(np.flatnonzero(floors <= reach + tie_margin(reach)), likeliest)
+    if others.size == 0:
+        return first
+    scored = Scored.join([first, scorer.score(masks[others])])
+    return scored.take(np.argsort(np.concatenate([likeliest, others])))
+
+
+def _without_redundant_terms(scorer: Scorer, rules: Rules, here: Scored) -> Scored:
+    """Drop terms that add no column, the last first."""
+    while here.status[0] & Status.ALIASED:
+        drops = neighbours(rules, scorer.engine.term_masks(here.masks)[0], "backward")
+        drops = drops[rules.allows(drops)]
+        if len(drops) == 0:
+            break
+        scored = scorer(drops)
+        free_of_cost = np.flatnonzero((scored.k == here.k[0]) & np.isfinite(scored.value))
+        if free_of_cost.size == 0:
+            break
+        here = scored.take(free_of_cost[-1:])
+    return here
