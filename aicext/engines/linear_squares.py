@@ -1,0 +1,127 @@
+"""Weighted least squares of one response on any subsets of columns, from one factor of [X y]."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from aicext._linalg import Factor
+from aicext._types import BoolArray, FloatArray, IntArray
+from aicext.engines.linear_rss import batches, picked, residual_sums
+from aicext.families.gaussian import fits_perfectly
+
+
+@dataclass(frozen=True)
+class LeastSquares:
+    """All that Gaussian linear models need to know of some rows.
+
+    Attributes
+    ----------
+    factor : Factor
+        Of the design's columns and then the response less its offset.
+    rows : int
+        How many rows have a positive weight.
+    nobs : float
+        The sum of the frequency weights.
+    log_weights : float
+        The sum of the log precision weights, each as often as its row occurs.
+    offset_squares : float
+        The weighted sum of squares of the offset, whose subtraction leaves rounding error.
+    """
+
+    factor: Factor
+    rows: int
+    nobs: float
+    log_weights: float
+    offset_squares: float
+
+    @classmethod
+    def of(
+        cls,
+        exog: FloatArray,
+        endog: FloatArray,
+        offset: FloatArray | None = None,
+        precision: FloatArray | None = None,
+        freq: FloatArray | None = None,
+    ) -> LeastSquares:
+        """Reduce rows, whose precision weights must be positive."""
+        counts = np.ones(len(endog)) if freq is None else freq
+        weights = freq if precision is None else counts * precision
+        return cls(
+            Factor.of(np.column_stack([exog, endog if offset is None else endog - offset]), weights),
+            int(np.count_nonzero(counts)),
+            float(counts.sum()),
+            0.0 if precision is None else float(counts @ np.log(precision)),
+            0.0 if offset is None else float((counts if weights is None else weights) @ offset**2),
+        )
+
+    def merge(self, other: LeastSquares) -> LeastSquares:
+        """Return the reduction of both sets of rows together."""
+        return LeastSquares(
+            self.factor.merge(other.factor),
+            self.rows + other.rows,
+            self.nobs + other.nobs,
+            self.log_weights + other.log_weights,
+            self.offset_squares + other.offset_squares,
+        )
+
+    @cached_property
+    def exog(self) -> Factor:
+        """The factor of the design's columns alone, which decides rank."""
+        return Factor(self.factor.mass, self.factor.mean[:-1], self.factor.centred[:-1, :-1])
+
+    def perfect(self, rss: FloatArray, rank: IntArray) -> BoolArray:
+        """Tell which fits leave nothing but rounding error."""
+        response = self.factor.uncentred[:, -1]
+        return fits_perfectly(rss, np.sqrt(response @ response + self.offset_squares)) | (rank >= self.rows)
+
+    def rss(self, masks: BoolArray) -> FloatArray:
+        """Return the weighted RSS for each row of `masks`, which must pick independent columns."""
+        rss = np.empty(len(masks))
+        for centred, rows, slopes in self._by_intercept(masks):
+            rss[rows] = residual_sums(self.factor.centred if centred else self.factor.uncentred, slopes)
+        return rss
+
+    def solve(self, masks: BoolArray) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """Return the RSS, the coefficients and the inverse of X'WX, with 0 outside each mask."""
+        count, width = masks.shape
+        rss, params, inverse = np.empty(count), np.zeros((count, width)), np.zeros((count, width, width))
+        for centred, group, slopes in self._by_intercept(masks):
+            positions = np.arange(count)[group]
+            for batch in batches(slopes.sum(axis=1), lambda size: (size + 1) * (width + 2)):
+                rows, columns = positions[batch], picked(slopes[batch])
+                rss[rows], spread, effects = self._triangular_solution(columns, centred)
+                if centred:
+                    columns = np.insert(columns, 0, self.exog.intercept or 0, axis=1)
+                params[rows[:, None], columns] = (spread @ effects[..., None])[..., 0]
+                inverse[rows[:, None, None], columns[:, :, None], columns[:, None]] = spread @ spread.mT
+        return rss, params, inverse
+
+    def _triangular_solution(
+        self, columns: IntArray, centred: bool
+    ) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """Return the RSS, the inverse of R and Q'y, where X = QR and any intercept comes first."""
+        count, size = columns.shape
+        with_response = np.column_stack([columns, np.full(count, -1)])
+        matrix = self.factor.centred if centred else self.factor.uncentred
+        root = np.linalg.qr(matrix.T[with_response].mT, mode="r")
+        if centred:
+            # The row of means completes the factor of the centred columns to that of the raw ones.
+            means = self.factor.uncentred[0]
+            root = np.pad(root, [(0, 0), (1, 0), (1, 0)])
+            root[:, 0, 0], root[:, 0, 1:] = means[self.exog.intercept], means[with_response]
+            size += 1
+        return root[:, size, size] ** 2, np.linalg.inv(root[:, :size, :size]), root[:, :size, size]
+
+    def _by_intercept(self, masks: BoolArray) -> list[tuple[bool, BoolArray | slice, BoolArray]]:
+        """Split off the masks with an intercept, which use the centred columns in its place."""
+        intercept = self.exog.intercept
+        if intercept is None or not masks[:, intercept].any():
+            return [(False, slice(None), masks)] if len(masks) else []
+        centred, slopes = masks[:, intercept], masks.copy()
+        slopes[:, intercept] = False
+        if centred.all():
+            return [(True, slice(None), slopes)]
+        return [(True, centred, slopes[centred]), (False, ~centred, slopes[~centred])]
