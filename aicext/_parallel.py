@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,14 @@ Shared = TypeVar("Shared")
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
+Advance: TypeAlias = Callable[[float], object]
+
 _SECONDS_BEFORE_A_BAR = 2.0
+
+
+def settled(rng: Seed) -> Seed:
+    """Return a seed that gives the same draws each time it is used."""
+    return spawn_seeds(rng, 1)[0] if rng is None or isinstance(rng, np.random.Generator) else rng
 
 
 def spawn_seeds(rng: Seed, count: int) -> list[np.random.SeedSequence]:
@@ -56,16 +63,18 @@ def one_blas_thread() -> Iterator[None]:
         yield
 
 
+def ignore(_: float) -> None:
+    """Advance no progress bar."""
+
+
 @contextmanager
-def progress_bar(
-    description: str, total: float | None, progress: bool | None
-) -> Iterator[Callable[[float], object]]:
+def progress_bar(description: str, total: float | None, progress: bool | None) -> Iterator[Advance]:
     """Yield a function that advances a bar.
 
     With ``progress=None`` the bar appears only for long work, and only in a terminal or a notebook.
     """
     if progress is False or (progress is None and not (sys.stderr.isatty() or "ipykernel" in sys.modules)):
-        yield lambda _: None
+        yield ignore
         return
     from tqdm import tqdm
 

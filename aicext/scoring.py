@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from aicext import criteria
+from aicext._parallel import Advance, ignore
 from aicext._status import Status, StatusArray, describe, failed
 from aicext._types import BoolArray, FloatArray, IntArray
-from aicext.engines.protocol import Engine, Fits
+from aicext.engines.protocol import Engine, Fits, Scores
 from aicext.errors import AicextError, check_choice
 
 CriterionLike: TypeAlias = str | Callable[[float, float, int], float]
@@ -123,19 +124,10 @@ class Scored:
         """Put batches end to end."""
         if len(pieces) == 1:
             return pieces[0]
-        starts = np.cumsum([0, *map(len, pieces)])
-        return cls(
-            np.concatenate([piece.masks for piece in pieces]),
-            np.concatenate([piece.llf for piece in pieces]),
-            np.concatenate([piece.k for piece in pieces]),
-            np.concatenate([piece.status for piece in pieces]),
-            np.concatenate([piece.value for piece in pieces]),
-            {
-                int(start + place): reason
-                for start, piece in zip(starts, pieces, strict=False)
-                for place, reason in piece.reasons.items()
-            },
-        )
+        scores = Scores.join([Scores(piece.llf, piece.k, piece.status, piece.reasons) for piece in pieces])
+        masks = np.concatenate([piece.masks for piece in pieces])
+        value = np.concatenate([piece.value for piece in pieces])
+        return cls(masks, scores.llf, scores.k, scores.status, value, scores.reasons)
 
     def reason(self, row: int, nobs: float) -> str:
         """Say why a candidate failed."""
@@ -171,18 +163,13 @@ class Scorer:
         """The n of the criterion."""
         return self.fits.nobs if self.counts is None else float(self.counts.sum())
 
-    @property
-    def batch(self) -> int:
-        """How many candidates can be scored at once without a noticeable wait."""
-        return self.fits.batch if self.criterion.bias_of is None else 16
-
     def __call__(self, term_masks: BoolArray) -> Scored:
         """Score subsets of the design's terms, each in the coding that its own formula has."""
         return self.score(self.engine.subject.design.code(term_masks))
 
-    def score(self, masks: BoolArray) -> Scored:
+    def score(self, masks: BoolArray, advance: Advance = ignore) -> Scored:
         """Score candidates given by the masks of `fits`."""
-        scores = self.fits.score(masks, self.counts, self.endog)
+        scores = self.fits.score_many(masks, self.counts, self.endog, advance)
         return self.rescore(Scored(masks, scores.llf, scores.k, scores.status, scores.llf, scores.reasons))
 
     def rescore(self, scored: Scored) -> Scored:

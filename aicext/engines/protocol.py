@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from aicext._parallel import Advance
 from aicext._status import StatusArray
 from aicext._types import BoolArray, FloatArray, IntArray, Result
 from aicext.adapters import Adapter, Observations
-from aicext.design import Response, Term
+from aicext.design import LeftSide, Response, Term
 from aicext.engines.subject import Subject
 from aicext.families.rowwise import RowFit
 
@@ -32,6 +33,21 @@ class Scores:
     k: IntArray
     status: StatusArray
     reasons: Mapping[int, str] = field(default_factory=dict)
+
+    @classmethod
+    def join(cls, pieces: Sequence[Scores]) -> Scores:
+        """Put batches end to end."""
+        starts = np.cumsum([0, *(len(piece.llf) for piece in pieces)]).tolist()
+        return cls(
+            np.concatenate([piece.llf for piece in pieces]),
+            np.concatenate([piece.k for piece in pieces]),
+            np.concatenate([piece.status for piece in pieces]),
+            {
+                start + place: reason
+                for start, piece in zip(starts, pieces, strict=False)
+                for place, reason in piece.reasons.items()
+            },
+        )
 
 
 @dataclass(frozen=True)
@@ -61,6 +77,32 @@ class Estimates:
     df_resid: FloatArray
     dispersion: FloatArray
 
+    @classmethod
+    def missing(cls) -> Estimates:
+        """The estimates of one failed fit."""
+        nothing, unknown = np.zeros((1, 0), dtype=bool), np.full(1, np.nan)
+        return cls((), np.zeros((1, 0)), nothing, nothing, np.zeros((1, 0, 0)), unknown, unknown)
+
+    @classmethod
+    def join(cls, pieces: Sequence[Estimates], names: Sequence[str] = ()) -> Estimates:
+        """Put batches end to end, matching coefficients by name. `names` come first, held or not."""
+        found = (name for piece in pieces for name in piece.names)
+        all_names = (*names, *(name for name in dict.fromkeys(found) if name not in names))
+        place = {name: position for position, name in enumerate(all_names)}
+        df_resid = np.concatenate([piece.df_resid for piece in pieces])
+        shape = (df_resid.size, len(all_names))
+        params, cov = np.zeros(shape), np.zeros((*shape, len(all_names)))
+        held, aliased = np.zeros(shape, dtype=bool), np.zeros(shape, dtype=bool)
+        start = 0
+        for piece in pieces:
+            rows = slice(start, start := start + piece.df_resid.size)
+            columns = np.array([place[name] for name in piece.names], dtype=np.intp)
+            params[rows, columns], cov[rows, columns[:, None], columns] = piece.params, piece.cov
+            held[rows, columns], aliased[rows, columns] = piece.held, piece.aliased
+        params[np.isnan(df_resid)] = np.nan
+        dispersion = np.concatenate([piece.dispersion for piece in pieces])
+        return cls(all_names, params, held, aliased, cov, df_resid, dispersion)
+
 
 class Fits(ABC):
     """Candidates of one response under one model, each picked by a Boolean mask.
@@ -77,6 +119,16 @@ class Fits(ABC):
         self, masks: BoolArray, counts: FloatArray | None = None, endog: FloatArray | None = None
     ) -> Scores:
         """Maximise the likelihood of each row of `masks`. A failure is flagged, never raised."""
+
+    def score_many(
+        self, masks: BoolArray, counts: FloatArray | None, endog: FloatArray | None, advance: Advance
+    ) -> Scores:
+        """Score any number of candidates, and call `advance` with the number done along the way."""
+        pieces = []
+        for start in range(0, max(len(masks), 1), self.batch):
+            pieces.append(self.score(masks[start : start + self.batch], counts, endog))
+            advance(len(pieces[-1].llf))
+        return pieces[0] if len(pieces) == 1 else Scores.join(pieces)
 
     @abstractmethod
     def estimates(self, masks: BoolArray, counts: FloatArray | None = None) -> Estimates:
@@ -117,7 +169,7 @@ class Fits(ABC):
 
     @property
     @abstractmethod
-    def left(self) -> Response | None:
+    def left(self) -> Response | LeftSide | None:
         """The left side of the formulas, if there are formulas."""
 
     @abstractmethod
@@ -142,8 +194,8 @@ class Fits(ABC):
         """Return each candidate's formula."""
 
     @abstractmethod
-    def containing(self, masks: BoolArray) -> Result:
-        """Return a fit that holds every term of these candidates."""
+    def containing(self, masks: BoolArray | None) -> Result:
+        """Return a fit that holds every term of these candidates; for None, the cheapest fit there is."""
 
 
 class Engine(Fits):
@@ -208,7 +260,9 @@ class Engine(Fits):
     def describe(self, masks: BoolArray) -> Sequence[str]:
         return self.subject.design.describe(self.subject.response, masks)
 
-    def containing(self, masks: BoolArray) -> Result:
+    def containing(self, masks: BoolArray | None) -> Result:
         subject = self.subject
-        columns = np.flatnonzero(subject.design.column_masks(masks.any(axis=0, keepdims=True))[0])
+        if masks is None:
+            return self.adapter.fit(subject.prototype, None, {})
+        columns = subject.columns(masks.any(axis=0))
         return self.adapter.fit(subject.build(subject.design.exog_of(columns)), None, {})

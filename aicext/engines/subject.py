@@ -87,30 +87,48 @@ class Subject:
         return float(self.design.nobs if freq is None else freq.sum())
 
     def build(
-        self, exog: FloatArray | pd.DataFrame, rows: IntArray | None = None, endog: FloatArray | None = None
+        self,
+        exog: FloatArray | pd.DataFrame,
+        counts: FloatArray | None = None,
+        endog: FloatArray | None = None,
     ) -> Model:
-        """Return the unfitted model of `exog`, which is labelled if `exog` is.
-
-        `exog` holds only `rows`, if they are given. `endog` is a simulated response for all rows.
-        """
+        """Return the unfitted model of `exog`, labelled if `exog` is, on a resample if one is given."""
+        rows = self._rows(counts)
         keywords = {**self.spec.model_kwargs, **self._aligned(self.spec.aligned, rows)}
         if self.spec.family is not None:
             keywords["family"] = self.spec.family
+        if counts is not None and rows is not None:
+            exog = exog.take(rows, axis=0)
+            if "freq_weights" in keywords:
+                keywords["freq_weights"] = counts[rows]
         index = exog.index if isinstance(exog, pd.DataFrame) else None
         return self.adapter.build(self.spec.model, self._endog(rows, endog, index), exog, keywords)
 
-    def fit_kwargs(self, rows: IntArray | None = None) -> dict[str, Any]:
-        """Return the user's keywords for ``fit``, with the row-aligned ones on `rows`."""
+    def fit_kwargs(self, counts: FloatArray | None = None) -> dict[str, Any]:
+        """Return the user's keywords for ``fit``, with the row-aligned ones on the rows in use."""
         keywords = dict(self.spec.fit_kwargs)
         if self.spec.cov_aligned:
-            keywords["cov_kwds"] = keywords["cov_kwds"] | self._aligned(self.spec.cov_aligned, rows)
+            keywords["cov_kwds"] = keywords["cov_kwds"] | self._aligned(
+                self.spec.cov_aligned, self._rows(counts)
+            )
         return keywords
+
+    def _rows(self, counts: FloatArray | None) -> IntArray | None:
+        if counts is None:
+            return None
+        if "freq_weights" in self.spec.aligned:
+            return np.flatnonzero(counts)
+        return np.repeat(np.arange(counts.size), counts.astype(np.intp))
 
     def frame(self, columns: IntArray) -> pd.DataFrame:
         """Return some of the design's columns with their labels."""
         design = self.design
         names = [design.column_names[column] for column in columns]
         return pd.DataFrame(design.exog_of(columns), index=design.labels, columns=names, copy=False)
+
+    def columns(self, mask: BoolArray) -> IntArray:
+        """Return the design's columns that one mask of blocks holds."""
+        return np.flatnonzero(self.design.column_masks(mask[None])[0])
 
     def result(self, mask: BoolArray) -> Result:
         """Fit one candidate as an ordinary result that predicts on new frames."""

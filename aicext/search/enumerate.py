@@ -7,11 +7,12 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from aicext._parallel import progress_bar
 from aicext._types import BoolArray
 from aicext.errors import AicextError
 from aicext.scoring import Scorer
 from aicext.search.counting import count_models
-from aicext.search.protocol import Found, Search, formula_order, score_all
+from aicext.search.protocol import Found, Search, formula_order
 from aicext.search.rules import Rules
 from aicext.search.shortlist import MOST_MODELS
 
@@ -28,7 +29,8 @@ class Listed(Search):
     description = "given candidates"
 
     def run(self, scorer: Scorer, progress: bool | None) -> Found:
-        return Found(score_all(scorer.score, self.masks, progress, scorer.batch))
+        with progress_bar("models", len(self.masks), progress) as advance:
+            return Found(scorer.score(self.masks, advance))
 
     def widest(self, scorer: Scorer) -> BoolArray:
         return self.masks
@@ -82,7 +84,7 @@ class AllSubsets(RuledSearch):
     description = "all subsets"
 
     def run(self, scorer: Scorer, progress: bool | None) -> Found:
-        return Found(score_all(scorer, self.subsets, progress, scorer.batch))
+        return Listed(scorer.engine.subject.design.code(self.subsets)).run(scorer, progress)
 
 
 def _list_subsets(rules: Rules, limit: int) -> BoolArray | None:

@@ -2,16 +2,13 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from aicext._parallel import progress_bar
+from aicext._parallel import Advance, ignore
 from aicext._types import BoolArray, IntArray
 from aicext.scoring import Scored, Scorer
-
-_SECONDS_PER_BATCH = 0.5
 
 
 @dataclass(frozen=True)
@@ -64,7 +61,7 @@ class Clock:
     """A search's time limit, and its progress bar."""
 
     limit: float | None = None
-    advance: Callable[[float], object] = lambda _: None
+    advance: Advance = ignore
     _last: float = field(default_factory=time.monotonic)
     elapsed: float = 0.0
 
@@ -74,22 +71,6 @@ class Clock:
         self.advance(now - self._last)
         self.elapsed, self._last = self.elapsed + now - self._last, now
         return self.limit is not None and self.elapsed >= self.limit
-
-
-def score_all(
-    score: Callable[[BoolArray], Scored], masks: BoolArray, progress: bool | None, first: int
-) -> Scored:
-    """Score in batches, from `first` candidates up to as many as keep the progress bar moving."""
-    pieces, done, size = [], 0, first
-    with progress_bar("models", len(masks), progress) as advance:
-        while done < len(masks):
-            started = time.monotonic()
-            pieces.append(score(masks[done : done + size]))
-            advance(len(pieces[-1]))
-            done += size
-            if time.monotonic() - started < _SECONDS_PER_BATCH:
-                size = min(2 * size, 1 << 18)
-    return Scored.join(pieces)
 
 
 def formula_order(term_masks: BoolArray) -> IntArray:

@@ -1,0 +1,282 @@
+"""The four ways to choose among models."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias, get_args
+
+from statsmodels.genmod.families import Family
+
+from aicext._types import BoolArray, Seed
+from aicext.candidates import Column
+from aicext.design import Design, capture
+from aicext.errors import AicextError, check_choice, check_count
+from aicext.request import Entry, Request
+from aicext.scoring import CriterionLike
+from aicext.search.best import BestSubsets
+from aicext.search.enumerate import AllSubsets
+from aicext.search.rules import Rules, mask_of
+from aicext.search.stepwise import Direction, Stepwise
+from aicext.selection import Selection
+
+Terms: TypeAlias = str | Iterable[str]
+
+
+def compare(
+    candidates: Iterable[Entry] | Mapping[Any, Entry],
+    data: Any = None,
+    *,
+    model: type | None = None,
+    family: Family | None = None,
+    criterion: CriterionLike = "aic",
+    c_hat: float | None = None,
+    weights: Column = None,
+    var_weights: Column = None,
+    freq_weights: Column = None,
+    offset: Column = None,
+    exposure: Column = None,
+    groups: Column = None,
+    cluster: Column = None,
+    model_kwargs: Mapping[str, Any] | None = None,
+    fit_kwargs: Mapping[str, Any] | None = None,
+    eval_env: Any = 0,
+    n_jobs: int | None = None,
+    rng: Seed = None,
+    progress: bool | None = None,
+) -> Selection:
+    """Rank the given candidates, all on the same rows and the same response scale.
+
+    Parameters
+    ----------
+    candidates : list or dict
+        Formulas, `Candidate` objects, fitted statsmodels results, or `Selection` objects to merge.
+        The keys of a dict become labels.
+    data : DataFrame, optional
+        A pandas, Polars or Dask frame, or a dict of arrays. Needed for formulas.
+    model : type, optional
+        A statsmodels-style model class. The default is `LinearRegressionModel`, or ``sm.GLM`` when
+        `family` is given. A two-valued response has no default.
+    family : Family, optional
+        A GLM family, such as ``sm.families.Poisson()``.
+    criterion : str or callable
+        "aic", "aicc", "bic", "hqic", "qaic", "qaicc", "tic", "loo", "eic", or a function of
+        ``(llf, nobs, k)`` that falls as llf rises.
+    c_hat : float, optional
+        The overdispersion for "qaic" and "qaicc". By default it is Pearson's χ² over the residual degrees
+        of freedom of the model that holds every candidate's terms.
+    weights, var_weights, freq_weights, offset, exposure, groups : str or array_like, optional
+        A column name or one value per row, for a model that has such a keyword.
+    cluster : str or array_like, optional
+        The independent units, for bias estimates and resampling.
+    model_kwargs, fit_kwargs : dict, optional
+        Passed to the model and to its ``fit``. Entries with one value per row follow the common rows.
+    eval_env : int or patsy.EvalEnvironment
+        Where formulas find names that are not columns; by default, where the call is made.
+    n_jobs : int, optional
+        Workers for refits and resamples, as in joblib.
+    rng : int or Generator, optional
+        The source of all resamples. The same `rng` gives the same result whatever `n_jobs` is.
+    progress : bool, optional
+        By default a bar shows for long work in a terminal or a notebook.
+
+    Returns
+    -------
+    Selection
+
+    Raises
+    ------
+    IncomparableError
+        If the candidates are not likelihoods of the same observations.
+    """
+    return Request.of(locals(), capture(eval_env, 1)).compare(candidates)
+
+
+def all_subsets(
+    formula: str,
+    data: Any,
+    *,
+    keep: Terms | None = None,
+    exclusive: Iterable[Iterable[str]] | None = None,
+    requires: Mapping[str, Terms] | None = None,
+    min_terms: int | None = None,
+    max_terms: int | None = None,
+    model: type | None = None,
+    family: Family | None = None,
+    criterion: CriterionLike = "aic",
+    c_hat: float | None = None,
+    weights: Column = None,
+    var_weights: Column = None,
+    freq_weights: Column = None,
+    offset: Column = None,
+    exposure: Column = None,
+    groups: Column = None,
+    cluster: Column = None,
+    model_kwargs: Mapping[str, Any] | None = None,
+    fit_kwargs: Mapping[str, Any] | None = None,
+    eval_env: Any = 0,
+    n_jobs: int | None = None,
+    rng: Seed = None,
+    progress: bool | None = None,
+) -> Selection:
+    """Rank every subset of a formula's terms that the rules allow.
+
+    Terms move whole, an interaction needs those of its margins that the formula has, and the intercept
+    stays. Spaces of more than 2²² models are refused: use `best_subsets`.
+
+    Parameters
+    ----------
+    formula : str
+        The largest model. ``.`` stands for every other column.
+    data : DataFrame
+        A pandas, Polars or Dask frame, or a dict of arrays.
+    keep : str or list of str, optional
+        Terms that every model holds.
+    exclusive : list of tuple of str, optional
+        Groups of terms of which a model holds at most one, as in ``[("a", "b")]``.
+    requires : dict, optional
+        For a term, the terms that it needs, as in ``{"I(x**2)": "x"}``.
+    min_terms, max_terms : int, optional
+        Limits on the number of terms, counting kept ones but not the intercept.
+
+    Returns
+    -------
+    Selection
+
+    See Also
+    --------
+    compare : Describes the other keywords.
+    """
+    return Request.of(locals(), capture(eval_env, 1)).search(formula, lambda _, rules: AllSubsets(rules))
+
+
+def best_subsets(
+    formula: str,
+    data: Any,
+    *,
+    top: int | None = None,
+    delta: float | None = None,
+    time_limit: float | None = 60.0,
+    keep: Terms | None = None,
+    exclusive: Iterable[Iterable[str]] | None = None,
+    requires: Mapping[str, Terms] | None = None,
+    min_terms: int | None = None,
+    max_terms: int | None = None,
+    model: type | None = None,
+    family: Family | None = None,
+    criterion: CriterionLike = "aic",
+    c_hat: float | None = None,
+    weights: Column = None,
+    var_weights: Column = None,
+    freq_weights: Column = None,
+    offset: Column = None,
+    exposure: Column = None,
+    groups: Column = None,
+    cluster: Column = None,
+    model_kwargs: Mapping[str, Any] | None = None,
+    fit_kwargs: Mapping[str, Any] | None = None,
+    eval_env: Any = 0,
+    n_jobs: int | None = None,
+    rng: Seed = None,
+    progress: bool | None = None,
+) -> Selection:
+    """Find the proven best subsets of a formula's terms, without listing them all.
+
+    Parameters
+    ----------
+    formula : str
+        The largest model. It may have more terms than there are rows if `max_terms` bounds the size.
+    data : DataFrame
+        A pandas, Polars or Dask frame, or a dict of arrays.
+    top : int, optional
+        How many models to find; 10 unless `delta` is given.
+    delta : float, optional
+        Find all models within this much of the best; with `top`, at most that many.
+    time_limit : float or None
+        Seconds after which the best models found so far are returned, with a warning,
+        ``.exact`` False and the remaining ``.gap``. None sets no limit.
+
+    Returns
+    -------
+    Selection
+
+    See Also
+    --------
+    all_subsets : Describes the rules.
+    compare : Describes the other keywords. The criterion must be a function of (llf, n, k).
+    """
+    request = Request.of(locals(), capture(eval_env, 1))
+    if top is not None:
+        check_count("top", top)
+    for keyword, value in (("delta", delta), ("time_limit", time_limit)):
+        if value is not None and (isinstance(value, str) or not value >= 0):
+            raise AicextError(f"{keyword} must be a number of at least 0, or None, not {value!r}.")
+    size = 10 if top is None and delta is None else top
+    return request.search(formula, lambda _, rules: BestSubsets(rules, size, delta, time_limit))
+
+
+def stepwise(
+    formula: str,
+    data: Any,
+    *,
+    direction: Direction = "both",
+    start: Terms | None = None,
+    keep: Terms | None = None,
+    exclusive: Iterable[Iterable[str]] | None = None,
+    requires: Mapping[str, Terms] | None = None,
+    min_terms: int | None = None,
+    max_terms: int | None = None,
+    model: type | None = None,
+    family: Family | None = None,
+    criterion: CriterionLike = "aic",
+    c_hat: float | None = None,
+    weights: Column = None,
+    var_weights: Column = None,
+    freq_weights: Column = None,
+    offset: Column = None,
+    exposure: Column = None,
+    groups: Column = None,
+    cluster: Column = None,
+    model_kwargs: Mapping[str, Any] | None = None,
+    fit_kwargs: Mapping[str, Any] | None = None,
+    eval_env: Any = 0,
+    n_jobs: int | None = None,
+    rng: Seed = None,
+    progress: bool | None = None,
+) -> Selection:
+    """Add or drop one term at a time for as long as the criterion strictly improves.
+
+    The selection holds the models along the way, and ``.path`` shows the steps.
+
+    Parameters
+    ----------
+    formula : str
+        The largest model.
+    data : DataFrame
+        A pandas, Polars or Dask frame, or a dict of arrays.
+    direction : {"both", "forward", "backward"}
+        Whether terms may be added, dropped or both.
+    start : str or list of str, optional
+        The first model, as a formula or a list of terms; kept terms and margins are added. By default
+        it is `formula`, or the smallest model when `direction` is "forward".
+
+    Returns
+    -------
+    Selection
+
+    See Also
+    --------
+    all_subsets : Describes the rules.
+    compare : Describes the other keywords.
+    """
+    request = Request.of(locals(), capture(eval_env, 1))
+    check_choice("direction", direction, get_args(Direction))
+    return request.search(
+        formula, lambda design, rules: Stepwise(rules, direction, _start(design, rules, start))
+    )
+
+
+def _start(design: Design, rules: Rules, start: Terms | None) -> BoolArray | None:
+    if start is None:
+        return None
+    mask = design.parse_terms(start) if isinstance(start, str) else mask_of(design, start)
+    return rules.keep | rules.closure[mask].any(axis=0)

@@ -1,0 +1,236 @@
+"""From what the user passed to the parts of a problem."""
+
+from __future__ import annotations
+
+import copy
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, fields
+from typing import Any, TypeAlias
+
+from numpy.typing import ArrayLike
+from statsmodels.genmod.families import Family
+from statsmodels.genmod.generalized_linear_model import GLM
+
+from aicext._types import IntArray
+from aicext.design import Design, Response
+from aicext.engines.choose import engine_for
+from aicext.engines.protocol import Engine
+from aicext.engines.subject import ModelSpec, Subject
+from aicext.errors import AicextError
+from aicext.mell.clusters import cluster_codes
+from aicext.models import LinearRegressionModel
+
+Column: TypeAlias = str | ArrayLike | None
+
+_WEIGHTS = ("weights", "var_weights", "freq_weights")
+_ROW_KEYWORDS = (*_WEIGHTS, "offset", "exposure", "groups")
+_ROW_MODEL_KWARGS = (*_ROW_KEYWORDS, "exog_infl", "exog_precision", "exog_re")
+_ROW_COV_KWDS = ("groups", "time")
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A formula with a model of its own, for `compare`.
+
+    What is left out here is taken from the call to `compare`, except that a candidate which names a
+    `model` or a `family` takes neither from there.
+
+    Parameters
+    ----------
+    formula : str
+        A patsy formula, in which ``.`` stands for every other column.
+    model, family, weights, var_weights, freq_weights, offset, exposure, groups, model_kwargs, fit_kwargs
+        As in `compare`.
+    """
+
+    formula: str
+    _: KW_ONLY
+    model: type | None = None
+    family: Family | None = None
+    weights: Column = None
+    var_weights: Column = None
+    freq_weights: Column = None
+    offset: Column = None
+    exposure: Column = None
+    groups: Column = None
+    model_kwargs: Mapping[str, Any] | None = None
+    fit_kwargs: Mapping[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.formula, str):
+            raise AicextError(f"A formula is a string such as 'y ~ x', not a {type(self.formula).__name__}.")
+        if self.model is not None and not isinstance(self.model, type):
+            raise AicextError(f"model= takes a class, such as sm.Logit, not {self.model!r}.")
+        if self.family is not None and not isinstance(self.family, Family):
+            raise AicextError(
+                f"family= takes an instance, such as sm.families.Poisson() with its parentheses, not {self.family!r}."
+            )
+
+    def __repr__(self) -> str:
+        settings = "".join(f", {name}={value!r}" for name, value in settings_of(self).items())
+        return f"Candidate({self.formula!r}{settings})"
+
+
+def settings_of(candidate: Candidate) -> dict[str, Any]:
+    """Return the keywords that a candidate was given."""
+    values = {each.name: getattr(candidate, each.name) for each in fields(candidate)[1:]}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _completed(candidate: Candidate, shared: Candidate) -> Candidate:
+    own, inherited = settings_of(candidate), settings_of(shared)
+    if own.keys() & {"model", "family"}:
+        inherited = {name: value for name, value in inherited.items() if name not in ("model", "family")}
+    for name in own.keys() & inherited.keys() & {"model_kwargs", "fit_kwargs"}:
+        own[name] = {**inherited[name], **own[name]}
+    return Candidate(candidate.formula, **inherited | own)
+
+
+@dataclass
+class _RowValues:
+    """Collects row-aligned values under keys that read well in a message. Equal sources share a key."""
+
+    nrows: int | None
+    values: dict[str, Any] = field(default_factory=dict)
+    weights: set[str] = field(default_factory=set)
+
+    def add(self, keyword: str, value: Any, owner: str) -> str:
+        key = keyword
+        for attempt in range(len(self.values) + 1):
+            if _identity(self.values.setdefault(key, value)) == _identity(value):
+                break
+            key = f"{keyword} of {owner!r}" + "'" * attempt
+        if keyword in _WEIGHTS:
+            self.weights.add(key)
+        return key
+
+    def split(
+        self, keywords: Mapping[str, Any], known: Iterable[str], owner: str, name: str = "{}"
+    ) -> tuple[dict[str, str], dict[str, Any]]:
+        """Separate the keywords that have one value per row, as keys, from a private copy of the others."""
+        aligned = {
+            keyword: self.add(name.format(keyword), value, owner)
+            for keyword, value in keywords.items()
+            if value is not None and (keyword in known or self._has_one_per_row(keyword, value))
+        }
+        return aligned, {key: copy.deepcopy(value) for key, value in keywords.items() if key not in aligned}
+
+    def _has_one_per_row(self, keyword: str, value: Any) -> bool:
+        shape = (len(value),) if isinstance(value, list) else getattr(value, "shape", ())
+        is_covariance = keyword == "sigma" and len(shape) == 2
+        return shape[:1] == (self.nrows,) and keyword != "probs" and not is_covariance
+
+
+def _identity(value: object) -> object:
+    return value if isinstance(value, str) else id(value)
+
+
+def _spec(candidate: Candidate, rows: _RowValues) -> ModelSpec:
+    keywords = dict(candidate.model_kwargs or {})
+    for name in ("family", *_ROW_KEYWORDS):
+        if (value := getattr(candidate, name)) is not None and keywords.setdefault(name, value) is not value:
+            raise AicextError(f"{name} is given both as a keyword and in model_kwargs. Give it once.")
+    family = copy.deepcopy(keywords.pop("family", None))
+    aligned, model_kwargs = rows.split(keywords, _ROW_MODEL_KWARGS, candidate.formula)
+    fit_kwargs = dict(candidate.fit_kwargs or {})
+    cov_aligned: dict[str, str] = {}
+    if fit_kwargs.get("cov_kwds"):
+        cov_aligned, fit_kwargs["cov_kwds"] = rows.split(
+            fit_kwargs["cov_kwds"], _ROW_COV_KWDS, candidate.formula, name="cov_kwds[{!r}]"
+        )
+    model = candidate.model or (LinearRegressionModel if family is None else GLM)
+    return ModelSpec(model, family, aligned, model_kwargs, fit_kwargs, cov_aligned)
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Formulas on their common rows.
+
+    Attributes
+    ----------
+    engines : dict of Engine to list of int
+        One engine for each response and model, with the positions of the formulas that it fits.
+    clusters : ndarray of int or None
+        The independent unit of each row, as codes from 0.
+    """
+
+    design: Design
+    engines: dict[Engine, list[int]]
+    clusters: IntArray | None
+
+
+def prepare(
+    candidates: Sequence[str | Candidate],
+    shared: Candidate,
+    data: Any,
+    environment: Any,
+    cluster: Column,
+    n_jobs: int | None,
+    search: bool = False,
+) -> Prepared:
+    """Fix the rows, evaluate each term once, and choose the engines."""
+    if data is None:
+        raise AicextError("Formulas need data: pass a DataFrame as the second argument.")
+    rows = _RowValues(_count_rows(data))
+    specs: dict[object, tuple[ModelSpec, bool]] = {}
+    keys = []
+    for candidate in candidates:
+        own = {} if isinstance(candidate, str) else settings_of(candidate)
+        keys.append(tuple((name, _identity(value)) for name, value in own.items()))
+        if keys[-1] not in specs:
+            complete = shared if isinstance(candidate, str) else _completed(candidate, shared)
+            spec = _spec(complete, rows)
+            specs[keys[-1]] = spec, complete.model is None and spec.family is None
+    if cluster is not None:
+        rows.add("cluster", cluster, "")
+    formulas = [each if isinstance(each, str) else each.formula for each in candidates]
+    design = Design.learn(
+        formulas, data, environment=environment, aligned=rows.values, weights=rows.weights, search=search
+    )
+    groups: dict[tuple[int, object], list[int]] = {}
+    for position, (formula, key) in enumerate(zip(design.formulas, keys, strict=True)):
+        groups.setdefault((formula.response, key), []).append(position)
+    engines = {}
+    for (response, spec_key), positions in groups.items():
+        spec, by_default = specs[spec_key]
+        if by_default:
+            _check_default_model_suits(design.responses[response])
+        engines[engine_for(Subject(design, response, spec, n_jobs))] = positions
+    return Prepared(design, engines, None if cluster is None else cluster_codes(design.aligned("cluster")))
+
+
+def _count_rows(data: Any) -> int | None:
+    """Return the length of the data, unless finding it would read a lazy frame."""
+    first = next(iter(data.values()), ()) if isinstance(data, Mapping) else data
+    shape = (len(first),) if isinstance(first, list) else getattr(first, "shape", ())
+    return shape[0] if shape and isinstance(shape[0], int) else None
+
+
+def _check_default_model_suits(response: Response) -> None:
+    if len(response.names) == 2:
+        raise AicextError(
+            f"The left side {response.code!r} has two columns. For successes and failures, give "
+            "family=sm.families.Binomial(); for their sum, write it inside I(...)."
+        )
+    if response.two_valued:
+        raise AicextError(
+            f"The response {response.code!r} has only two values, so there is no default model. For logistic "
+            "regression give family=sm.families.Binomial(); for a linear model, model=aicext.LinearRegressionModel."
+        )
+    if response.levels is not None:
+        raise AicextError(
+            f"The response {response.code!r} holds labels, which a linear model cannot fit. "
+            "Give model=aicext.CategoricalModel, or statsmodels' OrderedModel if the labels have an order."
+        )
+
+
+def distinct_labels(labels: Sequence[str], models: Sequence[str]) -> list[str]:
+    """Tell apart candidates that share a label: by their model where that differs, and else by number."""
+    kinds = Counter(label for label, _ in set(zip(labels, models, strict=True)))
+    named = [
+        f"{label} [{model}]" if kinds[label] > 1 else label
+        for label, model in zip(labels, models, strict=True)
+    ]
+    repeats = Counter(named)
+    return [f"{label} #{number}" if repeats[label] > 1 else label for number, label in enumerate(named, 1)]

@@ -1,0 +1,29 @@
+"""Pick the fastest engine that serves a subject."""
+
+from aicext.engines.glm import GlmEngine
+from aicext.engines.linear import LinearEngine
+from aicext.engines.protocol import Engine, Fits
+from aicext.engines.refit import RefitEngine
+from aicext.engines.subject import Subject
+from aicext.errors import AicextError
+
+
+def engine_for(subject: Subject) -> Engine:
+    """Return an engine for `subject`, or refuse a model that its response or keywords do not suit."""
+    response = subject.design.responses[subject.response]
+    one_number = len(response.names) == 1 and len(response.levels or ()) <= 2
+    if one_number and LinearEngine.serves(subject.spec):
+        return LinearEngine(subject)
+    if not subject.design.in_memory:
+        raise AicextError(
+            f"A Dask DataFrame serves linear models only, not {subject.spec.name}. "
+            "Select the columns you need and call .compute() to fit other models in memory."
+        )
+    # Raises now, once, whatever would fail for every candidate.
+    _ = subject.observations
+    return GlmEngine(subject) if GlmEngine.serves(subject) else RefitEngine(subject)
+
+
+def for_inference(fits: Fits) -> Fits:
+    """Return fits whose `estimates` honour the user's ``cov_type``, which the fast engines do not know."""
+    return RefitEngine(fits.subject) if isinstance(fits, Engine) and fits.subject.spec.robust else fits

@@ -1,0 +1,141 @@
+"""The engine for any model: one fit per candidate, on arrays that are built once."""
+
+import warnings
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from aicext._parallel import Advance, ignore, parallel_map
+from aicext._status import Status, failed
+from aicext._types import BoolArray, FloatArray, IntArray
+from aicext.engines.fitted import estimates_of
+from aicext.engines.protocol import Engine, Estimates, Scores
+from aicext.engines.subject import Subject
+from aicext.errors import AicextError, FitError
+
+_FITS_PER_TASK = 8
+_SUBMODEL_MARGIN = 1e-5
+
+
+@dataclass(frozen=True)
+class _Fit:
+    columns: IntArray
+    llf: float = np.nan
+    k: int = 0
+    status: np.uint8 = Status.NO_MAXIMUM
+    params: FloatArray | None = None
+    reason: str = ""
+
+
+class RefitEngine(Engine):
+    """Fits each candidate through its model's adapter. The other engines are tested against this one."""
+
+    def score(
+        self, masks: BoolArray, counts: FloatArray | None = None, endog: FloatArray | None = None
+    ) -> Scores:
+        return self.score_many(masks, counts, endog, ignore)
+
+    def score_many(
+        self, masks: BoolArray, counts: FloatArray | None, endog: FloatArray | None, advance: Advance
+    ) -> Scores:
+        # Tasks are cut alike whatever the number of workers, so warm starts and results are too.
+        tasks = [masks[start : start + _FITS_PER_TASK] for start in range(0, len(masks), _FITS_PER_TASK)]
+        n_jobs = self.subject.n_jobs if counts is None and endog is None else 1
+        fits: list[_Fit] = []
+        for done in parallel_map(_fit_in_turn, (self.subject, counts, endog), tasks, n_jobs):
+            fits += done
+            advance(len(done))
+        self._lift_above_submodels(fits, self.term_masks(masks), counts, endog)
+        return Scores(
+            np.array([fit.llf for fit in fits]),
+            np.array([fit.k for fit in fits], dtype=np.intp),
+            np.array([fit.status for fit in fits], dtype=np.uint8),
+            {place: fit.reason for place, fit in enumerate(fits) if fit.reason},
+        )
+
+    def _lift_above_submodels(
+        self, fits: list[_Fit], terms: BoolArray, counts: FloatArray | None, endog: FloatArray | None
+    ) -> None:
+        """A model that scores below its own submodel is not at its maximum: start it again from there."""
+        llf = np.array([fit.llf for fit in fits])
+        packed = np.packbits(terms, axis=1)
+        for place in np.argsort(terms.sum(axis=1), kind="stable"):
+            if failed(np.asarray(fits[place].status & ~Status.NO_MAXIMUM)):
+                continue
+            higher = np.flatnonzero(llf > np.nan_to_num(llf[place], nan=-np.inf) + _SUBMODEL_MARGIN)
+            within = higher[~(packed[higher] & ~packed[place]).any(axis=1)]
+            if within.size == 0:
+                continue
+            submodel = fits[within[llf[within].argmax()]]
+            again = _fit(self.subject, fits[place].columns, counts, endog, submodel)
+            if again.llf < submodel.llf - _SUBMODEL_MARGIN:
+                again = _Fit(again.columns, reason="it did not converge: it scores below its own submodel")
+            fits[place], llf[place] = again, again.llf
+
+    def estimates(self, masks: BoolArray, counts: FloatArray | None = None) -> Estimates:
+        subject = self.subject
+        tasks = [masks[start : start + _FITS_PER_TASK] for start in range(0, len(masks), _FITS_PER_TASK)]
+        n_jobs = subject.n_jobs if counts is None else 1
+        pieces = list(parallel_map(partial(_estimates, counts=counts), subject, tasks, n_jobs))
+        single = subject.adapter.link(subject.prototype) is not None
+        names = subject.design.column_names if single else ()
+        return Estimates.join([one for piece in pieces for one in piece], names)
+
+
+def _fit_in_turn(job: tuple[Subject, FloatArray | None, FloatArray | None], masks: BoolArray) -> list[_Fit]:
+    """Fit each candidate, starting from the best of its submodels that came before."""
+    subject, counts, endog = job
+    fits: list[_Fit] = []
+    for mask in masks:
+        columns = subject.columns(mask)
+        submodels = [fit for fit in fits if fit.params is not None and set(fit.columns) <= set(columns)]
+        fits.append(
+            _fit(subject, columns, counts, endog, max(submodels, key=lambda fit: fit.llf, default=None))
+        )
+    return fits
+
+
+def _fit(
+    subject: Subject,
+    columns: IntArray,
+    counts: FloatArray | None,
+    endog: FloatArray | None,
+    submodel: _Fit | None,
+) -> _Fit:
+    with warnings.catch_warnings():
+        # The adapter decides what has converged, and says so through the status.
+        warnings.simplefilter("ignore")
+        try:
+            model = subject.build(subject.design.exog()[:, columns], counts, endog)
+            start = None
+            if (
+                submodel is not None
+                and submodel.params is not None
+                and np.isin(submodel.columns, columns).all()
+            ):
+                start = subject.adapter.widen(model, submodel.params, np.isin(columns, submodel.columns))
+            likelihood, status, params = subject.adapter.maximum(model, start, subject.fit_kwargs(counts))
+        except AicextError as error:
+            return _Fit(columns, reason=str(error))
+        except Exception as error:
+            # Any model class may be in use, and one candidate's failure must not lose the rest.
+            return _Fit(columns, reason=f"{type(error).__name__}: {error}")
+    if failed(np.asarray(status)):
+        return _Fit(columns, status=np.uint8(status))
+    if not np.isfinite(likelihood.llf):
+        return _Fit(columns)
+    return _Fit(columns, likelihood.llf, likelihood.k, np.uint8(status), params)
+
+
+def _estimates(subject: Subject, masks: BoolArray, counts: FloatArray | None) -> list[Estimates]:
+    estimates = []
+    for mask in masks:
+        try:
+            model = subject.build(subject.frame(subject.columns(mask)), counts)
+            result = subject.adapter.fit(model, None, subject.fit_kwargs(counts))
+        except (FitError, np.linalg.LinAlgError):
+            estimates.append(Estimates.missing())
+        else:
+            estimates.append(estimates_of(result, subject.adapter))
+    return estimates

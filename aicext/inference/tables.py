@@ -1,0 +1,72 @@
+"""A ranking as DataFrames."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from aicext.design import Design
+from aicext.errors import AicextError
+from aicext.problem import Ranking
+
+
+def ranking_table(ranking: Ranking, top: int | None = None) -> pd.DataFrame:
+    """Return the table of a selection, or its first `top` rows."""
+    head = slice(top)
+    rows = None if top is None else np.arange(len(ranking))[head]
+    parts = ranking.problem.parts
+    columns: dict[str, Any] = {"model": ranking.labels(rows), "k": ranking.k[head], "llf": ranking.llf[head]}
+    if any(part.transformed for part in parts):
+        columns["jacobian"] = np.array([part.jacobian for part in parts])[ranking.part[head]]
+    weights = ranking.weights[head]
+    columns |= {
+        ranking.problem.criterion.name: ranking.value[head],
+        "delta": ranking.delta[head],
+        "weight": weights,
+        "cum_weight": np.minimum(weights.cumsum(), 1.0),
+        "notes": ranking.notes(rows),
+    }
+    return pd.DataFrame(columns)
+
+
+def terms_table(ranking: Ranking, top: int | None = None) -> pd.DataFrame:
+    """Return which terms each candidate holds. The intercept has a column only if some lack it."""
+    masks = ranking.term_masks(None if top is None else np.arange(len(ranking))[:top])
+    shown = [bool(term.factors) or not masks[:, column].all() for column, term in enumerate(ranking.terms)]
+    names = [term.name for term, show in zip(ranking.terms, shown, strict=True) if show]
+    return pd.DataFrame(masks[:, np.array(shown, dtype=bool)], columns=names, copy=False)
+
+
+def failures_table(ranking: Ranking) -> pd.DataFrame:
+    """Return the candidates without a valid score, each with its reason."""
+    return pd.DataFrame(ranking.failures(), columns=["model", "reason"])
+
+
+def path_table(ranking: Ranking) -> pd.DataFrame:
+    """Return the steps of a stepwise search."""
+    path, fits = ranking.found[0].path, ranking.problem.parts[0].fits
+    if path is None or len(ranking.found) > 1:
+        raise AicextError("Only the Selection that stepwise returns has a path.")
+    terms = fits.term_masks(path.masks)
+    actions = ["start"] + [
+        " ".join(
+            f"{'+' if after[term] else '-'} {fits.terms[term].name}"
+            for term in np.flatnonzero(before != after)
+        )
+        for before, after in zip(terms, terms[1:], strict=False)
+    ]
+    columns = {"action": actions, "model": list(fits.describe(path.masks)), "k": path.k, "llf": path.llf}
+    value = np.where(np.isfinite(path.value), path.value, np.nan)
+    return pd.DataFrame(columns | {ranking.problem.criterion.name: value}).rename_axis("step")
+
+
+def rows_lost(design: Design) -> str:
+    """Say how many rows were left out, and for which columns."""
+    worst_first = sorted(design.lost.items(), key=lambda entry: -entry[1])
+    columns = ", ".join(f"{column}: {rows:,}" for column, rows in worst_first[:10])
+    more = f", and {len(worst_first) - 10} more columns" if len(worst_first) > 10 else ""
+    total = design.nobs + len(design.dropped)
+    return (
+        f"{len(design.dropped):,} of {total:,} rows were left out of every candidate, so that all are fitted "
+        f"to the same rows. Rows lost by column: {columns}{more}."
+    )

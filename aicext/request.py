@@ -1,0 +1,165 @@
+"""One call's shared keywords, and the problem that they pose."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from aicext._parallel import settled
+from aicext._types import IntArray, Result
+from aicext.candidates import Candidate, Prepared, distinct_labels, prepare, settings_of
+from aicext.design import Design
+from aicext.engines.fitted import Fitted
+from aicext.errors import AicextError, listing, warn
+from aicext.inference.tables import rows_lost
+from aicext.mell.clusters import clusters_of
+from aicext.problem import Part, Problem, Ranking
+from aicext.rivals import reconciled, with_criterion
+from aicext.scoring import Criterion
+from aicext.search.enumerate import Listed
+from aicext.search.protocol import Found, Search
+from aicext.search.rules import Rules
+from aicext.selection import Selection, announced
+
+Entry: TypeAlias = str | Candidate | Selection | Result
+
+_RULES = ("keep", "exclusive", "requires", "min_terms", "max_terms")
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `compare` or of a search, by name, and the namespace that its formulas see."""
+
+    arguments: Mapping[str, Any]
+    environment: Any
+    shared: Candidate
+    criterion: Criterion
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any], environment: Any) -> Request:
+        """Check what can be checked before the data is read."""
+        shared = Candidate("", **{each.name: arguments[each.name] for each in fields(Candidate)[1:]})
+        return cls(
+            dict(arguments), environment, shared, Criterion.parse(arguments["criterion"], arguments["c_hat"])
+        )
+
+    def search(self, formula: str, make_search: Callable[[Design, Rules], Search]) -> Selection:
+        """Search among the subsets of one formula."""
+        request = replace(self, shared=replace(self.shared, formula=formula))
+        prepared = request._prepare([formula], search=True)
+        rules = Rules.parse(prepared.design, **{name: self.arguments[name] for name in _RULES})
+        (engine,) = prepared.engines
+        problem = self._problem([Part(engine, make_search(prepared.design, rules))], prepared.clusters)
+        return _announced(problem.solve(), prepared)
+
+    def compare(self, candidates: Iterable[Entry] | Mapping[Any, Entry]) -> Selection:
+        """Rank formulas and fitted results, and merge selections into them."""
+        labels, entries = _entries(candidates)
+        prepared, parts = self._formula_parts(entries)
+        parts = _named(parts + _fitted_parts(entries), labels)
+        known: list[Found | None] = [None] * len(parts)
+        clusters = None if prepared is None else prepared.clusters
+        merged = {
+            place: entry._ranking for place, entry in enumerate(entries) if isinstance(entry, Selection)
+        }
+        first_parts = []
+        for place, earlier in merged.items():
+            first_parts.append(len(parts))
+            prefix = f"{labels[place]}: " if labels else ""
+            parts += [
+                replace(part, places=place, prefix=prefix + part.prefix) for part in earlier.problem.parts
+            ]
+            known += earlier.reusable(self.criterion)
+        if merged and not labels and len({part.fits.model_name for part in parts}) > 1:
+            parts = [replace(part, suffix=f" [{part.fits.model_name}]") for part in parts]
+        parts = list(reconciled(parts))
+        if clusters is None and self.arguments["cluster"] is not None:
+            clusters = clusters_of(parts[0].fits, self.arguments["cluster"], self.arguments["data"])
+        for first, earlier in zip(first_parts, merged.values(), strict=True):
+            if clusters is None and earlier.problem.clusters is not None:
+                clusters = parts[first].common_order(earlier.problem.clusters)
+        partial = any(earlier.problem.partial for earlier in merged.values())
+        problem = replace(self._problem(parts, clusters), merged=bool(merged), partial=partial)
+        return _announced(problem.solve(known=known), prepared)
+
+    def _formula_parts(self, entries: Sequence[Entry]) -> tuple[Prepared | None, list[Part]]:
+        places = np.flatnonzero([isinstance(entry, str | Candidate) for entry in entries])
+        if places.size == 0:
+            if unused := settings_of(self.shared):
+                raise AicextError(
+                    f"{listing(unused)} applies to formulas only, and these are fitted already."
+                )
+            return None, []
+        prepared = self._prepare([entries[place] for place in places])
+        parts = []
+        for engine, positions in prepared.engines.items():
+            formulas = [prepared.design.formulas[position] for position in positions]
+            masks = np.array([prepared.design.mask(formula) for formula in formulas])
+            parts.append(
+                Part(engine, Listed(masks), places[positions], [formula.text for formula in formulas])
+            )
+        return prepared, parts
+
+    def _prepare(self, candidates: Sequence[str | Candidate], search: bool = False) -> Prepared:
+        data, cluster, n_jobs = (self.arguments[name] for name in ("data", "cluster", "n_jobs"))
+        return prepare(candidates, self.shared, data, self.environment, cluster, n_jobs, search)
+
+    def _problem(self, parts: Sequence[Part], clusters: IntArray | None) -> Problem:
+        rng, n_jobs, progress = (self.arguments[name] for name in ("rng", "n_jobs", "progress"))
+        problem = Problem(tuple(parts), self.criterion, clusters, settled(rng), n_jobs, progress)
+        return with_criterion(problem, self.criterion)
+
+
+def _announced(ranking: Ranking, prepared: Prepared | None) -> Selection:
+    if prepared is not None and len(prepared.design.dropped):
+        warn(rows_lost(prepared.design) + " See .dropped.")
+    return announced(ranking)
+
+
+def _fitted_parts(entries: Sequence[Entry]) -> list[Part]:
+    parts = []
+    for place, entry in enumerate(entries):
+        if not isinstance(entry, str | Candidate | Selection):
+            fitted = Fitted(entry)
+            parts.append(Part(fitted, Listed(Fitted.MASKS), np.array([place]), fitted.describe(Fitted.MASKS)))
+    return parts
+
+
+def _entries(candidates: Iterable[Entry] | Mapping[Any, Entry]) -> tuple[list[str], list[Entry]]:
+    """Return the user's labels, if there are any, and the candidates."""
+    labels = [str(key) for key in candidates] if isinstance(candidates, Mapping) else []
+    if isinstance(candidates, Mapping):
+        entries = list(candidates.values())
+    elif isinstance(candidates, str) or not isinstance(candidates, Iterable):
+        entries = [candidates]
+    elif hasattr(candidates, "columns"):
+        raise AicextError("compare takes the candidates first and the data second.")
+    else:
+        entries = list(candidates)
+    if not entries:
+        raise AicextError("There are no candidates to compare.")
+    for entry in entries:
+        if not isinstance(entry, str | Candidate | Selection) and not hasattr(entry, "model"):
+            advice = " Call its .fit() first." if hasattr(entry, "fit") else ""
+            raise AicextError(
+                f"A candidate is a formula, a Candidate, a fitted result or a Selection, not a "
+                f"{type(entry).__name__}.{advice}"
+            )
+    return labels, entries
+
+
+def _named(parts: list[Part], labelled: list[str]) -> list[Part]:
+    """Give listed candidates the user's labels, or else distinct ones made from their formulas."""
+    listed = sorted(
+        (place, name, part.fits.model_name)
+        for part in parts
+        for place, name in zip(np.atleast_1d(part.places), part.names or (), strict=True)
+    )
+    made = distinct_labels([name for _, name, _ in listed], [model for _, _, model in listed])
+    labels = dict(enumerate(labelled)) or {
+        place: label for (place, _, _), label in zip(listed, made, strict=True)
+    }
+    return [replace(part, names=[labels[place] for place in np.atleast_1d(part.places)]) for part in parts]

@@ -1,0 +1,111 @@
+"""Make the parts of a problem comparable, or refuse: the same rows, one response scale, one criterion."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from aicext.adapters import Observations, check_comparable, row_order
+from aicext.engines.linear import LinearEngine
+from aicext.engines.protocol import Fits
+from aicext.errors import AicextError, IncomparableError, listing
+from aicext.problem import Part, Problem
+from aicext.scoring import Criterion
+
+
+def reconciled(parts: Sequence[Part]) -> tuple[Part, ...]:
+    """Return the parts with their row order and Jacobians set, or raise `IncomparableError`."""
+    parts = [replace(part, transformed=False, order=None) for part in parts]
+    if len(parts) == 1:
+        return tuple(parts)
+    scales_differ = len({part.fits.left.code for part in parts if part.fits.left}) > 1
+    if len({_linear_rows(part.fits) or index for index, part in enumerate(parts, 1)}) == 1:
+        return tuple(replace(part, transformed=scales_differ and _is_transformed(part)) for part in parts)
+    seen = [part.fits.observations for part in parts]
+    if any(map(_is_transformed, parts)) and not _same_responses(seen):
+        parts = [replace(part, transformed=_is_transformed(part)) for part in parts]
+        seen = [_untransformed(part) if part.transformed else part.fits.observations for part in parts]
+    labels = [_example(part) for part in parts]
+    if len(set(labels)) < len(labels):
+        labels = [f"{label} (#{number})" for number, label in enumerate(labels, 1)]
+    check_comparable(dict(zip(labels, seen, strict=True)))
+    return tuple(replace(part, order=row_order(seen[0], own)) for part, own in zip(parts, seen, strict=True))
+
+
+def _linear_rows(fits: Fits) -> tuple[object, ...] | None:
+    """Linear models with equal keys are comparable by construction, so their rows need not be read."""
+    if not isinstance(fits, LinearEngine) or fits.left.column is None:
+        return None
+    return id(fits.subject.design), fits.left.column, fits.subject.spec.aligned.get("freq_weights")
+
+
+def _is_transformed(part: Part) -> bool:
+    """Whether the left side is a numeric function of a column, and not the column as it stands."""
+    left = part.fits.left
+    return left is not None and left.transformed
+
+
+def _same_responses(seen: Sequence[Observations]) -> bool:
+    first = np.sort(seen[0].response, axis=None)
+    return all(np.array_equal(np.sort(other.response, axis=None), first) for other in seen[1:])
+
+
+def _untransformed(part: Part) -> Observations:
+    observations = part.fits.observations
+    if observations.measure not in ("density", None):
+        raise IncomparableError(
+            f"{_example(part)!r} has another left side than its rivals, and only a density can be carried "
+            f"between scales; {part.fits.model_name} has none. Give all candidates the same left side."
+        )
+    # Raises, with the reason, for a left side that has no Jacobian.
+    _ = part.jacobian
+    return replace(observations, response=part.fits.original())
+
+
+def _example(part: Part) -> str:
+    if part.names:
+        return part.prefix + part.names[0] + part.suffix
+    left = part.fits.left
+    return f"{part.prefix}{left.code if left else ''} ~ ... [{part.fits.model_name}]"
+
+
+def with_criterion(problem: Problem, criterion: Criterion) -> Problem:
+    """Return the problem under `criterion`, with whatever that needs estimated from the candidates."""
+    problem = replace(problem, criterion=criterion)
+    if criterion.quasi:
+        estimate = _overdispersion(problem, needed=criterion.c_hat is None)
+        return replace(problem, criterion=criterion.overdispersed(criterion.c_hat or estimate))
+    return problem
+
+
+def _overdispersion(problem: Problem, needed: bool) -> float:
+    """Check that the candidates are counts of one family; estimate c_hat from one that holds every term."""
+    name = problem.criterion.name
+    widest = [(part, part.search.widest(part.scorer(problem.criterion))) for part in problem.parts]
+    widest = [(part, masks) for part, masks in widest if len(masks)]
+    held = [
+        {part.fits.terms[term] for term in np.flatnonzero(part.fits.term_masks(masks).any(axis=0))}
+        for part, masks in widest
+    ]
+    every_term = set().union(*held)
+    families, estimates = set(), []
+    for (part, masks), terms in zip(widest, held, strict=True):
+        complete = needed and terms == every_term
+        pearson = part.fits.adapter.pearson(part.fits.containing(masks if complete else None))
+        if pearson is None:
+            raise AicextError(
+                f"{name} is only for Poisson counts and binomial counts of more than one trial, and "
+                f"{_example(part)!r} is neither. Use criterion={name[1:]!r}."
+            )
+        chi2, df_resid, family = pearson
+        families.add(family)
+        if complete and df_resid > 0:
+            estimates.append(chi2 / df_resid)
+    if len(families) > 1:
+        raise IncomparableError(f"{name} needs one family per table, not {listing(sorted(families))}.")
+    if needed and not estimates:
+        raise AicextError(
+            f"{name} needs c_hat, which is estimated from a model that holds every candidate's terms and has "
+            "residual degrees of freedom left. Add such a model to the candidates, or give c_hat=."
+        )
+    return min(estimates, default=np.nan)

@@ -1,0 +1,66 @@
+"""The proven best subsets."""
+
+import sys
+from dataclasses import dataclass
+
+import numpy as np
+
+from aicext._parallel import progress_bar
+from aicext.engines.linear import LinearEngine
+from aicext.errors import AicextError
+from aicext.scoring import Scorer
+from aicext.search.branch import branch_and_bound
+from aicext.search.enumerate import RuledSearch
+from aicext.search.linear_bound import linear_branch_and_bound
+from aicext.search.protocol import Clock, Found
+from aicext.search.shortlist import Shortlist
+from aicext.search.stepwise import walk
+
+
+@dataclass(frozen=True, eq=False)
+class BestSubsets(RuledSearch):
+    """The `top` best subsets, or those within `delta` of the best, by branch and bound."""
+
+    top: int | None
+    delta: float | None
+    time_limit: float | None
+
+    description = "best subsets"
+
+    def run(self, scorer: Scorer, progress: bool | None) -> Found:
+        if scorer.criterion.penalised is None:
+            raise AicextError(
+                f"best_subsets needs a bound, which {scorer.criterion.name!r} does not have. Use all_subsets "
+                "or stepwise, or search by 'aic' and measure the leaders' bias with .bias()."
+            )
+        shortlist = Shortlist(self.top, self.delta, scorer.engine.term_masks)
+        floor = np.inf
+        count, counted_exactly = self.count
+        if counted_exactly and count <= _worth_listing(scorer):
+            shortlist.offer(scorer(self.subsets))
+        else:
+            with progress_bar("best subsets, seconds", self.time_limit, progress) as advance:
+                floor = self._search(scorer, shortlist, Clock(self.time_limit, advance))
+        scored = shortlist.contents()
+        if scored is None:
+            raise AicextError(
+                f"No model that the rules allow has a valid {scorer.criterion.name} with n = {scorer.nobs:g}."
+                if floor == np.inf
+                else f"No valid model was found within time_limit={self.time_limit}. Allow more time."
+            )
+        exact = floor >= shortlist.threshold
+        return Found(scored, exact, 0.0 if exact else shortlist.threshold - floor)
+
+    def _search(self, scorer: Scorer, shortlist: Shortlist, clock: Clock) -> float:
+        path = walk(scorer, self.rules, self.rules.keep, "both", clock)
+        shortlist.offer(path.take(np.flatnonzero(self.rules.allows(scorer.engine.term_masks(path.masks)))))
+        search = linear_branch_and_bound if isinstance(scorer.engine, LinearEngine) else branch_and_bound
+        return search(scorer, self.rules, shortlist, clock)
+
+
+def _worth_listing(scorer: Scorer) -> int:
+    """Return the size of space below which scoring it all is quicker than searching it."""
+    if not isinstance(scorer.engine, LinearEngine):
+        return 32
+    # Loading the compiled kernel takes as long as listing half a million models, but only once.
+    return 1 << 12 if "numba" in sys.modules or scorer.counts is not None else 1 << 19

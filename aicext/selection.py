@@ -1,0 +1,287 @@
+"""The object that every comparison and search returns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from aicext._types import Result, Seed
+from aicext.engines.protocol import Engine
+from aicext.errors import AicextError, check_choice, suggestion, warn
+from aicext.inference import averaging, bias, bootstrap, diagnosis, plots, summary, tables
+from aicext.problem import Ranking
+from aicext.rivals import with_criterion
+from aicext.scoring import Criterion, CriterionLike, tie_margin
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from statsmodels.iolib.summary import Summary
+
+
+class Selection:
+    """Candidate models ranked by a criterion.
+
+    `compare`, `all_subsets`, `best_subsets` and `stepwise` return one. It keeps its own view of the
+    data, and its methods never change it.
+    """
+
+    def __init__(self, ranking: Ranking) -> None:
+        self._ranking = ranking
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """One row per candidate, best first.
+
+        The columns are ``model``, ``k``, ``llf``, the criterion under its own name, ``delta``, ``weight``,
+        ``cum_weight`` and ``notes``. Where left sides differ, ``jacobian`` shows what ``llf`` includes.
+        """
+        return tables.ranking_table(self._ranking)
+
+    @cached_property
+    def terms(self) -> pd.DataFrame:
+        """Which terms each row of `table` holds. ``Intercept`` has a column only if some rows lack it."""
+        return tables.terms_table(self._ranking)
+
+    @cached_property
+    def coefficients(self) -> pd.DataFrame:
+        """The coefficients of each row of `table`; NaN where a model lacks one."""
+        return averaging.coefficients(self._ranking)
+
+    @cached_property
+    def failures(self) -> pd.DataFrame:
+        """The candidates without a valid score, with columns ``model`` and ``reason``."""
+        return tables.failures_table(self._ranking)
+
+    @property
+    def path(self) -> pd.DataFrame:
+        """The steps that `stepwise` took, from its start."""
+        return tables.path_table(self._ranking)
+
+    @property
+    def criterion(self) -> str:
+        """The criterion's name, which is also its column in `table`."""
+        return self._ranking.problem.criterion.name
+
+    @property
+    def c_hat(self) -> float | None:
+        """The overdispersion that QAIC or QAICc allowed for; None for other criteria."""
+        return self._ranking.problem.criterion.c_hat
+
+    @property
+    def nobs(self) -> float:
+        """The number of rows used, or the sum of their frequency weights."""
+        nobs = float(self._ranking.nobs)
+        return int(nobs) if nobs.is_integer() else nobs
+
+    @property
+    def dropped(self) -> pd.Index[Any]:
+        """The labels of the rows that were left out."""
+        design = self._ranking.design
+        return pd.Index([]) if design is None else design.dropped
+
+    @property
+    def exact(self) -> bool:
+        """False if a search did not prove its answer: `stepwise`, or `best_subsets` at its time limit."""
+        return self._ranking.exact
+
+    @property
+    def gap(self) -> float:
+        """After a time limit, how far below the last row a model that was not reached might score."""
+        return max(found.gap for found in self._ranking.found)
+
+    @cached_property
+    def best(self) -> Result:
+        """The first row of `table` as an ordinary fitted result."""
+        return self.result(0)
+
+    def result(self, i: int | str, rows: Literal["common", "available"] = "common") -> Result:
+        """Fit one candidate as an ordinary result of the class asked for.
+
+        Parameters
+        ----------
+        i : int or str
+            A row of `table`, or the label in its ``model`` column.
+        rows : {"common", "available"}
+            The rows that were ranked on, or every row that this model could use.
+        """
+        check_choice("rows", rows, ["common", "available"])
+        ranking, row = self._ranking, self._row(i)
+        fits = ranking.problem.parts[ranking.part[row]].fits
+        if rows == "available" and isinstance(fits, Engine):
+            return fits.subject.result_on_available_rows(ranking.mask(row))
+        return fits.result(ranking.mask(row))
+
+    def _row(self, i: int | str) -> int:
+        if not isinstance(i, str):
+            if not isinstance(i, int | np.integer) or not -len(self) <= i < len(self):
+                raise AicextError(f"The table has rows 0 to {len(self) - 1}, not {i!r}.")
+            return int(i) % len(self)
+        labels = list(self._ranking.labels())
+        if i not in labels:
+            raise AicextError(f"No row of the table is labelled {i!r}.{suggestion(i, labels[:1000])}")
+        return labels.index(i)
+
+    def summary(self, top: int = 10) -> Summary:
+        """Return the `top` rows and the quick checks, with ``as_text``, ``as_html`` and ``as_latex``."""
+        return summary.summarize(self._ranking, top)
+
+    def subset(self, mask: ArrayLike | None = None, *, delta: float | None = None) -> Selection:
+        """Keep some rows, and renormalise their weights.
+
+        Parameters
+        ----------
+        mask : array_like of bool, optional
+            One value per row of `table`, such as ``sel.terms["x"]``.
+        delta : float, optional
+            Keep the rows within this much of the best.
+        """
+        if mask is None and delta is None:
+            raise AicextError("subset needs a Boolean mask or delta=.")
+        kept = np.ones(len(self), dtype=bool) if mask is None else self._checked_mask(mask)
+        if delta is not None:
+            kept &= self._ranking.delta <= delta + tie_margin(self._ranking.value[0])
+        if not kept.any():
+            raise AicextError("subset would keep no model. Widen the mask or delta=.")
+        return Selection(self._ranking.subset(np.flatnonzero(kept), keeps_leaders=mask is None))
+
+    def _checked_mask(self, mask: ArrayLike) -> np.ndarray[Any, np.dtype[np.bool_]]:
+        if isinstance(mask, pd.Series) and mask.index.sort_values().equals(pd.RangeIndex(len(self))):
+            mask = mask.sort_index()
+        kept = np.array(mask)
+        if kept.dtype != bool or kept.shape != (len(self),):
+            raise AicextError(
+                f"subset needs one True or False for each of the {len(self):,} rows of the table, "
+                f"not {kept.dtype} values of shape {kept.shape}. For a distance from the best, use delta=."
+            )
+        return kept
+
+    def confidence_set(self, level: float = 0.95) -> Selection:
+        """Keep the best rows up to and including the one whose weight takes the sum to `level`."""
+        if not 0 < level <= 1:
+            raise AicextError(f"level must lie above 0 and at most at 1, such as 0.95, not {level!r}.")
+        size = len(self) if level == 1 else np.searchsorted(self._ranking.weights.cumsum(), level - 1e-12) + 1
+        return Selection(self._ranking.subset(np.arange(len(self))[:size], keeps_leaders=True))
+
+    def rerank(self, criterion: CriterionLike, *, c_hat: float | None = None) -> Selection:
+        """Rank by another criterion.
+
+        `best_subsets` and `stepwise` search again, since one criterion's leaders need not hold
+        another's winner. Other selections reuse their fits.
+        """
+        ranking = self._ranking
+        parsed = Criterion.parse(criterion, c_hat)
+        if parsed.quasi and c_hat is None:
+            parsed = Criterion.parse(criterion, self.c_hat)
+        problem = with_criterion(replace(ranking.problem, narrowed_from=None), parsed)
+        return announced(problem.solve(known=ranking.reusable(problem.criterion)))
+
+    def bias(
+        self,
+        methods: str | Sequence[str] = ("loo", "tic"),
+        *,
+        top: int | None = 10,
+        cluster: str | ArrayLike | None = None,
+        reps: int = 1000,
+        rng: Seed = None,
+        n_jobs: int | None = None,
+    ) -> pd.DataFrame:
+        """Set AIC's penalty k beside the bias measured on these data.
+
+        Parameters
+        ----------
+        methods : str or sequence of str
+            Any of "loo", "tic", "eic" and "parametric"; see `aicext.bias`.
+        top : int or None
+            How many of the best models to measure; None for all.
+        cluster, rng, n_jobs : optional
+            By default, those of the call that made this selection.
+        reps : int
+            Replicates for "eic" and "parametric".
+
+        Returns
+        -------
+        DataFrame
+            On the index of `table`: ``model``, ``k``, ``aicc_penalty``, and for each method its estimate,
+            its standard error and the rank that it would give.
+        """
+        return bias.bias_table(self._ranking, methods, top, cluster, reps, rng, n_jobs)
+
+    def diagnose(self, *, reps: int = 200, rng: Seed = None) -> diagnosis.Diagnosis:
+        """Check whether the ranking can be trusted; `reps` simulations calibrate the checks of the fit."""
+        return diagnosis.diagnose(self._ranking, reps, rng)
+
+    def bootstrap(
+        self, reps: int = 500, *, rng: Seed = None, n_jobs: int | None = None, progress: bool | None = None
+    ) -> bootstrap.SelectionBootstrap:
+        """Repeat the whole selection on `reps` resamples of the rows, or of the clusters."""
+        return bootstrap.bootstrap(self._ranking, reps, rng, n_jobs, progress)
+
+    def importance(self) -> pd.DataFrame:
+        """Return, by term, its summed ``weight`` and the ``share`` of candidates that hold it."""
+        return averaging.importance(self._ranking)
+
+    def average(self, kind: Literal["full", "conditional"] = "full") -> averaging.AveragedResults:
+        """Average the candidates by their weights.
+
+        The full average counts a coefficient as 0 where a model lacks it; the conditional average
+        uses only the models that hold it. Predictions always use the full average.
+        """
+        return averaging.average(self._ranking, kind)
+
+    def plot(self, ax: Axes | None = None, *, top: int = 20) -> Figure:
+        """Draw the best models as a grid of their terms, with their deltas."""
+        return plots.plot_ranking(self._ranking, top, ax)
+
+    def plot_importance(self, ax: Axes | None = None) -> Figure:
+        """Draw each term's summed weight beside its share of the candidates."""
+        return plots.plot_importance(self._ranking, ax)
+
+    def plot_bias(
+        self, ax: Axes | None = None, *, methods: str | Sequence[str] = ("loo", "tic"), top: int | None = 10
+    ) -> Figure:
+        """Draw the measured bias of the best models against k."""
+        return plots.plot_bias(self.bias(methods, top=top), ax)
+
+    def __len__(self) -> int:
+        return len(self._ranking)
+
+    def __repr__(self) -> str:
+        return summary.as_text(self._ranking)
+
+    def _repr_html_(self) -> str:
+        return summary.as_html(self._ranking)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Formulas may call the user's lambdas and local functions, which pickle alone refuses.
+        import cloudpickle
+
+        return _unpickled, (cloudpickle.dumps(self._ranking),)
+
+
+def _unpickled(payload: bytes) -> Selection:
+    import cloudpickle
+
+    return Selection(cloudpickle.loads(payload))
+
+
+def announced(ranking: Ranking) -> Selection:
+    """Return a newly solved ranking as a `Selection`, with a warning for what it had to leave out."""
+    if count := ranking.n_failed:
+        examples = "; ".join(f"{label!r}: {reason}" for label, reason in ranking.failures(most=2)[:2])
+        subject = "1 candidate has" if count == 1 else f"{count:,} candidates have"
+        warn(f"{subject} no valid score, and so no weight; see .failures. {examples}")
+    selection = Selection(ranking)
+    if selection.gap > 0:
+        warn(
+            "best_subsets reached its time limit, so these are the best models found, not proven best. "
+            f"One that was not reached may score up to {selection.gap:.3g} below the last row (the gap). "
+            "Raise time_limit=, or narrow the search with keep= or max_terms=."
+        )
+    return selection
