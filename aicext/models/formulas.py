@@ -1,0 +1,75 @@
+"""Building a model from a formula, through the same `Design` as every selection."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from aicext.design import Design, as_frame, capture
+from aicext.errors import AicextError, listing, suggestion, warn
+from aicext.models.inputs import Rows
+
+if TYPE_CHECKING:
+    from aicext.models.base import RowwiseModel
+
+Built = TypeVar("Built", bound="RowwiseModel")
+
+
+def build(
+    cls: type[Built], formula: str, data: Any, subset: Any, eval_env: Any, keywords: Mapping[str, Any]
+) -> Built:
+    """Return the model of `formula`; `eval_env` counts from the caller of ``from_formula``."""
+    _check_keywords(cls, keywords)
+    frame = as_frame(data)
+    # Row numbers travel with the rows, so that clusters given later can follow them.
+    aligned = {
+        key: value for key, value in keywords.items() if key == cls._weights_keyword and value is not None
+    }
+    weights, given = list(aligned), len(frame)
+    aligned["row"] = np.arange(given)
+    if subset is not None:
+        chosen = pd.Series(aligned["row"], frame.index).loc[subset].to_numpy()
+        rows, frame = Rows(given, chosen, None), frame.iloc[chosen]
+        aligned = {key: _within(rows, value, key) for key, value in aligned.items()} | {"row": chosen}
+    design = Design.learn(
+        [formula], frame, environment=capture(eval_env, 2), aligned=aligned, weights=weights
+    )
+    if design.lost:
+        lost = ", ".join(f"{column} ({count:,})" for column, count in design.lost.items())
+        warn(f"{len(design.dropped):,} of {len(frame):,} rows were left out. Missing values: {lost}.")
+    parsed = design.formulas[0]
+    columns = design.columns(parsed)
+    exog = pd.DataFrame(design.exog_of(columns), design.labels, [design.column_names[j] for j in columns])
+    model = cls(_response(design, cls), exog, **{**keywords, **{key: design.aligned(key) for key in weights}})
+    model._rows = Rows(given, design.aligned("row").astype(np.intp), design.labels)
+    design.attach(model, parsed)
+    return model
+
+
+def _check_keywords(cls: type, keywords: Mapping[str, Any]) -> None:
+    allowed = [name for name in inspect.signature(cls).parameters if name not in ("endog", "exog")]
+    for keyword in keywords:
+        if keyword not in allowed:
+            raise AicextError(
+                f"{cls.__name__}.from_formula has no keyword {keyword!r}; the model takes {listing(allowed)}."
+                + suggestion(keyword, [*allowed, "subset", "eval_env"])
+            )
+
+
+def _within(rows: Rows, value: Any, keyword: str) -> Any:
+    """Cut an array down to a subset of rows. A column name or a Series finds its rows by itself."""
+    return value if isinstance(value, str | pd.Series) else rows.follow(value, keyword)
+
+
+def _response(design: Design, cls: type[RowwiseModel]) -> pd.Series[Any]:
+    response, values = design.responses[0], design.endog(0)
+    if values.ndim != 1:
+        raise AicextError(f"The left side {response.code!r} has two columns, but a {cls.__name__} takes one.")
+    if response.levels is None:
+        return pd.Series(values, design.labels, name=response.code)
+    labels = pd.Categorical.from_codes(values.astype(np.intp), pd.Index(response.levels))
+    return pd.Series(labels, design.labels, name=response.code)

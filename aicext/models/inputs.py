@@ -1,0 +1,177 @@
+"""Arrays and pandas objects in, checked copies of the rows that count out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from aicext._types import FloatArray, IntArray
+from aicext.errors import AicextError, listing
+
+_PANDAS = (pd.Series, pd.DataFrame)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Which of the rows that the user gave a model holds.
+
+    Attributes
+    ----------
+    given : int
+        How many there were.
+    positions : ndarray of int or None
+        Those held; None for all.
+    labels : Index or None
+        The labels of those held, if the data had any.
+    """
+
+    given: int
+    positions: IntArray | None
+    labels: pd.Index[Any] | None
+
+    def follow(self, values: Any, keyword: str) -> Any:
+        """Return, of one value per row given or held, those of the rows held, in their order."""
+        held = self.given if self.positions is None else self.positions.size
+        if isinstance(values, _PANDAS) and self.labels is not None and not values.index.equals(self.labels):
+            if values.index.is_unique and self.labels.is_unique and self.labels.isin(values.index).all():
+                return values.loc[self.labels]
+            if not (len(values) == self.given > held and values.index[self.positions].equals(self.labels)):
+                raise AicextError(
+                    f"The index of {keyword} does not match the response's. Give them the same index, "
+                    "or pass a NumPy array to match by position."
+                )
+        values = values if isinstance(values, _PANDAS) else np.asarray(values)
+        if values.ndim == 0 or len(values) not in (self.given, held):
+            found = "a single value" if values.ndim == 0 else f"{len(values):,}"
+            raise AicextError(f"{keyword} needs one value for each of the {self.given:,} rows, not {found}.")
+        return values if len(values) == held else values.take(self.positions, axis=0)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A model's data. `endog` is still as the user gave it, since each model reads it in its own way."""
+
+    endog: Any
+    exog: FloatArray
+    weights: FloatArray | None
+    name: str
+    columns: list[str] | None
+    rows: Rows
+
+
+def read(endog: Any, exog: Any, weights: ArrayLike | None = None, keyword: str = "weights") -> Inputs:
+    """Check the shapes, match pandas objects by index, and leave out rows of zero weight."""
+    endog = _one_column(endog)
+    name = "y" if getattr(endog, "name", None) is None else str(endog.name)
+    labels = next((part.index for part in (endog, exog) if isinstance(part, _PANDAS)), None)
+    rows = Rows(len(endog), None, labels if labels is not None and len(labels) == len(endog) else None)
+    columns: list[str] | None = ["const"]
+    if exog is not None:
+        exog = rows.follow(exog.to_frame() if isinstance(exog, pd.Series) else exog, "exog")
+        columns = [str(column) for column in exog.columns] if isinstance(exog, pd.DataFrame) else None
+    row_weights = None if weights is None else _weights(rows.follow(weights, keyword), keyword)
+    if row_weights is not None and not row_weights.all():
+        held = np.flatnonzero(row_weights)
+        rows = replace(rows, positions=held, labels=None if rows.labels is None else rows.labels[held])
+        endog, row_weights = endog.take(held), row_weights[held]
+        exog = None if exog is None else exog.take(held, axis=0)
+    if len(endog) == 0:
+        raise AicextError(f"The response {name!r} has no rows to fit (rows of zero weight do not count).")
+    if columns is not None and len(set(columns)) < len(columns):
+        repeated = sorted({column for column in columns if columns.count(column) > 1})
+        raise AicextError(f"exog has more than one column named {listing(repeated)}. Rename or drop them.")
+    matrix = np.ones((len(endog), 1)) if exog is None else finite(as_matrix(exog), "exog", columns)
+    return Inputs(endog, matrix, row_weights, name, columns, rows)
+
+
+def _one_column(endog: Any) -> Any:
+    if isinstance(endog, pd.DataFrame) and endog.shape[1] == 1:
+        return endog.iloc[:, 0]
+    if isinstance(endog, pd.Series | pd.Categorical):
+        return endog
+    # NumPy would turn a NaN among a list's strings into the label "nan".
+    values = np.array(endog, dtype=object) if isinstance(endog, list | tuple) else np.asarray(endog)
+    if values.ndim == 0 or values.shape[1:] not in ((), (1,)):
+        raise AicextError(f"The response must be one column of values, but it has shape {values.shape}.")
+    return values.ravel()
+
+
+def _weights(values: Any, keyword: str) -> FloatArray:
+    weights = finite(as_numbers(values, keyword), keyword)
+    if weights.ndim != 1 or (weights < 0).any():
+        raise AicextError(f"{keyword} must be one number per row, and none may be negative.")
+    return weights
+
+
+def as_numbers(values: Any, what: str) -> FloatArray:
+    """Return a copy in floating point, with NaN for every kind of missing value."""
+    if isinstance(values, pd.DataFrame) and any(dtype.kind not in "biuf" for dtype in values.dtypes):
+        return np.column_stack(
+            [as_numbers(cells, f"{what} column {name!r}") for name, cells in values.items()]
+        )
+    if isinstance(values, _PANDAS) and (values.ndim == 2 or values.dtype.kind in "biuf"):
+        return np.asarray(values.to_numpy(dtype=np.float64, na_value=np.nan, copy=True))
+    cells = np.asarray(values)
+    problem = f"values of type {cells.dtype}"
+    if cells.dtype.kind in "biufOU":
+        try:
+            return (np.where(pd.isna(cells), np.nan, cells) if cells.dtype == object else cells).astype(float)
+        except (TypeError, ValueError) as error:
+            problem = f"something else ({error})"
+    raise AicextError(
+        f"{what} must hold numbers, but it holds {problem}. Convert it; from_formula codes text as factors, "
+        "and CategoricalModel models labels."
+    )
+
+
+def as_matrix(exog: Any) -> FloatArray:
+    """Return a copy of regressors as a matrix; a vector is one column."""
+    matrix = as_numbers(exog, "exog")
+    if matrix.ndim not in (1, 2):
+        raise AicextError(f"exog must have one row per observation, but it has shape {matrix.shape}.")
+    return matrix[:, None] if matrix.ndim == 1 else matrix
+
+
+def finite(values: FloatArray, what: str, columns: list[str] | None = None) -> FloatArray:
+    """Return `values`, or refuse them if any is missing or infinite."""
+    good = np.isfinite(values)
+    if good.all():
+        return values
+    if values.ndim == 2:
+        places = np.flatnonzero(~good.all(axis=0))
+        what += f" (column {listing(places if columns is None else [columns[j] for j in places])})"
+    raise AicextError(
+        f"{what} has missing or infinite values, the first in row {np.argwhere(~good)[0, 0]} (counting from 0). "
+        "Remove those rows; from_formula leaves out rows with missing values for you."
+    )
+
+
+def fixed_number(value: object, keyword: str) -> float:
+    """Return the value of a fixed parameter."""
+    if not isinstance(value, Real) or not np.isfinite(float(value)):
+        raise AicextError(f"{keyword} must be one finite number, or None to estimate it, not {value!r}.")
+    return float(value)
+
+
+def new_exog(exog: Any, columns: list[str], labelled: bool) -> FloatArray:
+    """Return new rows of a model's regressors: by name if both have names, otherwise by position."""
+    if labelled and isinstance(exog, pd.DataFrame):
+        exog = exog.rename(columns=str)
+        if absent := [column for column in columns if column not in exog.columns]:
+            raise AicextError(
+                f"The new data lack the column {listing(absent)}, which the model was fitted on."
+            )
+        exog = exog[columns]
+    matrix = as_numbers(exog, "exog")
+    if matrix.ndim < 2:
+        matrix = matrix.reshape((-1, 1) if len(columns) == 1 else (1, -1))
+    if matrix.shape[1:] != (len(columns),):
+        raise AicextError(
+            f"The new exog has shape {matrix.shape}, but the model has {len(columns)} columns: {listing(columns)}."
+        )
+    return matrix

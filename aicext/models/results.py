@@ -1,0 +1,259 @@
+"""What the results of the four models share: counts, covariances, the bootstrap and the summary."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from statsmodels.base.model import (
+    GenericLikelihoodModelResults,
+    LikelihoodModelResults,
+    LikelihoodResultsWrapper,
+)
+from statsmodels.iolib.summary import Summary
+
+from aicext import criteria
+from aicext._parallel import resample_counts
+from aicext._status import Status, describe, failed
+from aicext._types import FloatArray, Result, Seed
+from aicext.design import as_frame, fitted_exog
+from aicext.errors import FitError, check_count, listing, warn
+from aicext.families.rowwise import RowFit
+from aicext.models.covariance import Scores
+
+if TYPE_CHECKING:
+    from aicext.models.base import Peak, RowwiseModel
+
+_CELLS_PER_BATCH = 1 << 20
+
+
+class RowwiseResults(GenericLikelihoodModelResults):  # type: ignore[misc]
+    """A maximum-likelihood fit, with statsmodels' tests, intervals and summary.
+
+    Attributes
+    ----------
+    params, bse
+        Estimates and standard errors. An aliased column has coefficient 0 and standard error NaN.
+    llf : float
+        The maximum of the full log likelihood.
+    k : int
+        The number of estimated parameters, which `aic` and `bic` use.
+    nobs : float
+        The rows used, or the sum of their frequency weights.
+    aliased : tuple of str
+        The columns that were dropped because they depend on earlier ones.
+    notes : tuple of str
+        What makes the estimates doubtful; the summary shows it too.
+    """
+
+    _exact_t: ClassVar[bool] = False
+
+    def __init__(
+        self, model: RowwiseModel, peak: Peak, cov_type: str, cov_kwds: Mapping[str, Any], use_t: bool | None
+    ) -> None:
+        self._cache: dict[str, Any] = {}
+        LikelihoodModelResults.__init__(self, model, model._original(peak.params))
+        self.endog, self.exog, self._data_attr = model.endog, model.exog, ["endog", "exog"]
+        self._peak, self.status, self.aliased = peak.params, peak.status, model.aliased
+        self.k, self.nobs, self.df_model, self.df_resid = model.k, model.nobs, model.df_model, model.df_resid
+        self._llf, self.scale = peak.llf, self._dispersion()
+        self.cov_type, self.cov_kwds = cov_type, dict(cov_kwds)
+        self.use_t = (self._exact_t and cov_type == "nonrobust") if use_t is None else use_t
+        self._conditioned_cov = self._model_based_cov() if cov_type == "nonrobust" else self._robust_cov()
+        self.cov_params_default = self._to_params(self._conditioned_cov)
+        self.normalized_cov_params = self.cov_params_default / self.scale
+
+    def wrapped(self) -> Result:
+        """Return these results with pandas labels on their arrays, if the data had any."""
+        return RowwiseResultsWrapper(self)
+
+    def _dispersion(self) -> float:
+        return 1.0
+
+    def _model_based_cov(self) -> FloatArray:
+        return np.asarray(self.model._inverse_information(self._peak))
+
+    def _scores(self) -> Scores:
+        model, regression = self.model, self.model._conditioned
+        values = regression.score_obs(self._peak)
+        return Scores(values, regression.freq, self.k - model.k_extra, model._rows, model._leverage)
+
+    def _sandwich(self, meat: FloatArray) -> FloatArray:
+        bread = self.model._inverse_information(self._peak)
+        return np.asarray(bread @ meat @ bread)
+
+    def _robust_cov(self) -> FloatArray:
+        meat = self._scores().meat(self.cov_type, self.cov_kwds)
+        self.cov_kwds["description"] = meat.description
+        if meat.n_groups is not None and self.cov_kwds.get("df_correction", True):
+            self.n_groups, self.df_resid_inference = meat.n_groups, meat.n_groups - 1
+        return self._sandwich(meat.matrix)
+
+    def _to_params(self, conditioned_cov: FloatArray) -> FloatArray:
+        jacobian = self.model._jacobian(self._peak)
+        return np.asarray(jacobian @ conditioned_cov @ jacobian.T)
+
+    def rowwise(self) -> RowFit:
+        """Return the fit as a sum over rows, in well-conditioned coordinates."""
+        return RowFit(self.model._conditioned, self._peak)
+
+    @property
+    def llf(self) -> float:
+        """The maximum of the full log likelihood."""
+        return self._llf
+
+    @property
+    def df_modelwc(self) -> int:
+        """statsmodels' name for `k`."""
+        return self.k
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion, −2 llf + 2k."""
+        return float(criteria.aic(self.llf, self.nobs, self.k))
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's criterion, −2 llf + k ln n."""
+        return float(criteria.bic(self.llf, self.nobs, self.k))
+
+    @property
+    def bse(self) -> FloatArray:
+        """Standard errors of `params`; NaN for an aliased column."""
+        variances = self.cov_params_default.diagonal()
+        known = self.model._jacobian(self._peak).any(axis=1) & (variances >= 0)
+        return np.sqrt(np.where(known, variances, np.nan))
+
+    @property
+    def covjac(self) -> FloatArray:
+        """The covariance of `params` from the outer product of the scores."""
+        return self._to_params(np.linalg.inv(self._scores().meat("HC0", {}).matrix).astype(np.float64))
+
+    @property
+    def covjhj(self) -> FloatArray:
+        """The sandwich covariance of `params`, HC0."""
+        return self._to_params(self._sandwich(self._scores().meat("HC0", {}).matrix))
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What makes the estimates doubtful."""
+        aliased = (
+            f"aliased columns, dropped and not counted in k: {listing(self.aliased)}" if self.aliased else ""
+        )
+        return tuple(note for note in (aliased, describe(self.status & ~Status.ALIASED)) if note)
+
+    def _new_rows(self, exog: Any, transform: bool) -> tuple[FloatArray, pd.Index[Any] | None]:
+        """Return the columns that have coefficients, and the labels of the rows."""
+        if exog is None:
+            return self.model._new_columns(None), self.model.data.row_labels
+        if transform and hasattr(self.model, "formula"):
+            frame = _new_frame(exog)
+            return fitted_exog(self.model, frame)[:, : self.model._width], frame.index
+        if isinstance(exog, pd.Series) and set(self.model.column_names) <= set(exog.index):
+            exog = exog.to_frame().T
+        columns = self.model._new_columns(exog)
+        labelled = isinstance(exog, pd.Series | pd.DataFrame) and len(exog) == len(columns)
+        return columns, exog.index if labelled else None
+
+    def bootstrap(
+        self, nrep: int = 100, method: None = None, disp: bool = False, store: bool = True, rng: Seed = None
+    ) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """Refit on resampled rows, each with its weight.
+
+        Parameters
+        ----------
+        nrep : int, default 100
+            The number of resamples. Those that have no maximum or lose a column are left out, with a warning.
+        method, disp
+            Have no effect: every resample is fitted to its maximum.
+        store : bool, default True
+            Whether to keep the estimates as `bootstrap_results`.
+        rng : int or Generator, optional
+            The seed.
+
+        Returns
+        -------
+        mean, std, estimates : ndarray
+            The mean and standard deviation of the estimates of `params`, and the estimates, one per row.
+        """
+        check_count("nrep", nrep)
+        regression, generator = self.model._conditioned, np.random.default_rng(rng)
+        batch, kept = max(_CELLS_PER_BATCH // regression.freq.size, 1), []
+        for done in range(0, nrep, batch):
+            counts = resample_counts(generator, min(batch, nrep - done), regression.freq)
+            refits = regression.maximize(self._peak, counts=counts)
+            valid = ~failed(refits.status) & (refits.k == self.k) & (refits.status & Status.SEPARATED == 0)
+            kept += [self.model._original(params) for params in refits.params[valid]]
+        if len(kept) < nrep:
+            message = f"{nrep - len(kept)} of {nrep} resamples lost a column or had no finite estimates"
+            if not kept:
+                raise FitError(f"{message}. Merge rare levels, or use fewer columns.")
+            warn(f"{message}, and were left out.")
+        estimates = np.array(kept)
+        if store:
+            self.bootstrap_results = estimates
+        return estimates.mean(axis=0), estimates.std(axis=0), estimates
+
+    def _fit_statistics(self) -> list[tuple[str, str]]:
+        return [
+            ("Log-Likelihood:", f"{self.llf:.3f}"),
+            ("AIC:", f"{self.aic:.3f}"),
+            ("BIC:", f"{self.bic:.3f}"),
+        ]
+
+    def _remarks(self) -> list[str]:
+        robust = [] if self.cov_type == "nonrobust" else [self.cov_kwds["description"]]
+        return robust + [f"Note: {note}." for note in self.notes]
+
+    def summary(
+        self,
+        yname: str | None = None,
+        xname: list[str] | None = None,
+        title: str | None = None,
+        alpha: float = 0.05,
+    ) -> Summary:
+        """Return a statsmodels summary, with intervals of level 1 − `alpha`."""
+        left = [
+            ("Dep. Variable:", None),
+            ("Model:", None),
+            ("No. Observations:", [f"{self.nobs:.12g}"]),
+            ("Parameters (k):", [str(self.k)]),
+            ("Df Residuals:", [f"{self.df_resid:.12g}"]),
+            ("Df Model:", None),
+            ("Covariance Type:", [self.cov_type]),
+        ]
+        right = [(name, [value]) for name, value in self._fit_statistics()]
+        summary = Summary()
+        title = f"{type(self.model).__name__} Results" if title is None else title
+        summary.add_table_2cols(self, gleft=left, gright=right, yname=yname, xname=xname, title=title)
+        if self.params.size:
+            summary.add_table_params(self, yname=yname, xname=xname, alpha=alpha, use_t=self.use_t)
+        if remarks := self._remarks():
+            summary.add_extra_txt(remarks)
+        return summary
+
+    def conf_int(self, alpha: float = 0.05) -> FloatArray:
+        """Return the lower and upper limits of each parameter's interval of level 1 − `alpha`."""
+        return np.asarray(super().conf_int(alpha)).reshape(-1, 2)
+
+
+def _new_frame(data: Any) -> pd.DataFrame:
+    """Read new data, which may be a single row as a Series or a dict of values."""
+    if isinstance(data, pd.Series):
+        one_row = data.index.inferred_type == "string"
+        return data.to_frame().T.infer_objects() if one_row else data.to_frame()
+    if isinstance(data, Mapping) and all(np.ndim(value) == 0 for value in data.values()):
+        return pd.DataFrame([data])
+    return as_frame(data)
+
+
+class RowwiseResultsWrapper(LikelihoodResultsWrapper):  # type: ignore[misc]
+    """Puts the data's labels on the arrays of `RowwiseResults`."""
+
+    _wrap_attrs: ClassVar = LikelihoodResultsWrapper._wrap_attrs | {"wresid": "rows"}
+
+    def conf_int(self, alpha: float = 0.05) -> Any:
+        """Return the lower and upper limits of each parameter's interval of level 1 − `alpha`."""
+        return self.model.data.wrap_output(self._results.conf_int(alpha), "columns")
