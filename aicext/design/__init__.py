@@ -1,1 +1,26 @@
 """A frame and formulas in, a Design out."""
+
+from aicext.design.design import Design
+from aicext.design.fitted import LeftSide, fitted_exog, fitted_response, fitted_terms
+from aicext.design.frames import as_frame
+from aicext.design.names import Environment, capture
+from aicext.design.rows import Rows
+from aicext.design.values import INTERCEPT, MAX_COLUMNS, Block, Formula, Response, Term
+
+__all__ = [
+    "INTERCEPT",
+    "MAX_COLUMNS",
+    "Block",
+    "Design",
+    "Environment",
+    "Formula",
+    "LeftSide",
+    "Response",
+    "Rows",
+    "Term",
+    "as_frame",
+    "capture",
+    "fitted_exog",
+    "fitted_response",
+    "fitted_terms",
+]

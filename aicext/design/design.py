@@ -1,0 +1,375 @@
+"""The Design: the common rows, term blocks and responses of a set of formulas."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from types import MappingProxyType
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from aicext._types import BoolArray, FloatArray, IntArray, Model
+from aicext.design.attachment import Attachment, attach
+from aicext.design.expressions import Expression
+from aicext.design.factors import Factor
+from aicext.design.frames import Header, as_frame, is_dask
+from aicext.design.layout import Layout
+from aicext.design.memory import MemoryRows, Snapshot
+from aicext.design.names import Environment, Scope
+from aicext.design.parsing import parse_right
+from aicext.design.partitions import PartitionedRows
+from aicext.design.reading import FormulaReader, Parsed, columns_of, named_columns, row_rule
+from aicext.design.rows import Encoder, Rows
+from aicext.design.scales import Scale, Slopes
+from aicext.design.values import Formula, Response
+from aicext.errors import AicextError, listing, suggestion
+
+T = TypeVar("T")
+
+
+class Design:
+    """Several formulas on one set of rows, with every term evaluated once. Make one with `learn`.
+
+    Attributes
+    ----------
+    terms : tuple of Term
+        The intercept first, if any formula has one. With one formula they are in patsy's order.
+    written : tuple of int
+        The terms in the order in which the formulas name them.
+    blocks : tuple of Block
+        In column order, and sorted by term.
+    column_names : tuple of str
+    responses : tuple of Response
+    formulas : tuple of Formula
+        In the order given.
+    nobs, n_dropped : int
+        The numbers of rows used and left out.
+    lost : dict
+        For each column with missing values, the number of rows that lack it.
+    in_memory : bool
+        False for a Dask frame.
+    """
+
+    def __init__(
+        self,
+        formulas: Sequence[Parsed],
+        expressions: Mapping[str, Expression],
+        source: MemoryRows | PartitionedRows,
+        named: Mapping[str, str],
+        search: bool,
+    ) -> None:
+        factors = source.learn(expressions)
+        lefts = list(dict.fromkeys(parsed.left for parsed in formulas))
+        self.responses = tuple(_response([factors[key] for key in left]) for left in lefts)
+        self._source, self._named = source, named
+        self._layout = layout = Layout([parsed.right for parsed in formulas], factors, search)
+        self._encoder = Encoder(factors, layout.codings, lefts)
+        self.terms, self.written = layout.terms, layout.written
+        self.blocks, self.column_names = layout.blocks, layout.column_names
+        self.formulas = tuple(
+            Formula(parsed.text or _spell(parsed, factors), lefts.index(parsed.left), blocks)
+            for parsed, blocks in zip(formulas, layout.listed, strict=True)
+        )
+        self._listed = {(f.response, frozenset(f.blocks)): f for f in reversed(self.formulas)}
+        self._rights = {
+            formula: parsed.right for formula, parsed in zip(self.formulas, formulas, strict=True)
+        }
+        census = source.census
+        self.nobs, self.n_dropped, self.lost = census.nobs, census.total - census.nobs, dict(census.lost)
+        self.in_memory = isinstance(source, MemoryRows)
+        self._exog: FloatArray | None = None
+        self._jacobians: dict[int, FloatArray] = {}
+
+    @classmethod
+    def learn(
+        cls,
+        formulas: Sequence[str],
+        data: Any,
+        *,
+        environment: Environment,
+        aligned: Mapping[str, Any] = MappingProxyType({}),
+        weights: Collection[str] = (),
+        search: bool = False,
+    ) -> Design:
+        """Fix the common rows, and learn levels, knots and codings from them.
+
+        Parameters
+        ----------
+        formulas : sequence of str
+        data : pandas, Polars or Dask DataFrame, or dict of arrays
+        environment : Environment
+            The caller's namespaces, from `capture`. Only what the formulas name is kept.
+        aligned : mapping
+            From a key that reads well in messages to a column name or one value per row. A missing
+            value loses the row, and a column named here is not part of ``.``.
+        weights : collection of str
+            The keys that are weights. They must not be negative, and a zero leaves the row out.
+        search : bool
+            Also learn every coding that a subset of the one formula can need.
+        """
+        if not formulas:
+            raise AicextError("There are no formulas. Give at least one, such as 'y ~ x'.")
+        frame = data if is_dask(data) and hasattr(data, "columns") else as_frame(data)
+        scope = Scope(Header(frame.columns), environment, None if is_dask(frame) else frame.index)
+        named = named_columns(aligned, scope)
+        reader = FormulaReader(scope, set(named.values()))
+        parsed = [reader.read(text) for text in formulas]
+        expressions = reader.expressions(parsed)
+        rule = row_rule(expressions, aligned, weights, scope)
+        if is_dask(frame):
+            return cls(parsed, expressions, PartitionedRows(frame, rule), named, search)
+        return cls(
+            parsed, expressions, MemoryRows(Snapshot(frame, rule.columns, scope.vectors), rule), named, search
+        )
+
+    def available(self, formula: Formula, keys: Collection[str]) -> Design:
+        """Return the design of one formula on every row that it and these aligned keys could use."""
+        products = {self.blocks[block].term: self._layout.codings[block].product for block in formula.blocks}
+        right = self._rights.get(formula) or tuple(
+            products[term] for term in self.written if term in products
+        )
+        parsed = Parsed(formula.text, self._encoder.responses[formula.response], right)
+        expressions = {key: factor.expression for key, factor in self._encoder_of(formula).factors.items()}
+        old = self._source.rule
+        aligned = {key: old.aligned[key] for key in keys}
+        weights = tuple(key for key in old.weights if key in aligned)
+        rule = replace(old, columns=columns_of(expressions, aligned), aligned=aligned, weights=weights)
+        if isinstance(self._source, PartitionedRows):
+            return Design(
+                [parsed], expressions, PartitionedRows(self._source.frame, rule), self._named, False
+            )
+        self._source.snapshot.check_unchanged(rule.columns)
+        return Design([parsed], expressions, MemoryRows(self._source.snapshot, rule), self._named, False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_exog": None, "_jacobians": {}}
+
+    # Terms, blocks and columns
+
+    def code(self, term_masks: BoolArray) -> BoolArray:
+        """Return the (M, B) blocks of (M, T) subsets of terms that respect marginality."""
+        return self._layout.code(term_masks)
+
+    def term_masks(self, block_masks: BoolArray) -> BoolArray:
+        """Return the terms that own the blocks, along the last axis."""
+        return self._layout.term_masks(block_masks)
+
+    def column_masks(self, block_masks: BoolArray) -> BoolArray:
+        """Return the columns of the blocks, along the last axis."""
+        return np.repeat(block_masks, self._encoder.widths, axis=-1)
+
+    def mask(self, formula: Formula) -> BoolArray:
+        """Mark a formula's blocks."""
+        mask = np.zeros(len(self.blocks), dtype=bool)
+        mask[list(formula.blocks)] = True
+        return mask
+
+    def columns(self, formula: Formula) -> IntArray:
+        """Return a formula's columns, in its own order."""
+        return np.array([at for block in formula.blocks for at in self.blocks[block].columns], dtype=np.intp)
+
+    def formula(self, response: int, mask: BoolArray) -> Formula:
+        """Return the listed formula with these blocks, or else one that is written out."""
+        listed = self._listed.get((response, frozenset(np.flatnonzero(mask).tolist())))
+        return listed or Formula(
+            self.describe(response, mask[None])[0], response, self._layout.in_patsy_order(mask)
+        )
+
+    def describe(self, response: int, block_masks: BoolArray) -> Sequence[str]:
+        """Return, for each row of `block_masks`, a formula that gives those columns."""
+        texts = self._layout.write(self.responses[response].code, self.term_masks(block_masks))
+        # Formulas that order the same terms differently may code them differently.
+        for row, mask in enumerate(block_masks if len(self.formulas) > 1 else ()):
+            if listed := self._listed.get((response, frozenset(np.flatnonzero(mask).tolist()))):
+                texts[row] = listed.text
+        return texts
+
+    def parse_term(self, text: str) -> int:
+        """Return the number of a term, however it is spaced and its factors are ordered."""
+        names = [term.name for term in self.terms]
+        if text in names:
+            return names.index(text)
+        if not isinstance(text, str):
+            raise AicextError(f"A term must be text such as 'x' or 'a:b', not {text!r}.")
+        for place, term in enumerate(self.terms):
+            factors = [self._encoder.factors[key].expression for key in term.factors]
+            if len(factors) == 1 and factors[0].is_column and factors[0].columns == (text,):
+                return place
+        side = parse_right(text, tuple)
+        wanted = [frozenset(product) for product in ((),) * bool(side.intercept) + side.terms]
+        for place, term in enumerate(self.terms):
+            if wanted == [term.factors]:
+                return place
+        raise AicextError(
+            f"{text!r} is not a term of the formula.{suggestion(text, names)} The terms are {listing(names, 12)}."
+        )
+
+    # Rows
+
+    @property
+    def labels(self) -> pd.Index[Any]:
+        """The labels of the rows used."""
+        return self._memory("Listing the rows used").labels
+
+    @property
+    def dropped(self) -> pd.Index[Any]:
+        """The labels of the rows left out."""
+        return (
+            self._memory("Listing the rows left out").dropped
+            if self.n_dropped or self.in_memory
+            else pd.Index([])
+        )
+
+    def _memory(self, purpose: str, columns: Collection[str] = ()) -> MemoryRows:
+        if not isinstance(self._source, MemoryRows):
+            raise AicextError(
+                f"{purpose} needs the rows in memory, but the data are a Dask frame. "
+                "Pass data.compute(), or a sample that fits."
+            )
+        self._source.snapshot.check_unchanged(columns)
+        return self._source
+
+    def reduce(self, function: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
+        """Apply `function` to each block of rows and `merge` the answers, never holding the whole matrix."""
+        return self._source.reduce(self._encoder, function, merge)
+
+    def exog(self) -> FloatArray:
+        """Return all the columns, read-only."""
+        if self._exog is None:
+            self._exog = self._matrix(self._encoder)
+            self._exog.flags.writeable = False
+        return self._exog
+
+    def exog_of(self, columns: ArrayLike) -> FloatArray:
+        """Return a new matrix of some columns, without building the others."""
+        wanted = np.arange(len(self.column_names))[_indexer(columns)]
+        if self._exog is not None:
+            return self._exog[:, wanted]
+        encoder, built = self._encoder_behind(wanted)
+        matrix = self._matrix(encoder)
+        return matrix if np.array_equal(built, wanted) else matrix[:, _places(wanted, built)]
+
+    def _matrix(self, encoder: Encoder) -> FloatArray:
+        source = self._memory("This", encoder.columns)
+        out = np.empty((self.nobs, sum(encoder.widths)), order="F")
+        for block in source.blocks(encoder):
+            encoder.fill(out[block], source.rows(encoder, block).encoded)
+        return out
+
+    def _encoder_behind(self, columns: IntArray) -> tuple[Encoder, IntArray]:
+        """Return the encoder of the blocks that hold `columns`, and all the columns that it builds."""
+        owners = np.repeat(np.arange(len(self.blocks)), self._encoder.widths)[columns]
+        blocks = tuple(dict.fromkeys(owners.tolist()))
+        return self._encoder.select(blocks), self.columns(Formula("", 0, blocks))
+
+    def _encoder_of(self, formula: Formula) -> Encoder:
+        return self._encoder.select(formula.blocks, [self._encoder.responses[formula.response]])
+
+    def endog(self, response: int) -> FloatArray:
+        """Return a response: (n,) values or level codes from 0, or (n, 2) successes and failures."""
+        encoder = self._encoder.select((), [self._encoder.responses[response]])
+        return self._memory("This", encoder.columns).rows(encoder).endog(0)
+
+    def aligned(self, key: str) -> Any:
+        """Return row-aligned values: float64 if they are numbers, and a DataFrame if one was given."""
+        return self._memory("This", [self._source.rule.aligned[key]]).rows(self._encoder).aligned(key)
+
+    def aligned_column(self, key: str) -> str | None:
+        """Return the column's name, if a row-aligned argument was given as one."""
+        return self._named.get(key)
+
+    def transform(self, new: Any, columns: ArrayLike | None = None) -> FloatArray:
+        """Return the design's columns for new rows, with NaN where a value is missing.
+
+        Given `columns`, only the raw columns behind them are needed, and all others are 0.
+        """
+        if columns is None:
+            return self._encoder.transform(new)
+        wanted = np.arange(len(self.column_names))[_indexer(columns)]
+        encoder, built = self._encoder_behind(wanted)
+        values = encoder.transform(new)
+        out = np.zeros((len(values), len(self.column_names)), order="F")
+        out[:, wanted] = values[:, _places(wanted, built)]
+        return out
+
+    def attach(self, model: Model, formula: Formula) -> None:
+        """Make a statsmodels model built from a formula's columns act as if made by ``from_formula``."""
+        encoder, raw = self._encoder_of(formula), None
+        if self.in_memory:
+            raw = self._memory("This", encoder.columns).table(encoder.columns)
+        terms = tuple(self.terms[self.blocks[block].term] for block in formula.blocks)
+        attach(model, formula.text, Attachment(encoder, terms, self.responses[formula.response]), raw)
+
+    # The scale of a response
+
+    def _scale(self, response: int) -> Scale:
+        left = self._encoder.responses[response]
+        return Scale.of(self.responses[response], self._encoder.factors[left[0]])
+
+    def original(self, response: int) -> Any:
+        """Return the values of the raw column that a response is a function of."""
+        column = self._scale(response).require_column()
+        values = np.asarray(self._memory("This", [column]).table([column]).columns[column])
+        return values.astype(np.float64 if values.dtype.kind in "fiu" else values.dtype)
+
+    def jacobian(self, response: int) -> FloatArray:
+        """Return log|g'(y)| for each row of a response g(y), or raise IncomparableError."""
+        if response not in self._jacobians:
+            self._jacobians[response] = self._scale(response).jacobian(
+                self.original(response), self.endog(response)
+            )
+            self._jacobians[response].flags.writeable = False
+        return self._jacobians[response]
+
+    def jacobian_sum(self, response: int, freq_key: str | None = None) -> float:
+        """Return the sum of `jacobian`, with each row counted as often as the aligned `freq_key` says."""
+        scale = self._scale(response)
+        column = scale.require_column()
+        if scale.is_identity:
+            return 0.0
+
+        def measure(rows: Rows) -> Slopes:
+            freq = None if freq_key is None else rows.aligned(freq_key)
+            return scale.measure(rows.fetch([column]).columns[column], rows.endog(response), freq)[0]
+
+        return scale.total(self.reduce(measure, Slopes.merge))
+
+    def invert(self, response: int, values: ArrayLike) -> FloatArray:
+        """Return the y at which a response g(y) takes the given values, in their shape."""
+        return self._scale(response).invert(values, lambda: self.original(response))
+
+
+def _indexer(columns: ArrayLike) -> Any:
+    array = np.asarray(columns)
+    return array if array.dtype == bool else array.astype(np.intp)
+
+
+def _places(wanted: IntArray, among: IntArray) -> IntArray:
+    order = np.argsort(among)
+    return order[np.searchsorted(among, wanted, sorter=order)]
+
+
+def _spell(parsed: Parsed, factors: Mapping[str, Factor]) -> str:
+    names = [":".join(factors[key].name for key in product) for product in parsed.right if product]
+    right = " + ".join(names if () in parsed.right else ["0", *names]) or "1"
+    return f"{' + '.join(factors[key].name for key in parsed.left)} ~ {right}"
+
+
+def _response(factors: Sequence[Factor]) -> Response:
+    code = " + ".join(factor.name for factor in factors)
+    levels = factors[0].levels
+    width = sum(1 if factor.levels is not None else factor.width for factor in factors)
+    if width not in (1, 2) or (len(factors) > 1 and any(factor.levels is not None for factor in factors)):
+        raise AicextError(
+            f"The response {code!r} must be one column, or two of numbers: successes + failures."
+        )
+    if all(factor.constant for factor in factors):
+        raise AicextError(
+            f"The response {code!r} is constant in the rows used, so there is nothing to explain."
+        )
+    names = [factor.name for factor in factors] if width == len(factors) else [f"{code}[0]", f"{code}[1]"]
+    columns = {name for factor in factors for name in factor.expression.columns}
+    return Response(code, tuple(names), levels, columns.pop() if len(columns) == width == 1 else None)

@@ -1,0 +1,250 @@
+"""A factor's Python code, bound once to the columns and the caller's values that it names."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from types import CodeType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import patsy.builtins
+from patsy.categorical import _CategoricalBox
+
+from aicext.design.frames import Table, Values, is_numeric, unwrap
+from aicext.design.levels import check_text, factorize
+from aicext.design.names import Binder, Scope
+from aicext.design.pickling import Portable
+from aicext.design.spelling import quote
+from aicext.design.stateful import Lesson, study
+from aicext.errors import AicextError
+
+State = Mapping[str, Any]
+"""What an expression's steps have learnt, by their variables."""
+
+_SUMMARIES = {"mean", "median", "std", "var", "min", "max", "sum", "quantile", "percentile", "average", "ptp"}
+_ROWWISE = (patsy.builtins.I, patsy.builtins.C, np.where, np.clip)
+
+
+@dataclass(frozen=True)
+class Step:
+    """A part of an expression that learns from the rows.
+
+    It is a call of the stateful `transform`, or else a summary such as ``x.mean()``, which is kept as
+    a constant. `depth` counts the steps nested inside it, which must learn first.
+    """
+
+    variable: str
+    code: CodeType
+    transform: type | None
+    depth: int
+
+
+@dataclass(frozen=True)
+class Evaluated:
+    """An expression's values, with what ``C()`` said of them if it was used."""
+
+    values: Values
+    declared: bool = False
+    contrast: Any = None
+    levels: Any = None
+
+
+class Expression(Portable):
+    """Code that turns columns into the values of one factor.
+
+    Attributes
+    ----------
+    code : str
+    columns : tuple of str
+        The raw columns and the caller's vectors that it reads.
+    is_column : bool
+        Whether it is just one of them.
+    opaque : bool
+        Whether it calls something that may look at other rows. If not, any block of rows can be done alone.
+    function : numpy.ufunc or None
+        The function, if it is just one NumPy function of one column.
+    steps : tuple of Step
+        Inner ones first.
+    """
+
+    def __init__(self, code: str, scope: Scope) -> None:
+        self.code = code
+        self.steps: tuple[Step, ...] = ()
+        self.columns: tuple[str, ...] = (code,)
+        self.is_column, self.opaque = True, False
+        self.function: np.ufunc | None = None
+        if not (code.isidentifier() and code in scope.header):
+            self._bind(ast.parse(code, mode="eval").body, scope)
+
+    def _bind(self, tree: ast.expr, scope: Scope) -> None:
+        binder = Binder(scope, tree)
+        bound = binder.visit(tree)
+        self.columns, self._variables = tuple(binder.columns), binder.columns
+        self.is_column = isinstance(bound, ast.Name)
+        if self.is_column and not self.columns:
+            raise AicextError(
+                f"{scope.header.absent(self.code)} Nor is it a variable with one value for each row"
+                + (", which a Dask frame cannot use." if scope.index is None else ".")
+            )
+        match bound:
+            case ast.Call(func=ast.Name(id=name), args=[ast.Name()], keywords=[]):
+                function = binder.constants.get(name)
+                self.function = function if isinstance(function, np.ufunc) else None
+        planner = _Planner(binder)
+        self._compiled = _compile(planner.visit(bound))
+        self._constants, self.steps, self.opaque = binder.constants, tuple(planner.steps), planner.opaque
+
+    def learn(self, table: Table) -> State:
+        """Return what the steps learn from all the common rows."""
+        state: dict[str, Any] = {}
+        for step in self.steps:
+            with self.explaining(table):
+                if step.transform is None:
+                    value = self._run(step.code, table, state)
+                    state[step.variable] = value if np.ndim(value) == 0 else None
+                else:
+                    state[step.variable] = self.study(step, table, state, whole=True).finish()
+        return state
+
+    def summarises(self, table: Table, state: State) -> bool:
+        """Say whether some part of it, such as ``x.mean()``, reduces the rows to one number."""
+        with self.explaining(table):
+            summaries = (step for step in self.steps if step.transform is None)
+            return any(np.ndim(self._run(step.code, table, state)) == 0 for step in summaries)
+
+    def study(self, step: Step, table: Table, state: State, *, whole: bool) -> Lesson:
+        """Return what a stateful transform learns from some rows."""
+        assert step.transform is not None
+        return study(step.transform, *self._run(step.code, table, state), whole=whole)
+
+    def evaluate(self, table: Table, state: State) -> Evaluated:
+        """Return one value, or one row of values, for each row of `table`."""
+        if self.is_column:
+            return Evaluated(table.columns[self.columns[0]])
+        with self.explaining(table):
+            result = self._run(self._compiled, table, state)
+            box = result if isinstance(result, _CategoricalBox) else None
+            result = result if box is None else box.data
+            values = unwrap(result)
+        if values.ndim not in (1, 2) or len(values) != len(table):
+            raise AicextError(
+                f"{self.code!r} must give one value for each of the {len(table):,} rows, "
+                f"but it gives shape {values.shape}."
+            )
+        if isinstance(result, pd.Series | pd.DataFrame) and not result.index.equals(table.index):
+            raise AicextError(
+                f"{self.code!r} changes the index of the rows. Keep the index, or return an array."
+            )
+        return Evaluated(values) if box is None else Evaluated(values, True, box.contrast, box.levels)
+
+    def _run(self, code: CodeType, table: Table, state: State) -> Any:
+        columns = {variable: table.series(name) for name, variable in self._variables.items()}
+        summaries = {step.variable: None for step in self.steps}
+        return eval(code, {**self._constants, **columns, **summaries, **state})
+
+    @contextmanager
+    def explaining(self, table: Table | None = None) -> Iterator[None]:
+        """Turn a failure of the user's code into an error that names it, and any column that is to blame."""
+        try:
+            with np.errstate(all="ignore"):
+                yield
+        except MemoryError:
+            raise
+        except Exception as error:
+            for name in (
+                self.columns if table is not None and isinstance(error, TypeError | ValueError) else ()
+            ):
+                values = table.columns[name] if table is not None else None
+                if values is not None and values.ndim == 1 and not is_numeric(values):
+                    check_text(factorize(values, name)[1], quote(name))
+            kind = "" if isinstance(error, AicextError) else f"{type(error).__name__}: "
+            raise AicextError(
+                f"{self.code!r} cannot be evaluated: {kind}{str(error).rstrip('.')}."
+            ) from error
+
+
+class _Planner(ast.NodeTransformer):
+    """Split off the steps of bound code, and notice whether each row's value depends on that row alone."""
+
+    def __init__(self, binder: Binder) -> None:
+        self.steps: list[Step] = []
+        self.opaque = False
+        self._binder = binder
+        self._exact = False
+
+    def visit_Name(self, node: ast.Name) -> ast.Name:
+        self.opaque |= not np.isscalar(self._binder.constants.get(node.id, 0))
+        return node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        self.opaque = True
+        return self.generic_visit(node)
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        self.opaque = True
+        return self._keeping_integers(node)
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        self.generic_visit(node)
+        self.opaque |= isinstance(node.op, ast.MatMult)
+        if isinstance(node.op, ast.Pow | ast.Mult) and not self._exact:
+            node.left, node.right = (self._call(_widen, [side], []) for side in (node.left, node.right))
+        return node
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        callee, first = node.func, len(self.steps)
+        function = self._binder.constants.get(callee.id) if isinstance(callee, ast.Name) else None
+        if function is not None:
+            node.func = ast.Constant(None)
+        self._keeping_integers(node) if function is patsy.builtins.C else self.generic_visit(node)
+        node.func = node.func if function is None else callee
+        transform = getattr(function, "__patsy_stateful_transform__", None)
+        if transform is not None:
+            self.opaque |= not transform.__module__.startswith("patsy.")
+            step = self._step(self._call(_arguments, node.args, node.keywords), transform, first)
+            return ast.Call(step, node.args, node.keywords)
+        is_ufunc = isinstance(function, np.ufunc) and function.signature is None
+        self.opaque |= not (is_ufunc or any(function is known for known in _ROWWISE))
+        name = callee.attr if isinstance(callee, ast.Attribute) else getattr(function, "__name__", "")
+        names = {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)}
+        reads_rows = not names.isdisjoint(self._binder.columns.values())
+        if name.removeprefix("nan") in _SUMMARIES and reads_rows and not names & self._binder.local:
+            step = self._step(node, None, first)
+            return ast.IfExp(ast.Compare(step, [ast.Is()], [ast.Constant(None)]), node, step)
+        return node
+
+    def _keeping_integers(self, node: ast.expr) -> ast.AST:
+        """Visit code whose integers are levels or positions."""
+        before, self._exact = self._exact, True
+        self.generic_visit(node)
+        self._exact = before
+        return node
+
+    def _call(self, function: Any, args: list[ast.expr], keywords: list[ast.keyword]) -> ast.Call:
+        return ast.Call(self._binder.constant(function), args, keywords)
+
+    def _step(self, node: ast.expr, transform: type | None, first: int) -> ast.Name:
+        depth = max((step.depth + 1 for step in self.steps[first:]), default=0)
+        self.steps.append(Step(f"_step_{len(self.steps)}", _compile(node), transform, depth))
+        return ast.Name(self.steps[-1].variable, ast.Load())
+
+
+def _compile(node: ast.expr) -> CodeType:
+    return compile(ast.unparse(node), "<formula>", "eval")
+
+
+def _arguments(*args: Any, **keywords: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    return args, keywords
+
+
+def _widen(operand: Any) -> Any:
+    """Make an operand of * or ** a float, since integers overflow and text repeats without a word."""
+    if not isinstance(operand, pd.Series | np.ndarray):
+        return operand
+    if operand.dtype.kind in "OU":
+        raise TypeError("text and categories cannot be multiplied")
+    return operand.astype(np.float64) if operand.dtype.kind in "iu" else operand

@@ -1,0 +1,266 @@
+"""Factors: what the common rows say of an expression, and its values as numbers or level codes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from patsy import ContrastMatrix, PatsyError, Treatment
+from patsy.contrasts import code_contrast_matrix
+
+from aicext._types import FloatArray
+from aicext.design.expressions import Evaluated, Expression, State
+from aicext.design.frames import Table, Values, clean, is_numeric, missing
+from aicext.design.levels import Levels, check_not_identifier, check_text, factorize, in_order, recode
+from aicext.design.pickling import Portable
+from aicext.design.values import MAX_COLUMNS, check_width
+from aicext.errors import AicextError, listing
+
+_WITNESSES = 64
+
+
+@dataclass(frozen=True)
+class Witnesses:
+    """A few of the fitted rows with their values, by which an opaque expression is tried on other rows."""
+
+    table: Table
+    values: Values
+
+    def merge(self, other: Witnesses) -> Witnesses:
+        values = np.concatenate([self.values, other.values])
+        return Witnesses.among(self.table.stack(other.table), values)
+
+    @classmethod
+    def among(cls, table: Table, values: Values) -> Witnesses:
+        rows = np.linspace(0, len(table) - 1, min(len(table), _WITNESSES)).astype(np.intp)
+        return cls(table.take(rows), np.asarray(values[rows]))
+
+
+@dataclass(frozen=True, eq=False)
+class Survey(Portable):
+    """What some rows show of a factor. The surveys of two sets of rows merge.
+
+    Numbers have a `first` row and may be `constant`; anything else has levels, `found` in no special
+    order, of which `order` is the declared one if there is any.
+    """
+
+    name: str
+    first: FloatArray | None = None
+    constant: bool = False
+    found: Levels = ()
+    order: Levels | None = None
+    declared: bool = False
+    contrast: Any = None
+    witnesses: Witnesses | None = None
+
+    def merge(self, other: Survey) -> Survey:
+        if np.shape(self.first) != np.shape(other.first):
+            raise AicextError(
+                f"{self.name!r} is not of one type in all partitions. Convert it with .astype()."
+            )
+        merged = replace(
+            self,
+            constant=self.constant and other.constant and np.array_equal(self.first, other.first),  # type: ignore[arg-type]
+            found=tuple(dict.fromkeys(self.found + other.found)),
+            order=self.order if self.order == other.order else None,
+            witnesses=self.witnesses and other.witnesses and self.witnesses.merge(other.witnesses),
+        )
+        merged.check_count(None)
+        return merged
+
+    def check_count(self, nobs: int | None) -> None:
+        """Refuse too many levels at once, with the likelier cause if there is one."""
+        if len(self.found) > MAX_COLUMNS:
+            self.check_meaning(nobs)
+            check_width(len(self.found), f"{self.name!r}, with a level for each distinct value,")
+
+    def check_meaning(self, nobs: int | None) -> None:
+        """Refuse levels that were probably not meant as levels, unless ``C()`` says that they were."""
+        if not self.declared and self.order is None:
+            check_text(self.found, self.name)
+        if not self.declared and nobs is not None:
+            check_not_identifier(len(self.found), nobs, self.name)
+
+
+def survey(expression: Expression, table: Table, state: State) -> tuple[Survey, Values]:
+    """Evaluate an expression, and return its survey with its numbers or its places among the levels found."""
+    result, name = _checked(expression, table, state), expression.code
+    values = result.values
+    witnesses = Witnesses.among(table, values) if expression.opaque else None
+    if is_numeric(values) and not result.declared:
+        values = values.astype(np.float64, copy=False)
+        constant = bool((values[0] == values[-1]).all() and (values == values[0]).all())
+        return Survey(name, np.array(values[0], ndmin=1), constant, witnesses=witnesses), values
+    codes, found = factorize(values, name)
+    order = tuple(values.categories) if isinstance(values.dtype, pd.CategoricalDtype) else None
+    if result.levels is not None:
+        order = tuple(result.levels)
+        if unlisted := set(found).difference(order):
+            raise AicextError(f"{name!r} has the value {listing(unlisted)}, which its levels= do not list.")
+    seen = Survey(name, None, False, found, order, result.declared, result.contrast, witnesses)
+    seen.check_count(len(table))
+    return seen, codes
+
+
+def _checked(expression: Expression, table: Table, state: State) -> Evaluated:
+    """Evaluate an expression to clean values, refusing any that are missing, infinite or of no usable kind."""
+    result, name = expression.evaluate(table, state), expression.code
+    values = result.values
+    if not expression.is_column:
+        _refuse_rows(missing(values), expression, table)
+        values = clean(values)
+    if values.dtype.kind == "c":
+        raise AicextError(f"{name!r} holds complex numbers. Use its real part, or its modulus.")
+    if values.ndim > 1 and (result.declared or not is_numeric(values)):
+        if values.shape[1] > 1 and (result.declared or values.dtype.kind != "b"):
+            raise AicextError(
+                f"{name!r} has several columns, so it must hold numbers and cannot be a factor."
+            )
+        values = values[:, 0] if values.shape[1] == 1 else values.astype(np.float64)
+    if values.dtype.kind == "f" and not np.isfinite(values).all():
+        _refuse_rows(~np.isfinite(values).reshape(len(values), -1).all(axis=1), expression, table)
+    return result if values is result.values else replace(result, values=values)
+
+
+def _refuse_rows(bad: Any, expression: Expression, table: Table) -> None:
+    if not bad.any():
+        return
+    where = f"in {bad.sum():,} of {len(bad):,} rows (labelled {listing(table.index[bad][:3])})"
+    for name in expression.columns:
+        values = table.columns[name]
+        if values.dtype.kind == "f" and np.isinf(values[bad]).any():
+            raise AicextError(
+                f"The column {name!r} is infinite {where}. Correct those values, or set them to NaN "
+                "to leave the rows out."
+            )
+    raise AicextError(
+        f"{expression.code!r} is not finite or has no value {where}, although the data are present there. "
+        "Change the transform, or leave those rows out of the data."
+    )
+
+
+def alike(first: Values, second: Values) -> bool:
+    """Say whether two evaluations agree, up to rounding."""
+    first, second = np.asarray(first), np.asarray(second)
+    if first.shape != second.shape or not (is_numeric(first) and is_numeric(second)):
+        return np.array_equal(first.astype(object), second.astype(object))
+    return bool(np.allclose(first, second, rtol=1e-11, atol=1e-14 * np.abs(first).max(initial=0)))
+
+
+def agrees(expression: Expression, state: State, table: Table, expected: Values) -> bool:
+    """Say whether an expression gives the expected values on these rows."""
+    try:
+        return alike(_checked(expression, table, state).values, expected)
+    except AicextError:
+        return False
+
+
+def not_rowwise(code: str, where: str) -> AicextError:
+    """The error for an expression whose value in one row depends on the other rows."""
+    return AicextError(
+        f"{code!r} cannot be computed {where}: its value in a row depends on the other rows, or on something "
+        "that has changed. Use center(x) or standardize(x), which remember what they learnt, "
+        "or compute it as a column of the data first."
+    )
+
+
+class Factor(Portable):
+    """An expression with all that it has learnt from the common rows.
+
+    Attributes
+    ----------
+    name : str
+    expression : Expression
+    state : State
+    width : int
+        The number of columns of a numeric factor, or of levels.
+    levels : tuple or None
+        None for numbers.
+    constant : bool
+        Whether all rows have the same value.
+    """
+
+    def __init__(
+        self, expression: Expression, state: State, seen: Survey, types: dict[str, Any], nobs: int
+    ) -> None:
+        self.name, self.expression, self.state = expression.code, expression, state
+        self._types = {name: types[name] for name in expression.columns}
+        self._witnesses, self._contrast, self._order = seen.witnesses, seen.contrast, seen.order
+        self._contrasts: dict[bool, Any] = {}
+        self.levels: Levels | None = None
+        if seen.first is not None:
+            self.width, self.constant = seen.first.size, seen.constant
+            return
+        seen.check_meaning(nobs)
+        is_boolean = seen.order is None and all(isinstance(level, bool) for level in seen.found)
+        self.levels = (False, True) if is_boolean else in_order(seen.found, seen.order)
+        self.width, self.constant = len(self.levels), len(seen.found) == 1
+
+    def contrast(self, full: bool) -> Any:
+        """Return patsy's ContrastMatrix for the levels, with or without a column for the baseline."""
+        if full not in self._contrasts:
+            assert self.levels is not None
+            try:
+                coded = code_contrast_matrix(full, self.levels, self._contrast, default=Treatment)
+            except (PatsyError, ValueError, TypeError, AttributeError, IndexError) as error:
+                raise AicextError(
+                    f"The contrast of {self.name!r} does not fit the levels in the rows used, "
+                    f"{listing(self.levels, 10)}: {error}"
+                ) from error
+            if len(coded.matrix) != len(self.levels):
+                if self._order is None or len(coded.matrix) != len(self._order):
+                    raise AicextError(
+                        f"The contrast of {self.name!r} needs a row for each of {self.width} levels."
+                    )
+                rows = [self._order.index(level) for level in self.levels]
+                coded = ContrastMatrix(coded.matrix[rows], coded.column_suffixes)
+            self._contrasts[full] = coded
+        return self._contrasts[full]
+
+    def encode(self, table: Table) -> Values:
+        """Return floats, or each row's place among the levels, for some of the rows that were learnt from."""
+        return self._coded(_checked(self.expression, table, self.state).values)
+
+    def encode_new(self, table: Table) -> Values:
+        """Do the same for other rows, making sure that they are treated as the fitted ones were."""
+        table = Table(table.index, {name: self._conform(name, table.columns[name]) for name in self._types})
+        if self._witnesses is None:
+            return self.encode(table)
+        known, both = self._witnesses, self._witnesses.table.stack(table)
+        if not agrees(self.expression, self.state, known.table, known.values):
+            raise not_rowwise(self.name, "for new rows")
+        values = _checked(self.expression, table, self.state).values
+        if not agrees(self.expression, self.state, both, np.concatenate([known.values, np.asarray(values)])):
+            raise not_rowwise(self.name, "for new rows")
+        return self._coded(values)
+
+    def _conform(self, name: str, values: Values) -> Values:
+        """Give a new column the type that it had in the fitted rows."""
+        dtype = self._types[name]
+        if isinstance(dtype, pd.CategoricalDtype):
+            if self.expression.is_column:
+                return values
+            codes = recode(*factorize(values, name), tuple(dtype.categories), name)
+            return pd.Categorical.from_codes(codes, dtype=dtype)
+        if isinstance(values.dtype, pd.CategoricalDtype):
+            values = clean(np.asarray(values))
+        if dtype.kind in "fiu" and values.dtype.kind not in "fiub":
+            raise AicextError(f"The column {name!r} held numbers when fitted, but now holds {values[0]!r}.")
+        if dtype.kind == "b" and is_numeric(values) and np.isin(values, (0, 1)).all():
+            return values.astype(np.bool_)
+        return (
+            values.astype(np.float64)
+            if dtype.kind == "f" or dtype.kind + values.dtype.kind == "ib"
+            else values
+        )
+
+    def _coded(self, values: Values) -> Values:
+        if self.levels is not None:
+            return recode(*factorize(values, self.name), self.levels, self.name)
+        if not is_numeric(values) or values.size != len(values) * self.width:
+            raise AicextError(
+                f"{self.name!r} gave {self.width} column(s) of numbers when fitted, but does not now."
+            )
+        return values.astype(np.float64, copy=False)

@@ -1,0 +1,254 @@
+"""The terms, left side and columns of a model that has a formula, whoever built it."""
+
+from __future__ import annotations
+
+import ast
+import re
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import patsy
+from numpy.typing import ArrayLike
+
+from aicext._types import FloatArray, Model
+from aicext.design.attachment import Attachment
+from aicext.design.expressions import Expression
+from aicext.design.factors import alike, not_rowwise
+from aicext.design.frames import Header, Values, as_frame, clean, is_numeric, missing, unwrap
+from aicext.design.levels import factorize, recode
+from aicext.design.names import Environment, Scope
+from aicext.design.parsing import parse_left, split_formula
+from aicext.design.scales import Scale
+from aicext.design.spelling import canonical
+from aicext.design.values import INTERCEPT, Term
+from aicext.errors import AicextError, IncomparableError
+
+_BACKTICKS = re.compile(r"`([^`]*)`")
+_WITNESSES = 64
+
+
+def _attachment(model: Model) -> Attachment | None:
+    return getattr(getattr(model, "data", None), "attachment", None)
+
+
+def _spec(model: Model) -> Any:
+    """Return patsy's DesignInfo or formulaic's ModelSpec, or None."""
+    places = (getattr(model, "data", None), model)
+    specs = (getattr(place, name, None) for place in places for name in ("model_spec", "design_info"))
+    return next((spec for spec in specs if spec is not None), None)
+
+
+def _factor_codes(spec: Any) -> list[list[str]]:
+    if isinstance(spec, patsy.DesignInfo):
+        return [[factor.name() for factor in term.factors] for term in spec.terms]
+    return [[_formulaic_code(factor) for factor in term.factors if factor.expr != "1"] for term in spec.terms]
+
+
+def _formulaic_code(factor: Any) -> str:
+    if factor.eval_method.value == "lookup" and not factor.expr.isidentifier():
+        return f"Q({factor.expr!r})"
+    return _without_backticks(factor.expr)
+
+
+def _without_backticks(code: str) -> str:
+    return _BACKTICKS.sub(lambda match: f"Q({match[1]!r})", code)
+
+
+def fitted_terms(model: Model) -> tuple[Term, ...] | None:
+    """Return the terms of a model made from a formula, or else None."""
+    if attachment := _attachment(model):
+        return attachment.terms
+    if (spec := _spec(model)) is None:
+        return None
+    return tuple(
+        Term(":".join(codes), frozenset(map(canonical, codes))) if codes else INTERCEPT
+        for codes in _factor_codes(spec)
+    )
+
+
+@dataclass(frozen=True)
+class LeftSide:
+    """The left side of a model's formula, on the model's rows."""
+
+    _model: Model
+    _scale: Scale
+    _obstacle: str | None = None
+
+    @property
+    def code(self) -> str:
+        """The left side as text."""
+        return self._scale.code
+
+    @property
+    def column(self) -> str | None:
+        """The raw column that it is a function of, if there is just one."""
+        return self._scale.column
+
+    def _fitted(self) -> Values:
+        if self._model.data.endog is None:
+            raise self._scale.refusal("the model's data have been removed")
+        return np.squeeze(np.asarray(self._model.data.endog))
+
+    def original(self) -> Values:
+        """Return the raw column on the model's rows, having checked that it gives what was fitted."""
+        if self._obstacle is not None:
+            raise self._scale.refusal(self._obstacle)
+        column, fitted = self._scale.require_column(), self._fitted()
+        if self._scale.is_identity and fitted.ndim == 1:
+            return fitted.copy()
+        self._scale(np.ones(1))
+        for values in _readings(self._model, column):
+            if len(values) == len(fitted) and not missing(values).any() and is_numeric(y := clean(values)):
+                y = y.astype(np.float64)
+                # The formula may have been evaluated in single precision.
+                slack = 1e-6 if values.dtype.itemsize < 8 else 1e-11
+                again = self._scale(y)
+                if again.shape == fitted.shape and np.allclose(again, fitted, slack, slack * np.ptp(fitted)):
+                    return y
+        raise IncomparableError(
+            f"The left side {self.code!r} no longer gives the values that were fitted: the column {column!r} "
+            "has changed since the fit, or the left side is not an elementwise function of it. Fit the model "
+            "again, or pass its formula and the data."
+        )
+
+    def jacobian(self) -> FloatArray:
+        """Return log|g'(y)| for each of the model's rows, or raise IncomparableError."""
+        if self._scale.is_identity:
+            return np.zeros(len(self._fitted()))
+        y = self.original()
+        return self._scale.jacobian(y, self._scale(y))
+
+    def invert(self, values: ArrayLike) -> FloatArray:
+        """Return the y at which the left side takes the given values, in their shape."""
+        return self._scale.invert(values, self.original)
+
+
+def _readings(model: Model, column: str) -> Iterable[Values]:
+    """Yield the column on the model's rows, found by label and then by position."""
+    if getattr(model.data, "frame", None) is None:
+        return
+    frame = as_frame(model.data.frame)
+    header, labels = Header(frame.columns), model.data.row_labels
+    if column not in header:
+        return
+    values = unwrap(frame[header.label(column)])
+    if (
+        labels is not None
+        and frame.index.is_unique
+        and (places := frame.index.get_indexer(labels)).min() >= 0
+    ):
+        yield values[places]
+    yield values[~np.isin(np.arange(len(values)), getattr(model.data, "missing_row_idx", []))]
+
+
+def fitted_response(model: Model, environment: Environment = ()) -> LeftSide | None:
+    """Return the left side of a model made from a formula, or else None.
+
+    patsy remembers the functions that a left side calls. formulaic does not, and then they are looked
+    for in `environment`.
+    """
+    if attachment := _attachment(model):
+        factor = attachment.encoder.factors[attachment.encoder.responses[0][0]]
+        return LeftSide(model, Scale.of(attachment.response, factor))
+    text = getattr(model, "formula", None)
+    if not isinstance(text, str) or _spec(model) is None:
+        return None
+    code = split_formula(text)[0]
+    try:
+        codes = list(parse_left(_without_backticks(re.sub(r"^\{(.*)\}$", r"I(\1)", code))).values())
+        code = " + ".join(codes)
+        expression = Expression(codes[0], _scope(model, codes[0], environment))
+    except AicextError as error:
+        return LeftSide(model, Scale(code, None, None, False), str(error).rstrip("."))
+    column = expression.columns[0] if len(codes) == len(expression.columns) == 1 else None
+    return LeftSide(model, Scale(code, column, expression, column is not None and expression.is_column))
+
+
+def _scope(model: Model, code: str, environment: Environment) -> Scope:
+    """Return the names that the left side could see when it was fitted."""
+    info = getattr(model.data.orig_endog, "design_info", None)
+    infos = (getattr(info, "factor_infos", None) or {}).values()
+    remembered = [factor.state["eval_env"].namespace for factor in infos if "eval_env" in factor.state]
+    frame = getattr(model.data, "frame", None)
+    columns = [] if frame is None else list(as_frame(frame).columns)
+    if code.isidentifier() and code not in columns:
+        columns.append(code)
+    return Scope(Header(columns), (*remembered, *environment), None)
+
+
+def fitted_exog(model: Model, new: Any) -> FloatArray:
+    """Return the columns of a model made from a formula for new rows, with NaN where a value is missing."""
+    if attachment := _attachment(model):
+        return attachment.right.transform(new)
+    if (spec := _spec(model)) is None:
+        raise AicextError("The model has no formula, so its columns cannot be built from a frame.")
+    frame, fitted = as_frame(new), as_frame(model.data.frame)
+    header, known = Header(frame.columns), Header(fitted.columns)
+    names = [name for name in _names_read(spec) if name in known]
+    rows, complete = _plain_rows(frame, header, names, fitted)
+    out = np.full((len(frame), len(spec.column_names)), np.nan)
+    if not complete.any():
+        return out
+    out[complete] = _build(spec, rows)
+    others = _plain_rows(fitted, known, names, fitted)[0].iloc[:_WITNESSES]
+    if not alike(_build(spec, pd.concat([others, rows], ignore_index=True))[len(others) :], out[complete]):
+        raise not_rowwise(str(model.formula), "for new rows")
+    return out
+
+
+def _names_read(spec: Any) -> list[str]:
+    """List the names and quoted names that are not called: those that may be columns."""
+    names: list[str] = []
+    for code in dict.fromkeys(code for codes in _factor_codes(spec) for code in codes):
+        nodes = list(ast.walk(ast.parse(code, mode="eval")))
+        called = [node.func for node in nodes if isinstance(node, ast.Call)]
+        for node in nodes:
+            match node:
+                case ast.Name(id=name) if node not in called:
+                    names.append(name)
+                case ast.Call(func=ast.Name(id="Q"), args=[ast.Constant(value=value)]):
+                    names.append(str(value))
+    return list(dict.fromkeys(names))
+
+
+def _plain_rows(
+    frame: pd.DataFrame, header: Header, names: list[str], fitted: pd.DataFrame
+) -> tuple[Any, Any]:
+    """Return the complete rows in types that patsy reads, and mark them."""
+    raw = {header.label(name): unwrap(frame[header.label(name)]) for name in names}
+    complete = np.ones(len(frame), dtype=bool)
+    for values in raw.values():
+        complete &= ~missing(values)
+    rows = pd.DataFrame(index=pd.RangeIndex(int(complete.sum())))
+    for label, values in raw.items():
+        values = values[complete]
+        values = values if values.dtype.kind in "mM" else clean(np.asarray(values))
+        dtype = fitted[label].dtype if label in fitted else None
+        if isinstance(dtype, pd.CategoricalDtype):
+            codes = recode(*factorize(values, str(label)), tuple(dtype.categories), str(label))
+            values = pd.Categorical.from_codes(codes, dtype=dtype)
+        rows[label] = pd.Series(values, dtype=values.dtype)
+    return rows, complete
+
+
+def _build(spec: Any, rows: pd.DataFrame) -> FloatArray:
+    try:
+        with np.errstate(all="ignore"), warnings.catch_warnings():
+            if isinstance(spec, patsy.DesignInfo):
+                matrix = patsy.build_design_matrices([spec], rows, NA_action="raise")[0]
+            else:
+                # formulaic only warns of a level that it has not seen, and then codes it as the baseline.
+                warnings.filterwarnings("error", module="formulaic", category=UserWarning)
+                warnings.filterwarnings("error", message=".*categories outside.*")
+                matrix = spec.get_model_matrix(rows, context={"np": np}, na_action="raise")
+    except Exception as error:
+        raise AicextError(f"The model's formula cannot be applied to the new rows: {error}") from error
+    values = np.asarray(matrix, dtype=np.float64)
+    if not np.isfinite(values).all():
+        name = list(spec.column_names)[int(np.isfinite(values).all(axis=0).argmin())]
+        raise AicextError(f"{name!r} is not finite in some of the new rows. Correct them, or leave them out.")
+    return values

@@ -1,0 +1,104 @@
+"""The levels of a factor, and values that only look like levels."""
+
+import datetime
+import re
+from collections import Counter
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+import pandas as pd
+from patsy.util import SortAnythingKey
+
+from aicext._types import IntArray
+from aicext.design.frames import Values
+from aicext.errors import AicextError, listing
+
+Levels = tuple[Hashable, ...]
+
+_NUMBER = re.compile(r"[-+−(<>=\"'$€£¥\s]*[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?[-)%\"$€£¥\s]*")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = re.compile(
+    r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}|\d\d?:\d\d|(19|20)\d\d-(0\d|1[012])$"
+    rf"|\d\d?[-. ]+{_MONTH}[-, ]+\d\d|{_MONTH}[- ]+\d\d)",
+    re.IGNORECASE,
+)
+_TIME_TYPES = (datetime.date, datetime.time, datetime.timedelta, pd.Period, np.datetime64, np.timedelta64)
+_LEVELS_READ = 1_000
+_IDENTIFIER_SHARE = 0.8
+_FEW_LEVELS = 5
+
+
+def factorize(values: Values, name: str) -> tuple[IntArray, Levels]:
+    """Return each row's place among the distinct values, and those values in no special order."""
+    try:
+        codes, distinct = pd.factorize(values)
+    except (TypeError, NotImplementedError) as error:
+        raise AicextError(
+            f"{name!r} holds lists or other objects that cannot be levels. Leave it out."
+        ) from error
+    return codes, tuple(pd.Index(distinct, tupleize_cols=False))
+
+
+def in_order(levels: Sequence[Hashable], declared: Levels | None) -> Levels:
+    """Put levels in their declared order, or else sort them as patsy does."""
+    if declared is not None:
+        used = set(levels)
+        return tuple(level for level in declared if level in used)
+    return tuple(sorted(levels, key=None if all(type(v) is str for v in levels) else SortAnythingKey))
+
+
+def recode(codes: IntArray, found: Levels, levels: Levels, name: str) -> Values:
+    """Turn places among the values `found` into places among `levels`, in the smallest type that fits."""
+    place = {level: index for index, level in enumerate(levels)}
+    if unseen := [value for value in found if value not in place]:
+        raise AicextError(
+            f"{name!r} has the level {listing(unseen)}, which the rows that were fitted do not have. "
+            f"Its levels are {listing(levels, most=10)}. Leave those rows out, or recode them."
+        )
+    return np.array([place[value] for value in found], dtype=np.min_scalar_type(-len(levels) - 1))[codes]
+
+
+def check_text(levels: Levels, name: str) -> None:
+    """Refuse values that are more likely numbers or dates than labels."""
+    sample = levels[:_LEVELS_READ]
+    texts = [str(level) for level in sample]
+    as_factor = f"or write C({name}) if each value really is a level."
+    dates = [
+        v for v, text in zip(sample, texts, strict=True) if isinstance(v, _TIME_TYPES) or _DATE.match(text)
+    ]
+    if 2 * len(dates) > len(sample):
+        raise AicextError(
+            f"{name!r} holds dates or times, such as {listing(dates, 1).partition(' and ')[0]}. Turn it into "
+            f"a number (days since a start, say), leave it out, {as_factor}"
+        )
+    numerals = [text for text in texts if _NUMBER.fullmatch(text)]
+    if 2 * len(numerals) > len(sample):
+        raise AicextError(f"{name!r} holds numbers as text{_numeral_advice(texts, numerals)}, {as_factor}")
+    trimmed = Counter(text.strip() for text in texts)
+    if padded := [
+        text for text in texts if text != text.strip() and (text.isspace() or trimmed[text.strip()] > 1)
+    ]:
+        raise AicextError(
+            f"{name!r} has levels that are blank or differ only by spaces: {listing(padded)}. "
+            f"Trim them with .str.strip() and mark blanks as missing, {as_factor}"
+        )
+
+
+def _numeral_advice(texts: list[str], numerals: list[str]) -> str:
+    if commas := [text for text in numerals if "," in text]:
+        return f" with commas, such as {commas[0]!r}. Read the file with decimal=',' or thousands=','"
+    if strays := [text for text in texts if not _NUMBER.fullmatch(text)]:
+        return (
+            f", and also {listing(strays, 3)}. Name missing values with na_values= when reading the file, "
+            "convert the column with pd.to_numeric(..., errors='coerce')"
+        )
+    return f", such as {numerals[0]!r}. Convert it with pd.to_numeric"
+
+
+def check_not_identifier(count: int, nobs: int, name: str) -> None:
+    """Refuse a factor with a level for nearly every row."""
+    if count > _FEW_LEVELS and count >= _IDENTIFIER_SHARE * nobs:
+        raise AicextError(
+            f"{name!r} has {count:,} levels in {nobs:,} rows, so it looks like an identifier. Leave it out "
+            f"(as in 'y ~ . - {name}'), or write C({name}) if each value really is a level."
+        )

@@ -1,0 +1,227 @@
+"""Formula text to terms.
+
+patsy takes about a millisecond to read a formula, and recurses once per ``+``. So a formula is cut at
+its outermost signs here, and patsy reads each distinct summand once.
+"""
+
+import keyword
+import math
+import re
+import tokenize
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import patsy
+from patsy.desc import Evaluator, IntermediateExpr
+from patsy.parse_formula import parse_formula
+
+from aicext.design.spelling import canonical, check_operators, syntax_hint
+from aicext.design.values import MAX_COLUMNS, check_width
+from aicext.errors import AicextError
+
+Product = tuple[str, ...]
+"""A term as its factors in canonical spelling, in the order written. The intercept is ()."""
+
+_MARKS = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[-+~()\[\]{}]""")
+_DOT = re.compile(r"(?<![\w)\]])\.(?!\w)")
+_UNREADABLE = (patsy.PatsyError, SyntaxError, tokenize.TokenError, AssertionError, RecursionError)
+
+
+@dataclass(frozen=True)
+class Sum:
+    """The terms of a right side or of a part of one.
+
+    Attributes
+    ----------
+    terms : tuple of Product
+        Without the intercept.
+    intercept : bool or None
+        Whether it adds or removes the intercept, or None if it does neither.
+    spellings : dict
+        Every factor named, also those taken away, from its canonical spelling to the one written.
+    dotted : bool
+        Whether it holds a ``.``.
+    """
+
+    terms: tuple[Product, ...]
+    intercept: bool | None
+    spellings: dict[str, str]
+    dotted: bool = False
+
+
+def split_formula(text: object) -> tuple[str, str]:
+    """Return the left and right sides of a formula."""
+    if not isinstance(text, str):
+        raise AicextError(f"A formula must be text such as 'y ~ x', not {type(text).__name__}.")
+    sides = [piece for _, piece in _cut(text, "~")]
+    if len(sides) > 2:
+        raise AicextError(f"The formula {text!r} has more than one '~'.")
+    if len(sides) < 2 or not sides[0]:
+        raise AicextError(f"The formula {text!r} has no left side. Write it as 'response ~ terms'.")
+    if not sides[1]:
+        raise AicextError(
+            f"The formula {text!r} has no right side. Write '{sides[0]} ~ 1' for an intercept alone."
+        )
+    return sides[0], sides[1]
+
+
+@lru_cache(maxsize=256)
+def parse_left(text: str) -> dict[str, str]:
+    """Return the one or two factors of a left side, from their canonical spelling to the one written."""
+    pieces = list(_cut(text, "+-"))
+    spellings = {}
+    for sign, piece in pieces:
+        code = None if sign == "-" else _single_factor(piece)
+        if code is None or len(pieces) > 2:
+            raise AicextError(
+                f"The left side {text!r} must be one expression, or 'successes + failures'. "
+                f"Put arithmetic inside I(), as in I({text})."
+            )
+        spellings[canonical(code)] = code
+    return spellings
+
+
+def _single_factor(text: str) -> str | None:
+    if _is_name(text):
+        return text
+    try:
+        node = parse_formula(text).args[0]
+        if node.type != "PYTHON_EXPR":
+            return None
+        check_operators(node.token.extra)
+    except _UNREADABLE as error:
+        raise _unreadable(text, error) from None
+    return str(node.token.extra)
+
+
+def parse_right(text: str, dot: Callable[[], Sequence[str]]) -> Sum:
+    """Read a right side, where `dot` lists the factors that ``.`` stands for."""
+    terms: dict[frozenset[str], Product] = {}
+    spellings: dict[str, str] = {}
+    intercept, dotted = None, False
+    for place, (sign, piece) in enumerate(_cut(text, "+-")):
+        part = _read(piece, dot) if "." in piece and _DOT.search(piece) else _read_without_dot(piece)
+        dotted |= part.dotted
+        for factor, code in part.spellings.items():
+            spellings.setdefault(factor, code)
+        for term in part.terms:
+            if sign == "-":
+                terms.pop(frozenset(term), None)
+            else:
+                terms.setdefault(frozenset(term), term)
+        # As in patsy, only a bare 0 after the first summand removes the intercept.
+        if part.intercept is not None and (part.intercept or place == 0 or piece.strip("() ") == "0"):
+            intercept = part.intercept != (sign == "-")
+    check_width(len(terms), f"The right side {text[:60]!r}")
+    return Sum(tuple(terms.values()), intercept, spellings, dotted)
+
+
+def _cut(text: str, signs: str) -> Iterator[tuple[str, str]]:
+    """Yield the pieces between binary `signs` outside brackets and quotes, each with the sign before it."""
+    depth, start, sign = 0, 0, "+"
+    for match in _MARKS.finditer(text):
+        mark = match[0]
+        if mark in "([{":
+            depth += 1
+        elif mark in ")]}":
+            depth -= 1
+        elif depth == 0 and mark in signs:
+            piece = text[start : match.start()].strip()
+            if mark == "~" or (piece and piece[-1] not in "+-*/:"):
+                yield sign, piece
+                start, sign = match.end(), mark
+    yield sign, text[start:].strip()
+
+
+def _is_name(text: str) -> bool:
+    return text.isidentifier() and not keyword.iskeyword(text)
+
+
+@lru_cache(maxsize=4096)
+def _read_without_dot(text: str) -> Sum:
+    if _is_name(text):
+        return Sum(((canonical(text),),), None, {canonical(text): text})
+    return _read(text, tuple)
+
+
+def _read(text: str, dot: Callable[[], Sequence[str]]) -> Sum:
+    if not text:
+        raise AicextError("A + or - has no term after it.")
+    reader = _Reader(text, dot)
+    try:
+        value = reader.eval(parse_formula(" ".join(text.splitlines())).args[0])
+    except _UNREADABLE as error:
+        raise _unreadable(text, error) from None
+    intercept = True if value.intercept else False if value.intercept_removed else None
+    return Sum(tuple(term.factors for term in value.terms), intercept, reader.spellings, reader.dotted)
+
+
+def _unreadable(text: str, error: Exception) -> AicextError:
+    reason = (
+        getattr(error, "message", None)
+        or getattr(error, "msg", None)
+        or "it is malformed or nested too deeply"
+    )
+    return AicextError(f"{text!r} does not parse: {reason}.{syntax_hint(text)}")
+
+
+class _Reader:
+    """patsy's term algebra on plain strings, with ``.``, a limit on size and no silent ``x**2``."""
+
+    def __init__(self, text: str, dot: Callable[[], Sequence[str]]) -> None:
+        self.spellings: dict[str, str] = {}
+        self.dotted = False
+        self._text, self._dot = text, dot
+        self._values: dict[int, Any] = {}
+
+    def eval(self, node: Any) -> Any:
+        if id(node) not in self._values:
+            self._values[id(node)] = (
+                self._factor(node) if node.type == "PYTHON_EXPR" else self._operation(node)
+            )
+        return self._values[id(node)]
+
+    def _factor(self, node: Any) -> Any:
+        code = node.token.extra
+        if code == ".":
+            self.dotted = True
+            factors = self._dot()
+        else:
+            check_operators(code)
+            factors = [canonical(code)]
+            self.spellings.setdefault(factors[0], code)
+        return IntermediateExpr(False, None, False, [patsy.Term([factor]) for factor in factors])
+
+    def _operation(self, node: Any) -> Any:
+        if node.type == "~":
+            raise patsy.PatsyError("'~' can be used only once")
+        if node.type in ("*", ":", "**"):
+            self._check_product(node)
+        evaluator = Evaluator()
+        operation, evaluator.eval = evaluator.eval, self.eval
+        value = operation(node)
+        check_width(len(value.terms), repr(self._text))
+        return value
+
+    def _check_product(self, node: Any) -> None:
+        left = self.eval(node.args[0]).terms
+        if node.type == "**":
+            power = node.args[1].token.extra if node.args[1].type == "NUMBER" else ""
+            repeats = len(left) == 1 and bool(power)
+            mains = sum(len(term.factors) == 1 for term in left)
+            size = (
+                sum(math.comb(mains, k) for k in range(min(int(power), mains) + 1)) if power.isdigit() else 0
+            )
+        else:
+            right = self.eval(node.args[1]).terms
+            repeats = len(left) == 1 and left == right
+            size = MAX_COLUMNS + 1 if len(left) * len(right) > 100 * MAX_COLUMNS else 0
+        if repeats and not self.dotted:
+            name = "*".join(left[0].factors)
+            raise AicextError(
+                f"In a formula {self._text!r} means just {name}, since a term crossed with itself is itself. "
+                f"Write I({name}**{power if node.type == '**' else 2}) for a power."
+            )
+        check_width(size, repr(self._text))

@@ -1,0 +1,121 @@
+"""Formulas and row-aligned arguments, read against the columns of the data."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+from pandas.api.types import is_scalar
+
+from aicext.design.expressions import Expression
+from aicext.design.frames import match_rows
+from aicext.design.names import Scope
+from aicext.design.parsing import Product, parse_left, parse_right, split_formula
+from aicext.design.rows import RowRule
+from aicext.design.spelling import quote, quoting_hint
+from aicext.errors import AicextError
+
+
+@dataclass(frozen=True)
+class Parsed:
+    """A formula's factors and terms. `text` is None where it holds a ``.`` and must be written out."""
+
+    text: str | None
+    left: tuple[str, ...]
+    right: tuple[Product, ...]
+
+
+class FormulaReader:
+    """Reads formulas, binding each distinct factor once."""
+
+    def __init__(self, scope: Scope, reserved: Collection[str]) -> None:
+        self._scope, self._reserved = scope, reserved
+        self._expressions: dict[str, Expression] = {}
+        self._dotted: dict[str, str] = {}
+
+    def read(self, text: str) -> Parsed:
+        """Parse a formula and check the names in it."""
+        left, right = split_formula(text)
+        try:
+            return self._read(text, left, right)
+        except AicextError as error:
+            hint = quoting_hint(text, self._scope.header.labels)
+            raise AicextError(f"In the formula {text!r}: {error}{hint}") from error.__cause__
+
+    def expressions(self, formulas: Sequence[Parsed]) -> dict[str, Expression]:
+        """Return the expressions that the formulas use, and not those that they only take away."""
+        products = dict.fromkeys(product for parsed in formulas for product in (parsed.left, *parsed.right))
+        return {key: self._expressions[key] for product in products for key in product}
+
+    def _read(self, text: str, left: str, right: str) -> Parsed:
+        response = parse_left(left)
+        self._bind(response)
+        columns = {name for key in response for name in self._expressions[key].columns}
+        side = parse_right(right, lambda: self._other_columns(columns))
+        self._bind(side.spellings)
+        used = dict.fromkeys(key for product in side.terms for key in product)
+        if side.dotted:
+            self._bind({key: self._dotted[key] for key in used if key in self._dotted})
+        for key in used:
+            expression = self._expressions[key]
+            # Earlier values of the response are fair predictors.
+            if key in response or (
+                len(columns) == 1 and columns.issubset(expression.columns) and ".shift(" not in key
+            ):
+                raise AicextError(
+                    f"The response is also on the right side, in {expression.code!r}. Remove that term."
+                )
+        terms = side.terms if side.intercept is False else ((), *side.terms)
+        return Parsed(None if side.dotted else text, tuple(response), terms)
+
+    def _bind(self, spellings: Mapping[str, str]) -> None:
+        for key, code in spellings.items():
+            if key not in self._expressions:
+                # A column named Intercept must not pass for the intercept.
+                self._expressions[key] = Expression(key if code == "Intercept" else code, self._scope)
+
+    def _other_columns(self, response: Collection[str]) -> list[str]:
+        others = {
+            quote(name): f"Q({label})" if type(label) is int else quote(name)
+            for name, label in self._scope.header.labels.items()
+            if name not in response and name not in self._reserved
+        }
+        self._dotted |= others
+        return list(others)
+
+
+def named_columns(aligned: Mapping[str, Any], scope: Scope) -> dict[str, str]:
+    """Return the column of each row-aligned argument that was given by name."""
+    named = {key: str(value) for key, value in aligned.items() if is_scalar(value)}
+    for key, name in named.items():
+        if name not in scope.header:
+            raise AicextError(
+                f"{key} must be a column name or one value per row. {scope.header.absent(name)}"
+            )
+    return named
+
+
+def row_rule(
+    expressions: Mapping[str, Expression], aligned: Mapping[str, Any], weights: Collection[str], scope: Scope
+) -> RowRule:
+    """Return the rule for the common rows. Arguments given as values join the scope's vectors."""
+    columns = named_columns(aligned, scope)
+    for key, value in aligned.items():
+        if key in columns:
+            continue
+        if scope.index is None:
+            raise AicextError(f"With a Dask frame, {key} must be the name of a column.")
+        columns[key] = f"{key}=" if key in scope.header or key in scope.vectors else key
+        scope.vectors[columns[key]] = match_rows(key, value, scope.index)
+    headings = {key: value.columns for key, value in aligned.items() if isinstance(value, pd.DataFrame)}
+    return RowRule(
+        columns_of(expressions, columns), columns, tuple(key for key in weights if key in columns), headings
+    )
+
+
+def columns_of(expressions: Mapping[str, Expression], aligned: Mapping[str, str]) -> tuple[str, ...]:
+    """List the raw columns behind some expressions and row-aligned arguments."""
+    used = [name for expression in expressions.values() for name in expression.columns]
+    return tuple(dict.fromkeys([*used, *aligned.values()]))

@@ -1,0 +1,203 @@
+"""The rule that fixes the common rows, and the matrices of one block of them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from aicext._types import BoolArray, FloatArray
+from aicext.design.coding import Coding
+from aicext.design.factors import Factor
+from aicext.design.frames import Header, Table, Values, as_frame, clean, is_numeric, missing, unwrap
+from aicext.errors import AicextError
+
+_CELLS_PER_BLOCK = 1 << 21
+_LARGEST_EXACT_INTEGER = 2**53
+
+
+@dataclass(frozen=True)
+class Census:
+    """How many rows there are, how many are used, and how many lack each column."""
+
+    total: int
+    nobs: int
+    lost: Counter[str]
+
+    def merge(self, other: Census) -> Census:
+        return Census(self.total + other.total, self.nobs + other.nobs, self.lost + other.lost)
+
+    def check(self) -> None:
+        """Refuse data of which no row is left."""
+        if self.nobs:
+            return
+        if not self.total:
+            raise AicextError("The data have no rows.")
+        gaps = ", ".join(f"{name!r} is missing in {count:,}" for name, count in self.lost.most_common(5))
+        advice = f"{gaps}. Leave out or fill the emptiest columns" if gaps else "all have a weight of zero"
+        raise AicextError(f"No rows are left of {self.total:,}: {advice}.")
+
+
+@dataclass(frozen=True)
+class RowRule:
+    """Which rows count: those complete in `columns`, with no weight of zero.
+
+    `aligned` maps each key to its column, `weights` lists the keys that are weights, and `headings`
+    holds the column labels of those that were given as a DataFrame.
+    """
+
+    columns: tuple[str, ...]
+    aligned: Mapping[str, str]
+    weights: tuple[str, ...]
+    headings: Mapping[str, Any] = field(default_factory=dict)
+
+    def apply(self, raw: Mapping[str, Values], total: int) -> tuple[BoolArray, Census]:
+        """Mark the rows that count."""
+        keep, lost = np.ones(total, dtype=bool), Counter[str]()
+        for name in self.columns:
+            absent = missing(raw[name])
+            if count := int(np.count_nonzero(absent)):
+                lost[name] = count
+                keep &= ~absent
+        for key in self.weights:
+            keep[keep] = _positive(key, clean(raw[self.aligned[key]][keep]))
+        for key, name in self.aligned.items():
+            values = clean(raw[name][keep])
+            if values.dtype.kind == "f" and np.isinf(values).any():
+                raise AicextError(f"There are infinite values in {key}. Correct them, or set them to NaN.")
+        return keep, Census(total, int(np.count_nonzero(keep)), lost)
+
+
+def _positive(key: str, weights: Values) -> BoolArray:
+    if len(weights) and (weights.ndim > 1 or weights.dtype.kind not in "fiub"):
+        raise AicextError(f"{key} must be one number for each row, not {weights[0]!r}.")
+    weights = np.asarray(weights, dtype=np.float64)
+    if (weights < 0).any():
+        raise AicextError(f"{key} must not be negative, but the smallest is {weights.min():g}.")
+    return np.asarray(weights > 0)
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """All that is needed to turn rows into matrices, and none of the rows."""
+
+    factors: Mapping[str, Factor]
+    codings: Sequence[Coding]
+    responses: Sequence[tuple[str, ...]]
+
+    @cached_property
+    def widths(self) -> list[int]:
+        """The number of columns of each coding."""
+        return [coding.width(self.factors) for coding in self.codings]
+
+    @property
+    def rows_per_block(self) -> int:
+        """How many rows are turned into a matrix at a time."""
+        width = sum(self.widths) + 1
+        return max(_CELLS_PER_BLOCK // width, 4 * width)
+
+    def select(self, blocks: Iterable[int], responses: Sequence[tuple[str, ...]] = ()) -> Encoder:
+        """Return the encoder of some blocks, in the order given."""
+        codings = [self.codings[block] for block in blocks]
+        keys = [key for product in (*(coding.product for coding in codings), *responses) for key in product]
+        return Encoder({key: self.factors[key] for key in keys}, codings, responses)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The raw columns that the factors read."""
+        return tuple(dict.fromkeys(name for f in self.factors.values() for name in f.expression.columns))
+
+    def fill(self, out: FloatArray, encoded: Callable[[str], Values]) -> FloatArray:
+        """Write all the columns into `out`, given a function from a factor to its encoded values."""
+        start = 0
+        for coding, width in zip(self.codings, self.widths, strict=True):
+            with np.errstate(over="ignore", invalid="ignore"):
+                coding.fill(
+                    out[:, start : start + width], self.factors, {k: encoded(k) for k in coding.product}
+                )
+            if len(coding.product) > 1 and not np.isfinite(out[:, start : start + width]).all():
+                raise AicextError(f"The term {':'.join(coding.product)!r} overflows. Rescale its columns.")
+            start += width
+        return out
+
+    def transform(self, new: Any) -> FloatArray:
+        """Return the columns for new rows, with NaN where a column's raw values are missing."""
+        frame = as_frame(new)
+        encoded = {key: encode_frame(factor, frame) for key, factor in self.factors.items()}
+        out = np.empty((len(frame), sum(self.widths)), order="F")
+        if len(frame):
+            self.fill(out, lambda key: encoded[key][0])
+        stops = np.cumsum(self.widths, dtype=np.intp)
+        for coding, width, stop in zip(self.codings, self.widths, stops, strict=True):
+            for key in coding.product:
+                out[encoded[key][1], stop - width : stop] = np.nan
+        return out
+
+
+def encode_frame(factor: Factor, frame: pd.DataFrame) -> tuple[Values, BoolArray]:
+    """Return a factor's encoded values on new rows, with zeros in the rows that it also marks as missing."""
+    header = Header(frame.columns)
+    raw = {name: unwrap(frame[header.label(name)]) for name in factor.expression.columns}
+    keep, census = RowRule(tuple(raw), {}, ()).apply(raw, len(frame))
+    is_factor = factor.levels is not None
+    encoded = np.zeros(len(frame), dtype=np.intp) if is_factor else np.zeros((len(frame), factor.width))
+    if census.nobs:
+        table = Table(frame.index[keep], {name: clean(values[keep]) for name, values in raw.items()})
+        encoded[keep] = factor.encode_new(table).reshape(census.nobs, *encoded.shape[1:])
+    return encoded, ~keep
+
+
+class Rows:
+    """A block of the common rows, whose matrices are built when asked for.
+
+    `fetch` returns some raw columns on these rows, and `stored` holds factors that are already encoded.
+    """
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        rule: RowRule,
+        count: int,
+        fetch: Callable[[Iterable[str]], Table],
+        stored: Mapping[str, Values],
+    ) -> None:
+        self._encoder, self._rule, self._count = encoder, rule, count
+        self.fetch, self._encoded = fetch, dict(stored)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def encoded(self, key: str) -> Values:
+        """Return a factor's floats or level codes."""
+        if key not in self._encoded:
+            factor = self._encoder.factors[key]
+            self._encoded[key] = factor.encode(self.fetch(factor.expression.columns))
+        return self._encoded[key]
+
+    @cached_property
+    def exog(self) -> FloatArray:
+        """All the columns of the design."""
+        return self._encoder.fill(np.empty((len(self), sum(self._encoder.widths)), order="F"), self.encoded)
+
+    def endog(self, response: int) -> FloatArray:
+        """Return a response: one column, two for successes and failures, or level codes from 0."""
+        parts = [self.encoded(key) for key in self._encoder.responses[response]]
+        values = np.column_stack(parts).astype(np.float64, copy=False)
+        return values[:, 0] if values.shape[1] == 1 else values
+
+    def aligned(self, key: str) -> Any:
+        """Return row-aligned values, as floats if they are numbers."""
+        name = self._rule.aligned[key]
+        table = self.fetch([name])
+        values = table.columns[name]
+        values = clean(np.asarray(values)) if isinstance(values.dtype, pd.CategoricalDtype) else values
+        long_labels = values.dtype.kind in "iu" and np.abs(values).max() > _LARGEST_EXACT_INTEGER
+        numeric = (is_numeric(values) or values.dtype.kind == "b") and not long_labels
+        array = np.array(values, dtype=np.float64 if numeric else None)
+        headings = self._rule.headings.get(key)
+        return array if headings is None else pd.DataFrame(array, index=table.index, columns=headings)

@@ -1,0 +1,68 @@
+"""The small frozen values that describe a design."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from aicext.errors import AicextError
+
+MAX_COLUMNS = 5_000
+"""The most columns that all candidates together may have."""
+
+
+@dataclass(frozen=True)
+class Term:
+    """A product of factors. Terms with the same factors are equal, so ``a:b`` is ``b:a``."""
+
+    name: str = field(compare=False)
+    factors: frozenset[str]
+
+
+INTERCEPT = Term("Intercept", frozenset())
+
+
+@dataclass(frozen=True)
+class Block:
+    """The columns of one term in one coding. A factor with a single level may have none."""
+
+    term: int
+    columns: range
+
+
+@dataclass(frozen=True)
+class Response:
+    """A left side.
+
+    Attributes
+    ----------
+    code : str
+        The left side as text.
+    names : tuple of str
+        One name, or two for successes and failures.
+    levels : tuple or None
+        For text, Boolean or categorical values, the levels that occur, in order.
+    column : str or None
+        The raw column that it is a function of, if there is just one.
+    """
+
+    code: str
+    names: tuple[str, ...]
+    levels: tuple[Hashable, ...] | None
+    column: str | None
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A candidate: its text with any ``.`` written out, its response, and its blocks in patsy's order."""
+
+    text: str
+    response: int
+    blocks: tuple[int, ...]
+
+
+def check_width(count: int, what: str) -> None:
+    """Refuse work that needs more than `MAX_COLUMNS` columns."""
+    if count > MAX_COLUMNS:
+        raise AicextError(
+            f"{what} needs more than {MAX_COLUMNS:,} columns, which is the limit. "
+            "Use fewer terms or interactions, or merge rare levels."
+        )
