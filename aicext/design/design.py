@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import replace
 from types import MappingProxyType
 from typing import Any, TypeVar
 
@@ -19,10 +18,10 @@ from aicext.design.frames import Header, as_frame, is_dask
 from aicext.design.layout import Layout
 from aicext.design.memory import MemoryRows, Snapshot
 from aicext.design.names import Environment, Scope
-from aicext.design.parsing import parse_right
+from aicext.design.parsing import has_left_side, parse_left, parse_right, split_formula
 from aicext.design.partitions import PartitionedRows
-from aicext.design.reading import FormulaReader, Parsed, columns_of, named_columns, row_rule
-from aicext.design.rows import Encoder, Rows
+from aicext.design.reading import FormulaReader, Parsed, columns_of, named_columns, row_rule, trials_of
+from aicext.design.rows import Encoder, RowRule, Rows
 from aicext.design.scales import Scale, Slopes
 from aicext.design.values import Formula, Response
 from aicext.errors import AicextError, listing, suggestion
@@ -118,7 +117,7 @@ class Design:
         reader = FormulaReader(scope, set(named.values()))
         parsed = [reader.read(text) for text in formulas]
         expressions = reader.expressions(parsed)
-        rule = row_rule(expressions, aligned, weights, scope)
+        rule = row_rule(parsed, expressions, aligned, weights, scope)
         if is_dask(frame):
             return cls(parsed, expressions, PartitionedRows(frame, rule), named, search)
         return cls(
@@ -136,7 +135,9 @@ class Design:
         old = self._source.rule
         aligned = {key: old.aligned[key] for key in keys}
         weights = tuple(key for key in old.weights if key in aligned)
-        rule = replace(old, columns=columns_of(expressions, aligned), aligned=aligned, weights=weights)
+        rule = RowRule(
+            columns_of(expressions, aligned), aligned, weights, old.headings, trials_of([parsed], expressions)
+        )
         if isinstance(self._source, PartitionedRows):
             return Design(
                 [parsed], expressions, PartitionedRows(self._source.frame, rule), self._named, False
@@ -207,7 +208,30 @@ class Design:
             f"{text!r} is not a term of the formula.{suggestion(text, names)} The terms are {listing(names, 12)}."
         )
 
+    def parse_terms(self, text: str) -> BoolArray:
+        """Mark the terms of a formula or a right side, such as 'y ~ a + b', '~ a*b' or 'y ~ .' for all of them.
+
+        The intercept is marked if the design has one, whatever the text says.
+        """
+        if not isinstance(text, str):
+            raise AicextError(f"A formula must be text such as 'y ~ x', not {text!r}.")
+        right = text.strip().removeprefix("~")
+        if has_left_side(right):
+            left, right = split_formula(right)
+            if tuple(parse_left(left)) not in self._encoder.responses:
+                raise AicextError(f"The left side of {text!r} is not {self.responses[0].code!r}.")
+        mains = [key for term in self.terms if len(term.factors) == 1 for key in term.factors]
+        mask = np.array([right.strip() == "." or not term.factors for term in self.terms], dtype=bool)
+        for product in parse_right(right, lambda: mains).terms:
+            mask[self.parse_term(":".join(product))] = True
+        return mask
+
     # Rows
+
+    @property
+    def source_index(self) -> pd.Index[Any] | None:
+        """The labels of all the rows of the data, used or not; None for a Dask frame."""
+        return self._source.snapshot.index if isinstance(self._source, MemoryRows) else None
 
     @property
     def labels(self) -> pd.Index[Any]:
@@ -361,15 +385,21 @@ def _spell(parsed: Parsed, factors: Mapping[str, Factor]) -> str:
 def _response(factors: Sequence[Factor]) -> Response:
     code = " + ".join(factor.name for factor in factors)
     levels = factors[0].levels
-    width = sum(1 if factor.levels is not None else factor.width for factor in factors)
-    if width not in (1, 2) or (len(factors) > 1 and any(factor.levels is not None for factor in factors)):
+    single = len(factors) == 1
+    if not all(factor.width == 1 if factor.levels is None else single for factor in factors):
         raise AicextError(
             f"The response {code!r} must be one column, or two of numbers: successes + failures."
         )
-    if all(factor.constant for factor in factors):
+    if all(factor.distinct == 1 for factor in factors):
         raise AicextError(
             f"The response {code!r} is constant in the rows used, so there is nothing to explain."
         )
-    names = [factor.name for factor in factors] if width == len(factors) else [f"{code}[0]", f"{code}[1]"]
-    columns = {name for factor in factors for name in factor.expression.columns}
-    return Response(code, tuple(names), levels, columns.pop() if len(columns) == width == 1 else None)
+    expression = factors[0].expression
+    return Response(
+        code,
+        tuple(factor.name for factor in factors),
+        levels,
+        column=expression.columns[0] if single and len(expression.columns) == 1 else None,
+        two_valued=single and factors[0].distinct == 2,
+        transformed=single and levels is None and not expression.is_column,
+    )

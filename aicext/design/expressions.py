@@ -83,6 +83,10 @@ class Expression(Portable):
     def _bind(self, tree: ast.expr, scope: Scope) -> None:
         binder = Binder(scope, tree)
         bound = binder.visit(tree)
+        match bound:
+            case ast.Call(func=ast.Name(id=name), args=[ast.Name(id=inner)], keywords=[]):
+                if binder.constants.get(name) is patsy.builtins.I and inner in binder.columns.values():
+                    bound = bound.args[0]
         self.columns, self._variables = tuple(binder.columns), binder.columns
         self.is_column = isinstance(bound, ast.Name)
         if self.is_column and not self.columns:

@@ -42,28 +42,26 @@ class Witnesses:
 class Survey(Portable):
     """What some rows show of a factor. The surveys of two sets of rows merge.
 
-    Numbers have a `first` row and may be `constant`; anything else has levels, `found` in no special
-    order, of which `order` is the declared one if there is any.
+    Numbers have a `width`, and `found` holds enough of their distinct values to tell one or two from more.
+    Anything else has no width: `found` holds its levels, and `order` their declared order if there is one.
     """
 
     name: str
-    first: FloatArray | None = None
-    constant: bool = False
-    found: Levels = ()
+    width: int | None
+    found: Levels
     order: Levels | None = None
     declared: bool = False
     contrast: Any = None
     witnesses: Witnesses | None = None
 
     def merge(self, other: Survey) -> Survey:
-        if np.shape(self.first) != np.shape(other.first):
+        if self.width != other.width:
             raise AicextError(
                 f"{self.name!r} is not of one type in all partitions. Convert it with .astype()."
             )
         merged = replace(
             self,
-            constant=self.constant and other.constant and np.array_equal(self.first, other.first),  # type: ignore[arg-type]
-            found=tuple(dict.fromkeys(self.found + other.found)),
+            found=tuple(dict.fromkeys(self.found + other.found))[: None if self.width is None else 3],
             order=self.order if self.order == other.order else None,
             witnesses=self.witnesses and other.witnesses and self.witnesses.merge(other.witnesses),
         )
@@ -91,17 +89,23 @@ def survey(expression: Expression, table: Table, state: State) -> tuple[Survey, 
     witnesses = Witnesses.among(table, values) if expression.opaque else None
     if is_numeric(values) and not result.declared:
         values = values.astype(np.float64, copy=False)
-        constant = bool((values[0] == values[-1]).all() and (values == values[0]).all())
-        return Survey(name, np.array(values[0], ndmin=1), constant, witnesses=witnesses), values
+        return Survey(name, values[0].size, _up_to_three(values.reshape(-1)), witnesses=witnesses), values
     codes, found = factorize(values, name)
     order = tuple(values.categories) if isinstance(values.dtype, pd.CategoricalDtype) else None
     if result.levels is not None:
         order = tuple(result.levels)
         if unlisted := set(found).difference(order):
             raise AicextError(f"{name!r} has the value {listing(unlisted)}, which its levels= do not list.")
-    seen = Survey(name, None, False, found, order, result.declared, result.contrast, witnesses)
+    seen = Survey(name, None, found, order, result.declared, result.contrast, witnesses)
     seen.check_count(len(table))
     return seen, codes
+
+
+def _up_to_three(values: FloatArray) -> Levels:
+    found = list(set(values[:8].tolist()))
+    while len(found) < 3 and (others := ~np.isin(values, found)).any():
+        found.append(float(values[others.argmax()]))
+    return tuple(found[:3])
 
 
 def _checked(expression: Expression, table: Table, state: State) -> Evaluated:
@@ -178,8 +182,8 @@ class Factor(Portable):
         The number of columns of a numeric factor, or of levels.
     levels : tuple or None
         None for numbers.
-    constant : bool
-        Whether all rows have the same value.
+    distinct : int
+        The number of distinct values, counted up to three.
     """
 
     def __init__(
@@ -190,13 +194,14 @@ class Factor(Portable):
         self._witnesses, self._contrast, self._order = seen.witnesses, seen.contrast, seen.order
         self._contrasts: dict[bool, Any] = {}
         self.levels: Levels | None = None
-        if seen.first is not None:
-            self.width, self.constant = seen.first.size, seen.constant
+        self.distinct = min(len(seen.found), 3)
+        if seen.width is not None:
+            self.width = seen.width
             return
         seen.check_meaning(nobs)
         is_boolean = seen.order is None and all(isinstance(level, bool) for level in seen.found)
         self.levels = (False, True) if is_boolean else in_order(seen.found, seen.order)
-        self.width, self.constant = len(self.levels), len(seen.found) == 1
+        self.width = len(self.levels)
 
     def contrast(self, full: bool) -> Any:
         """Return patsy's ContrastMatrix for the levels, with or without a column for the baseline."""

@@ -76,6 +76,7 @@ class LeftSide:
 
     _model: Model
     _scale: Scale
+    _transformed: bool
     _obstacle: str | None = None
 
     @property
@@ -87,6 +88,11 @@ class LeftSide:
     def column(self) -> str | None:
         """The raw column that it is a function of, if there is just one."""
         return self._scale.column
+
+    @property
+    def transformed(self) -> bool:
+        """Whether it is one column of numbers, other than a raw column as it stands."""
+        return self._transformed
 
     def _fitted(self) -> Values:
         if self._model.data.endog is None:
@@ -153,19 +159,22 @@ def fitted_response(model: Model, environment: Environment = ()) -> LeftSide | N
     """
     if attachment := _attachment(model):
         factor = attachment.encoder.factors[attachment.encoder.responses[0][0]]
-        return LeftSide(model, Scale.of(attachment.response, factor))
+        return LeftSide(model, Scale.of(attachment.response, factor), attachment.response.transformed)
     text = getattr(model, "formula", None)
     if not isinstance(text, str) or _spec(model) is None:
         return None
     code = split_formula(text)[0]
+    # Labels and successes + failures both reach the model as several columns.
+    single = np.shape(model.data.orig_endog)[1:] in ((), (1,))
     try:
         codes = list(parse_left(_without_backticks(re.sub(r"^\{(.*)\}$", r"I(\1)", code))).values())
         code = " + ".join(codes)
         expression = Expression(codes[0], _scope(model, codes[0], environment))
     except AicextError as error:
-        return LeftSide(model, Scale(code, None, None, False), str(error).rstrip("."))
+        return LeftSide(model, Scale(code, None, None, False), single, str(error).rstrip("."))
     column = expression.columns[0] if len(codes) == len(expression.columns) == 1 else None
-    return LeftSide(model, Scale(code, column, expression, column is not None and expression.is_column))
+    is_identity = column is not None and expression.is_column
+    return LeftSide(model, Scale(code, column, expression, is_identity), single and not is_identity)
 
 
 def _scope(model: Model, code: str, environment: Environment) -> Scope:

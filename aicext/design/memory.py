@@ -72,7 +72,7 @@ class MemoryRows:
 
     def __init__(self, snapshot: Snapshot, rule: RowRule) -> None:
         self.snapshot, self.rule = snapshot, rule
-        keep, self.census = rule.apply({name: snapshot[name] for name in rule.columns}, len(snapshot.index))
+        keep, self.census = rule.apply({name: snapshot[name] for name in rule.columns}, snapshot.index)
         self.census.check()
         self._positions = None if self.census.nobs == self.census.total else np.flatnonzero(keep)
         self._stored: dict[str, Values] = {}

@@ -51,6 +51,11 @@ class Sum:
     dotted: bool = False
 
 
+def has_left_side(text: str) -> bool:
+    """Say whether there is a ``~`` outside brackets and quotes."""
+    return len(list(_cut(text, "~"))) > 1
+
+
 def split_formula(text: object) -> tuple[str, str]:
     """Return the left and right sides of a formula."""
     if not isinstance(text, str):

@@ -115,7 +115,7 @@ class _Task(Portable):
 
 def _common_rows(rule: RowRule, partition: pd.DataFrame) -> tuple[Table, Census]:
     raw = {name: unwrap(partition.iloc[:, place]) for place, name in enumerate(rule.columns)}
-    keep, census = rule.apply(raw, len(partition))
+    keep, census = rule.apply(raw, partition.index)
     rows = slice(None) if census.nobs == census.total else keep
     return Table(partition.index[rows], {name: clean(values[rows]) for name, values in raw.items()}), census
 
@@ -144,7 +144,7 @@ def _survey_partition(expression: Expression, table: Table, state: State) -> Sur
         raise not_rowwise(expression.code, _ACROSS_PARTITIONS)
     seen, values = survey(expression, table, state)
     if expression.opaque and len(table) > 1:
-        values = values if seen.first is not None else np.fromiter(seen.found, dtype=object)[values]
+        values = values if seen.width is not None else np.fromiter(seen.found, dtype=object)[values]
         for half in (slice(len(table) // 2), slice(len(table) // 2, None)):
             if not agrees(expression, state, table.take(half), values[half]):
                 raise not_rowwise(expression.code, _ACROSS_PARTITIONS)

@@ -98,7 +98,11 @@ def named_columns(aligned: Mapping[str, Any], scope: Scope) -> dict[str, str]:
 
 
 def row_rule(
-    expressions: Mapping[str, Expression], aligned: Mapping[str, Any], weights: Collection[str], scope: Scope
+    formulas: Sequence[Parsed],
+    expressions: Mapping[str, Expression],
+    aligned: Mapping[str, Any],
+    weights: Collection[str],
+    scope: Scope,
 ) -> RowRule:
     """Return the rule for the common rows. Arguments given as values join the scope's vectors."""
     columns = named_columns(aligned, scope)
@@ -110,9 +114,16 @@ def row_rule(
         columns[key] = f"{key}=" if key in scope.header or key in scope.vectors else key
         scope.vectors[columns[key]] = match_rows(key, value, scope.index)
     headings = {key: value.columns for key, value in aligned.items() if isinstance(value, pd.DataFrame)}
+    weighted = tuple(key for key in weights if key in columns)
     return RowRule(
-        columns_of(expressions, columns), columns, tuple(key for key in weights if key in columns), headings
+        columns_of(expressions, columns), columns, weighted, headings, trials_of(formulas, expressions)
     )
+
+
+def trials_of(formulas: Sequence[Parsed], expressions: Mapping[str, Expression]) -> list[list[Expression]]:
+    """List the successes and failures of each response that has both."""
+    lefts = dict.fromkeys(parsed.left for parsed in formulas)
+    return [[expressions[key] for key in left] for left in lefts if len(left) == 2]
 
 
 def columns_of(expressions: Mapping[str, Expression], aligned: Mapping[str, str]) -> tuple[str, ...]:

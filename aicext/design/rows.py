@@ -13,6 +13,7 @@ import pandas as pd
 
 from aicext._types import BoolArray, FloatArray
 from aicext.design.coding import Coding
+from aicext.design.expressions import Expression
 from aicext.design.factors import Factor
 from aicext.design.frames import Header, Table, Values, as_frame, clean, is_numeric, missing, unwrap
 from aicext.errors import AicextError
@@ -39,26 +40,32 @@ class Census:
         if not self.total:
             raise AicextError("The data have no rows.")
         gaps = ", ".join(f"{name!r} is missing in {count:,}" for name, count in self.lost.most_common(5))
-        advice = f"{gaps}. Leave out or fill the emptiest columns" if gaps else "all have a weight of zero"
+        advice = (
+            f"{gaps}. Leave out or fill the emptiest columns"
+            if gaps
+            else "all have a weight of zero, or no trials"
+        )
         raise AicextError(f"No rows are left of {self.total:,}: {advice}.")
 
 
 @dataclass(frozen=True)
 class RowRule:
-    """Which rows count: those complete in `columns`, with no weight of zero.
+    """Which rows count: those complete in `columns`, with no weight of zero and some trials.
 
     `aligned` maps each key to its column, `weights` lists the keys that are weights, and `headings`
-    holds the column labels of those that were given as a DataFrame.
+    holds the column labels of those that were given as a DataFrame. `trials` holds the successes and
+    failures of each response that has both.
     """
 
     columns: tuple[str, ...]
     aligned: Mapping[str, str]
     weights: tuple[str, ...]
     headings: Mapping[str, Any] = field(default_factory=dict)
+    trials: Sequence[Sequence[Expression]] = ()
 
-    def apply(self, raw: Mapping[str, Values], total: int) -> tuple[BoolArray, Census]:
+    def apply(self, raw: Mapping[str, Values], index: pd.Index[Any]) -> tuple[BoolArray, Census]:
         """Mark the rows that count."""
-        keep, lost = np.ones(total, dtype=bool), Counter[str]()
+        keep, lost = np.ones(len(index), dtype=bool), Counter[str]()
         for name in self.columns:
             absent = missing(raw[name])
             if count := int(np.count_nonzero(absent)):
@@ -66,11 +73,22 @@ class RowRule:
                 keep &= ~absent
         for key in self.weights:
             keep[keep] = _positive(key, clean(raw[self.aligned[key]][keep]))
+        for pair in self.trials:
+            if keep.any():
+                table = Table(
+                    index[keep], {name: clean(raw[name][keep]) for side in pair for name in side.columns}
+                )
+                keep[keep] = np.logical_or(*(_nonzero(side, table) for side in pair))
         for key, name in self.aligned.items():
             values = clean(raw[name][keep])
             if values.dtype.kind == "f" and np.isinf(values).any():
                 raise AicextError(f"There are infinite values in {key}. Correct them, or set them to NaN.")
-        return keep, Census(total, int(np.count_nonzero(keep)), lost)
+        return keep, Census(len(index), int(np.count_nonzero(keep)), lost)
+
+
+def _nonzero(expression: Expression, table: Table) -> BoolArray:
+    values = np.asarray(expression.evaluate(table, expression.learn(table)).values)
+    return np.asarray((values != 0).reshape(len(table), -1).any(axis=1))
 
 
 def _positive(key: str, weights: Values) -> BoolArray:
@@ -143,7 +161,7 @@ def encode_frame(factor: Factor, frame: pd.DataFrame) -> tuple[Values, BoolArray
     """Return a factor's encoded values on new rows, with zeros in the rows that it also marks as missing."""
     header = Header(frame.columns)
     raw = {name: unwrap(frame[header.label(name)]) for name in factor.expression.columns}
-    keep, census = RowRule(tuple(raw), {}, ()).apply(raw, len(frame))
+    keep, census = RowRule(tuple(raw), {}, ()).apply(raw, frame.index)
     is_factor = factor.levels is not None
     encoded = np.zeros(len(frame), dtype=np.intp) if is_factor else np.zeros((len(frame), factor.width))
     if census.nobs:

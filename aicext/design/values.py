@@ -42,12 +42,18 @@ class Response:
         For text, Boolean or categorical values, the levels that occur, in order.
     column : str or None
         The raw column that it is a function of, if there is just one.
+    two_valued : bool
+        Whether it is one column with exactly two distinct values.
+    transformed : bool
+        Whether it is one column of numbers, other than a raw column as it stands.
     """
 
     code: str
     names: tuple[str, ...]
     levels: tuple[Hashable, ...] | None
     column: str | None
+    two_valued: bool
+    transformed: bool
 
 
 @dataclass(frozen=True)
