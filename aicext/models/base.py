@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -23,9 +23,7 @@ from aicext.models import formulas
 from aicext.models.covariance import known_type
 from aicext.models.inputs import Inputs, as_numbers, new_exog
 from aicext.models.optimizers import check_options, optimize
-
-if TYPE_CHECKING:
-    from aicext.models.results import RowwiseResults
+from aicext.models.results import RowwiseResults, RowwiseResultsWrapper
 
 
 @dataclass(frozen=True)
@@ -80,7 +78,7 @@ class RowwiseModel(GenericLikelihoodModel, ABC):  # type: ignore[misc]
         self.data.ynames, self.data.xnames = inputs.name, self._parameter_names()
         self.nparams, self.k_extra = len(self.data.xnames), int(self._free_scale)
         self._init_keys: list[str] = []
-        self._data_attr += ["_likelihood", "_conditioned", "_row_weights", "_rows"]
+        self._data_attr += ["_row_weights", "_rows"]
         self._count()
 
     def initialize(self) -> None:
@@ -325,7 +323,7 @@ class RowwiseModel(GenericLikelihoodModel, ABC):  # type: ignore[misc]
             "maxiter": maxiter,
             **options,
         }
-        return results.wrapped()
+        return RowwiseResultsWrapper(results)
 
 
 def _default_names(exog: FloatArray) -> list[str]:

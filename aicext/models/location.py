@@ -92,9 +92,9 @@ class LocationScaleResults(RowwiseResults):
         return np.asarray((conditioned @ self._conditioned_cov[:rank, :rank] * conditioned).sum(axis=1))
 
     @property
-    def fittedvalues(self) -> FloatArray:
+    def fittedvalues(self) -> FloatArray | pd.Series[float]:
         """The location of each fitted row."""
-        return self._location(self.model._new_columns(None))
+        return self.predict()
 
     @property
     def resid(self) -> FloatArray:

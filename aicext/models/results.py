@@ -17,9 +17,9 @@ from statsmodels.iolib.summary import Summary
 from aicext import criteria
 from aicext._parallel import resample_counts
 from aicext._status import Status, describe, failed
-from aicext._types import FloatArray, Result, Seed
+from aicext._types import FloatArray, Seed
 from aicext.design import as_frame, fitted_exog
-from aicext.errors import FitError, check_count, listing, warn
+from aicext.errors import AicextError, FitError, check_count, listing, warn
 from aicext.families.rowwise import RowFit
 from aicext.models.covariance import Scores
 
@@ -64,10 +64,6 @@ class RowwiseResults(GenericLikelihoodModelResults):  # type: ignore[misc]
         self._conditioned_cov = self._model_based_cov() if cov_type == "nonrobust" else self._robust_cov()
         self.cov_params_default = self._to_params(self._conditioned_cov)
         self.normalized_cov_params = self.cov_params_default / self.scale
-
-    def wrapped(self) -> Result:
-        """Return these results with pandas labels on their arrays, if the data had any."""
-        return RowwiseResultsWrapper(self)
 
     def _dispersion(self) -> float:
         return 1.0
@@ -234,6 +230,33 @@ class RowwiseResults(GenericLikelihoodModelResults):  # type: ignore[misc]
             summary.add_extra_txt(remarks)
         return summary
 
+    def wald_test_terms(
+        self,
+        skip_single: bool = False,
+        extra_constraints: list[tuple[str, FloatArray]] | None = None,
+        combine_terms: list[str] | None = None,
+        scalar: bool = True,
+    ) -> Any:
+        """Test each term of the formula, in all equations at once. The keywords are statsmodels'."""
+        model, test = self.model, super().wald_test_terms
+        if not model._width:
+            raise AicextError("The model has no coefficients, so it has no terms to test.")
+        if model._equations == 1 or not hasattr(model, "formula"):
+            return test(skip_single, extra_constraints, combine_terms, scalar)
+        # statsmodels finds each term's columns, but in the first equation only.
+        first, every = test(False, None, combine_terms, scalar).temp, np.eye(model._equations)
+        constraints = [(name, np.kron(every, matrix[:, : model._width])) for name, matrix in first]
+        constraints += extra_constraints or []
+        tests = test(True, constraints, None, scalar)
+        tests.table, tests.temp = tests.table[-len(constraints) :], constraints
+        return tests
+
+    def remove_data(self) -> None:
+        """Drop the arrays with one entry per row. Tests, the summary and new predictions still work."""
+        for cached in ("_likelihood", "_conditioned"):
+            vars(self.model).pop(cached, None)
+        super().remove_data()
+
     def conf_int(self, alpha: float = 0.05) -> FloatArray:
         """Return the lower and upper limits of each parameter's interval of level 1 − `alpha`."""
         return np.asarray(super().conf_int(alpha)).reshape(-1, 2)
@@ -252,7 +275,7 @@ def _new_frame(data: Any) -> pd.DataFrame:
 class RowwiseResultsWrapper(LikelihoodResultsWrapper):  # type: ignore[misc]
     """Puts the data's labels on the arrays of `RowwiseResults`."""
 
-    _wrap_attrs: ClassVar = LikelihoodResultsWrapper._wrap_attrs | {"wresid": "rows"}
+    _wrap_attrs: ClassVar = LikelihoodResultsWrapper._wrap_attrs | {"wresid": "rows", "fittedvalues": None}
 
     def conf_int(self, alpha: float = 0.05) -> Any:
         """Return the lower and upper limits of each parameter's interval of level 1 − `alpha`."""
