@@ -17,6 +17,8 @@ class Gaussian(Density):
     """Predictors: the mean, and the log of the standard deviation of a row of weight 1."""
 
     measure = "density"
+    has_dispersion = True
+    linear = True
 
     def logpdf(self, endog: FloatArray, eta: Predictors, weights: FloatArray | None) -> FloatArray:
         log_scale = _log_scale(eta, weights)

@@ -1,0 +1,154 @@
+"""The inverses of statsmodels' links on the log scale, where tiny means need no clipping."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import special
+from statsmodels.genmod.families import links
+
+from aicext._types import FloatArray
+from aicext.errors import AicextError
+
+Link: TypeAlias = Any
+Curve: TypeAlias = tuple[FloatArray, FloatArray, FloatArray]
+"""A function of the predictor, with its first and second derivative."""
+
+_ONE, _ZERO = np.ones(()), np.zeros(())
+
+
+@dataclass(frozen=True)
+class InverseLink:
+    """What a density needs to know of a link.
+
+    Attributes
+    ----------
+    log_mean, log_complement : callable
+        The curves log μ and log(1 − μ).
+    predictor : callable
+        The link itself.
+    limits : (float, float)
+        The predictors for which μ is positive and finite.
+    unitless : bool
+        Whether a change of the response's units leaves differences of the predictor alone.
+    """
+
+    log_mean: Callable[[FloatArray], Curve]
+    log_complement: Callable[[FloatArray], Curve]
+    predictor: Callable[[FloatArray], FloatArray]
+    limits: tuple[float, float] = (-np.inf, np.inf)
+    unitless: bool = True
+
+
+def invert(link: Link) -> InverseLink:
+    """Return the inverse of one of statsmodels' links, or of a link of the user's own."""
+    # A subclass from elsewhere may have changed anything.
+    own = type(link).__module__ == links.__name__
+    if own and isinstance(link, links.Power) and link.power != 0:
+        log_mean = partial(_log_power, link.power)
+        return InverseLink(
+            log_mean, partial(_complement, log_mean), partial(_power, link.power), (0, np.inf), False
+        )
+    if own and isinstance(link, links.NegativeBinomial):
+        log_mean = partial(_log_negative_binomial, link.alpha)
+        return InverseLink(log_mean, partial(_complement, log_mean), link, (-np.inf, 0))
+    for kind, inverse in _KNOWN:
+        if (
+            own
+            and isinstance(link, kind)
+            and (kind is not links.Logit or not isinstance(link, links.CDFLink))
+        ):
+            return inverse
+    if isinstance(link, links.Power) and link.power == 0:
+        raise AicextError("The link Power(0) makes every predictor 1. Use the Log link.")
+    log_mean = partial(_log_inverse, link)
+    return InverseLink(log_mean, partial(_complement, log_mean), link, unitless=isinstance(link, links.Logit))
+
+
+def _power(power: float, mean: FloatArray) -> FloatArray:
+    return mean**power
+
+
+def _log_power(power: float, eta: FloatArray) -> Curve:
+    slope = 1 / (power * eta)
+    return np.log(eta) / power, slope, -slope / eta
+
+
+def _log_exp(eta: FloatArray) -> Curve:
+    return eta, _ONE, _ZERO
+
+
+def _log_one_minus_exp(eta: FloatArray) -> Curve:
+    slope = -1 / np.expm1(-eta)
+    value = np.where(eta < -1, np.log1p(-np.exp(eta)), np.log(-np.expm1(eta)))
+    return value, slope, slope * (1 - slope)
+
+
+def _log_negative_binomial(alpha: float, eta: FloatArray) -> Curve:
+    value, slope, bend = _log_one_minus_exp(eta)
+    return eta - value - np.log(alpha), 1 - slope, -bend
+
+
+def _log_logistic(eta: FloatArray) -> Curve:
+    slope = special.expit(-eta)
+    return special.log_expit(eta), slope, -slope * special.expit(eta)
+
+
+def _log_normal(eta: FloatArray) -> Curve:
+    slope = np.sqrt(2 / np.pi) / special.erfcx(-eta / np.sqrt(2))
+    return special.log_ndtr(eta), slope, -slope * (slope + eta)
+
+
+def _log_cauchy(eta: FloatArray) -> Curve:
+    tail = np.arctan2(1, np.abs(eta)) / np.pi
+    spread = 1 + eta**2
+    slope = 1 / (np.pi * spread * np.where(eta < 0, tail, 1 - tail))
+    return np.where(eta < 0, np.log(tail), np.log1p(-tail)), slope, -slope * (slope + 2 * eta / spread)
+
+
+def _log_gumbel_survival(eta: FloatArray) -> Curve:
+    value = -np.exp(eta)
+    return value, value, value
+
+
+def _log_gumbel(eta: FloatArray) -> Curve:
+    # Beyond these ends the curve is η, or 0, to the last digit.
+    inner = np.clip(eta, -40, 6.5)
+    hazard = np.exp(inner)
+    slope = hazard / np.expm1(hazard)
+    return _log_one_minus_exp(-hazard)[0] + np.minimum(eta - inner, 0), slope, slope * (1 - hazard - slope)
+
+
+def _log_inverse(link: Link, eta: FloatArray) -> Curve:
+    mean = link.inverse(eta)
+    slope = link.inverse_deriv(eta) / mean
+    return np.log(mean), slope, link.inverse_deriv2(eta) / mean - slope**2
+
+
+def _mirrored(curve: Callable[[FloatArray], Curve], eta: FloatArray) -> Curve:
+    value, slope, bend = curve(-eta)
+    return value, -slope, bend
+
+
+def _complement(log_mean: Callable[[FloatArray], Curve], eta: FloatArray) -> Curve:
+    inner, inner_slope, inner_bend = log_mean(eta)
+    value, slope, bend = _log_one_minus_exp(inner)
+    return value, slope * inner_slope, bend * inner_slope**2 + slope * inner_bend
+
+
+_KNOWN: list[tuple[type, InverseLink]] = [
+    (links.Log, InverseLink(_log_exp, _log_one_minus_exp, np.log)),
+    (links.LogC, InverseLink(_log_one_minus_exp, _log_exp, links.LogC(), (-np.inf, 0))),
+    (links.Probit, InverseLink(_log_normal, partial(_mirrored, _log_normal), special.ndtri)),
+    (links.Cauchy, InverseLink(_log_cauchy, partial(_mirrored, _log_cauchy), links.Cauchy())),
+    (links.CLogLog, InverseLink(_log_gumbel, _log_gumbel_survival, links.CLogLog())),
+    (
+        links.LogLog,
+        InverseLink(
+            partial(_mirrored, _log_gumbel_survival), partial(_mirrored, _log_gumbel), links.LogLog()
+        ),
+    ),
+    (links.Logit, InverseLink(_log_logistic, partial(_mirrored, _log_logistic), special.logit)),
+]
