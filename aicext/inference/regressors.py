@@ -1,0 +1,230 @@
+"""One view of the columns behind a part's candidates, whether they came as formulas or fitted."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from statsmodels.genmod.families import links
+
+from aicext._linalg import Factor
+from aicext._types import BoolArray, FloatArray, IntArray, Model
+from aicext.design import Design, Rows, fitted_exog, fitted_terms
+from aicext.design.frames import Header
+from aicext.engines.fitted import Fitted
+from aicext.engines.linear import LinearEngine
+from aicext.engines.protocol import Engine
+from aicext.engines.subject import Subject
+from aicext.errors import AicextError
+from aicext.problem import Part
+
+_ROWS_PER_TRANSFORM = 1 << 16
+_ROUNDING = 1e-10
+
+
+@dataclass(frozen=True, eq=False)
+class Regressors:
+    """The columns, link and row-aligned values of one part. Rows come in the first part's order."""
+
+    part: Part
+
+    @property
+    def subject(self) -> Subject | None:
+        """What the engine fits; None for a result that was fitted elsewhere."""
+        return self.part.fits.subject if isinstance(self.part.fits, Engine) else None
+
+    @property
+    def source(self) -> Design | Model:
+        """What owns the columns. Parts with the same source number them alike."""
+        return self.model if self.subject is None else self.subject.design
+
+    @property
+    def model(self) -> Model:
+        """A model of the part's class. For an engine it reads the rows."""
+        return self.part.fits.result(Fitted.MASKS[0]).model if self.subject is None else self.subject.prototype
+
+    @cached_property
+    def link(self) -> links.Link | None:
+        """The link, if the mean is a function of one linear predictor."""
+        fits = self.part.fits
+        return links.Identity() if isinstance(fits, LinearEngine) else fits.adapter.link(self.model)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The names of the columns."""
+        return column_names(self.model) if self.subject is None else tuple(self.subject.design.column_names)
+
+    @cached_property
+    def labels(self) -> pd.Index[Any]:
+        """The labels of the fitted rows, in the part's own order."""
+        if self.subject is not None:
+            return self.subject.design.labels
+        given = self.model.data.row_labels
+        return pd.Index(np.arange(len(self.model.endog)) if given is None else given)[self._counted]
+
+    @cached_property
+    def _counted(self) -> BoolArray:
+        """Which of the model's rows are observations: statsmodels keeps those of zero weight."""
+        model = self.model
+        keywords = ("freq_weights", "var_weights", "n_trials") if hasattr(model, "family") else ("weights",)
+        counted = np.ones(len(model.endog), dtype=bool)
+        for keyword in keywords:
+            if np.shape(values := getattr(model, keyword, None)) == counted.shape:
+                counted &= np.asarray(values) != 0
+        return counted
+
+    def _in_common_order(self, values: Any) -> FloatArray:
+        return self.part.common_order(np.asarray(values, dtype=np.float64).T).T
+
+    def held(self, masks: BoolArray) -> BoolArray:
+        """Return which columns each candidate holds."""
+        if self.subject is None:
+            return np.ones((len(masks), len(self.names)), dtype=bool)
+        return self.subject.design.column_masks(masks)
+
+    def used(self, masks: BoolArray) -> IntArray:
+        """Return the columns that any of the candidates holds."""
+        return np.flatnonzero(self.held(masks.any(axis=0)[None])[0])
+
+    def endog(self) -> FloatArray:
+        """Return the response as the model's mean sees it: values, shares of successes, or codes."""
+        return self._in_common_order(np.squeeze(self.model.endog)[self._counted])
+
+    def exog(self, columns: IntArray) -> FloatArray:
+        """Return some columns on the fitted rows."""
+        if self.subject is not None:
+            return self._in_common_order(self.subject.design.exog_of(columns))
+        whole = np.asarray(self.model.exog) if self.names else np.empty((self._counted.size, 0))
+        return self._in_common_order(whole[np.ix_(self._counted, columns)])
+
+    def factor(self, columns: IntArray) -> Factor:
+        """Return the triangular factor of some columns, without holding their rows if that can be helped."""
+        if isinstance(self.part.fits, LinearEngine):
+            return self.part.fits.squares.exog.take(columns)
+        if self.subject is None:
+            return Factor.of(self.exog(columns))
+
+        def factorise(rows: Rows) -> Factor:
+            return Factor.of(rows.exog[:, columns])
+
+        return self.subject.design.reduce(factorise, Factor.merge)
+
+    def transform(self, new: pd.DataFrame, columns: IntArray) -> FloatArray:
+        """Return some columns for new rows, with NaN where a value is missing."""
+        out = np.empty((len(new), columns.size))
+        for start in range(0, len(new) if columns.size else 0, _ROWS_PER_TRANSFORM):
+            rows = slice(start, start + _ROWS_PER_TRANSFORM)
+            out[rows] = self._all_columns(new.iloc[rows], columns)[:, columns]
+        return out
+
+    def _all_columns(self, new: pd.DataFrame, needed: IntArray) -> FloatArray:
+        if self.subject is not None:
+            return self.subject.design.transform(new, needed)
+        if fitted_terms(self.model) is not None:
+            return fitted_exog(self.model, new)
+        fitted, header = np.asarray(self.model.exog), Header(new.columns)
+        labelled = isinstance(self.model.data.orig_exog, pd.DataFrame | pd.Series)
+        out = np.tile(fitted[:1].astype(np.float64), (len(new), 1))
+        for place, name in enumerate(self.names):
+            is_intercept = (fitted[:, place] == 1).all()
+            if not (labelled or is_intercept):
+                raise AicextError(
+                    "A candidate was fitted to arrays, so its columns cannot be found in new data. "
+                    "Fit it from a formula or a DataFrame, or call predict() for the fitted rows."
+                )
+            if not is_intercept or (labelled and name in header):
+                out[:, place] = numbers(new[header.label(name)], f"The column {name!r}")
+        return out
+
+    def has(self, keyword: str) -> bool:
+        """Tell whether the fits were given this row-aligned keyword."""
+        if self.subject is not None:
+            return keyword in self.subject.spec.aligned
+        values = getattr(self.model, keyword, None)
+        # statsmodels fills in what was not given with values that have no effect.
+        neutral = 0 if keyword in ("offset", "exposure") else 1
+        is_working_weight = keyword == "weights" and hasattr(self.model, "family")
+        return values is not None and not is_working_weight and bool(np.any(np.asarray(values) != neutral))
+
+    def aligned(self, keyword: str) -> FloatArray:
+        """Return a row-aligned keyword's values on the fitted rows, as the user gave them."""
+        if self.subject is not None:
+            return self._in_common_order(self.subject.design.aligned(self.subject.spec.aligned[keyword]))
+        values = np.asarray(getattr(self.model, keyword), dtype=np.float64)
+        values = np.broadcast_to(values, self._counted.shape + values.shape[1:])[self._counted]
+        return self._in_common_order(np.exp(values) if keyword == "exposure" else values)
+
+    def aligned_column(self, keyword: str) -> str | None:
+        """Return the column's name, if a row-aligned keyword was given as one."""
+        subject = self.subject
+        return None if subject is None else subject.design.aligned_column(subject.spec.aligned[keyword])
+
+    def same_aligned(self, other: Regressors, keyword: str) -> bool:
+        """Tell whether both parts were fitted with the same values of a row-aligned keyword, or with none."""
+        if not (self.has(keyword) and other.has(keyword)):
+            return self.has(keyword) == other.has(keyword)
+        if self.subject and other.subject and self.source is other.source:
+            same_key = self.subject.spec.aligned[keyword] == other.subject.spec.aligned[keyword]
+            if same_key or not self.subject.design.in_memory:
+                return same_key
+        return alike(self.aligned(keyword), other.aligned(keyword))
+
+    def same_response(self, other: Regressors) -> bool:
+        """Tell whether both parts model the mean of the same values."""
+        if self.subject and other.subject and self.source is other.source:
+            same_side = self.subject.response == other.subject.response
+            if same_side or not self.subject.design.in_memory:
+                return same_side
+        return alike(self.endog(), other.endog())
+
+
+def column_names(model: Model) -> tuple[str, ...]:
+    """Name the columns of a model's exog; statsmodels lists its other parameters after them."""
+    if getattr(model, "exog", None) is None:
+        return ()
+    given = model.data.orig_exog
+    width = np.shape(model.exog)[1]
+    if isinstance(given, pd.DataFrame) and given.shape[1] == width:
+        return tuple(map(str, given.columns))
+    # A zero-inflated model puts the names of its inflation first.
+    start = getattr(model, "k_inflate", 0)
+    return tuple(map(str, model.exog_names[start : start + width]))
+
+
+def alike(first: FloatArray, second: FloatArray) -> bool:
+    """Tell whether two arrays differ by rounding at most."""
+    if first.shape != second.shape:
+        return False
+    # Judged against the spread, since columns far from zero can differ in their last digits alone.
+    margin = _ROUNDING * np.ptp(first) + 8 * np.finfo(float).eps * np.abs(first).max()
+    return bool(np.abs(first - second).max() <= margin)
+
+
+def numbers(values: Any, what: str) -> FloatArray:
+    """Return values of any numeric dtype as floats, with NaN where one is missing."""
+    try:
+        floats = pd.DataFrame(values).apply(pd.to_numeric).to_numpy(np.float64, na_value=np.nan)
+    except (TypeError, ValueError) as error:
+        raise AicextError(f"{what} must hold numbers: {error}") from error
+    if np.isinf(floats).any():
+        raise AicextError(f"{what} holds an infinite value. Correct it, or leave that row out.")
+    return floats.reshape(np.shape(values))
+
+
+def null_space(factor: Factor) -> FloatArray:
+    """Return one combination of the columns that is 0 on every row for each aliased column.
+
+    A column that takes no part in a dependence has exact zeros.
+    """
+    dropped = np.flatnonzero(~factor.independent())
+    null = np.zeros((factor.mean.size, dropped.size))
+    if 0 < dropped.size < factor.mean.size:
+        basis = factor.basis
+        null -= basis.to_original @ (basis.apply(factor.uncentred).T @ factor.uncentred[:, dropped])
+    null /= factor.mass
+    null[dropped, np.arange(dropped.size)] = 1
+    share = np.abs(null) * factor.norms[:, None]
+    return np.where(share > _ROUNDING * share.max(axis=0, initial=0), null, 0)

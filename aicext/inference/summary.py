@@ -1,0 +1,1 @@
+"""A ranking as text, HTML and LaTeX."""
