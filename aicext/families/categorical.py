@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from aicext._types import FloatArray
+from aicext.families.batch import spans_of
 from aicext.families.density import Density, Derivatives, Predictors
+from aicext.families.regression import Regression
 
 
 @dataclass(frozen=True)
@@ -28,24 +30,30 @@ class Categorical(Density):
 
     def log_probabilities(self, eta: Predictors) -> FloatArray:
         """Return the log probability of every label, along a new first axis."""
-        logits = np.stack(np.broadcast_arrays(0.0, *eta))
-        logits += np.reshape(self.baseline, (-1,) + (1,) * (logits.ndim - 1))
+        logits = np.empty((len(self.baseline), *np.broadcast_shapes(*{values.shape for values in eta})))
+        for code, values in enumerate((0.0, *eta)):
+            logits[code] = values + self.baseline[code]
         logits -= logits.max(axis=0)
         logits -= np.log(np.exp(logits).sum(axis=0))
         return logits
 
     def logpdf(self, endog: FloatArray, eta: Predictors, weights: FloatArray | None) -> FloatArray:
-        codes, *predictors = np.broadcast_arrays(endog.astype(np.intp), *eta)
-        return np.asarray(np.take_along_axis(self.log_probabilities(predictors), codes[None], axis=0)[0])
+        return _observed(endog, self.log_probabilities(eta))
 
     def derivatives(self, endog: FloatArray, eta: Predictors, weights: FloatArray | None) -> Derivatives:
-        probs = np.exp(self.log_probabilities(np.broadcast_arrays(endog, *eta)[1:])[1:])
+        return self.expand(endog, eta, weights)[1]
+
+    def expand(
+        self, endog: FloatArray, eta: Predictors, weights: FloatArray | None
+    ) -> tuple[FloatArray, Derivatives]:
+        logs = self.log_probabilities(eta)
+        probs = np.exp(logs[1:])
         first = [(endog == code) - prob for code, prob in enumerate(probs, start=1)]
         second: list[list[FloatArray]] = []
         for i, prob in enumerate(probs):
             mirrored = [row[i] for row in second]
             second.append([*mirrored, prob * (prob - 1), *(prob * probs[i + 1 :])])
-        return first, second
+        return _observed(endog, logs), (first, second)
 
     def start(self, endog: FloatArray, weights: FloatArray | None) -> list[FloatArray]:
         counts = np.array([(endog == code).sum() + 0.5 for code in range(len(self.baseline))])
@@ -58,3 +66,33 @@ class Categorical(Density):
     def sample(self, eta: Predictors, weights: FloatArray | None, rng: np.random.Generator) -> FloatArray:
         below = np.exp(self.log_probabilities(eta)[:-1]).cumsum(axis=0)
         return np.asarray((rng.random(below.shape[1:]) >= below).sum(axis=0), dtype=np.float64)
+
+
+def _observed(endog: FloatArray, by_label: FloatArray) -> FloatArray:
+    values = by_label[0]
+    for code in range(1, len(by_label)):
+        values = np.where(endog == code, by_label[code], values)
+    return np.asarray(values)
+
+
+class CategoricalRegression(Regression):
+    """A multinomial logit, whose derivatives need no array of rows by pairs of labels."""
+
+    density: Categorical
+
+    def _probabilities(self, params: FloatArray) -> FloatArray:
+        return np.exp(self.density.log_probabilities(self.predictors(params))[1:])
+
+    def score_obs(self, params: FloatArray) -> FloatArray:
+        """Return the (n, size) gradients of the rows' terms, not times `freq`."""
+        pairs = enumerate(zip(self._probabilities(params), self.exogs, strict=True), start=1)
+        return np.hstack([((self.endog == code) - prob)[:, None] * exog for code, (prob, exog) in pairs])
+
+    def hessian(self, params: FloatArray) -> FloatArray:
+        """Return the Hessian of the whole log likelihood."""
+        pairs = list(zip(self._probabilities(params), self.exogs, strict=True))
+        spread = np.hstack([(prob * np.sqrt(self.freq))[:, None] * exog for prob, exog in pairs])
+        hessian = spread.T @ spread
+        for span, (prob, exog) in zip(spans_of(self.exogs), pairs, strict=True):
+            hessian[span, span] = (exog.T * (self.freq * prob * (prob - 1))) @ exog
+        return hessian

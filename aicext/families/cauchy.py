@@ -77,13 +77,22 @@ class CauchyRegression(Regression):
             np.atleast_2d(np.full(size, np.nan) if start is None else start),
         ]
         (batch,) = np.broadcast_shapes(*((len(part),) for part in parts))
-        maxima = Maxima(
-            np.zeros((batch, size)), np.zeros(batch), np.zeros(batch, np.intp), np.zeros(batch, np.uint8)
-        )
-        for i in range(batch):
+        if batch > 1 and masks is None and self._has_one_peak:
+            # Any peak is then the highest, so only the fits that reach none need a closer look.
+            maxima = super().maximize(start, counts=counts, endog=endog)
+        else:
+            unfitted = np.full(batch, Status.NO_MAXIMUM)
+            maxima = Maxima(np.zeros((batch, size)), np.zeros(batch), np.zeros(batch, np.intp), unfitted)
+        for i in np.flatnonzero(maxima.status):
             fit = self._maximize_one(*(part[i % len(part)] for part in parts))
             maxima.params[i], maxima.llf[i], maxima.k[i], maxima.status[i] = fit
         return maxima
+
+    @property
+    def _has_one_peak(self) -> bool:
+        """Whether the scale is free and the location is the same on every row."""
+        exog, scale = self.exogs
+        return self.weights is None and scale.shape[1] == 1 and bool((exog == exog[:1]).all())
 
     def _maximize_one(
         self, freq: FloatArray, endog: FloatArray, mask: BoolArray, start: FloatArray

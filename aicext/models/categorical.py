@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,15 @@ from statsmodels.base._prediction_inference import PredictionResultsMonotonic
 
 from aicext._types import FloatArray, IntArray
 from aicext.errors import AicextError, FitError, listing
-from aicext.families.categorical import Categorical
+from aicext.families.categorical import Categorical, CategoricalRegression
 from aicext.families.regression import Regression
 from aicext.models.base import Peak, RowwiseModel
 from aicext.models.inputs import as_numbers, read
 from aicext.models.results import RowwiseResults
 
 MOST_PARAMETERS = 2000
+MOST_LABELS = 100
+"""The limit wherever Newton's method is needed, whose cost grows with the square of the labels."""
 
 
 class CategoricalResults(RowwiseResults):
@@ -101,7 +104,8 @@ class CategoricalModel(RowwiseModel):
     Notes
     -----
     `params` holds the log odds of each later label against the first, named ``label:column``, in the order
-    of ``MNLogit``'s ``params.ravel("F")``. There may be at most 2,000 of them.
+    of ``MNLogit``'s ``params.ravel("F")``. There may be at most 2,000 of them, and with regressors at
+    most 100 labels.
 
     Examples
     --------
@@ -154,7 +158,22 @@ class CategoricalModel(RowwiseModel):
         ]
 
     def _regression(self, columns: FloatArray) -> Regression:
-        return Regression(self._density, self.endog, (columns,) * self._equations, freq=self._row_weights)
+        return CategoricalRegression(
+            self._density, self.endog, (columns,) * self._equations, freq=self._row_weights
+        )
+
+    def regression(self) -> Regression | None:
+        """Return the likelihood on arrays; None with fixed probabilities, or with too many labels."""
+        return super().regression() if len(self.levels) <= MOST_LABELS else None
+
+    @cached_property
+    def _conditioned(self) -> Regression:
+        if self.k and len(self.levels) > MOST_LABELS:
+            raise AicextError(
+                f"The response {self.endog_names!r} has {len(self.levels):,} labels. Regressors, resampling "
+                f"and robust errors are limited to {MOST_LABELS}. Merge rare labels."
+            )
+        return super()._conditioned
 
     def _counts(self) -> FloatArray:
         return np.bincount(self.endog.astype(np.intp), self._row_weights, len(self.levels)).astype(np.float64)

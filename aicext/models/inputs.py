@@ -110,15 +110,15 @@ def _weights(values: Any, keyword: str) -> FloatArray:
 
 def as_numbers(values: Any, what: str) -> FloatArray:
     """Return a copy in floating point, with NaN for every kind of missing value."""
-    if isinstance(values, pd.DataFrame) and any(dtype.kind not in "biuf" for dtype in values.dtypes):
+    cells = values.to_numpy() if isinstance(values, _PANDAS) else np.asarray(values)
+    if cells.dtype.kind in "biuf":
+        return cells.astype(np.float64)
+    if isinstance(values, pd.DataFrame):
         return np.column_stack(
             [as_numbers(cells, f"{what} column {name!r}") for name, cells in values.items()]
         )
-    if isinstance(values, _PANDAS) and (values.ndim == 2 or values.dtype.kind in "biuf"):
-        return np.asarray(values.to_numpy(dtype=np.float64, na_value=np.nan, copy=True))
-    cells = np.asarray(values)
     problem = f"values of type {cells.dtype}"
-    if cells.dtype.kind in "biufOU":
+    if cells.dtype.kind in "OU":
         try:
             return (np.where(pd.isna(cells), np.nan, cells) if cells.dtype == object else cells).astype(float)
         except (TypeError, ValueError) as error:

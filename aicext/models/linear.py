@@ -40,6 +40,13 @@ class LinearRegressionResults(GaussianResults):
         return float(self.nobs * self.params[-1] ** 2)
 
     @property
+    def effects(self) -> FloatArray:
+        """What each column adds to the fit of those before it, as ``anova_lm`` needs; 0 where aliased."""
+        effects = np.zeros(self.params.size - 1)
+        effects[self.model._basis.kept] = self._peak[:-1] * np.sqrt(self.model._joint.mass)
+        return effects
+
+    @property
     def centered_tss(self) -> float:
         """The weighted sum of squares of the response about its mean."""
         return float((self.model._joint.centred[:, -1] ** 2).sum())

@@ -130,3 +130,12 @@ def test_samples_follow_the_fitted_probabilities(data, exog):
 def test_bad_input_is_named(endog, keywords, message):
     with pytest.raises(AicextError, match=message):
         CategoricalModel(endog, **keywords)
+
+
+def test_many_labels_have_a_table_but_no_regressors():
+    labels = np.arange(600) % 300
+    fit = CategoricalModel(labels).fit()
+    assert (fit.k, fit.llf) == (299, pytest.approx(-600 * np.log(300)))
+    assert fit.model.regression() is None
+    with pytest.raises(AicextError, match="300 labels.*limited to 100"):
+        CategoricalModel(labels, sm.add_constant(np.arange(600.0))).fit()

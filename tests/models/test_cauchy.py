@@ -138,3 +138,12 @@ def test_samples_and_predictions_follow_the_fitted_distribution(data, exog):
     assert stats.kstest(distribution.cdf(draws).ravel(), "uniform").pvalue > 0.01
     test = fit.t_test(exog.to_numpy()[:4])
     assert_allclose(fit.get_prediction(exog[:4]).conf_int(), test.conf_int())
+
+
+def test_a_batch_of_samples_with_ties_equals_one_fit_at_a_time():
+    rng = np.random.default_rng(0)
+    regression = CauchyModel(rng.normal(size=6)).regression()
+    counts = rng.multinomial(6, np.full(6, 1 / 6), size=40).astype(float)
+    maxima = regression.maximize(counts=counts)
+    assert_allclose(maxima.llf, [regression.maximize(counts=row).llf[0] for row in counts])
+    assert ((maxima.status == Status.PERFECT_FIT) == (counts.max(axis=1) >= 3)).all()

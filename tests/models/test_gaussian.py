@@ -139,3 +139,11 @@ def test_a_perfect_fit_has_no_maximum(model, message, exog):
 
 def test_a_perfect_fit_has_a_maximum_at_a_fixed_scale():
     assert GaussianModel([3, 3], scale=2).fit().llf == pytest.approx(2 * stats.norm.logpdf(0, scale=2))
+
+
+def test_analysis_of_variance_takes_the_weights_into_account(data):
+    formulas = ("y ~ 1", "y ~ g", "y ~ g + x")
+    fits = [LinearRegressionModel.from_formula(formula, data, weights="w").fit() for formula in formulas]
+    expected = sm.stats.anova_lm(*(smf.wls(formula, data, weights=data.w).fit() for formula in formulas))
+    pd.testing.assert_frame_equal(sm.stats.anova_lm(*fits), expected)
+    assert_allclose(sm.stats.anova_lm(fits[-1])["sum_sq"][:2], expected["ss_diff"][1:])
