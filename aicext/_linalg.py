@@ -113,21 +113,23 @@ class Factor:
             scaled, entangled = self._centred_dependence if centred else self._uncentred_dependence
             if entangled.size:
                 patterns, pattern_of_row = unique_rows(masks[np.ix_(rows, entangled)])
-                for pattern in patterns:
-                    pattern[pattern] = _leading_independent(scaled[:, entangled[pattern]])
-                kept[np.ix_(rows, entangled)] = patterns[pattern_of_row]
+                kept[np.ix_(rows, entangled)] = _independent_patterns(scaled, patterns)[pattern_of_row]
         return kept
+
+    def entangled(self, centred: bool) -> BoolArray:
+        """Mark the columns that some subset, with the intercept or without, may drop as aliased."""
+        marks = np.zeros(self.mean.size, dtype=bool)
+        marks[(self._centred_dependence if centred else self._uncentred_dependence)[1]] = True
+        return marks
 
     @cached_property
     def _centred_dependence(self) -> tuple[FloatArray, IntArray]:
-        scaled = self.centred / self.norms
         others = np.flatnonzero(np.arange(self.mean.size) != self.intercept)
-        return scaled, others[_entangled(scaled[:, others])]
+        return _dependence(self.centred / self.norms, others)
 
     @cached_property
     def _uncentred_dependence(self) -> tuple[FloatArray, IntArray]:
-        scaled = self.uncentred / self.norms
-        return scaled, np.flatnonzero(_entangled(scaled))
+        return _dependence(self.uncentred / self.norms, np.arange(self.mean.size))
 
     @cached_property
     def basis(self) -> Basis:
@@ -221,6 +223,43 @@ def _entangled(scaled: FloatArray) -> BoolArray:
     share = np.linalg.norm(right[singular <= RANK_TOLERANCE], axis=0)
     lengths = np.linalg.norm(scaled, axis=0)
     return np.asarray((share * lengths > RANK_TOLERANCE / 10) | (share > 1e-6))
+
+
+def _dependence(scaled: FloatArray, columns: IntArray) -> tuple[FloatArray, IntArray]:
+    """Return a factor of the entangled ones among `columns`, and which they are."""
+    entangled = columns[_entangled(scaled[:, columns])]
+    root = triangle(scaled[scaled.any(axis=1)][:, entangled])
+    return root[root.any(axis=1)], entangled
+
+
+def _independent_patterns(scaled: FloatArray, patterns: BoolArray) -> BoolArray:
+    """Apply `_leading_independent` to the columns of each pattern: guess for many at once, then check."""
+    kept = np.zeros_like(patterns)
+    size = int(patterns.sum(axis=1).max())
+    step = max(8 * _CELLS_PER_BLOCK // max(size * len(scaled), 1), 1)
+    for start in range(0, len(patterns), step):
+        rows = np.arange(start, min(start + step, len(patterns)))[:, None]
+        columns = np.argsort(~patterns[start : start + step], axis=1, kind="stable")[:, :size]
+        vectors = scaled.T[columns] * patterns[rows, columns][..., None]
+        guess = _leaves_a_residual(vectors.copy())
+        kept[rows, columns] = guess
+        # A short residual proves a dependence, but long ones do not prove independence.
+        ranks = (np.linalg.svd(vectors * guess[..., None], compute_uv=False) > RANK_TOLERANCE).sum(axis=1)
+        for row in rows[ranks != guess.sum(axis=1), 0]:
+            kept[row, patterns[row]] = _leading_independent(scaled[:, patterns[row]])
+    return kept
+
+
+def _leaves_a_residual(vectors: FloatArray) -> BoolArray:
+    """Mark the vectors of each stack that the marked ones before them do not span. Overwrites `vectors`."""
+    marks = np.zeros(vectors.shape[:2], dtype=bool)
+    for j in range(vectors.shape[1]):
+        vector, later = vectors[:, j : j + 1], vectors[:, j + 1 :]
+        square = vector @ vector.mT
+        marks[:, j] = square[:, 0, 0] > RANK_TOLERANCE**2
+        if marks[:, j].any():
+            later -= later @ vector.mT / np.where(marks[:, j, None, None], square, np.inf) * vector
+    return marks
 
 
 def _leading_independent(scaled: FloatArray) -> BoolArray:
