@@ -25,7 +25,7 @@ class Status:
 _WORDS = {
     Status.ALIASED: "aliased columns",
     Status.SEPARATED: "separation: some estimates are infinite",
-    Status.BOUNDARY: "a variance or dispersion is at its boundary",
+    Status.BOUNDARY: "an estimate is at the boundary of its range",
     Status.NO_MAXIMUM: "no maximum of the likelihood was found",
     Status.PERFECT_FIT: "it fits perfectly, so its likelihood is unbounded",
     Status.NO_SCORE: "the criterion has no finite value",

@@ -64,7 +64,7 @@ class Candidate:
             raise AicextError(f"model= takes a class, such as sm.Logit, not {self.model!r}.")
         if self.family is not None and not isinstance(self.family, Family):
             raise AicextError(
-                f"family= takes an instance, such as sm.families.Poisson() with its parentheses, not {self.family!r}."
+                f"family= takes an instance, such as sm.families.Poisson(), not {self.family!r}."
             )
 
     def __repr__(self) -> str:
@@ -216,7 +216,8 @@ def _check_default_model_suits(response: Response) -> None:
     if response.two_valued:
         raise AicextError(
             f"The response {response.code!r} has only two values, so there is no default model. For logistic "
-            "regression give family=sm.families.Binomial(); for a linear model, model=aicext.LinearRegressionModel."
+            "regression give family=sm.families.Binomial(); for a linear model give "
+            "model=aicext.LinearRegressionModel."
         )
     if response.levels is not None:
         raise AicextError(

@@ -22,7 +22,7 @@ from aicext.search.protocol import Found, Search
 
 @dataclass(frozen=True)
 class Resample:
-    """Row counts that replace the frequency weights, or a simulated response, in the first part's row order."""
+    """Counts that replace the frequency weights, or a simulated response, in the first part's row order."""
 
     counts: FloatArray | None = None
     endog: FloatArray | None = None
@@ -198,7 +198,7 @@ class Ranking:
     def design(self) -> Design | None:
         """The design that left out the most rows; None if all candidates were fitted elsewhere."""
         designs = (part.fits.subject.design for part in self.problem.parts if isinstance(part.fits, Engine))
-        return max(designs, key=lambda design: len(design.dropped), default=None)
+        return max(designs, key=lambda design: design.n_dropped, default=None)
 
     @property
     def exact(self) -> bool:
@@ -234,7 +234,7 @@ class Ranking:
         return np.asarray(self.found[self.part[row]].scored.masks[self.item[row]])
 
     def groups(self, rows: IntArray | None = None) -> Iterator[tuple[Part, BoolArray, IntArray]]:
-        """Yield each part among `rows` (default all), its candidates' masks, and their positions in `rows`."""
+        """Yield each part among `rows` (default all), its masks, and their positions in `rows`."""
         for part, found, items, positions in self._by_part(rows):
             yield part, found.scored.masks[items], positions
 
@@ -269,14 +269,14 @@ class Ranking:
     @cached_property
     def terms(self) -> tuple[Term, ...]:
         """The terms of all parts, the intercept among them."""
-        return tuple(dict.fromkeys(term for part in self.problem.parts for term in part.fits.terms))
+        return tuple(dict.fromkeys(term for part in self.problem.parts for term in part.fits.written))
 
     def term_masks(self, rows: IntArray | None = None) -> BoolArray:
         """Return which `terms` each of `rows` (default all) holds."""
         masks = np.zeros((len(self if rows is None else rows), len(self.terms)), dtype=bool)
         place = {term: column for column, term in enumerate(self.terms)}
         for part, own, positions in self.groups(rows):
-            if len(self.problem.parts) == 1 and len(part.fits.terms) == len(self.terms):
+            if len(self.problem.parts) == 1 and part.fits.terms == self.terms:
                 return part.fits.term_masks(own)
             columns = np.array([place[term] for term in part.fits.terms], dtype=np.intp)
             masks[np.ix_(positions, columns)] = part.fits.term_masks(own)

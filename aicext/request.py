@@ -114,7 +114,7 @@ class Request:
 
 
 def _announced(ranking: Ranking, prepared: Prepared | None) -> Selection:
-    if prepared is not None and len(prepared.design.dropped):
+    if prepared is not None and prepared.design.n_dropped:
         warn(rows_lost(prepared.design) + " See .dropped.")
     return announced(ranking)
 

@@ -185,6 +185,11 @@ class Fits(ABC):
     def terms(self) -> tuple[Term, ...]:
         """Every term that a candidate may hold."""
 
+    @property
+    def written(self) -> tuple[Term, ...]:
+        """The terms in the order in which the formulas name them."""
+        return self.terms
+
     @abstractmethod
     def term_masks(self, masks: BoolArray) -> BoolArray:
         """Return which `terms` each candidate holds."""
@@ -253,6 +258,10 @@ class Engine(Fits):
     @property
     def terms(self) -> tuple[Term, ...]:
         return self.subject.design.terms
+
+    @property
+    def written(self) -> tuple[Term, ...]:
+        return tuple(self.terms[term] for term in self.subject.design.written)
 
     def term_masks(self, masks: BoolArray) -> BoolArray:
         return self.subject.design.term_masks(masks)

@@ -1,5 +1,6 @@
 """A ranking as DataFrames."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -53,7 +54,7 @@ def path_table(ranking: Ranking) -> pd.DataFrame:
             f"{'+' if after[term] else '-'} {fits.terms[term].name}"
             for term in np.flatnonzero(before != after)
         )
-        for before, after in zip(terms, terms[1:], strict=False)
+        for before, after in pairwise(terms)
     ]
     columns = {"action": actions, "model": list(fits.describe(path.masks)), "k": path.k, "llf": path.llf}
     value = np.where(np.isfinite(path.value), path.value, np.nan)
@@ -65,8 +66,8 @@ def rows_lost(design: Design) -> str:
     worst_first = sorted(design.lost.items(), key=lambda entry: -entry[1])
     columns = ", ".join(f"{column}: {rows:,}" for column, rows in worst_first[:10])
     more = f", and {len(worst_first) - 10} more columns" if len(worst_first) > 10 else ""
-    total = design.nobs + len(design.dropped)
+    total = design.nobs + design.n_dropped
     return (
-        f"{len(design.dropped):,} of {total:,} rows were left out of every candidate, so that all are fitted "
+        f"{design.n_dropped:,} of {total:,} rows were left out of every candidate, so that all are fitted "
         f"to the same rows. Rows lost by column: {columns}{more}."
     )

@@ -33,7 +33,8 @@ class BestSubsets(RuledSearch):
                 f"best_subsets needs a bound, which {scorer.criterion.name!r} does not have. Use all_subsets "
                 "or stepwise, or search by 'aic' and measure the leaders' bias with .bias()."
             )
-        shortlist = Shortlist(self.top, self.delta, scorer.engine.term_masks)
+        written = self.rules.written
+        shortlist = Shortlist(self.top, self.delta, lambda masks: scorer.engine.term_masks(masks)[:, written])
         floor = np.inf
         count, counted_exactly = self.count
         if counted_exactly and count <= _worth_listing(scorer):

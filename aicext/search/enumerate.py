@@ -12,8 +12,8 @@ from aicext._types import BoolArray
 from aicext.errors import AicextError
 from aicext.scoring import Scorer
 from aicext.search.counting import count_models
-from aicext.search.protocol import Found, Search, formula_order
-from aicext.search.rules import Rules
+from aicext.search.protocol import Found, Search
+from aicext.search.rules import Rules, formula_order
 from aicext.search.shortlist import MOST_MODELS
 
 _MOST_CELLS = 1 << 29
@@ -94,7 +94,7 @@ def _list_subsets(rules: Rules, limit: int) -> BoolArray | None:
     counted = _pack(rules.counted[None])[0]
     growing = _pack(rules.keep[None])
     complete: list[NDArray[np.uint64]] = []
-    for term in np.flatnonzero(rules.free):
+    for term in rules.in_order(rules.free):
         bit = _pack(np.arange(rules.keep.size)[None] == term)[0]
         settled_needs = needs[term] & ~undecided
         may_take = ((growing & (settled_needs | excludes[term] | bit)) == settled_needs).all(axis=1)
@@ -109,7 +109,7 @@ def _list_subsets(rules: Rules, limit: int) -> BoolArray | None:
             return None
     packed = np.concatenate([*complete, growing])
     masks = np.unpackbits(packed.view(np.uint8), axis=1, count=rules.keep.size, bitorder="little").view(bool)
-    return masks[formula_order(masks)] if complete or np.triu(rules.needs).any() else masks
+    return masks[formula_order(masks[:, rules.written])] if complete or rules.needs.any() else masks
 
 
 def _pack(masks: BoolArray) -> NDArray[np.uint64]:

@@ -4,10 +4,8 @@ import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from aicext._parallel import Advance, ignore
-from aicext._types import BoolArray, IntArray
+from aicext._types import BoolArray
 from aicext.scoring import Scored, Scorer
 
 
@@ -71,8 +69,3 @@ class Clock:
         self.advance(now - self._last)
         self.elapsed, self._last = self.elapsed + now - self._last, now
         return self.limit is not None and self.elapsed >= self.limit
-
-
-def formula_order(term_masks: BoolArray) -> IntArray:
-    """Order subsets so that, of two, the one without the last term on which they differ comes first."""
-    return np.lexsort(np.packbits(term_masks, axis=1, bitorder="little").T)

@@ -30,6 +30,8 @@ class Rules:
         true on the diagonal for a term that can never appear.
     counted : ndarray of bool, shape (terms,)
         The terms that `min_terms` and `max_terms` count: all but the intercept.
+    written : ndarray of int
+        The terms in the order in which the formula names them, which breaks ties.
     """
 
     keep: BoolArray
@@ -38,6 +40,7 @@ class Rules:
     counted: BoolArray
     min_terms: int
     max_terms: int
+    written: IntArray
 
     @classmethod
     def parse(
@@ -66,6 +69,7 @@ class Rules:
             counted=counted,
             min_terms=int(min_terms or 0),
             max_terms=total if max_terms is None else min(int(max_terms), total),
+            written=np.array(design.written, dtype=np.intp),
         )
         rules._check_satisfiable(design.terms)
         return rules
@@ -94,6 +98,10 @@ class Rules:
         """The terms that some models hold and others do not."""
         return np.asarray(~self.keep & ~self.excludes.diagonal() & ~self.excludes[self.keep].any(axis=0))
 
+    def in_order(self, mask: BoolArray) -> IntArray:
+        """Return the terms of a mask in formula order."""
+        return self.written[mask[self.written]]
+
     def size(self, masks: BoolArray) -> IntArray:
         """Count the terms of each mask, the intercept aside."""
         return np.asarray(np.count_nonzero(masks & self.counted, axis=-1))
@@ -111,6 +119,11 @@ class Rules:
         size = self.size(masks)
         fits = (self.min_terms <= size) & (size <= self.max_terms)
         return np.asarray(self.closed(masks) & (self.clashes(masks) == 0) & fits)
+
+
+def formula_order(masks: BoolArray) -> IntArray:
+    """Order subsets so that, of two, the one without the last term on which they differ comes first."""
+    return np.lexsort(np.packbits(masks, axis=1, bitorder="little").T)
 
 
 def _reached(masks: BoolArray, relation: BoolArray) -> BoolArray:

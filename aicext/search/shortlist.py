@@ -9,7 +9,7 @@ from aicext._status import Status, failed
 from aicext._types import BoolArray
 from aicext.errors import AicextError
 from aicext.scoring import Scored, best_first, tie_margin
-from aicext.search.protocol import formula_order
+from aicext.search.rules import formula_order
 
 MOST_MODELS = 1 << 22
 """No selection holds more candidates than this."""
@@ -19,6 +19,8 @@ _MOST_FAILURES = 1000
 
 class Shortlist:
     """Keeps the `top` best candidates, or those within `delta` of the best, or those that meet both.
+
+    `term_masks` gives the terms of candidates in formula order, which breaks ties.
 
     Attributes
     ----------

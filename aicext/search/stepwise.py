@@ -88,7 +88,9 @@ def neighbours(rules: Rules, mask: BoolArray, direction: Direction) -> BoolArray
     together = rules.closure & rules.closure.T
     droppable = mask & rules.free & (direction != "forward")
     addable = ~mask & rules.free & (direction != "backward")
-    moves = np.concatenate([mask & ~together[droppable], mask | together[addable]])
+    moves = np.concatenate(
+        [mask & ~together[rules.in_order(droppable)], mask | together[rules.in_order(addable)]]
+    )
     return moves[rules.closed(moves)]
 
 
