@@ -59,7 +59,7 @@ class LinearEngine(Engine):
     def score(
         self, masks: BoolArray, counts: FloatArray | None = None, endog: FloatArray | None = None
     ) -> Scores:
-        squares, design = self._squares(counts, endog), self.subject.design
+        squares, design = self.squares_of(counts, endog), self.subject.design
         llf, k = np.empty(len(masks)), np.empty(len(masks), dtype=np.intp)
         status = np.empty(len(masks), dtype=np.uint8)
         step = max(_CELLS_PER_BATCH // squares.factor.mean.size, 1)
@@ -75,7 +75,7 @@ class LinearEngine(Engine):
         return Scores(llf, k, status)
 
     def estimates(self, masks: BoolArray, counts: FloatArray | None = None) -> Estimates:
-        squares, design = self._squares(counts, None), self.subject.design
+        squares, design = self.squares_of(counts, None), self.subject.design
         held = design.column_masks(masks)
         kept = squares.exog.independent(held)
         rss, params, cov = squares.solve(kept)
@@ -93,7 +93,8 @@ class LinearEngine(Engine):
         spec = self.subject.spec
         return {role: spec.aligned[word] for word, role in _ROLES[spec.model].items() if word in spec.aligned}
 
-    def _squares(self, counts: FloatArray | None, endog: FloatArray | None) -> LeastSquares:
+    def squares_of(self, counts: FloatArray | None, endog: FloatArray | None) -> LeastSquares:
+        """Reduce a resample or a simulated response; with neither, return `squares`."""
         if counts is None and endog is None:
             return self.squares
         design = self.subject.design

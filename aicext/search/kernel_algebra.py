@@ -1,0 +1,111 @@
+"""Dense linear algebra for the compiled search, on matrices too small for library calls to pay.
+
+Everything in the kernel is written as plain loops, which numba compiles several times faster than
+array expressions.
+"""
+
+from collections.abc import Callable
+from typing import TypeVar, cast
+
+import numba
+import numpy as np
+
+from aicext._linalg import RANK_TOLERANCE
+from aicext._types import FloatArray, IntArray
+
+Function = TypeVar("Function", bound=Callable[..., object])
+
+# Sums may be reordered, so that they vectorise; infinities and NaN keep their meaning.
+OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}, "no_cfunc_wrapper": True}
+_LANES = 8
+
+
+def compiled(function: Function) -> Function:
+    """Compile a function that only other compiled code calls."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **OPTIONS)(function))
+
+
+@compiled
+def dot(first: FloatArray, second: FloatArray) -> float:
+    total = 0.0
+    for i in range(first.size):
+        total += first[i] * second[i]
+    return total
+
+
+@compiled
+def copy_into(target: FloatArray, source: FloatArray) -> None:
+    for i in range(source.size):
+        target[i] = source[i]
+
+
+@compiled
+def add_multiple(target: FloatArray, factor: float, source: FloatArray) -> None:
+    for i in range(source.size):
+        target[i] += factor * source[i]
+
+
+@compiled
+def padded_square(size: int) -> FloatArray:
+    """Return zeros for a symmetric matrix, in rows that fill whole vector registers."""
+    return np.zeros((size, (size + _LANES - 1) // _LANES * _LANES))
+
+
+@compiled
+def add_outer(matrix: FloatArray, factor: float, vector: FloatArray) -> None:
+    """Add ``factor * outer(vector, vector)``. The search spends most of its time here."""
+    for i in range(matrix.shape[0]):
+        multiple = factor * vector[i]
+        for j in range(matrix.shape[1]):
+            matrix[i, j] += multiple * vector[j]
+
+
+@compiled
+def sweep(matrix: FloatArray) -> bool:
+    """Turn [[M, c], [c', v]] into [[-H, Hc], [c'H, v - c'Hc]], where H inverts M, if M is positive definite."""
+    row = np.empty(matrix.shape[1])
+    for j in range(matrix.shape[0] - 1):
+        pivot = matrix[j, j]
+        if not pivot > 0:
+            return False
+        copy_into(row, matrix[j])
+        add_outer(matrix, -1 / pivot, row)
+        for i in range(matrix.shape[0]):
+            matrix[i, j] = matrix[j, i] = row[i] / pivot
+        matrix[j, j] = -1 / pivot
+    return True
+
+
+@compiled
+def project_out(
+    vectors: FloatArray, order: IntArray, taken: int, doubt: FloatArray
+) -> tuple[FloatArray, int, int]:
+    """Regress ``vectors[order[taken:]]`` on ``vectors[order[:taken]]``, by Householder reflections.
+
+    Returns the residuals, in coordinates of the space that is left, and the least and the most that the
+    rank can have risen. A regressor whose own residual is no longer than its `doubt`
+    may be aliased. It is still used, unless the rank rule is sure to drop it, so that the residuals
+    are never longer than a refit's.
+    """
+    length = vectors.shape[1]
+    work = np.empty((order.size, length))
+    for i in range(order.size):
+        copy_into(work[i], vectors[order[i]])
+    sure = used = 0
+    for i in range(taken):
+        mirror = work[i, used:]
+        norm = np.sqrt(dot(mirror, mirror))
+        if norm <= min(doubt[order[i]], RANK_TOLERANCE):
+            continue
+        mirror[0] += norm if mirror[0] > 0 else -norm
+        scale = -1 / (norm * abs(mirror[0]))
+        for j in range(i + 1, order.size):
+            add_multiple(work[j, used:], scale * dot(mirror, work[j, used:]), mirror)
+        sure += norm > doubt[order[i]]
+        used += 1
+    if taken == 0:
+        return work, sure, used
+    residuals = np.empty((order.size - taken, length - used))
+    for i in range(taken, order.size):
+        copy_into(residuals[i - taken], work[i, used:])
+    return residuals, sure, used
