@@ -31,7 +31,8 @@ class Categorical(Density):
     def log_probabilities(self, eta: Predictors) -> FloatArray:
         """Return the log probability of every label, along a new first axis."""
         logits = np.empty((len(self.baseline), *np.broadcast_shapes(*{values.shape for values in eta})))
-        for code, values in enumerate((0.0, *eta)):
+        logits[0] = self.baseline[0]
+        for code, values in enumerate(eta, start=1):
             logits[code] = values + self.baseline[code]
         logits -= logits.max(axis=0)
         logits -= np.log(np.exp(logits).sum(axis=0))
@@ -61,7 +62,7 @@ class Categorical(Density):
 
     def mean(self, eta: Predictors) -> FloatArray:
         """Return the expected code, which with two labels is the probability of the second."""
-        return np.tensordot(np.arange(len(self.baseline)), np.exp(self.log_probabilities(eta)), axes=1)
+        return np.asarray(np.exp(self.log_probabilities(eta)).T @ np.arange(len(self.baseline))).T
 
     def sample(self, eta: Predictors, weights: FloatArray | None, rng: np.random.Generator) -> FloatArray:
         below = np.exp(self.log_probabilities(eta)[:-1]).cumsum(axis=0)
@@ -95,4 +96,4 @@ class CategoricalRegression(Regression):
         hessian = spread.T @ spread
         for span, (prob, exog) in zip(spans_of(self.exogs), pairs, strict=True):
             hessian[span, span] = (exog.T * (self.freq * prob * (prob - 1))) @ exog
-        return hessian
+        return np.asarray(hessian)

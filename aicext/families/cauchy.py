@@ -199,7 +199,7 @@ class _Landscape:
         return max(peaks, key=lambda peak: peak.llf + (1e-6 if peak.status else 0))
 
     def _collapse(self, coefficients: FloatArray) -> _Peak:
-        """Return the limit of the likelihood if the half of the rows nearest this fit can be fitted exactly."""
+        """Return the likelihood's limit if the half of the rows nearest this fit can be fitted exactly."""
         none = _Peak(coefficients, 1.0, -np.inf, Status.NO_MAXIMUM)
         if not self.free:
             return none
@@ -237,8 +237,9 @@ class _Landscape:
         return [(ends[i], float(scales[i])) for i in chosen]
 
     def _rows_at(self, shares: FloatArray) -> IntArray:
-        """Return rows by their place in sorted order, so that shuffling or tabulating them changes nothing."""
-        return self._order[np.searchsorted(self.freq[self._order].cumsum(), shares * self.freq.sum())]
+        """Return rows by their place in sorted order, which shuffling or tabulating them leaves alone."""
+        places = np.searchsorted(self.freq[self._order].cumsum(), shares * self.freq.sum())
+        return np.asarray(self._order[places])
 
     @cached_property
     def _order(self) -> IntArray:
@@ -288,14 +289,14 @@ class _Landscape:
 
 
 def _highest_location(values: FloatArray, freq: FloatArray) -> float:
-    """Return a location whose likelihood at scale 1 is the highest to within 1e-9 per row, by branch and bound.
+    """Return the best location at scale 1, to within 1e-9 of llf per row, by branch and bound.
 
     A row's term is convex further than 1 from its value, so on an interval the far rows' sum is highest at
-    an end. A near row's term is at most 0, and as its curvature is at least −2 it also exceeds its chord by at
-    most a quarter of the squared width. The maximum lies between the extreme values.
+    an end. A near row's term is at most 0, and as its curvature is at least −2 it also exceeds its chord
+    by at most a quarter of the squared width. The maximum lies between the extreme values.
     """
     values, place = np.unique(values, return_inverse=True)
-    freq = np.bincount(place, freq)
+    freq = np.bincount(place, freq).astype(np.float64)
     best, location, tolerance = -np.inf, float(values[0]), 1e-9 * freq.sum()
     intervals, batch = values[None, [0, -1]], max((1 << 16) // values.size, 1)
     while len(intervals):

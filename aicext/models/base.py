@@ -64,8 +64,8 @@ class RowwiseModel(GenericLikelihoodModel, ABC):  # type: ignore[misc]
         self._rows, self._row_weights = inputs.rows, inputs.weights
         if fixed and (inputs.exog.shape[1] > 1 or (inputs.exog != inputs.exog[:1]).any()):
             raise AicextError(
-                f"{fixed} is fixed, which leaves nothing for the columns {listing(self.column_names)} to explain. "
-                f"Leave out {fixed}, or the regressors."
+                f"{fixed} is fixed, which leaves the columns {listing(self.column_names)} nothing "
+                f"to explain. Leave out {fixed}, or the regressors."
             )
         self._width = 0 if fixed else inputs.exog.shape[1]
         super().__init__(

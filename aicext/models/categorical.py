@@ -140,8 +140,9 @@ class CategoricalModel(RowwiseModel):
             )
         if probs is None and self._equations * inputs.exog.shape[1] > MOST_PARAMETERS:
             raise AicextError(
-                f"The {len(self.levels):,} labels of {inputs.name!r} and {inputs.exog.shape[1]:,} columns need more "
-                f"than the limit of {MOST_PARAMETERS:,} parameters. Merge rare labels, or model it as a number."
+                f"The {len(self.levels):,} labels of {inputs.name!r} and {inputs.exog.shape[1]:,} columns "
+                f"need more than the limit of {MOST_PARAMETERS:,} parameters. "
+                "Merge rare labels, or model it as a number."
             )
         fixed = None if probs is None else "probs"
         super().__init__(inputs, codes.astype(np.float64), intercept_only=exog is None, fixed=fixed)
@@ -220,7 +221,7 @@ def _code(endog: Any, name: str) -> tuple[IntArray, tuple[Hashable, ...]]:
     codes, used = pd.factorize(endog, sort=True)
     if codes.min() < 0:
         raise AicextError(
-            f"The response {name!r} has missing labels. Remove those rows, or let from_formula leave them out."
+            f"The response {name!r} has missing labels. Remove those rows, or use from_formula, which does."
         )
     levels = [level.item() if isinstance(level, np.generic) else level for level in used]
     if isinstance(endog.dtype, pd.CategoricalDtype) or not any(isinstance(level, float) for level in levels):

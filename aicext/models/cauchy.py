@@ -67,7 +67,7 @@ class CauchyModel(LocationScaleModel):
     Examples
     --------
     >>> CauchyModel([1.0, 2.0, 3.0, 4.0, 500.0]).fit().params.round(2)
-    array([2.64, 1.19])
+    array([2.5 , 1.21])
     """
 
     results_class = CauchyResults
@@ -85,6 +85,7 @@ class CauchyModel(LocationScaleModel):
             )
         if np.isnan(maxima.llf[0]):
             raise FitError(
-                f"No maximum of the Cauchy likelihood of {self.endog_names!r} was found. Fix scale=."
+                f"No maximum of the Cauchy likelihood of {self.endog_names!r} was found from any start. "
+                "That is the sign of a scale collapsing to 0. Fix scale=, or use fewer columns."
             )
         return Peak(maxima.params[0], float(maxima.llf[0]), maxima.status[0])

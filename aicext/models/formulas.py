@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -33,18 +33,21 @@ def build(
     aligned["row"] = np.arange(given)
     if subset is not None:
         chosen = pd.Series(aligned["row"], frame.index).loc[subset].to_numpy()
-        rows, frame = Rows(given, chosen, None), frame.iloc[chosen]
-        aligned = {key: _within(rows, value, key) for key, value in aligned.items()} | {"row": chosen}
+        rows, frame = Rows(given, chosen, frame.index[chosen]), frame.iloc[chosen]
+        arrays = [key for key in weights if not isinstance(aligned[key], str)]
+        aligned |= {key: rows.follow(aligned[key], key) for key in arrays} | {"row": chosen}
     design = Design.learn(
         [formula], frame, environment=capture(eval_env, 2), aligned=aligned, weights=weights
     )
     if design.lost:
         lost = ", ".join(f"{column} ({count:,})" for column, count in design.lost.items())
-        warn(f"{len(design.dropped):,} of {len(frame):,} rows were left out. Missing values: {lost}.")
+        warn(f"{design.n_dropped:,} of {len(frame):,} rows were left out. Missing values: {lost}.")
     parsed = design.formulas[0]
     columns = design.columns(parsed)
     exog = pd.DataFrame(design.exog_of(columns), design.labels, [design.column_names[j] for j in columns])
-    model = cls(_response(design, cls), exog, **{**keywords, **{key: design.aligned(key) for key in weights}})
+    construct: Callable[..., Built] = cls
+    held = {key: design.aligned(key) for key in weights}
+    model = construct(_response(design, cls), exog, **{**keywords, **held})
     model._rows = Rows(given, design.aligned("row").astype(np.intp), design.labels)
     design.attach(model, parsed)
     return model
@@ -58,11 +61,6 @@ def _check_keywords(cls: type, keywords: Mapping[str, Any]) -> None:
                 f"{cls.__name__}.from_formula has no keyword {keyword!r}; the model takes {listing(allowed)}."
                 + suggestion(keyword, [*allowed, "subset", "eval_env"])
             )
-
-
-def _within(rows: Rows, value: Any, keyword: str) -> Any:
-    """Cut an array down to a subset of rows. A column name or a Series finds its rows by itself."""
-    return value if isinstance(value, str | pd.Series) else rows.follow(value, keyword)
 
 
 def _response(design: Design, cls: type[RowwiseModel]) -> pd.Series[Any]:

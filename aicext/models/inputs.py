@@ -14,6 +14,7 @@ from aicext._types import FloatArray, IntArray
 from aicext.errors import AicextError, listing
 
 _PANDAS = (pd.Series, pd.DataFrame)
+_LARGEST = 1e140
 
 
 @dataclass(frozen=True)
@@ -36,20 +37,26 @@ class Rows:
 
     def follow(self, values: Any, keyword: str) -> Any:
         """Return, of one value per row given or held, those of the rows held, in their order."""
-        held = self.given if self.positions is None else self.positions.size
         if isinstance(values, _PANDAS) and self.labels is not None and not values.index.equals(self.labels):
-            if values.index.is_unique and self.labels.is_unique and self.labels.isin(values.index).all():
+            if values.index.is_unique and self.labels.isin(values.index).all():
                 return values.loc[self.labels]
-            if not (len(values) == self.given > held and values.index[self.positions].equals(self.labels)):
-                raise AicextError(
-                    f"The index of {keyword} does not match the response's. Give them the same index, "
-                    "or pass a NumPy array to match by position."
-                )
+            if len(values) == self.given and (held := self._held(values)).index.equals(self.labels):
+                return held
+            raise AicextError(
+                f"The index of {keyword} does not match the response's. Give them the same index, "
+                "or pass a NumPy array to match by position."
+            )
+        by_label = isinstance(values, _PANDAS) and self.labels is not None
         values = values if isinstance(values, _PANDAS) else np.asarray(values)
-        if values.ndim == 0 or len(values) not in (self.given, held):
-            found = "a single value" if values.ndim == 0 else f"{len(values):,}"
-            raise AicextError(f"{keyword} needs one value for each of the {self.given:,} rows, not {found}.")
-        return values if len(values) == held else values.take(self.positions, axis=0)
+        if values.ndim and len(values) == self.given and not by_label:
+            return self._held(values)
+        if values.ndim and len(values) == (self.given if self.positions is None else self.positions.size):
+            return values
+        found = f"{len(values):,}" if values.ndim else "a single value"
+        raise AicextError(f"{keyword} needs one value for each of the {self.given:,} rows, not {found}.")
+
+    def _held(self, values: Any) -> Any:
+        return values if self.positions is None else values.take(self.positions, axis=0)
 
 
 @dataclass(frozen=True)
@@ -138,16 +145,17 @@ def as_matrix(exog: Any) -> FloatArray:
 
 
 def finite(values: FloatArray, what: str, columns: list[str] | None = None) -> FloatArray:
-    """Return `values`, or refuse them if any is missing or infinite."""
-    good = np.isfinite(values)
-    if good.all():
+    """Return `values`, or refuse them if any is missing or infinite, or its square would be."""
+    if values.min(initial=0) > -_LARGEST and values.max(initial=0) < _LARGEST:
         return values
+    good = abs(values) < _LARGEST
     if values.ndim == 2:
         places = np.flatnonzero(~good.all(axis=0))
         what += f" (column {listing(places if columns is None else [columns[j] for j in places])})"
     raise AicextError(
-        f"{what} has missing or infinite values, the first in row {np.argwhere(~good)[0, 0]} (counting from 0). "
-        "Remove those rows; from_formula leaves out rows with missing values for you."
+        f"{what} has missing or infinite values (or ones beyond {_LARGEST:g}), the first in row "
+        f"{np.argwhere(~good)[0, 0]}, counting from 0. Remove those rows; from_formula leaves out "
+        "rows with missing values for you."
     )
 
 
@@ -172,6 +180,7 @@ def new_exog(exog: Any, columns: list[str], labelled: bool) -> FloatArray:
         matrix = matrix.reshape((-1, 1) if len(columns) == 1 else (1, -1))
     if matrix.shape[1:] != (len(columns),):
         raise AicextError(
-            f"The new exog has shape {matrix.shape}, but the model has {len(columns)} columns: {listing(columns)}."
+            f"The new exog has shape {matrix.shape}, but the model has {len(columns)} columns: "
+            f"{listing(columns)}."
         )
     return matrix

@@ -1,6 +1,7 @@
 """statsmodels' optimisers, run in coordinates in which every parameter is of the same size."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ def optimize(
     *,
     maxiter: int,
     disp: bool,
-    visit: Callable[[FloatArray], object],
+    visit: Callable[[FloatArray], None],
 ) -> tuple[FloatArray, dict[str, Any]]:
     """Return where an optimiser stops, and its report. `visit` is called with each point on the way."""
     model, nobs = start.model, start.model.freq.sum()
@@ -53,8 +54,8 @@ def optimize(
     def place(step: FloatArray) -> FloatArray:
         return start.params + units * step
 
-    # A trial step may overflow, which only makes it a bad one.
-    with np.errstate(all="ignore"):
+    # A trial step may overflow, or land where the Hessian is singular; the model's own method takes over.
+    with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
         step, report, _ = Optimizer()._fit(
             lambda step: -(model.loglikeobs(place(step)) @ model.freq) / nobs,
             lambda step: -(model.freq @ model.score_obs(place(step))) * units / nobs,
@@ -65,6 +66,7 @@ def optimize(
             method=method,
             maxiter=maxiter,
             disp=disp,
-            callback=lambda step, *_: None if visit(place(step)) else None,
+            callback=lambda step, *_: visit(place(step)),
         )
-    return place(step), {key: report[key] for key in ("fopt", "iterations", "fcalls") if key in report}
+        return place(step), {key: report[key] for key in ("fopt", "iterations", "fcalls") if key in report}
+    return start.params, {"fopt": np.nan}

@@ -254,7 +254,7 @@ class RowwiseResults(GenericLikelihoodModelResults):  # type: ignore[misc]
     def remove_data(self) -> None:
         """Drop the arrays with one entry per row. Tests, the summary and new predictions still work."""
         for cached in ("_likelihood", "_conditioned"):
-            vars(self.model).pop(cached, None)
+            self.model.__dict__.pop(cached, None)
         super().remove_data()
 
     def conf_int(self, alpha: float = 0.05) -> FloatArray:

@@ -135,7 +135,7 @@ def test_the_optimisers_path_is_in_the_units_of_params(data, exog):
 def test_misspelt_keywords_are_errors(cls, data, exog):
     with pytest.raises(TypeError, match="wieghts"):
         cls(data[response(cls)], exog, wieghts=data.w)
-    with pytest.raises(AicextError, match="'subsets'.*Did you mean 'subset'"):
+    with pytest.raises(AicextError, match=r"'subsets'.*Did you mean 'subset'"):
         cls.from_formula(f"{response(cls)} ~ x", data, subsets=[1])
     model = cls(data[response(cls)], exog)
     for keywords, message in [
@@ -267,6 +267,7 @@ def test_formulas_leave_out_incomplete_rows_with_one_warning(cls, data):
         (lambda d, x: GaussianModel(d.y.where(d.x > 0), x), "'y' has missing or infinite"),
         (lambda d, x: GaussianModel(d.y, x.assign(z=np.inf)), "column 'z'.*infinite"),
         (lambda d, x: GaussianModel(d.y, x.assign(g=d.g)), "column 'g' must hold numbers"),
+        (lambda d, x: GaussianModel(d.y * 1e200), "beyond 1e"),
         (lambda d, x: GaussianModel(d.label), "'label' must hold numbers"),
         (lambda d, x: GaussianModel.from_formula("label ~ x", d), "'label' must hold numbers"),
         (lambda d, x: GaussianModel.from_formula("y + z ~ x", d), "two columns"),
@@ -314,3 +315,18 @@ def test_a_model_with_nothing_to_estimate_still_works(build, data):
     assert len(fit.get_prediction().summary_frame()) >= 120
     assert fit.rowwise().model.maximize().llf[0] == pytest.approx(fit.llf)
     assert model.regression() is None
+
+
+def test_an_optimiser_that_breaks_down_is_finished(data):
+    model = CategoricalModel(data.g)
+    assert model.fit([1e4, 1e3], "newton", ridge_factor=0).llf == model.fit().llf
+
+
+@pytest.mark.parametrize("index", ["g", "y"])
+def test_weights_follow_a_subset_in_any_order_under_any_index(index, data):
+    frame = data.set_index(data[index].to_numpy())
+    expected = LinearRegressionModel.from_formula("y ~ x", data, weights="w").fit().llf
+    labels = frame.index.unique()[::-1]
+    for weights in (frame.w, frame.w.to_numpy()):
+        fit = LinearRegressionModel.from_formula("y ~ x", frame, labels, weights=weights).fit()
+        assert fit.llf == pytest.approx(expected)

@@ -137,5 +137,5 @@ def test_many_labels_have_a_table_but_no_regressors():
     fit = CategoricalModel(labels).fit()
     assert (fit.k, fit.llf) == (299, pytest.approx(-600 * np.log(300)))
     assert fit.model.regression() is None
-    with pytest.raises(AicextError, match="300 labels.*limited to 100"):
+    with pytest.raises(AicextError, match=r"300 labels.*limited to 100"):
         CategoricalModel(labels, sm.add_constant(np.arange(600.0))).fit()

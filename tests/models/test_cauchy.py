@@ -99,7 +99,7 @@ NOISE = np.array([0, 3, 0, -4, 0, 8, 0, -2, 0])
     ],
 )
 def test_a_collapsing_scale_is_refused_but_a_fixed_one_is_not(endog, exog):
-    with pytest.raises(FitError, match="no maximum.*half.*Fix scale"):
+    with pytest.raises(FitError, match=r"no maximum.*half.*Fix scale"):
         CauchyModel(endog, exog).fit()
     assert np.isfinite(CauchyModel(endog, exog, scale=1).fit().llf)
 

@@ -15,7 +15,8 @@ from tests import reference
 pytestmark = pytest.mark.filterwarnings("error")
 
 TEN_POINTS = [-1.10, -0.40, -0.20, -0.02, 0.02, 0.71, 1.35, 1.46, 1.74, 3.89]
-STATISTICS = "llf nobs df_model df_resid ssr ess scale centered_tss uncentered_tss rsquared rsquared_adj fvalue f_pvalue"
+STATISTICS = "llf nobs df_model df_resid ssr ess scale centered_tss uncentered_tss "
+STATISTICS += "rsquared rsquared_adj fvalue f_pvalue"
 
 
 def test_ten_points_favour_the_standard_cauchy():
