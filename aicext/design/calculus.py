@@ -10,10 +10,11 @@ Function = Callable[[FloatArray], FloatArray]
 
 EPSILON = float(np.finfo(np.float64).eps)
 _GOOD_ENOUGH = 1e-11
-# Not a round number, so that the steps of np.round or np.floor cannot line up with it.
-_FIRST_STEP = np.pi / 400
+# No round numbers, so that neither rounding errors nor the steps of np.floor can line up with the steps.
+_FIRST_STEP = np.pi / 800
+_SHRINKAGE = np.e - 1
 _RETRIES = [0, *(sign * power for power in range(1, 16) for sign in (-1, 1))]
-_HALVINGS = 4
+_LEVELS = 4
 
 
 def slopes(function: Function, points: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -39,18 +40,22 @@ def slopes(function: Function, points: FloatArray) -> tuple[FloatArray, FloatArr
 def _extrapolate(function: Function, points: FloatArray, step: FloatArray) -> tuple[FloatArray, FloatArray]:
     """Richardson's extrapolation of central differences, with its error from truncation and rounding."""
     row: list[FloatArray] = []
-    for halving in range(_HALVINGS):
-        above, below = points + step / 2**halving, points - step / 2**halving
+    estimates = []
+    for level in range(_LEVELS):
+        above, below = points + step / _SHRINKAGE**level, points - step / _SHRINKAGE**level
         upper, lower = function(above), function(below)
         previous, row = row, [(upper - lower) / (above - below)]
         for order, coarse in enumerate(previous, start=1):
-            row.append(row[-1] + (row[-1] - coarse) / (4**order - 1))
+            row.append(row[-1] + (row[-1] - coarse) / (_SHRINKAGE ** (2 * order) - 1))
+        estimates.append(row[-1])
     rounding = EPSILON * np.abs(upper / (upper - lower))
-    return row[-1], np.abs(previous[-1] / row[-1] - 1) + rounding
+    # Two comparisons, since among many noisy points one alone would sometimes agree by chance.
+    slope = estimates[-1]
+    return slope, np.abs(estimates[-2] / slope - 1) + np.abs(estimates[-3] / slope - 1) / 10 + rounding
 
 
 def largest_jump(function: Function, grid: FloatArray) -> float:
-    """Return the change that is left when each gap of a sorted grid is narrowed down to its steepest point."""
+    """Return the change that is left when each gap of a sorted grid is narrowed to its steepest point."""
     values = function(grid)
     low, high, at_low, at_high = grid[:-1], grid[1:], values[:-1], values[1:]
     for _ in range(60):
@@ -70,6 +75,9 @@ def inverse(rising: Function, grid: FloatArray, targets: FloatArray) -> FloatArr
     """
     from scipy.optimize.elementwise import find_root
 
+    def excess(y: FloatArray, /, *target: FloatArray) -> FloatArray:
+        return rising(y) - target[0]
+
     span, finite = float(grid[-1] - grid[0]), targets[np.isfinite(targets)]
     below, floor = _extend(rising, float(grid[0]), -span, finite.min(initial=np.inf))
     above, ceiling = _extend(rising, float(grid[-1]), span, finite.max(initial=-np.inf))
@@ -79,8 +87,7 @@ def inverse(rising: Function, grid: FloatArray, targets: FloatArray) -> FloatArr
     inside = (targets >= values[0]) & (targets <= values[-1])
     upper = np.searchsorted(values, targets[inside]).clip(1, grid.size - 1)
     if upper.size:
-        bracket = grid[upper - 1], grid[upper]
-        roots[inside] = find_root(lambda y, target: rising(y) - target, bracket, args=(targets[inside],)).x
+        roots[inside] = find_root(excess, (grid[upper - 1], grid[upper]), args=(targets[inside],)).x
     return roots
 
 

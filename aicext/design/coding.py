@@ -124,7 +124,7 @@ class Coder:
     def influences(
         self, product: Product, earlier: Sequence[Product]
     ) -> tuple[Spanned, dict[Spanned, list[Product]]]:
-        """Return what a term's margins span of it, and what each other earlier term of its group would add."""
+        """Return what a term's margins span of it, and what each other earlier term would add."""
         subsets, factors = self.parts(product)[1], set(product)
         margins = (self.parts(other)[1] for other in earlier if factors.issuperset(other))
         certain: Spanned = frozenset().union(*margins)

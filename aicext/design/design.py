@@ -209,7 +209,7 @@ class Design:
         )
 
     def parse_terms(self, text: str) -> BoolArray:
-        """Mark the terms of a formula or a right side, such as 'y ~ a + b', '~ a*b' or 'y ~ .' for all of them.
+        """Mark the terms of a formula or a right side, such as 'y ~ a + b' or 'a*b'. ``.`` is all of them.
 
         The intercept is marked if the design has one, whatever the text says.
         """
@@ -220,9 +220,9 @@ class Design:
             left, right = split_formula(right)
             if tuple(parse_left(left)) not in self._encoder.responses:
                 raise AicextError(f"The left side of {text!r} is not {self.responses[0].code!r}.")
-        mains = [key for term in self.terms if len(term.factors) == 1 for key in term.factors]
-        mask = np.array([right.strip() == "." or not term.factors for term in self.terms], dtype=bool)
-        for product in parse_right(right, lambda: mains).terms:
+        mask = np.array([not term.factors for term in self.terms], dtype=bool)
+        everything = [coding.product for coding in self._layout.codings if coding.product]
+        for product in parse_right(right, lambda: everything).terms:
             mask[self.parse_term(":".join(product))] = True
         return mask
 
@@ -311,7 +311,7 @@ class Design:
         Given `columns`, only the raw columns behind them are needed, and all others are 0.
         """
         if columns is None:
-            return self._encoder.transform(new)
+            return self._encoder.select(range(len(self.blocks))).transform(new)
         wanted = np.arange(len(self.column_names))[_indexer(columns)]
         encoder, built = self._encoder_behind(wanted)
         values = encoder.transform(new)

@@ -83,7 +83,7 @@ class Survey(Portable):
 
 
 def survey(expression: Expression, table: Table, state: State) -> tuple[Survey, Values]:
-    """Evaluate an expression, and return its survey with its numbers or its places among the levels found."""
+    """Return the survey of an expression, and its numbers or its places among the levels found."""
     result, name = _checked(expression, table, state), expression.code
     values = result.values
     witnesses = Witnesses.among(table, values) if expression.opaque else None
@@ -233,13 +233,19 @@ class Factor(Portable):
         table = Table(table.index, {name: self._conform(name, table.columns[name]) for name in self._types})
         if self._witnesses is None:
             return self.encode(table)
-        known, both = self._witnesses, self._witnesses.table.stack(table)
+        known = self._witnesses
         if not agrees(self.expression, self.state, known.table, known.values):
             raise not_rowwise(self.name, "for new rows")
-        values = _checked(self.expression, table, self.state).values
-        if not agrees(self.expression, self.state, both, np.concatenate([known.values, np.asarray(values)])):
+        try:
+            both = _checked(self.expression, known.table.stack(table), self.state).values
+        except AicextError:
+            # The message should count the new rows alone.
+            self.encode(table)
+            raise not_rowwise(self.name, "for new rows") from None
+        old, new = both[: len(known.table)], both[len(known.table) :]
+        if not (alike(old, known.values) and agrees(self.expression, self.state, table, new)):
             raise not_rowwise(self.name, "for new rows")
-        return self._coded(values)
+        return self._coded(new)
 
     def _conform(self, name: str, values: Values) -> Values:
         """Give a new column the type that it had in the fitted rows."""

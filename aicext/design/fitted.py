@@ -14,6 +14,8 @@ import pandas as pd
 import patsy
 from numpy.typing import ArrayLike
 
+from pandas.api.types import is_any_real_numeric_dtype
+
 from aicext._types import FloatArray, Model
 from aicext.design.attachment import Attachment
 from aicext.design.expressions import Expression
@@ -100,11 +102,14 @@ class LeftSide:
         return np.squeeze(np.asarray(self._model.data.endog))
 
     def original(self) -> Values:
-        """Return the raw column on the model's rows, having checked that it gives what was fitted."""
+        """Return the raw column on the model's rows, having checked that it gives what was fitted.
+
+        Labels come as the model holds them: as codes or as indicator columns.
+        """
         if self._obstacle is not None:
             raise self._scale.refusal(self._obstacle)
         column, fitted = self._scale.require_column(), self._fitted()
-        if self._scale.is_identity and fitted.ndim == 1:
+        if self._scale.is_identity:
             return fitted.copy()
         self._scale(np.ones(1))
         for values in _readings(self._model, column):
@@ -237,6 +242,8 @@ def _plain_rows(
         values = values[complete]
         values = values if values.dtype.kind in "mM" else clean(np.asarray(values))
         dtype = fitted[label].dtype if label in fitted else None
+        if len(values) and is_any_real_numeric_dtype(dtype) and values.dtype.kind not in "fiub":
+            raise AicextError(f"The column {label!r} held numbers when fitted, but now holds {values[0]!r}.")
         if isinstance(dtype, pd.CategoricalDtype):
             codes = recode(*factorize(values, str(label)), tuple(dtype.categories), str(label))
             values = pd.Categorical.from_codes(codes, dtype=dtype)

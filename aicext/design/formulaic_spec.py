@@ -21,7 +21,7 @@ def formulaic_spec(encoder: Encoder, design_info: Any) -> Any:
         for term, columns in design_info.term_slices.items()
     }
 
-    class LearntSpec(ModelSpec):
+    class LearntSpec(ModelSpec):  # type: ignore[misc]
         column_names = tuple(design_info.column_names)
         term_slices = slices
 

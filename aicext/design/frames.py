@@ -130,15 +130,22 @@ def unwrap(values: Any) -> Values:
     if library_of(values) in ("polars", "pyarrow"):
         values = values.to_pandas()
     if isinstance(values, pd.Series | pd.Index):
+        if isinstance(values.dtype, pd.ArrowDtype) and values.dtype.name.startswith("dictionary"):
+            return _from_dictionary(values.array)
         plain = isinstance(values.dtype, np.dtype) and values.dtype.kind not in "mM"
         return values.to_numpy() if plain else values.array
     if isinstance(values, pd.api.extensions.ExtensionArray):
         return values
     if isinstance(values, np.ma.MaskedArray):
-        return np.where(np.ma.getmaskarray(values), None, values.data.astype(object))
+        return values.astype(object).filled(np.nan)
     array = np.asarray(values)
     # NumPy would turn a NaN in a list of text into the word "nan".
     return np.asarray(values, dtype=object) if array.dtype.kind in "US" else array
+
+
+def _from_dictionary(values: Any) -> Values:
+    """Return an Arrow dictionary as a Categorical."""
+    return _with_sorted_categories(values.__arrow_array__().to_pandas().to_frame()).iloc[:, 0].array
 
 
 def missing(values: Values) -> BoolArray:

@@ -111,7 +111,7 @@ class Layout:
         masks[:, np.searchsorted(owners, range(len(self.terms)))] = term_masks
         for variation in self._variations:
             rows = np.flatnonzero(term_masks[:, variation.term])
-            present = [term_masks[np.ix_(rows, terms)].any(axis=1) for terms in variation.rivals.values()]
+            present = [term_masks[:, terms].any(axis=1)[rows] for terms in variation.rivals.values()]
             patterns, pattern_of_row = unique_rows(np.column_stack(present))
             added = np.array(list(variation.rivals), dtype=object)
             blocks = [

@@ -4,6 +4,7 @@ import datetime
 import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,8 +16,11 @@ from aicext.errors import AicextError, listing
 
 Levels = tuple[Hashable, ...]
 
-_NUMBER = re.compile(r"[-+−(<>=\"'$€£¥\s]*[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?[-)%\"$€£¥\s]*")
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_NUMBER = re.compile(r"[-+−(\"'$€£¥\s]*[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?[-)%\"$€£¥\s]*")
+_MONTH = (
+    r"(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(tember)?|oct(ober)?"
+    r"|(nov|dec)(ember)?)\.?"
+)
 _DATE = re.compile(
     r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}|\d\d?:\d\d|(19|20)\d\d-(0\d|1[012])$"
     rf"|\d\d?[-. ]+{_MONTH}[-, ]+\d\d|{_MONTH}[- ]+\d\d)",
@@ -39,7 +43,7 @@ def factorize(values: Values, name: str) -> tuple[IntArray, Levels]:
     return codes, tuple(pd.Index(distinct, tupleize_cols=False))
 
 
-def in_order(levels: Sequence[Hashable], declared: Levels | None) -> Levels:
+def in_order(levels: Sequence[Any], declared: Levels | None) -> Levels:
     """Put levels in their declared order, or else sort them as patsy does."""
     if declared is not None:
         used = set(levels)
@@ -68,7 +72,7 @@ def check_text(levels: Levels, name: str) -> None:
     ]
     if 2 * len(dates) > len(sample):
         raise AicextError(
-            f"{name!r} holds dates or times, such as {listing(dates, 1).partition(' and ')[0]}. Turn it into "
+            f"{name!r} holds dates or times, such as {str(dates[0])!r}. Turn it into "
             f"a number (days since a start, say), leave it out, {as_factor}"
         )
     numerals = [text for text in texts if _NUMBER.fullmatch(text)]

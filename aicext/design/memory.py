@@ -19,7 +19,7 @@ from aicext.errors import AicextError
 
 T = TypeVar("T")
 
-CELLS_WORTH_SHARING = 1 << 23
+CELLS_WORTH_SHARING = 1 << 22
 """Larger data are not copied where that can be helped, and transforms of them are not kept."""
 
 
@@ -63,7 +63,7 @@ class Snapshot:
 
 
 def _fingerprint(values: Values) -> tuple[int, int]:
-    """The sum of the bits notices a changed value, and a sample in order notices a shuffle."""
+    """The sum of the bits notices a changed value, and a sample in order a shuffle."""
     return int(values.view(f"u{values.itemsize}").sum(dtype=np.uint64)), zlib.crc32(values[::251].tobytes())
 
 

@@ -24,6 +24,9 @@ from aicext.errors import AicextError
 Product = tuple[str, ...]
 """A term as its factors in canonical spelling, in the order written. The intercept is ()."""
 
+Dot = Callable[[], Sequence[Product]]
+"""Lists the terms that ``.`` stands for."""
+
 _MARKS = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[-+~()\[\]{}]""")
 _DOT = re.compile(r"(?<![\w)\]])\.(?!\w)")
 _UNREADABLE = (patsy.PatsyError, SyntaxError, tokenize.TokenError, AssertionError, RecursionError)
@@ -76,10 +79,10 @@ def split_formula(text: object) -> tuple[str, str]:
 def parse_left(text: str) -> dict[str, str]:
     """Return the one or two factors of a left side, from their canonical spelling to the one written."""
     pieces = list(_cut(text, "+-"))
-    spellings = {}
+    spellings: dict[str, str] = {}
     for sign, piece in pieces:
         code = None if sign == "-" else _single_factor(piece)
-        if code is None or len(pieces) > 2:
+        if code is None or len(pieces) > 2 or canonical(code) in spellings:
             raise AicextError(
                 f"The left side {text!r} must be one expression, or 'successes + failures'. "
                 f"Put arithmetic inside I(), as in I({text})."
@@ -101,8 +104,8 @@ def _single_factor(text: str) -> str | None:
     return str(node.token.extra)
 
 
-def parse_right(text: str, dot: Callable[[], Sequence[str]]) -> Sum:
-    """Read a right side, where `dot` lists the factors that ``.`` stands for."""
+def parse_right(text: str, dot: Dot) -> Sum:
+    """Read a right side."""
     terms: dict[frozenset[str], Product] = {}
     spellings: dict[str, str] = {}
     intercept, dotted = None, False
@@ -151,7 +154,7 @@ def _read_without_dot(text: str) -> Sum:
     return _read(text, tuple)
 
 
-def _read(text: str, dot: Callable[[], Sequence[str]]) -> Sum:
+def _read(text: str, dot: Dot) -> Sum:
     if not text:
         raise AicextError("A + or - has no term after it.")
     reader = _Reader(text, dot)
@@ -175,7 +178,7 @@ def _unreadable(text: str, error: Exception) -> AicextError:
 class _Reader:
     """patsy's term algebra on plain strings, with ``.``, a limit on size and no silent ``x**2``."""
 
-    def __init__(self, text: str, dot: Callable[[], Sequence[str]]) -> None:
+    def __init__(self, text: str, dot: Dot) -> None:
         self.spellings: dict[str, str] = {}
         self.dotted = False
         self._text, self._dot = text, dot
@@ -192,12 +195,12 @@ class _Reader:
         code = node.token.extra
         if code == ".":
             self.dotted = True
-            factors = self._dot()
+            products = self._dot()
         else:
             check_operators(code)
-            factors = [canonical(code)]
-            self.spellings.setdefault(factors[0], code)
-        return IntermediateExpr(False, None, False, [patsy.Term([factor]) for factor in factors])
+            products = [(canonical(code),)]
+            self.spellings.setdefault(products[0][0], code)
+        return IntermediateExpr(False, None, False, map(patsy.Term, products))
 
     def _operation(self, node: Any) -> Any:
         if node.type == "~":

@@ -87,7 +87,8 @@ class PartitionedRows:
                 f"The Dask frame had {self.census.nobs:,} usable rows and now has {count:,}. "
                 "Its source must not change: call .persist() on it, or write it to files first."
             )
-        return answers[0]
+        answer: T = answers[0]
+        return answer
 
     def _gather(self, task: Callable[[pd.DataFrame], T], merge: Callable[[T, T], T]) -> T:
         import dask

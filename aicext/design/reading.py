@@ -76,14 +76,14 @@ class FormulaReader:
                 # A column named Intercept must not pass for the intercept.
                 self._expressions[key] = Expression(key if code == "Intercept" else code, self._scope)
 
-    def _other_columns(self, response: Collection[str]) -> list[str]:
+    def _other_columns(self, response: Collection[str]) -> list[Product]:
         others = {
             quote(name): f"Q({label})" if type(label) is int else quote(name)
             for name, label in self._scope.header.labels.items()
             if name not in response and name not in self._reserved
         }
         self._dotted |= others
-        return list(others)
+        return [(key,) for key in others]
 
 
 def named_columns(aligned: Mapping[str, Any], scope: Scope) -> dict[str, str]:

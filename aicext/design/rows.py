@@ -18,7 +18,7 @@ from aicext.design.factors import Factor
 from aicext.design.frames import Header, Table, Values, as_frame, clean, is_numeric, missing, unwrap
 from aicext.errors import AicextError
 
-_CELLS_PER_BLOCK = 1 << 21
+_CELLS_PER_BLOCK = 1 << 20
 _LARGEST_EXACT_INTEGER = 2**53
 
 

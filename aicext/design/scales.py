@@ -117,8 +117,8 @@ class Scale:
         if not is_numeric(y):
             raise self.refusal(f"the column {self.column!r} does not hold numbers")
         points, place = np.unique(np.asarray(y, dtype=np.float64), return_inverse=True)
-        values, half = self(points), (points.size + 1) // 2
-        if not (alike(values[place], transformed) and alike(self(points[:half]), values[:half])):
+        values = self(points)
+        if not (alike(values[place], transformed) and self._is_elementwise(points, values)):
             raise self.refusal(_NOT_ELEMENTWISE)
         with np.errstate(all="ignore"):
             slope, error = slopes(self, points)
@@ -130,6 +130,10 @@ class Scale:
         total = np.nan if unsettled.any() else float((freq * logs).sum())
         worst = float(points[unsettled.argmax()]) if unsettled.any() else None
         return Slopes(total, float(freq.sum()), float(freq[place == 0].sum()), _thin(points), worst), logs
+
+    def _is_elementwise(self, ordered: FloatArray, values: FloatArray) -> bool:
+        """Try g on two subsets, one without the least value and one, reversed, without the greatest."""
+        return all(alike(self(ordered[some]), values[some]) for some in (np.s_[1::2], np.s_[-2::-2]))
 
     def _check_monotone(self, rising: FloatArray, *also: Values) -> None:
         noise = 8 * EPSILON * np.abs(rising).max()
@@ -145,14 +149,16 @@ class Scale:
         self._check_monotone(values * np.sign(rise), np.isfinite(values), rise != 0)
         noise = 16 * EPSILON * np.abs(values).max()
         line = values[0] + rise * ((grid - grid[0]) / (grid[-1] - grid[0]))
-        if np.abs(values - line).max() <= noise and (found.unsettled is not None or found.piled_up):
+        # Over a very narrow range any g looks straight, and then the local slopes are more accurate.
+        secant_is_best = noise < 1e-13 * abs(rise) or found.unsettled is not None or found.piled_up
+        if np.abs(values - line).max() <= noise and secant_is_best:
             return float(np.log(abs(rise)) - np.log(grid[-1] - grid[0]))
         if found.piled_up:
             raise IncomparableError(
-                f"The left side {self.code!r} cannot be compared with a different one: {self.column!r} is piled "
-                f"up at its minimum ({found.at_minimum:,.0f} of {found.mass:,.0f} rows are {marks[0]:g}), so a "
-                "transform such as log(y + c) would win just by shrinking c. Use a model for counts or for "
-                "zeros (family=), or give all candidates the same left side."
+                f"The left side {self.code!r} cannot be compared with a different one: {self.column!r} is "
+                f"piled up at its minimum ({found.at_minimum:,.0f} of {found.mass:,.0f} rows are {marks[0]:g}), "
+                "so a transform such as log(y + c) would win just by shrinking c. Use a model for counts "
+                "or for zeros (family=), or give all candidates the same left side."
             )
         if found.unsettled is not None:
             raise self.refusal(
@@ -178,7 +184,9 @@ class Scale:
         grid = _thin(np.unique(np.asarray(y, dtype=np.float64)))
         at_grid = self(grid)
         sign = np.sign(at_grid[-1] - at_grid[0])
-        self._check_monotone(sign * at_grid, sign != 0, alike(self(grid[:-1]), at_grid[:-1]))
+        if not self._is_elementwise(grid, at_grid):
+            raise self.refusal(_NOT_ELEMENTWISE)
+        self._check_monotone(sign * at_grid, sign != 0)
         with np.errstate(all="ignore"):
             return inverse(lambda y: sign * self(y), grid, sign * targets.ravel()).reshape(targets.shape)
 
