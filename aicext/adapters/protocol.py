@@ -5,18 +5,21 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from statsmodels.genmod.families import Family
+from statsmodels.genmod.families.links import Link
 
-from aicext._types import FloatArray, Model, Result
+from aicext._status import Status
+from aicext._types import BoolArray, FloatArray, Model, Result
+from aicext.adapters.arguments import as_numbers, check_keywords, named_keywords
 from aicext.errors import AicextError
 from aicext.families.density import Measure
+from aicext.families.regression import Regression
 from aicext.families.rowwise import RowFit
-
-if TYPE_CHECKING:
-    from aicext.families.regression import Regression
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class Likelihood:
     notes: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Observations:
     """What a likelihood is the likelihood of. Rivals must agree on it. Rows of zero weight are left out.
 
@@ -57,6 +60,12 @@ class Observations:
         Frequency weights and binomial trials; None if all are 1.
     conditioning : str
         Whatever else must match, in words: differencing, burn-in, the handling of ties.
+    nominal : bool
+        Whether the values only name outcomes, so that naming them otherwise changes nothing.
+    kept : ndarray of bool or None
+        Which of the rows that the model was given are in `response`. It stands in for labels.
+    source : str
+        The model's class. Where `measure` is not known, rivals of one class are trusted to share it.
     """
 
     response: NDArray[Any]
@@ -65,6 +74,9 @@ class Observations:
     freq: FloatArray | None = None
     trials: FloatArray | None = None
     conditioning: str = ""
+    nominal: bool = False
+    kept: BoolArray | None = None
+    source: str = ""
 
 
 class Adapter(ABC):
@@ -78,17 +90,67 @@ class Adapter(ABC):
         """Return llf, k and n, or raise `AicextError` if `result` is no maximised likelihood."""
 
     @abstractmethod
-    def observations(self, result: Result) -> Observations:
-        """Return what `result` is a likelihood of."""
+    def observations(self, model: Model) -> Observations:
+        """Return what `model`, fitted or not, is a likelihood of. Refuse a response that has none."""
+
+    def build(self, model_class: type, endog: Any, exog: Any, keywords: Mapping[str, Any]) -> Model:
+        """Return an unfitted model, or refuse keywords that the class lacks.
+
+        `endog` and `exog` are arrays or labelled pandas objects. A response of labels is a categorical
+        Series; by default two labels become 0 and 1, and more are refused.
+        """
+        check_keywords(model_class.__name__, keywords, named_keywords(model_class, inherited=True))
+        return model_class(as_numbers(endog, model_class), exog, **keywords)
+
+    def check_fit(self, model: Model, fit_kwargs: Mapping[str, Any]) -> None:
+        """Refuse, before any work is done, keywords of ``fit`` that are unknown or leave no likelihood."""
+        return
+
+    def fit(self, model: Model, start: FloatArray | None, fit_kwargs: Mapping[str, Any]) -> Result:
+        """Fit `model` to its maximum or raise `FitError`. `start` is only a hint, from `widen`."""
+        return model.fit(**fit_kwargs)
+
+    def maximum(
+        self, model: Model, start: FloatArray | None, fit_kwargs: Mapping[str, Any]
+    ) -> tuple[Likelihood, np.uint8, FloatArray]:
+        """Return the likelihood, `Status` flags and parameters at the maximum: all that a search needs.
+
+        A failure is flagged or raised as `FitError`. The parameters are only for `widen`.
+        """
+        result = self.fit(model, start, fit_kwargs)
+        return self.likelihood(result), Status.OK, np.ravel(getattr(result, "params", ()), order="F")
+
+    def widen(self, model: Model, params: FloatArray, held: BoolArray) -> FloatArray | None:
+        """Return a start for `model` from the `maximum` of its submodel with the columns `held`."""
+        return None
 
     def rowwise(self, result: Result) -> RowFit:
         """Return the fit as a sum over independent rows, for the bias estimators."""
-        raise AicextError(f"The rows of a {type(result.model).__name__} are not known to be independent.")
+        raise AicextError(
+            f"The rows of a {type(result.model).__name__} are not known to be independent, so its bias "
+            "cannot be measured. Use AIC, AICc, BIC or HQIC."
+        )
 
     def regression(self, model: Model) -> Regression | None:
         """Return an unfitted model's likelihood on arrays, if it is a `Density` of linear predictors."""
         return None
 
-    def fit(self, model: Model, start: FloatArray | None, fit_kwargs: Mapping[str, Any]) -> Result:
-        """Fit `model` to its maximum or raise `FitError`. `start` is only a hint."""
-        return model.fit(**fit_kwargs)
+    def coefficients(self, result: Result) -> BoolArray:
+        """Mark the regression coefficients among the parameters, flattened in "F" order.
+
+        By default they come first, one for each column of the design.
+        """
+        width = 0 if result.model.exog is None else result.model.exog.shape[1]
+        return np.arange(np.size(result.params)) < width
+
+    def link(self, model: Model) -> Link | None:
+        """Return the link, if the mean is its inverse at the coefficients' predictor plus any offset."""
+        return None
+
+    def pearson(self, result: Result) -> tuple[float, float, str] | None:
+        """Return Pearson's χ², its degrees of freedom and the family, if it can be overdispersed."""
+        return None
+
+    def family_notes(self, family: Family | None) -> tuple[str, ...]:
+        """Return what a table should say of every candidate in this family."""
+        return ()

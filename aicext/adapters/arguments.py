@@ -1,0 +1,73 @@
+"""Checks on what a model is built and fitted with, since statsmodels swallows what it does not know."""
+
+import inspect
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import pandas as pd
+
+from aicext.errors import AicextError, listing, suggestion
+
+COVARIANCE_KEYWORDS = ("cov_type", "cov_kwds", "use_t")
+OPTIMIZER_KEYWORDS = (
+    *("start_params", "method", "maxiter", "maxfun", "disp", "full_output", "warn_convergence"),
+    *("tol", "atol", "rtol", "gtol", "xtol", "ftol", "tol_criterion", "wls_method", "max_start_irls"),
+)
+"""These are accepted so that a call to ``fit`` can be copied, but the maximum does not depend on them."""
+
+_RIVAL_WEIGHTS = {
+    "weights": "Precision weights are var_weights= in a GLM, and counts of rows are freq_weights=.",
+    "var_weights": "Precision weights are weights= in WLS and LinearRegressionModel.",
+    "freq_weights": "Repeat the rows, or use a GLM or CategoricalModel.",
+}
+
+
+def named_keywords(model_class: type, *, inherited: bool = False) -> list[str]:
+    """Return the keywords that a constructor names; with `inherited`, also those it passes up."""
+    names: list[str] = []
+    for base in model_class.__mro__:
+        if "__init__" not in vars(base):
+            continue
+        parameters = list(inspect.signature(vars(base)["__init__"]).parameters.values())
+        named = [each.name for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
+        names += [name for name in named if name not in ("self", "endog", "exog", "missing", *names)]
+        if not inherited or parameters[-1].kind is not inspect.Parameter.VAR_KEYWORD:
+            break
+    return names
+
+
+def check_keywords(owner: str, keywords: Iterable[str], known: Collection[str]) -> None:
+    """Refuse the first keyword that is not known."""
+    for keyword in keywords:
+        if keyword not in known:
+            hint = f" {_RIVAL_WEIGHTS[keyword]}" if keyword in _RIVAL_WEIGHTS else suggestion(keyword, known)
+            takes = listing(known, most=10) or "none"
+            raise AicextError(f"{owner} has no keyword {keyword!r}; it takes {takes}.{hint}")
+
+
+def holds_labels(endog: Any) -> bool:
+    """Tell whether a response is a categorical Series."""
+    return isinstance(getattr(endog, "dtype", None), pd.CategoricalDtype)
+
+
+def one_column(endog: Any, model_class: type) -> Any:
+    """Return the response, unless it has two columns."""
+    if endog.ndim > 1:
+        raise AicextError(
+            f"{model_class.__name__} needs a response of one column. For successes and failures, use "
+            "family=sm.families.Binomial()."
+        )
+    return endog
+
+
+def as_numbers(endog: Any, model_class: type) -> Any:
+    """Return a response of one column as numbers: of two labels, the second is 1."""
+    if not holds_labels(endog):
+        return one_column(endog, model_class)
+    labels = endog.cat.categories
+    if len(labels) > 2:
+        raise AicextError(
+            f"The response {endog.name!r} has {len(labels)} labels ({listing(labels)}), but "
+            f"{model_class.__name__} needs numbers or two labels. Use model=aicext.CategoricalModel."
+        )
+    return endog.cat.codes.astype(float).rename(endog.name)

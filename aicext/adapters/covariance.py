@@ -1,0 +1,46 @@
+"""Covariances are found in well-conditioned coordinates, and then carried over to the model's own."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from aicext._types import FloatArray, Result
+from aicext.adapters.arguments import COVARIANCE_KEYWORDS
+
+_SETTINGS = ("cov_type", "cov_kwds", "use_t", "df_resid_inference", "n_groups")
+
+
+def covariance_options(fit_kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a copy of the keywords that choose a covariance: statsmodels changes them in place."""
+    return {name: copy.copy(fit_kwargs[name]) for name in COVARIANCE_KEYWORDS if name in fit_kwargs}
+
+
+def inverse(information: FloatArray) -> FloatArray:
+    """Invert an information matrix whose parameters differ in their units, and may be at a boundary."""
+    size = np.sqrt(np.abs(information.diagonal()))
+    units = np.outer(*[1 / np.where(size > 1e-150, size, 1.0)] * 2)
+    values, vectors = np.linalg.eigh(information * units)
+    # A direction without curvature has a huge variance, where a pseudo-inverse would give it none.
+    return np.asarray((vectors / np.maximum(np.abs(values), 1e-16)) @ vectors.T * units)
+
+
+def carry_over(twin: Result, result: Result, jacobian: FloatArray) -> None:
+    """Give `result` the covariance of `twin`, by the derivatives of its parameters in the twin's.
+
+    An aliased column has covariance 0 and standard error NaN.
+    """
+    vars(result).update({name: vars(twin)[name] for name in _SETTINGS if name in vars(twin)})
+    result.use_t = twin.use_t
+    result.normalized_cov_params = jacobian @ twin.normalized_cov_params @ jacobian.T
+    covariance = (
+        jacobian @ np.atleast_2d(twin.cov_params()) @ jacobian.T
+        if twin.params.size
+        else result.normalized_cov_params
+    )
+    if twin.cov_type != "nonrobust":
+        result.cov_params_default = covariance
+    variances = covariance.diagonal()
+    errors = np.sqrt(np.where(jacobian.any(axis=1) & (variances >= 0), variances, np.nan))
+    result._cache["bse"] = errors.reshape(result.params.shape, order="F")

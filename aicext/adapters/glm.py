@@ -1,0 +1,184 @@
+"""Generalised linear models, in every family and link."""
+
+import copy
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from statsmodels.genmod import families
+from statsmodels.genmod.generalized_linear_model import GLMResults, GLMResultsWrapper
+from statsmodels.tools.sm_exceptions import DomainWarning
+
+from aicext._types import BoolArray, FloatArray, Model, Result
+from aicext.adapters import checks
+from aicext.adapters.arguments import as_numbers, check_keywords
+from aicext.adapters.covariance import carry_over, covariance_options, inverse
+from aicext.adapters.protocol import Observations
+from aicext.adapters.regression import Peak, RegressionAdapter, pearson_of, total_offset
+from aicext.errors import AicextError
+from aicext.families.glm import density_of
+from aicext.families.regression import Regression
+
+_DISCRETE = (families.Binomial, families.Poisson, families.NegativeBinomial)
+
+
+class GlmAdapter(RegressionAdapter):
+    """Any dispersion is estimated by maximum likelihood and counted. Rates and shares are scored as counts."""
+
+    fit_keywords = ("scale", *RegressionAdapter.fit_keywords)
+
+    def build(self, model_class: type, endog: Any, exog: Any, keywords: Mapping[str, Any]) -> Model:
+        check_keywords(model_class.__name__, keywords, self.keywords(model_class))
+        family = _fresh(keywords.get("family") or families.Gaussian())
+        if keywords.get("exposure") is not None:
+            if not isinstance(family.link, families.links.Log):
+                raise AicextError("exposure= needs the log link. With another link, use offset=.")
+            checks.check_exposure(keywords["exposure"])
+        if endog.ndim == 1 or not isinstance(family, families.Binomial):
+            endog = as_numbers(endog, model_class)
+        with warnings.catch_warnings():
+            # The fit keeps every mean in range, whatever the link.
+            warnings.simplefilter("ignore", DomainWarning)
+            return model_class(endog, exog, **{**keywords, "family": family})
+
+    def on_arrays(self, model: Model) -> Regression:
+        family = model.family
+        freq, weights = (
+            np.asarray(each, dtype=np.float64) for each in (model.freq_weights, model.var_weights)
+        )
+        checks.check_finite(model, freq_weights=freq, var_weights=weights)
+        checks.check_response(model, (freq >= 0) & (weights >= 0), "weights of at least 0", "Correct them.")
+        checks.check_response(model, [model.endog.ndim == 1], "one column", "Use the Binomial family.")
+        if isinstance(family, families.Binomial):
+            weights = _trials(model, weights)
+        endog = _response(model, weights, used=freq * weights > 0)
+        density = density_of(family)
+        exogs = (model.exog, np.ones((len(endog), 1))) if density.has_dispersion else (model.exog,)
+        return Regression(
+            density, endog, exogs, total_offset(model), None if (weights == 1).all() else weights, freq
+        )
+
+    def observations(self, model: Model) -> Observations:
+        checks.check_data(model)
+        regression = self.on_arrays(model)
+        response, freq, measure = regression.endog, regression.freq, regression.density.measure
+        weights = np.ones(len(response)) if regression.weights is None else regression.weights
+        used = freq * weights > 0
+        if isinstance(model.family, families.Binomial):
+            nominal = bool((weights[used] == 1).all())
+            return checks.observed(
+                model, response, measure, used=used, freq=freq, trials=weights, nominal=nominal
+            )
+        if measure == "mass":
+            response = np.rint(response * weights)
+        elif measure == "mixed" and response[used].all():
+            measure = "density"
+        return checks.observed(model, response, measure, used=used, freq=freq)
+
+    def check_fit(self, model: Model, fit_kwargs: Mapping[str, Any]) -> None:
+        super().check_fit(model, fit_kwargs)
+        scale = fit_kwargs.get("scale")
+        if isinstance(scale, str) and scale.lower() not in ("x2", "dev"):
+            raise AicextError(f"scale={scale!r} is not known. Use 'X2', 'dev' or a number.")
+        _check_not_quasi(model, scale)
+
+    def check_result(self, result: Result) -> None:
+        model = result.model
+        _check_not_quasi(model, result.scale)
+        history = getattr(result, "fit_history", {}).get("deviance", [])
+        if len(history) > 2 and isinstance(model.family, _DISCRETE):
+            family = _fresh(model.family)
+            family.n = model.n_trials
+            with np.errstate(all="ignore"):
+                mean = model.predict(np.asarray(result.params))
+                deviance = family.deviance(model.endog, mean, model.var_weights, model.freq_weights)
+            if np.isfinite(deviance):
+                checks.check_unchanged(model, history[-1], deviance, slack=1e-3)
+
+    def link(self, model: Model) -> families.links.Link:
+        return model.family.link
+
+    def pearson(self, result: Result) -> tuple[float, float, str] | None:
+        family = type(result.model.family)
+        grouped = family is families.Binomial and self.observations(result.model).trials is not None
+        return (
+            pearson_of(self.peak_of(result), family.__name__)
+            if grouped or family is families.Poisson
+            else None
+        )
+
+    def family_notes(self, family: families.Family | None) -> tuple[str, ...]:
+        if isinstance(family, families.NegativeBinomial):
+            return (f"alpha is fixed at {family.alpha:g}, where model=sm.NegativeBinomial estimates it",)
+        return ()
+
+    def result_at(self, model: Model, peak: Peak, fit_kwargs: Mapping[str, Any]) -> Result:
+        twin = copy.copy(model)
+        twin.exog, twin._tmp_like_exog = peak.columns, np.empty_like(peak.columns)
+        rank, scale = twin.exog.shape[1], fit_kwargs.get("scale")
+        change, params = peak.original.to_original[: model.exog.shape[1], :rank], peak.params[:rank]
+        options = covariance_options(fit_kwargs)
+        if options.get("cov_type", "").lower() == "eim":
+            del options["cov_type"]
+        with np.errstate(all="ignore"):
+            mean = twin.predict(params)
+            weights = model.iweights * model.n_trials * model.family.weights(mean)
+            for each in (twin, model):
+                each.df_model, each.df_resid = rank - 1, model.wnobs - rank
+                each.scaletype = scale if scale is None or isinstance(scale, str) else float(scale)
+                each.mu, each.weights, each.scale = mean, weights, each.estimate_scale(mean)
+            information = twin.exog.T * np.nan_to_num(weights, posinf=0.0) @ twin.exog
+            fitted = GLMResults(twin, params, inverse(information), model.scale, **options)
+        result = GLMResults(model, change @ params, None, model.scale)
+        result.method, result.converged = "Newton", True
+        result.fit_history, result.mle_settings = {"iteration": 0}, {"optimizer": "Newton"}
+        carry_over(fitted, result, change)
+        return GLMResultsWrapper(result)
+
+
+def _fresh(family: families.Family) -> families.Family:
+    """Return a copy of a family, without the trials that a Binomial keeps from its last model."""
+    if not isinstance(family, families.Family):
+        raise AicextError(f"family must be an instance such as sm.families.Poisson(), not {family!r}.")
+    family = copy.copy(family)
+    if isinstance(family, families.Binomial):
+        family.n = 1
+    return family
+
+
+def _check_not_quasi(model: Model, scale: object) -> None:
+    if isinstance(model.family, _DISCRETE) and scale is not None and scale != 1:
+        raise AicextError(
+            f"A {type(model.family).__name__} GLM with scale= is a quasi-likelihood, which has no AIC. Leave out "
+            "scale=, and for overdispersed counts use criterion='qaic' or model=sm.NegativeBinomial."
+        )
+
+
+def _trials(model: Model, var_weights: FloatArray) -> FloatArray:
+    trials = np.asarray(model.n_trials * var_weights, dtype=np.float64)
+    way_out = "Give successes and failures, or shares with their trials as var_weights; use freq_weights to repeat rows."
+    checks.check_response(model, checks.is_count(trials), "whole numbers of trials", way_out)
+    return np.rint(trials)
+
+
+def _response(model: Model, weights: FloatArray, used: BoolArray) -> FloatArray:
+    """Return the response as the family's density takes it, or refuse one outside its support."""
+    family = model.family
+    endog = np.where(used, model.endog, 1.0).astype(np.float64)
+    checks.check_finite(model, response=endog)
+    if isinstance(family, families.Binomial):
+        valid = (checks.is_count(endog * weights) & (endog <= 1))[used]
+        way_out = "Give successes and failures, or shares with their trials as var_weights; for a plain fraction use BetaModel."
+        checks.check_response(model, valid, "0 and 1, or whole numbers of successes", way_out)
+        return np.rint(endog * weights)
+    if isinstance(family, _DISCRETE):
+        checks.check_counts(model, (endog * weights)[used])
+        return np.where(used, np.rint(endog * weights) / np.where(used, weights, 1.0), 1.0)
+    if isinstance(family, families.Gamma | families.InverseGaussian):
+        checks.check_response(
+            model, endog[used] > 0, "positive values", "With zeros, use the Tweedie family."
+        )
+    elif isinstance(family, families.Tweedie):
+        checks.check_response(model, endog[used] >= 0, "values of at least 0", "Use the Gaussian family.")
+    return endog

@@ -1,0 +1,85 @@
+"""OLS, WLS and GLS."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from statsmodels.genmod.families import links
+from statsmodels.regression.linear_model import OLS, OLSResults, RegressionResults, RegressionResultsWrapper
+
+from aicext._types import FloatArray, Model, Result
+from aicext.adapters import checks
+from aicext.adapters.covariance import carry_over, covariance_options
+from aicext.adapters.protocol import Adapter, Observations
+from aicext.adapters.regression import Peak, RegressionAdapter
+from aicext.families.gaussian import Gaussian
+from aicext.families.regression import Regression
+from aicext.families.rowwise import RowFit
+
+
+class LeastSquaresAdapter(RegressionAdapter):
+    """The normal likelihood with its scale counted. Correlated rows are scored once whitened."""
+
+    def on_arrays(self, model: Model) -> Regression:
+        checks.check_response(model, [model.endog.ndim == 1], "one column", "Fit each column on its own.")
+        weights = _precision(model)
+        checks.check_finite(model, response=model.endog, weights=weights)
+        if weights is not None:
+            checks.check_response(model, weights >= 0, "weights of at least 0", "Correct the weights.")
+        endog, exog = (model.wendog, model.wexog) if _correlated(model) else (model.endog, model.exog)
+        return Regression(Gaussian(), endog, (exog, np.ones((len(endog), 1))), weights=weights)
+
+    def regression(self, model: Model) -> Regression | None:
+        return None if _correlated(model) else self.on_arrays(model)
+
+    def observations(self, model: Model) -> Observations:
+        checks.check_data(model)
+        weights = self.on_arrays(model).weights
+        return checks.observed(model, model.endog, "density", used=None if weights is None else weights > 0)
+
+    def check_result(self, result: Result) -> None:
+        # The whitened response is a copy that was made before the fit.
+        checks.check_unchanged(result.model, result.model.wendog, result.model.whiten(result.model.endog))
+
+    def constant(self, model: Model) -> float:
+        return -0.5 * float(np.linalg.slogdet(model.sigma)[1]) if _correlated(model) else 0.0
+
+    def rowwise(self, result: Result) -> RowFit:
+        return Adapter.rowwise(self, result) if _correlated(result.model) else super().rowwise(result)
+
+    def link(self, model: Model) -> links.Link:
+        return links.Identity()
+
+    def result_at(self, model: Model, peak: Peak, fit_kwargs: Mapping[str, Any]) -> Result:
+        change, params = peak.original.to_original[:-1, :-1], peak.params[:-1]
+        model.rank = params.size
+        model.df_model, model.df_resid = float(model.rank - model.k_constant), model.nobs - model.rank
+        twin = copy.copy(model)
+        twin.exog = peak.columns
+        twin.wexog = twin.exog if _correlated(model) else model.whiten(twin.exog)
+        twin.normalized_cov_params = np.linalg.inv(twin.wexog.T @ twin.wexog)
+        twin.pinv_wexog = twin.normalized_cov_params @ twin.wexog.T
+        model.pinv_wexog = change @ twin.pinv_wexog
+        model.normalized_cov_params = change @ twin.normalized_cov_params @ change.T
+
+        results_class = OLSResults if isinstance(model, OLS) else RegressionResults
+        fitted = results_class(twin, params, twin.normalized_cov_params, **covariance_options(fit_kwargs))
+        result = results_class(model, change @ params, model.normalized_cov_params)
+        result._cache["wresid"] = fitted.wresid
+        carry_over(fitted, result, change)
+        return RegressionResultsWrapper(result)
+
+
+def _correlated(model: Model) -> bool:
+    sigma = getattr(model, "sigma", None)
+    return np.ndim(sigma) == 2 and np.count_nonzero(model.sigma) > len(model.sigma)
+
+
+def _precision(model: Model) -> FloatArray | None:
+    sigma = getattr(model, "sigma", None)
+    if sigma is None:
+        weights = np.asarray(getattr(model, "weights", 1.0), dtype=np.float64)
+    else:
+        weights = np.ones(1) if _correlated(model) else 1 / (sigma if sigma.ndim == 1 else sigma.diagonal())
+    return None if (weights == 1).all() else weights

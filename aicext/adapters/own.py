@@ -1,0 +1,64 @@
+"""The package's own four models, which always reach their maximum and count their own parameters."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from statsmodels.genmod.families import links
+
+from aicext._types import BoolArray, FloatArray, Model, Result
+from aicext.adapters import checks
+from aicext.adapters.arguments import as_numbers, check_keywords, named_keywords, one_column
+from aicext.adapters.protocol import Adapter, Likelihood, Observations
+from aicext.adapters.regression import widened
+from aicext.families.regression import Regression
+from aicext.families.rowwise import RowFit
+from aicext.models import CategoricalModel
+
+
+class OwnAdapter(Adapter):
+    """Reads what the results already hold."""
+
+    def likelihood(self, result: Result) -> Likelihood:
+        return Likelihood(
+            float(result.llf), int(result.k), float(result.nobs), checks.notes_of(result.status)
+        )
+
+    def observations(self, model: Model) -> Observations:
+        checks.check_data(model)
+        if isinstance(model, CategoricalModel):
+            return checks.observed(model, model.endog, "mass", freq=model.freq_weights, nominal=True)
+        return checks.observed(model, model.endog, "density")
+
+    def build(self, model_class: type, endog: Any, exog: Any, keywords: Mapping[str, Any]) -> Model:
+        check_keywords(model_class.__name__, keywords, named_keywords(model_class, inherited=True))
+        convert = one_column if issubclass(model_class, CategoricalModel) else as_numbers
+        return model_class(convert(endog, model_class), exog, **keywords)
+
+    def fit(self, model: Model, start: FloatArray | None, fit_kwargs: Mapping[str, Any]) -> Result:
+        return model.fit(**{"start_params": start, **fit_kwargs})
+
+    def maximum(
+        self, model: Model, start: FloatArray | None, fit_kwargs: Mapping[str, Any]
+    ) -> tuple[Likelihood, np.uint8, FloatArray]:
+        result = model.fit(start)
+        return self.likelihood(result), result.status, np.asarray(result.params)
+
+    def widen(self, model: Model, params: FloatArray, held: BoolArray) -> FloatArray | None:
+        regression = model.regression()
+        return None if regression is None else widened(params, held, regression.density.carrying)
+
+    def rowwise(self, result: Result) -> RowFit:
+        checks.check_data(result.model)
+        fit: RowFit = result.rowwise()
+        return fit
+
+    def regression(self, model: Model) -> Regression | None:
+        regression: Regression | None = model.regression()
+        return regression
+
+    def coefficients(self, result: Result) -> BoolArray:
+        return np.asarray(np.arange(result.params.size) < result.params.size - result.model.k_extra)
+
+    def link(self, model: Model) -> links.Link | None:
+        return None if isinstance(model, CategoricalModel) or model.regression() is None else links.Identity()

@@ -1,0 +1,98 @@
+"""Which adapter serves which class of models."""
+
+from statsmodels.base._penalized import PenalizedMixin
+from statsmodels.genmod.generalized_estimating_equations import GEE
+from statsmodels.genmod.generalized_linear_model import GLM
+from statsmodels.regression.linear_model import GLS, GLSAR, OLS, WLS
+from statsmodels.regression.quantile_regression import QuantReg
+from statsmodels.robust.robust_linear_model import RLM
+
+from aicext._types import Result
+from aicext.adapters.glm import GlmAdapter
+from aicext.adapters.linear import LeastSquaresAdapter
+from aicext.adapters.own import OwnAdapter
+from aicext.adapters.protocol import Adapter, Likelihood
+from aicext.errors import AicextError
+from aicext.models import CategoricalModel, CauchyModel, GaussianModel, LinearRegressionModel
+
+_BUILT_IN: dict[type, Adapter] = {
+    **dict.fromkeys([GaussianModel, CauchyModel, CategoricalModel, LinearRegressionModel], OwnAdapter()),
+    **dict.fromkeys([OLS, WLS, GLS], LeastSquaresAdapter()),
+    GLM: GlmAdapter(),
+}
+_REGISTERED: dict[type, Adapter] = {}
+
+_NO_LIKELIHOOD = {
+    GEE: "it solves estimating equations. Use its own qic(), or a GLM or MixedLM",
+    GLSAR: "it drops the first rows and does not count its correlations. Use ARIMA with exog",
+    PenalizedMixin: "its fit is penalised. Use a GLM, with splines such as bs(x, df=5) in the formula",
+    RLM: "it minimises a robust loss. For heavy tails, use aicext.CauchyModel",
+    QuantReg: "it minimises a check loss. For a robust centre, use aicext.CauchyModel",
+}
+# A subclass that defines any of these may have another likelihood than its parent.
+_LIKELIHOOD_METHODS = frozenset(
+    {"loglike", "loglikeobs", "nloglike", "nloglikeobs", "score", "fit", "whiten", "predict", "cdf", "pdf"}
+)
+
+
+def register(model_class: type, adapter: Adapter) -> None:
+    """Teach the package a class of models, and its subclasses.
+
+    Parameters
+    ----------
+    model_class : type
+        The class of ``result.model``. To come from formulas it must take ``(endog, exog)``.
+    adapter : Adapter
+        It replaces any earlier one. The protocol is provisional.
+    """
+    if not isinstance(model_class, type):
+        raise AicextError(f"register needs a model class, not {model_class!r}.")
+    if not isinstance(adapter, Adapter):
+        raise AicextError(f"register needs an instance of a subclass of aicext.Adapter, not {adapter!r}.")
+    _REGISTERED[model_class] = adapter
+
+
+def adapter_for(model_class: type) -> Adapter:
+    """Return the adapter of a model class, or raise `AicextError` with the reason that it has none."""
+    if not isinstance(model_class, type):
+        raise AicextError(f"model must be a class such as sm.Logit, not {model_class!r}.")
+    name, inherits = model_class.__name__, True
+    for base in model_class.__mro__:
+        if base in _REGISTERED:
+            return _REGISTERED[base]
+        if base in _NO_LIKELIHOOD:
+            raise AicextError(f"{name} has no maximised likelihood, and so no AIC: {_NO_LIKELIHOOD[base]}.")
+        if base in _BUILT_IN and inherits:
+            return _BUILT_IN[base]
+        inherits &= not base.__module__.startswith("statsmodels.") and _LIKELIHOOD_METHODS.isdisjoint(
+            vars(base)
+        )
+    raise AicextError(
+        f"The likelihood of {name} is not known, so its AIC cannot be trusted. Describe it with "
+        f"aicext.register({name}, adapter), or subclass GenericLikelihoodModel."
+    )
+
+
+def likelihood(result: Result) -> Likelihood:
+    """Return the maximised log likelihood of a fitted model, with its counts of parameters and rows.
+
+    These are comparable between model classes, which statsmodels' own ``llf`` and ``aic`` are not.
+
+    Parameters
+    ----------
+    result : fitted statsmodels result
+
+    Returns
+    -------
+    Likelihood
+        ``llf`` is the true maximum, also if the optimiser stopped just short of it.
+
+    Raises
+    ------
+    AicextError
+        If `result` is no maximised likelihood, or is plainly short of its maximum.
+    """
+    if not hasattr(result, "model"):
+        hint = " Call its fit() first." if hasattr(result, "fit") else ""
+        raise AicextError(f"A fitted result is needed, not an object of type {type(result).__name__}.{hint}")
+    return adapter_for(type(result.model)).likelihood(result)

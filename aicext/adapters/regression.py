@@ -1,0 +1,205 @@
+"""All that adapters share when their model is a `Density` of linear predictors."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from aicext._status import Status
+from aicext._types import BoolArray, FloatArray, Model, Result
+from aicext.adapters import checks
+from aicext.adapters.arguments import (
+    COVARIANCE_KEYWORDS,
+    OPTIMIZER_KEYWORDS,
+    as_numbers,
+    check_keywords,
+    named_keywords,
+)
+from aicext.adapters.protocol import Adapter, Likelihood
+from aicext.families.glm import GlmDensity
+from aicext.families.regression import Regression
+from aicext.families.rowwise import RowFit
+
+
+@dataclass(frozen=True, eq=False)
+class Peak:
+    """The maximum of a `Regression`.
+
+    Attributes
+    ----------
+    original, conditioned : Regression
+        The likelihood of the model's own columns, and of well-conditioned ones with none aliased.
+    params : ndarray
+        The maximum of `conditioned`.
+    llf : float
+        The log likelihood there.
+    """
+
+    original: Regression
+    conditioned: Regression
+    params: FloatArray
+    llf: float
+    status: np.uint8
+
+    @property
+    def original_params(self) -> FloatArray:
+        """The maximum of `original`, with 0 for aliased columns."""
+        return self.original.to_original @ self.params
+
+    @property
+    def columns(self) -> FloatArray:
+        """The first conditioned design, on all rows: those of zero weight too."""
+        exog, conditioned = self.original.exogs[0], self.conditioned.exogs[0]
+        if len(exog) == len(conditioned):
+            return conditioned
+        return exog @ self.original.to_original[: exog.shape[1], : conditioned.shape[1]]
+
+
+class RegressionAdapter(Adapter):
+    """Finds every maximum on arrays, so that no score rests on a statsmodels optimiser or cache.
+
+    A subclass gives the likelihood on arrays, the map from statsmodels' parameters, and a result.
+    """
+
+    fit_keywords: tuple[str, ...] = (*COVARIANCE_KEYWORDS, *OPTIMIZER_KEYWORDS)
+
+    @abstractmethod
+    def on_arrays(self, model: Model) -> Regression:
+        """Return the model's likelihood, or refuse a response that has none."""
+
+    @abstractmethod
+    def result_at(self, model: Model, peak: Peak, fit_kwargs: Mapping[str, Any]) -> Result:
+        """Return the statsmodels result of `model` at its maximum."""
+
+    @abstractmethod
+    def check_result(self, result: Result) -> None:
+        """Refuse a user's fit that maximised something other than the likelihood of its present data."""
+
+    def imported(self, model: Model, params: FloatArray) -> FloatArray:
+        """Turn statsmodels' parameters into those of `on_arrays`, less any dispersion that it omits."""
+        return params
+
+    def constant(self, model: Model) -> float:
+        """Return what the log likelihood of the model exceeds that of `on_arrays` by."""
+        return 0.0
+
+    def other_starts(self, peak: Peak) -> FloatArray | None:
+        """Return more starts, in conditioned coordinates, if the likelihood may have a higher peak."""
+        return None
+
+    def regression(self, model: Model) -> Regression | None:
+        return self.on_arrays(model)
+
+    def build(self, model_class: type, endog: Any, exog: Any, keywords: Mapping[str, Any]) -> Model:
+        check_keywords(model_class.__name__, keywords, self.keywords(model_class))
+        return model_class(as_numbers(endog, model_class), exog, **keywords)
+
+    def keywords(self, model_class: type) -> list[str]:
+        """Return the keywords that the constructor honours."""
+        return named_keywords(model_class, inherited=not model_class.__module__.startswith("statsmodels."))
+
+    def check_fit(self, model: Model, fit_kwargs: Mapping[str, Any]) -> None:
+        check_keywords(f"{type(model).__name__}.fit", fit_kwargs, self.fit_keywords)
+
+    def fit(self, model: Model, start: FloatArray | None, fit_kwargs: Mapping[str, Any]) -> Result:
+        self.check_fit(model, fit_kwargs)
+        peak = self._climb(self.on_arrays(model), start)
+        checks.check_status(model, peak.status)
+        return self.result_at(model, peak, fit_kwargs)
+
+    def maximum(
+        self, model: Model, start: FloatArray | None, fit_kwargs: Mapping[str, Any]
+    ) -> tuple[Likelihood, np.uint8, FloatArray]:
+        peak = self._climb(self.on_arrays(model), start)
+        return self._counted(model, peak), peak.status, peak.original_params
+
+    def widen(self, model: Model, params: FloatArray, held: BoolArray) -> FloatArray | None:
+        return widened(params, held, self.on_arrays(model).density.carrying)
+
+    def likelihood(self, result: Result) -> Likelihood:
+        return self._counted(result.model, self.peak_of(result))
+
+    def rowwise(self, result: Result) -> RowFit:
+        peak = self.peak_of(result)
+        return RowFit(peak.conditioned, peak.params)
+
+    def peak_of(self, result: Result) -> Peak:
+        """Return the maximum that a user's fit stands for, or refuse the fit."""
+        model = result.model
+        checks.check_data(model)
+        checks.check_unpenalised(result)
+        if hasattr(result, "results_constrained"):
+            # statsmodels keeps the fit of the free combinations of the coefficients.
+            return self.peak_of(result.results_constrained)
+        regression = self.on_arrays(model)
+        checks.check_finite(model, design=model.exog, offset=regression.offset)
+        self.check_result(result)
+        with np.errstate(all="ignore"):
+            given = self.imported(model, np.array(result.params, dtype=np.float64).ravel(order="F"))
+        usable = given.size == regression.size and np.isfinite(given).all()
+        peak = self._climb(regression, given if usable else None)
+        checks.check_status(model, peak.status)
+        checks.check_reached(model, _llf_at(peak, given), peak.llf)
+        return peak
+
+    def _counted(self, model: Model, peak: Peak) -> Likelihood:
+        notes = checks.notes_of(peak.status) + self.family_notes(getattr(model, "family", None))
+        nobs = float(peak.conditioned.freq.sum())
+        return Likelihood(peak.llf + self.constant(model), peak.params.size, nobs, notes)
+
+    def _climb(self, regression: Regression, start: FloatArray | None) -> Peak:
+        fit, found = regression.fit(start)
+        assert isinstance(fit.model, Regression)
+        peak = Peak(regression, fit.model, fit.params, float(found.llf[0]), found.status[0])
+        starts = self.other_starts(peak)
+        if starts is None:
+            return peak
+        others = peak.conditioned.maximize(starts)
+        best = np.nan_to_num(others.llf, nan=-np.inf).argmax()
+        if np.isnan(others.llf[best]) or others.llf[best] <= peak.llf + 1e-6:
+            return peak
+        status = others.status[best] | (peak.status & Status.ALIASED)
+        return replace(peak, params=others.params[best], llf=float(others.llf[best]), status=status)
+
+
+def _llf_at(peak: Peak, given: FloatArray) -> float:
+    """Return the log likelihood at a user's parameters, with the best dispersion if they lack one."""
+    regression = peak.original
+    params = np.concatenate([given, peak.original_params[given.size :]])
+    used = regression.freq > 0 if regression.weights is None else regression.freq * regression.weights > 0
+    llf = float(regression.loglikeobs(params)[used] @ regression.freq[used])
+    if given.size == params.size or not checks.LLF_TOLERANCE < peak.llf - llf < np.inf:
+        return llf
+    first, *others = regression.exogs
+    dispersion_only = replace(
+        regression, exogs=(first[:, :0], *others), offset=regression.predictors(params)[0]
+    )
+    return float(dispersion_only.maximize().llf[0])
+
+
+def widened(params: FloatArray, held: BoolArray, equations: int = 1) -> FloatArray:
+    """Give each of the leading equations a coefficient of 0 for the columns that are not `held`."""
+    size = equations * int(held.sum())
+    coefficients = np.zeros((equations, held.size))
+    coefficients[:, held] = params[:size].reshape(equations, -1)
+    return np.concatenate([coefficients.ravel(), params[size:]])
+
+
+def total_offset(model: Model) -> FloatArray | None:
+    """Return the offset plus the exposure, which statsmodels holds as its log."""
+    parts = [getattr(model, name, None) for name in ("offset", "exposure")]
+    given = [np.asarray(part, dtype=np.float64) for part in parts if part is not None]
+    return np.sum(given, axis=0) if given else None
+
+
+def pearson_of(peak: Peak, family: str) -> tuple[float, float, str]:
+    """Return Pearson's χ² of a GLM density at its maximum, the residual degrees of freedom and `family`."""
+    fit = peak.conditioned
+    assert isinstance(fit.density, GlmDensity)
+    with np.errstate(all="ignore"):
+        squares = fit.density.pearson(fit.endog, fit.predictors(peak.params), fit.weights)
+    return float(np.nansum(squares * fit.freq)), float(fit.freq.sum() - peak.params.size), family
