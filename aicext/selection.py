@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from aicext import graphics
 from aicext._types import Result, Seed
 from aicext.engines.protocol import Engine
 from aicext.errors import AicextError, check_choice, suggestion, warn
-from aicext.inference import averaging, bias, bootstrap, diagnosis, plots, summary, tables
+from aicext.inference import averaging, bias, bootstrap, coefficients, diagnosis, plots, summary, tables
 from aicext.problem import Ranking
 from aicext.rivals import with_criterion
 from aicext.scoring import Criterion, CriterionLike, tie_margin
@@ -52,7 +53,7 @@ class Selection:
     @cached_property
     def coefficients(self) -> pd.DataFrame:
         """The coefficients of each row of `table`; NaN where a model lacks one."""
-        return averaging.coefficients(self._ranking)
+        return coefficients.coefficients_table(self._ranking)
 
     @cached_property
     def failures(self) -> pd.DataFrame:
@@ -128,7 +129,7 @@ class Selection:
             raise AicextError(f"No row of the table is labelled {i!r}.{suggestion(i, labels[:1000])}")
         return labels.index(i)
 
-    def summary(self, top: int = 10) -> Summary:
+    def summary(self, top: int | None = 10) -> Summary:
         """Return the `top` rows and the quick checks, with ``as_text``, ``as_html`` and ``as_latex``."""
         return summary.summarize(self._ranking, top)
 
@@ -233,7 +234,7 @@ class Selection:
         The full average counts a coefficient as 0 where a model lacks it; the conditional average
         uses only the models that hold it. Predictions always use the full average.
         """
-        return averaging.average(self._ranking, kind)
+        return averaging.AveragedResults(self._ranking, kind)
 
     def plot(self, ax: Axes | None = None, *, top: int = 20) -> Figure:
         """Draw the best models as a grid of their terms, with their deltas."""
@@ -247,16 +248,16 @@ class Selection:
         self, ax: Axes | None = None, *, methods: str | Sequence[str] = ("loo", "tic"), top: int | None = 10
     ) -> Figure:
         """Draw the measured bias of the best models against k."""
-        return plots.plot_bias(self.bias(methods, top=top), ax)
+        return graphics.plot_bias(self.bias(methods, top=top), ax)
 
     def __len__(self) -> int:
         return len(self._ranking)
 
     def __repr__(self) -> str:
-        return summary.as_text(self._ranking)
+        return summary.glance(self._ranking).as_text()
 
     def _repr_html_(self) -> str:
-        return summary.as_html(self._ranking)
+        return summary.glance(self._ranking).as_html()
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Formulas may call the user's lambdas and local functions, which pickle alone refuses.

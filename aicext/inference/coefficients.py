@@ -12,7 +12,7 @@ import pandas as pd
 from aicext._types import FloatArray, IntArray
 from aicext.inference.members import Members, spans
 from aicext.inference.pooling import ALIASED, Pool
-from aicext.inference.regressors import Regressors
+from aicext.inference.regressors import Regressors, distinct
 from aicext.problem import Ranking
 
 Kind: TypeAlias = Literal["full", "conditional"]
@@ -29,7 +29,7 @@ def coefficients_table(ranking: Ranking) -> pd.DataFrame:
     columns: dict[str, FloatArray] = {}
     for part, masks, rows in ranking.groups():
         for span in spans(len(rows), len(Regressors(part).names) ** 2):
-            estimates = part.fits.estimates(masks[span])
+            estimates = distinct(part.fits.estimates(masks[span]))
             values = np.where(estimates.held & ~estimates.aliased, estimates.params, np.nan)
             for place, name in enumerate(pool.rename(part, estimates.names)):
                 if name not in columns:
@@ -68,7 +68,9 @@ def averaged(members: Sequence[Members], pool: Pool, kind: Kind) -> Averaged:
     """Average the members' coefficients in two passes: one for the means, and one for the spread."""
     means, aliased = _means(members, pool)
     names = list(means.index)
-    weight = means["weight"].to_numpy() * np.exp(-means["best"].to_numpy() / 2) * members[0].ranking.weights[0]
+    weight = (
+        means["weight"].to_numpy() * np.exp(-means["best"].to_numpy() / 2) * members[0].ranking.weights[0]
+    )
     params = means["mean"].to_numpy() * (weight if kind == "full" else 1)
     cov, adjusted = np.zeros((len(names), len(names))), np.zeros(len(names))
     for each in members:
@@ -83,7 +85,9 @@ def averaged(members: Sequence[Members], pool: Pool, kind: Kind) -> Averaged:
             gaps[:, places] += estimates.params[:, own]
             shares = np.broadcast_to(batch.weights[:, None], held.shape)
             if kind == "conditional":
-                shares = _relative(delta[batch.span], means["best"].to_numpy()) * held / means["weight"].to_numpy()
+                shares = (
+                    _relative(delta[batch.span], means["best"].to_numpy()) * held / means["weight"].to_numpy()
+                )
             roots = np.sqrt(shares)
             between = (roots * gaps).T @ (roots * gaps)
             within, inflated = _within(estimates.cov, own, roots[:, places], batch.inflation)

@@ -14,13 +14,13 @@ from aicext.engines.choose import for_inference
 from aicext.engines.fitted import Fitted
 from aicext.engines.protocol import Estimates
 from aicext.errors import FitError
-from aicext.inference.regressors import Regressors
+from aicext.inference.regressors import Regressors, distinct
 from aicext.problem import Ranking
 
 CELLS = 1 << 20
 """The size of a working array."""
 
-_CELLS_KEPT = 1 << 24
+CELLS_KEPT = 1 << 24
 _Z = special.ndtri(0.975)
 
 
@@ -86,12 +86,12 @@ class Members:
         """Yield the members' estimates, and keep as many as memory allows for the next pass."""
         for span in spans(len(self.rows), len(self.regressors.names) ** 2):
             batch = self._kept.get(span.start) or self._batch(span)
-            if span.stop * batch.estimates.cov[0].size <= _CELLS_KEPT:
+            if span.stop * batch.estimates.cov[0].size <= CELLS_KEPT:
                 self._kept[span.start] = batch
             yield batch
 
     def _batch(self, span: slice) -> Batch:
-        estimates = for_inference(self.regressors.part.fits).estimates(self.masks[span])
+        estimates = distinct(for_inference(self.regressors.part.fits).estimates(self.masks[span]))
         lost = np.isnan(estimates.df_resid) | np.isnan(estimates.params).any(axis=1)
         if lost.any():
             (label,) = self.ranking.labels(self.rows[span][lost][:1])

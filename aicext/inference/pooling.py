@@ -131,17 +131,18 @@ def _within_one_source(groups: Sequence[_Group]) -> tuple[list[str], dict[str, s
     factor, design = regressors.factor(used), regressors.source
     if isinstance(design, Design) and len(design.formulas) == 1 and used.size > design.nobs:
         # With more columns than rows all are dependent together, which says nothing of their coding.
-        doubtful = _recoded(design, masks)[used] | _aliased_in_any(factor, regressors.held(masks)[:, used])
+        recoded = regressors.held(_recoded(design, masks)[None])[0]
+        doubtful = recoded[used] | _aliased_in_any(factor, regressors.held(masks)[:, used])
     else:
         doubtful = null_space(factor).any(axis=1)
     return names, {name: ALIASED for name, doubt in zip(names, doubtful, strict=True) if doubt}
 
 
 def _recoded(design: Design, masks: BoolArray) -> BoolArray:
-    """Mark the columns of the terms that appear in more than one coding."""
+    """Mark the blocks of the terms that appear in more than one coding."""
     terms = np.array([block.term for block in design.blocks])
     codings = np.bincount(terms, masks.any(axis=0))
-    return design.column_masks(codings[terms] > 1)
+    return codings[terms] > 1
 
 
 def _aliased_in_any(factor: Factor, held: BoolArray) -> BoolArray:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from statsmodels.genmod.families import links
+from numpy.typing import NDArray
+from statsmodels.genmod.families import Gaussian, links
+from statsmodels.regression.linear_model import WLS
 
 from aicext._linalg import Factor
 from aicext._types import BoolArray, FloatArray, IntArray, Model
@@ -16,9 +19,10 @@ from aicext.design import Design, Rows, fitted_exog, fitted_terms
 from aicext.design.frames import Header
 from aicext.engines.fitted import Fitted
 from aicext.engines.linear import LinearEngine
-from aicext.engines.protocol import Engine
+from aicext.engines.protocol import Engine, Estimates
 from aicext.engines.subject import Subject
 from aicext.errors import AicextError
+from aicext.models import GaussianModel
 from aicext.problem import Part
 
 _ROWS_PER_TRANSFORM = 1 << 16
@@ -44,7 +48,9 @@ class Regressors:
     @property
     def model(self) -> Model:
         """A model of the part's class. For an engine it reads the rows."""
-        return self.part.fits.result(Fitted.MASKS[0]).model if self.subject is None else self.subject.prototype
+        return (
+            self.part.fits.result(Fitted.MASKS[0]).model if self.subject is None else self.subject.prototype
+        )
 
     @cached_property
     def link(self) -> links.Link | None:
@@ -52,18 +58,39 @@ class Regressors:
         fits = self.part.fits
         return links.Identity() if isinstance(fits, LinearEngine) else fits.adapter.link(self.model)
 
+    @property
+    def is_linear(self) -> bool:
+        """Whether the response is a linear predictor plus independent normal errors."""
+        if isinstance(self.part.fits, LinearEngine):
+            return True
+        model, link = self.model, self.link
+        is_identity = isinstance(link, links.Power) and link.power == 1
+        is_normal = isinstance(model, WLS | GaussianModel) or isinstance(
+            getattr(model, "family", None), Gaussian
+        )
+        return is_identity and is_normal
+
     @cached_property
     def names(self) -> tuple[str, ...]:
-        """The names of the columns."""
-        return column_names(self.model) if self.subject is None else tuple(self.subject.design.column_names)
+        """The names of the columns. One that a design has in two codings of a term counts once."""
+        if self.subject is None:
+            return column_names(self.model)
+        return tuple(dict.fromkeys(self.subject.design.column_names))
+
+    def _in_design(self, columns: IntArray) -> IntArray:
+        assert self.subject is not None
+        first = np.unique(_numbered(self.subject.design.column_names), return_index=True)[1]
+        return first[columns]
 
     @cached_property
     def labels(self) -> pd.Index[Any]:
-        """The labels of the fitted rows, in the part's own order."""
+        """The labels of the fitted rows."""
         if self.subject is not None:
-            return self.subject.design.labels
-        given = self.model.data.row_labels
-        return pd.Index(np.arange(len(self.model.endog)) if given is None else given)[self._counted]
+            own = self.subject.design.labels
+        else:
+            given = self.model.data.row_labels
+            own = pd.Index(np.arange(len(self.model.endog)) if given is None else given)[self._counted]
+        return own if self.part.order is None else own[self.part.order]
 
     @cached_property
     def _counted(self) -> BoolArray:
@@ -83,7 +110,7 @@ class Regressors:
         """Return which columns each candidate holds."""
         if self.subject is None:
             return np.ones((len(masks), len(self.names)), dtype=bool)
-        return self.subject.design.column_masks(masks)
+        return _folded(self.subject.design.column_masks(masks), self.subject.design.column_names)
 
     def used(self, masks: BoolArray) -> IntArray:
         """Return the columns that any of the candidates holds."""
@@ -96,19 +123,20 @@ class Regressors:
     def exog(self, columns: IntArray) -> FloatArray:
         """Return some columns on the fitted rows."""
         if self.subject is not None:
-            return self._in_common_order(self.subject.design.exog_of(columns))
+            return self._in_common_order(self.subject.design.exog_of(self._in_design(columns)))
         whole = np.asarray(self.model.exog) if self.names else np.empty((self._counted.size, 0))
         return self._in_common_order(whole[np.ix_(self._counted, columns)])
 
     def factor(self, columns: IntArray) -> Factor:
         """Return the triangular factor of some columns, without holding their rows if that can be helped."""
         if isinstance(self.part.fits, LinearEngine):
-            return self.part.fits.squares.exog.take(columns)
+            return self.part.fits.squares.exog.take(self._in_design(columns))
         if self.subject is None:
             return Factor.of(self.exog(columns))
+        wanted = self._in_design(columns)
 
         def factorise(rows: Rows) -> Factor:
-            return Factor.of(rows.exog[:, columns])
+            return Factor.of(rows.exog[:, wanted])
 
         return self.subject.design.reduce(factorise, Factor.merge)
 
@@ -117,14 +145,17 @@ class Regressors:
         out = np.empty((len(new), columns.size))
         for start in range(0, len(new) if columns.size else 0, _ROWS_PER_TRANSFORM):
             rows = slice(start, start + _ROWS_PER_TRANSFORM)
-            out[rows] = self._all_columns(new.iloc[rows], columns)[:, columns]
+            out[rows] = self._new_columns(new.iloc[rows], columns)
         return out
 
-    def _all_columns(self, new: pd.DataFrame, needed: IntArray) -> FloatArray:
+    def _new_columns(self, new: pd.DataFrame, columns: IntArray) -> FloatArray:
         if self.subject is not None:
-            return self.subject.design.transform(new, needed)
-        if fitted_terms(self.model) is not None:
-            return fitted_exog(self.model, new)
+            wanted = self._in_design(columns)
+            return self.subject.design.transform(new, wanted)[:, wanted]
+        has_formula = fitted_terms(self.model) is not None
+        return (fitted_exog(self.model, new) if has_formula else self._by_name(new))[:, columns]
+
+    def _by_name(self, new: pd.DataFrame) -> FloatArray:
         fitted, header = np.asarray(self.model.exog), Header(new.columns)
         labelled = isinstance(self.model.data.orig_exog, pd.DataFrame | pd.Series)
         out = np.tile(fitted[:1].astype(np.float64), (len(new), 1))
@@ -179,6 +210,32 @@ class Regressors:
             if same_side or not self.subject.design.in_memory:
                 return same_side
         return alike(self.endog(), other.endog())
+
+
+def distinct(estimates: Estimates) -> Estimates:
+    """Return estimates in which a column that a design has in two codings of a term appears once."""
+    names = estimates.names
+    if len(set(names)) == len(names):
+        return estimates
+    return replace(
+        estimates,
+        names=tuple(dict.fromkeys(names)),
+        params=_folded(estimates.params, names),
+        held=_folded(estimates.held, names),
+        aliased=_folded(estimates.aliased, names),
+        cov=_folded(_folded(estimates.cov, names).mT, names),
+    )
+
+
+def _numbered(names: Sequence[str]) -> IntArray:
+    return pd.factorize(np.array(names, dtype=object))[0]
+
+
+def _folded(values: NDArray[Any], names: Sequence[str]) -> NDArray[Any]:
+    """Add up the entries of one name along the last axis; no candidate holds more than one of them."""
+    number = _numbered(names)
+    count = len(set(names))
+    return values if count == len(names) else values @ (number[:, None] == np.arange(count))
 
 
 def column_names(model: Model) -> tuple[str, ...]:

@@ -80,8 +80,10 @@ class Report(Summary):  # type: ignore[misc]
         """Give numbers the room that they need, and narrow the widest text until the table fits."""
         widths = [max(map(len, column)) for column in zip(self._header, *self._rows, strict=True)]
         room = total - len(_GAP) * (len(widths) - 1)
-        for cap in range(min(max(widths), total), _NARROWEST_TEXT - 1, -1):
-            widths = [min(width, cap) if text else width for width, text in zip(widths, self._is_text, strict=True)]
+        for cap in range(min(max(widths, default=0), total), _NARROWEST_TEXT - 1, -1):
+            widths = [
+                min(width, cap) if text else width for width, text in zip(widths, self._is_text, strict=True)
+            ]
             if sum(widths) <= room:
                 break
         return widths
@@ -92,12 +94,15 @@ class Report(Summary):  # type: ignore[misc]
         header, *rows = (self._text_row(row, widths) for row in (self._header, *self._rows))
         indent = max(map(len, self._facts), default=0) + 2
         facts = [
-            line for name, value in self._facts.items() for line in _wrap(value, WIDTH, f"{name}:".ljust(indent))
+            line
+            for name, value in self._facts.items()
+            for line in _wrap(value, WIDTH, f"{name}:".ljust(indent))
         ]
         body = [line for row in rows for line in row]
         width = max(len(line) for line in (*facts, *header, *body, self._title[:WIDTH]))
-        lines = [*_wrap(self._title, WIDTH), "=" * width, *facts, *(["-" * width] if facts else [])]
-        lines += [*header, "-" * width, *body, "=" * width]
+        lines = [*_wrap(self._title, WIDTH), "=" * width, *facts]
+        lines += ["-" * width] if facts and header else []
+        lines += [*header, "-" * width, *body, "=" * width] if header else ["=" * width]
         return "\n".join(lines + [line for note in self._notes for line in _wrap(note, WIDTH, hang=2)])
 
     def _text_row(self, row: Sequence[str], widths: Sequence[int]) -> list[str]:

@@ -1,0 +1,70 @@
+"""What all plots share: the axes, the colours, and names that stay text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, cast
+
+from aicext.errors import AicextError
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+# Okabe and Ito's colours, which all kinds of colour vision tell apart. Shapes repeat what they say.
+BLUE, VERMILION, GREEN, PURPLE, ORANGE = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00"
+DARK, GREY, PALE = "#333333", "#888888", "#E8E8E8"
+
+LONGEST_NAME = 36
+ROW_HEIGHT = 0.24
+
+
+def axes(ax: Axes | None, width: float, height: float) -> tuple[Figure, Axes]:
+    """Return the figure of `ax`, or a new one of this size in inches."""
+    try:
+        from matplotlib import pyplot
+    except ImportError as error:
+        raise ImportError("Plots need matplotlib. Install it with: pip install 'aicext[plot]'") from error
+    if ax is None:
+        figure, ax = pyplot.subplots(figsize=(width, height), layout="constrained")
+        ax.spines[["top", "right"]].set_visible(False)
+        return figure, ax
+    if not hasattr(ax, "figure") or not hasattr(ax, "xaxis"):
+        raise AicextError(
+            f"ax must be one matplotlib Axes, or None for a new figure, not {type(ax).__name__}."
+        )
+    return cast("Figure", ax.figure.figure), ax
+
+
+def plain(text: object) -> str:
+    """Keep matplotlib from reading what stands between dollar signs as mathematics."""
+    return " ".join(str(text).split()).replace("$", r"\$")
+
+
+def shortened(names: Iterable[object], most: int = LONGEST_NAME) -> list[str]:
+    """Cut the middle out of long names, whose ends tend to differ, and number any that become alike."""
+    whole = [str(name) for name in names]
+    half = most // 2
+    cut = [name if len(name) <= most else f"{name[: half - 1]}…{name[-half:]}" for name in whole]
+    return [
+        plain(f"{short} ({place + 1})" if short != name and cut.count(short) > 1 else short)
+        for place, (short, name) in enumerate(zip(cut, whole, strict=True))
+    ]
+
+
+def inches(labels: Iterable[str]) -> float:
+    """Estimate the length of the longest label."""
+    return 0.075 * max(map(len, labels), default=0)
+
+
+def name_rows(ax: Axes, labels: list[str]) -> None:
+    """Label rows 0, 1, ... from the top."""
+    ax.set_yticks(range(len(labels)), labels, fontsize="small")
+    ax.set_ylim(max(len(labels), 1) - 0.5, -0.5)
+    ax.tick_params(axis="y", length=0)
+
+
+def remark(ax: Axes, *sentences: str) -> None:
+    """Say above the axes what was left out."""
+    if text := "\n".join(filter(None, sentences)):
+        ax.set_title(text, loc="left", fontsize="small", color=DARK)
