@@ -1,5 +1,6 @@
 """A frame and formulas in, a Design out."""
 
+from aicext.design.constraints import linear_constraints
 from aicext.design.design import Design
 from aicext.design.fitted import LeftSide, fitted_exog, fitted_response, fitted_terms
 from aicext.design.frames import as_frame
@@ -23,4 +24,5 @@ __all__ = [
     "fitted_exog",
     "fitted_response",
     "fitted_terms",
+    "linear_constraints",
 ]

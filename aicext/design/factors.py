@@ -44,6 +44,7 @@ class Survey(Portable):
 
     Numbers have a `width`, and `found` holds enough of their distinct values to tell one or two from more.
     Anything else has no width: `found` holds its levels, and `order` their declared order if there is one.
+    `declared` says that ``C()`` made it a factor, and `categorical` that its dtype did.
     """
 
     name: str
@@ -51,6 +52,7 @@ class Survey(Portable):
     found: Levels
     order: Levels | None = None
     declared: bool = False
+    categorical: bool = False
     contrast: Any = None
     witnesses: Witnesses | None = None
 
@@ -76,7 +78,7 @@ class Survey(Portable):
 
     def check_meaning(self, nobs: int | None) -> None:
         """Refuse levels that were probably not meant as levels, unless ``C()`` says that they were."""
-        if not self.declared and self.order is None:
+        if not (self.declared or self.categorical):
             check_text(self.found, self.name)
         if not self.declared and nobs is not None:
             check_not_identifier(len(self.found), nobs, self.name)
@@ -91,12 +93,13 @@ def survey(expression: Expression, table: Table, state: State) -> tuple[Survey, 
         values = values.astype(np.float64, copy=False)
         return Survey(name, values[0].size, _up_to_three(values.reshape(-1)), witnesses=witnesses), values
     codes, found = factorize(values, name)
-    order = tuple(values.categories) if isinstance(values.dtype, pd.CategoricalDtype) else None
+    categorical = isinstance(values.dtype, pd.CategoricalDtype)
+    order = tuple(values.categories) if categorical else None
     if result.levels is not None:
         order = tuple(result.levels)
         if unlisted := set(found).difference(order):
             raise AicextError(f"{name!r} has the value {listing(unlisted)}, which its levels= do not list.")
-    seen = Survey(name, None, found, order, result.declared, result.contrast, witnesses)
+    seen = Survey(name, None, found, order, result.declared, categorical, result.contrast, witnesses)
     seen.check_count(len(table))
     return seen, codes
 

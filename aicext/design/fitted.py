@@ -30,6 +30,7 @@ from aicext.design.values import INTERCEPT, Term
 from aicext.errors import AicextError, IncomparableError
 
 _BACKTICKS = re.compile(r"`([^`]*)`")
+_FORMULAIC_FUNCTIONS = {name: getattr(np, name) for name in ("log", "log2", "log10", "exp", "exp2")}
 _WITNESSES = 64
 
 
@@ -159,8 +160,8 @@ def _readings(model: Model, column: str) -> Iterable[Values]:
 def fitted_response(model: Model, environment: Environment = ()) -> LeftSide | None:
     """Return the left side of a model made from a formula, or else None.
 
-    patsy remembers the functions that a left side calls. formulaic does not, and then they are looked
-    for in `environment`.
+    statsmodels does not always keep the functions that a left side calls, and then they are looked for in
+    `environment`. Whatever is found must reproduce the values that were fitted.
     """
     if attachment := _attachment(model):
         factor = attachment.encoder.factors[attachment.encoder.responses[0][0]]
@@ -191,7 +192,7 @@ def _scope(model: Model, code: str, environment: Environment) -> Scope:
     columns = [] if frame is None else list(as_frame(frame).columns)
     if code.isidentifier() and code not in columns:
         columns.append(code)
-    return Scope(Header(columns), (*remembered, *environment), None)
+    return Scope(Header(columns), (*remembered, *environment, _FORMULAIC_FUNCTIONS), None)
 
 
 def fitted_exog(model: Model, new: Any) -> FloatArray:

@@ -3,6 +3,7 @@
 It is imported only when the user has switched statsmodels' formula engine to formulaic.
 """
 
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
@@ -10,8 +11,17 @@ from formulaic import ModelMatrix, ModelSpec
 from formulaic.formula import SimpleFormula
 from formulaic.parser.types import Factor, Term
 
+from aicext._types import FloatArray
 from aicext.design.frames import as_frame
 from aicext.design.rows import Encoder
+
+
+@dataclass(frozen=True)
+class _Contrast:
+    matrix: FloatArray
+
+    def get_coding_matrix(self, reduced_rank: bool) -> FloatArray:
+        return self.matrix
 
 
 def formulaic_spec(encoder: Encoder, design_info: Any) -> Any:
@@ -21,9 +31,20 @@ def formulaic_spec(encoder: Encoder, design_info: Any) -> Any:
         for term, columns in design_info.term_slices.items()
     }
 
+    levels = {
+        Factor(f.name()): (None, {"categories": i.categories}) for f, i in design_info.factor_infos.items()
+    }
+    contrasts = {
+        Factor(factor.name()): _Contrast(contrast.matrix)
+        for term, subterms in design_info.term_codings.items()
+        if len(term.factors) == 1
+        for factor, contrast in subterms[0].contrast_matrices.items()
+    }
+
     class LearntSpec(ModelSpec):  # type: ignore[misc]
         column_names = tuple(design_info.column_names)
         term_slices = slices
+        factor_contrasts = contrasts
 
         def get_slice(self, columns_identifier: Any) -> Any:
             named = {str(term): columns for term, columns in slices.items()}
@@ -35,4 +56,6 @@ def formulaic_spec(encoder: Encoder, design_info: Any) -> Any:
                 pd.DataFrame(encoder.transform(frame), frame.index, self.column_names), spec=self
             )
 
-    return LearntSpec(formula=SimpleFormula(list(slices), _ordering="none"))
+    return LearntSpec(
+        formula=SimpleFormula(list(slices), _ordering="none"), structure=[], encoder_state=levels
+    )

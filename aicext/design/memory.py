@@ -110,7 +110,7 @@ class MemoryRows:
         elif expression.opaque:
             # The caller's function may have returned an array that the caller still holds.
             self._stored[key] = values.copy()
-        elif not self.snapshot.large:
+        elif not (self.snapshot.large or expression.is_column):
             self._stored[key] = values
         return factor
 

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import patsy.builtins
 
-from aicext.design.frames import Header, Values, library_of, match_rows
+from aicext.design.frames import Header, Values, match_rows
 from aicext.design.spelling import function_hint, quote, quoted_argument
 from aicext.errors import AicextError
 
@@ -27,16 +27,7 @@ _DEFAULTS = (
     {"np": np},
     vars(builtins),
 )
-_ARRAYS = (
-    np.ndarray,
-    pd.Series,
-    pd.DataFrame,
-    pd.Index,
-    pd.api.extensions.ExtensionArray,
-    list,
-    tuple,
-    range,
-)
+_CONTAINERS = (np.ndarray, pd.Series, pd.DataFrame, pd.api.extensions.ExtensionArray, list, tuple, dict, set)
 _LOOKUP_METHODS = {"isin", "map", "replace"}
 _SETTINGS = {"knots", "levels", "contrast", "bins", "labels", "constraints", "categories"}
 
@@ -86,6 +77,14 @@ class Scope:
         return [space[name] for space in (*self.environment, *_DEFAULTS) if name in space]
 
 
+def _length(value: Any) -> int | None:
+    """Return the number of rows of an array of any library, or None for anything else."""
+    if isinstance(value, list | tuple | range):
+        return len(value)
+    shape = getattr(value, "shape", None)
+    return shape[0] if isinstance(shape, tuple) and shape else None
+
+
 class Binder(ast.NodeTransformer):
     """Rewrite code so that every free name is a variable of its own, and cannot shadow another."""
 
@@ -103,7 +102,7 @@ class Binder(ast.NodeTransformer):
     def constant(self, value: Any) -> ast.Name:
         """Return a variable that holds `value`, out of reach of the caller's later changes."""
         variable = f"_constant_{len(self.constants)}"
-        self.constants[variable] = copy.deepcopy(value) if isinstance(value, (*_ARRAYS, dict, set)) else value
+        self.constants[variable] = copy.deepcopy(value) if isinstance(value, _CONTAINERS) else value
         return ast.Name(variable, ast.Load())
 
     def _column(self, name: str) -> ast.Name:
@@ -187,8 +186,7 @@ class Binder(ast.NodeTransformer):
 
     def _outside(self, node: ast.expr) -> ast.Name:
         value, name, index = self._evaluate(node), ast.unparse(node), self._scope.index
-        is_array = isinstance(value, _ARRAYS) or library_of(value) == "polars"
-        if self._in_setting or index is None or not is_array or np.shape(value)[:1] != (len(index),):
+        if self._in_setting or index is None or _length(value) != len(index):
             return self.constant(value)
         if name in self._scope.header:
             raise AicextError(f"{name!r} is both a column and a variable. Write the column as {quote(name)}.")

@@ -143,7 +143,14 @@ def _examine(
 def _survey_partition(expression: Expression, table: Table, state: State) -> Survey:
     if expression.summarises(table, state):
         raise not_rowwise(expression.code, _ACROSS_PARTITIONS)
-    seen, values = survey(expression, table, state)
+    try:
+        seen, values = survey(expression, table, state)
+    except AicextError as error:
+        if not expression.opaque:
+            raise
+        raise AicextError(
+            f"{error} It saw one partition alone: if it needs other rows, use center(x) or standardize(x)."
+        ) from error
     if expression.opaque and len(table) > 1:
         values = values if seen.width is not None else np.fromiter(seen.found, dtype=object)[values]
         for half in (slice(len(table) // 2), slice(len(table) // 2, None)):
