@@ -1,0 +1,259 @@
+"""Branch and bound over whole terms, for any engine.
+
+A node stands for the subsets that hold its forced terms and lie within its widest model. None of them has a
+higher likelihood than that model, nor fewer parameters than the forced terms need. With the free terms in
+order of importance, child i drops term i and forces those before it: the children share no subset, and
+those with the most subsets lack the terms that matter most.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+
+import numpy as np
+
+from aicext._linalg import Factor
+from aicext._status import Status, failed
+from aicext._types import BoolArray, FloatArray, IntArray
+from aicext.scoring import Scored, Scorer
+from aicext.search.protocol import Clock
+from aicext.search.rules import Rules, _reached
+from aicext.search.shortlist import Shortlist
+
+_MARGIN = 1e-6  # By which a fit may fall short of its supremum.
+_CELLS_PER_ROUND = 1 << 18
+
+
+def branch_and_bound(scorer: Scorer, rules: Rules, shortlist: Shortlist, clock: Clock) -> float:
+    """Offer `shortlist` every subset that could enter it.
+
+    Returns
+    -------
+    float
+        A lower bound on the criterion of the subsets that were not settled in time; inf if all were.
+    """
+    return _Tree(scorer, rules, shortlist, clock).search()
+
+
+@dataclass(frozen=True)
+class _Nodes:
+    """Sets of subsets, one for each row.
+
+    Attributes
+    ----------
+    forced, widest : ndarray of bool, shape (nodes, terms)
+    least_k : ndarray of int, shape (nodes,)
+    ceiling : ndarray, shape (nodes,)
+        No subset has a higher llf.
+    without : ndarray, shape (nodes, terms)
+        No subset that lacks the term has a higher llf.
+    loss : ndarray, shape (nodes, terms)
+        What dropping the term cost when that was last measured. It only orders the search.
+    """
+
+    forced: BoolArray
+    widest: BoolArray
+    least_k: IntArray
+    ceiling: FloatArray
+    without: FloatArray
+    loss: FloatArray
+
+    def __len__(self) -> int:
+        return len(self.ceiling)
+
+    def __getitem__(self, rows: slice | IntArray | BoolArray) -> _Nodes:
+        return _Nodes(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    @classmethod
+    def join(cls, pieces: Sequence[_Nodes]) -> _Nodes:
+        return cls(*(np.concatenate([getattr(piece, field.name) for piece in pieces]) for field in fields(cls)))
+
+    @property
+    def free(self) -> BoolArray:
+        return self.widest & ~self.forced
+
+
+class _OutOfTime(Exception):
+    """Unwinds a round of the search, whose nodes then stay unsettled."""
+
+
+class _Tree:
+    """One search. The widest model of every node on its stack has been offered already."""
+
+    def __init__(self, scorer: Scorer, rules: Rules, shortlist: Shortlist, clock: Clock) -> None:
+        self.scorer, self.rules, self.shortlist, self.clock = scorer, rules, shortlist, clock
+        self.design = scorer.engine.subject.design
+        self._required: tuple[float, FloatArray] | None = None
+
+    def search(self) -> float:
+        stack: list[_Nodes] = []
+        try:
+            stack.append(self._root())
+            while stack:
+                nodes = self._next_round(stack)
+                children = self._branch(nodes[self._promising(nodes)])
+                stack[-1:] = [children] if len(children) else []
+        except _OutOfTime:
+            return min(map(self._floor, stack), default=-np.inf)
+        return np.inf
+
+    def _next_round(self, stack: list[_Nodes]) -> _Nodes:
+        """Make the top of the stack as many nodes as are worth branching at once, and return it."""
+        terms = max(self.rules.keep.size, 1)
+        most = max(min(self.scorer.engine.batch // 4, _CELLS_PER_ROUND // terms**2), 1)
+        while len(stack) > 1 and len(stack[-1]) < most:
+            stack[-2:] = [_Nodes.join(stack[-2:])]
+        if len(stack[-1]) > most:
+            stack[-1:] = [stack[-1][:-most], stack[-1][-most:]]
+        self._check_time()
+        return stack[-1]
+
+    def _root(self) -> _Nodes:
+        unknown = np.full((1, self.rules.keep.size), np.inf)
+        forced, widest = self.rules.keep[None], (self.rules.keep | self.rules.free)[None]
+        root = self._obeying(_Nodes(forced, widest, np.zeros(1, np.intp), unknown[:, 0], unknown, unknown))
+        root = replace(root, ceiling=self._fit(root.widest))
+        if len(root):
+            terms = np.flatnonzero(root.free[0])
+            root.without[0, terms] = self._fit(root.widest & ~self.rules.closure.T[terms])
+            root.loss[0, terms] = self._losses(root, terms)
+        return root
+
+    def _losses(self, root: _Nodes, terms: IntArray) -> FloatArray:
+        """Measure what each term adds to the widest model, or if that has no fit, to the smallest."""
+        if np.isfinite(root.ceiling[0]):
+            return np.asarray(root.ceiling[0] - root.without[0, terms])
+        llf = self._fit(root.forced | self.rules.closure[terms])
+        return np.asarray(llf - llf.min(initial=np.finfo(float).max))
+
+    def _branch(self, nodes: _Nodes) -> _Nodes:
+        """Return the children that may hold an entrant, the most promising last."""
+        nearly_full = self.rules.size(nodes.forced) >= self.rules.max_terms - 1
+        self._finish(nodes[nearly_full])
+        nodes = nodes[~nearly_full]
+        order = np.argsort(np.where(nodes.free, -nodes.loss, np.nan), axis=1, kind="stable")
+        position = np.argsort(order, axis=1)
+        parent, term = np.nonzero(nodes.free)
+        children = nodes[parent]
+        dropped = children.widest & ~self.rules.closure.T[term]
+        children = replace(
+            children,
+            forced=children.forced | (position[parent] < position[parent, term, None]),
+            widest=dropped,
+            ceiling=np.minimum(children.ceiling, nodes.without[parent, term]),
+        )
+        children, alive = self._narrowed(children)
+        alive[alive] = self._promising(self._counted(children[alive]))
+        children, parent, term = self._counted(children[alive]), parent[alive], term[alive]
+        llf = self._fit(children.widest)
+        # What one child has learnt of a term holds for its siblings, unless a rule narrowed it further.
+        told = np.isfinite(llf) & (children.widest == dropped[alive]).all(axis=1)
+        nodes.without[parent[told], term[told]] = llf[told]
+        told &= np.isfinite(nodes.ceiling[parent])
+        nodes.loss[parent[told], term[told]] = nodes.ceiling[parent[told]] - llf[told]
+        ceiling = np.where(np.isfinite(llf), llf, children.ceiling)
+        children = replace(children, ceiling=ceiling, without=nodes.without[parent], loss=nodes.loss[parent])
+        children = children[children.free.any(axis=1) & self._promising(children)]
+        return children[np.argsort(children.ceiling, kind="stable")]
+
+    def _finish(self, nodes: _Nodes) -> None:
+        """Score the subsets of nodes that have room for at most one more term."""
+        parent, term = np.nonzero(nodes.free)
+        subsets = np.concatenate([nodes.forced, nodes.forced[parent] | self.rules.closure[term]])
+        self._fit(subsets[self.rules.allows(subsets)])
+
+    def _obeying(self, nodes: _Nodes) -> _Nodes:
+        nodes, alive = self._narrowed(nodes)
+        return self._counted(nodes[alive])
+
+    def _narrowed(self, nodes: _Nodes) -> tuple[_Nodes, BoolArray]:
+        """Draw the rules' conclusions, and tell which nodes still hold a subset."""
+        rules = self.rules
+        forced = nodes.forced | _reached(nodes.forced, rules.needs)
+        room = rules.max_terms - rules.size(forced)
+        widest = np.where((room == 0)[:, None], forced, True) & nodes.widest & ~_reached(forced, rules.excludes)
+        alive = ~(forced & ~widest).any(axis=1) & (room >= 0) & (rules.size(widest) >= rules.min_terms)
+        return replace(nodes, forced=forced, widest=widest), alive
+
+    def _counted(self, nodes: _Nodes) -> _Nodes:
+        return replace(nodes, least_k=np.maximum(self._extra + self._per_column * self._rank(nodes.forced), 0))
+
+    def _fit(self, subsets: BoolArray) -> FloatArray:
+        """Offer the subsets that the rules allow, and return ceilings: inf where there is no fit."""
+        ceilings = np.full(len(subsets), np.inf)
+        allowed, masks = self.rules.allows(subsets), self.design.code(subsets)
+        # A model with a column for every row would be slow to fit and would bound nothing.
+        worth = np.flatnonzero(allowed | (self.design.column_masks(masks).sum(axis=1) < self.design.nobs))
+        for start in range(0, worth.size, self.scorer.engine.batch):
+            self._check_time()
+            rows = worth[start : start + self.scorer.engine.batch]
+            scored = self.scorer.score(masks[rows])
+            self.shortlist.offer(scored.take(np.flatnonzero(allowed[rows])))
+            ceilings[rows] = np.where(failed(scored.status & ~Status.NO_SCORE), np.inf, scored.llf + _MARGIN)
+        return ceilings
+
+    def _check_time(self) -> None:
+        if self.clock.expired():
+            raise _OutOfTime
+
+    def _promising(self, nodes: _Nodes) -> BoolArray:
+        threshold = self.shortlist.threshold
+        if self._required is None or self._required[0] != threshold:
+            # A criterion need not rise with k, so each size takes the least that any larger one requires.
+            required = self.scorer.required_llf(threshold, self._sizes)
+            self._required = threshold, np.minimum.accumulate(required[::-1])[::-1]
+        required = self._required[1][nodes.least_k]
+        return (nodes.ceiling >= required) & (required < np.inf)
+
+    def _floor(self, nodes: _Nodes) -> float:
+        """Return a lower bound on the criterion within the nodes."""
+        nodes = nodes[self._promising(nodes)]
+        floor = np.inf
+        for least_k in np.unique(nodes.least_k):
+            ceiling = nodes.ceiling[nodes.least_k == least_k].max()
+            if ceiling == np.inf:
+                return -np.inf
+            values = self.scorer.values(ceiling, self._sizes[least_k:])
+            floor = values[np.isfinite(values)].min(initial=floor)
+        return float(floor)
+
+    def _rank(self, subsets: BoolArray) -> IntArray:
+        columns = self.design.column_masks(self.design.code(subsets))
+        return np.asarray(self._factor.independent(columns).sum(axis=1))
+
+    @cached_property
+    def _factor(self) -> Factor:
+        if self.scorer.counts is None:
+            return self.design.reduce(lambda rows: Factor.of(rows.exog), Factor.merge)
+        return Factor.of(self.design.exog(), self.scorer.counts)
+
+    @cached_property
+    def _per_column(self) -> int:
+        """The least number of parameters that an independent column brings."""
+        regression = self.scorer.engine.subject.regression if self.design.in_memory else None
+        return 1 if regression is None else regression.density.carrying
+
+    @cached_property
+    def _known(self) -> tuple[IntArray, IntArray]:
+        """The rank and the k of the smallest and the widest subset, and of the best so far, if they have fits."""
+        subsets = np.array([self.rules.keep, self.rules.keep | self.rules.free])
+        wide = self.design.column_masks(self.design.code(subsets)).sum(axis=1) >= self.design.nobs
+        pieces = [self.scorer(subsets[~wide | [True, False]]), self.shortlist.held]
+        scored = Scored.join([piece for piece in pieces if piece is not None])
+        fitted = ~failed(scored.status & ~Status.NO_SCORE)
+        return self._rank(self.scorer.engine.term_masks(scored.masks[fitted])), scored.k[fitted]
+
+    @cached_property
+    def _extra(self) -> int:
+        """The parameters that no column brings. A model whose thresholds absorb a constant may save one."""
+        rank, k = self._known
+        return int((k - self._per_column * rank).min()) if k.size else -self._per_column
+
+    @cached_property
+    def _sizes(self) -> IntArray:
+        """Every k up to one that no subset exceeds."""
+        rank, k = self._known
+        ratio = max(self._per_column, int(np.ceil(k / np.maximum(rank, 1)).max(initial=1)))
+        return np.arange(ratio * (self._factor.mean.size + 1) + abs(self._extra) + 2)
