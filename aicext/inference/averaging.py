@@ -12,12 +12,12 @@ from scipy import special
 from aicext._status import Status
 from aicext.errors import AicextError, check_choice, listing, warn
 from aicext.graphics import plot_coefficients
+from aicext.graphics.report import Report
 from aicext.inference import summary
 from aicext.inference.coefficients import Averaged, Kind, averaged, pool_of
 from aicext.inference.members import members_of, spans
 from aicext.inference.pooling import Pool, scale_name
 from aicext.inference.prediction import AveragedPrediction, Forecaster, Scale, normal_quantile
-from aicext.inference.report import Report
 from aicext.problem import Ranking
 
 if TYPE_CHECKING:

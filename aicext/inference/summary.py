@@ -12,8 +12,8 @@ from aicext.design import Response
 from aicext.engines.fitted import Fitted
 from aicext.engines.protocol import Fits
 from aicext.errors import check_count
+from aicext.graphics.report import Report
 from aicext.inference import diagnosis, tables
-from aicext.inference.report import Report
 from aicext.problem import Ranking
 from aicext.scoring import MEASURED
 
