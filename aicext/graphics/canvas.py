@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from aicext.errors import AicextError
 
@@ -33,7 +33,7 @@ def axes(ax: Axes | None, width: float, height: float) -> tuple[Figure, Axes]:
         raise AicextError(
             f"ax must be one matplotlib Axes, or None for a new figure, not {type(ax).__name__}."
         )
-    return cast("Figure", ax.figure.figure), ax
+    return ax.figure.figure, ax
 
 
 def plain(text: object) -> str:

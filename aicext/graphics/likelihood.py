@@ -46,7 +46,7 @@ def plot_bias(table: pd.DataFrame, ax: Axes | None = None) -> Figure:
     for place, (method, (colour, marker)) in enumerate(zip(methods, cycle(_STYLES))):
         values, errors = (table[name].to_numpy(dtype=float) for name in (method, f"{method}_se"))
         known = np.isfinite(values)
-        missing += np.count_nonzero(~known)
+        missing += int(np.count_nonzero(~known))
         ax.errorbar(
             k[known] + 0.1 * (place - (len(methods) - 1) / 2),
             values[known],

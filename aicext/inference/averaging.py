@@ -113,8 +113,8 @@ class AveragedResults:
         notes = _doubts_in_words(self._quietly_averaged.doubts)
         if margins := _margins(ranking):
             notes.append(
-                f"In a model with their interaction, the coefficients of {listing(margins)} are effects where "
-                "the partner is zero or at its reference level. They are averaged with the others all the same."
+                f"In a model with their interaction, the coefficients of {listing(margins)} are effects "
+                "where the partner is zero or at its reference level. They are averaged all the same."
             )
         separated = ranking.weights[ranking.status & Status.SEPARATED > 0].sum()
         if separated > 0:
@@ -302,5 +302,5 @@ def importance(ranking: Ranking) -> pd.DataFrame:
     index = pd.Index([term.name for term in ranking.terms], name="term")
     table = pd.DataFrame({"weight": np.minimum(sums[0], 1.0), "share": sums[1] / len(ranking)}, index=index)
     is_term = np.array([bool(term.factors) for term in ranking.terms], dtype=bool)
-    shown = table[is_term | (table["share"] < 1)]
-    return shown.iloc[np.argsort(-shown["weight"].round(12).to_numpy(), kind="stable")]
+    shown: pd.DataFrame = table[is_term | (table["share"] < 1)]
+    return shown.take(np.argsort(-shown["weight"].round(12).to_numpy(), kind="stable"))

@@ -121,7 +121,7 @@ def members_of(ranking: Ranking) -> list[Members]:
 
 
 def inflation(df_resid: FloatArray) -> FloatArray:
-    """Return (t/z)². A saturated model has a likelihood only if its dispersion is known, and then needs none."""
+    """Return (t/z)², or 1 for a saturated model, whose dispersion must be known."""
     distinct, place = np.unique(df_resid, return_inverse=True)
     return np.asarray((special.stdtrit(np.where(distinct > 0, distinct, np.inf), 0.975) / _Z)[place] ** 2)
 

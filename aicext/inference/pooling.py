@@ -19,13 +19,12 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 from aicext._linalg import Factor, unique_rows
 from aicext._types import BoolArray, FloatArray
 from aicext.design import Design
-from aicext.inference.regressors import Regressors, alike, null_space
+from aicext.inference.regressors import Regressors, alike, dependent
 from aicext.problem import Part
 
 ALIASED = "their columns are aliased, or are coded differently from one candidate to another"
 _HOMONYMS = "candidates use the same name for different columns, as with knots learnt from other data"
 _OTHER_INFLATION = "the candidates have different inflation columns"
-_WAY_OUT = "Use .subset() to keep candidates of one kind."
 
 _Group = tuple[Regressors, BoolArray]
 
@@ -54,10 +53,10 @@ class Pool:
         groups = [(Regressors(part), masks) for part, masks in candidates if len(masks)]
         first = groups[0][0]
         if refusal := next(filter(None, (_difference(first, other) for other, _ in groups[1:])), None):
-            return cls(refusal)
+            return cls(f"Coefficients cannot be averaged: {refusal}. Use .subset() to keep one kind.")
         if all(other.source is first.source for other, _ in groups) and not _has_hidden_intercept(first):
             names, reasons = _within_one_source(groups)
-            renamed = {}
+            renamed: dict[int, dict[str, str]] = {}
         else:
             names, renamed, reasons = _across_sources(groups)
         mixed_inflation = not all(first.same_aligned(other, "exog_infl") for other, _ in groups[1:])
@@ -92,12 +91,14 @@ def _difference(first: Regressors, other: Regressors) -> str | None:
     if not first.same_response(other):
         sides = dict.fromkeys(each.part.fits.left.code for each in (first, other) if each.part.fits.left)
         which = f" ({' and '.join(sides)})" if len(sides) == 2 else ", or opposite levels of one"
-        return f"Coefficients cannot be averaged: the candidates model different response scales{which}. {_WAY_OUT}"
+        return f"the candidates model different response scales{which}"
     if (own := scale_name(first)) != (theirs := scale_name(other)):
-        return f"Coefficients cannot be averaged across different links ({own} and {theirs}). {_WAY_OUT}"
+        return f"the candidates have different links ({own} and {theirs})"
+    if first.outcomes != other.outcomes:
+        return "the candidates name the labels of the response differently"
     for keyword in ("offset", "exposure"):
         if not first.same_aligned(other, keyword):
-            return f"Coefficients cannot be averaged: the candidates differ in their {keyword}. {_WAY_OUT}"
+            return f"the candidates differ in their {keyword}"
     return None
 
 
@@ -134,7 +135,7 @@ def _within_one_source(groups: Sequence[_Group]) -> tuple[list[str], dict[str, s
         recoded = regressors.held(_recoded(design, masks)[None])[0]
         doubtful = recoded[used] | _aliased_in_any(factor, regressors.held(masks)[:, used])
     else:
-        doubtful = null_space(factor).any(axis=1)
+        doubtful = dependent(factor)
     return names, {name: ALIASED for name, doubt in zip(names, doubtful, strict=True) if doubt}
 
 
@@ -142,13 +143,13 @@ def _recoded(design: Design, masks: BoolArray) -> BoolArray:
     """Mark the blocks of the terms that appear in more than one coding."""
     terms = np.array([block.term for block in design.blocks])
     codings = np.bincount(terms, masks.any(axis=0))
-    return codings[terms] > 1
+    return np.asarray(codings[terms] > 1)
 
 
 def _aliased_in_any(factor: Factor, held: BoolArray) -> BoolArray:
     involved = np.zeros(held.shape[1], dtype=bool)
     for pattern in unique_rows(held[(factor.independent(held) != held).any(axis=1)])[0]:
-        involved[pattern] |= null_space(factor.take(pattern)).any(axis=1)
+        involved[pattern] |= dependent(factor.take(pattern))
     return involved
 
 
@@ -169,7 +170,7 @@ def _across_sources(
         return names, renamed, {}
     if _has_hidden_intercept(groups[0][0]) and all(np.ptp(values) for values in matrix):
         matrix.append(np.ones(matrix[0].size))
-    doubtful = null_space(Factor.of(np.column_stack(matrix))).any(axis=1)
+    doubtful = dependent(Factor.of(np.column_stack(matrix)))
     reasons = {name: ALIASED for name, doubt in zip(names, doubtful, strict=False) if doubt}
     return names, renamed, reasons | dict.fromkeys(columns.homonyms, _HOMONYMS)
 

@@ -251,7 +251,7 @@ def _enclosing(low: float, high: float) -> _Range:
 def _warn_unless(estimable: BoolArray) -> None:
     if count := np.count_nonzero(~estimable):
         warn(
-            f"{count:,} of {estimable.size:,} rows are predicted as NaN: a candidate has aliased columns, and "
-            "these rows, such as a combination of levels that never occurred, break the dependence among them. "
+            f"{count:,} of {estimable.size:,} rows are predicted as NaN: a candidate has aliased columns, "
+            "and these rows break the dependence among them, as an unseen combination of levels does. "
             "Use .subset() to leave out the candidates that .table['notes'] marks as aliased."
         )

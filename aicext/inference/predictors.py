@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from statsmodels.discrete.count_model import GenericZeroInflated
-from statsmodels.discrete.discrete_model import CountModel, MultinomialModel
-from statsmodels.miscmodels.ordinal_model import OrderedModel
+from statsmodels.discrete.discrete_model import CountModel
 
 from aicext._linalg import Basis, Factor, unique_rows
 from aicext._status import Status
@@ -22,7 +21,7 @@ from aicext.inference.members import CELLS_KEPT, Batch, Members, inflation, span
 from aicext.inference.mixture import Mixture
 from aicext.inference.new_rows import NewRows
 from aicext.inference.pooling import scale_name
-from aicext.inference.regressors import column_names, null_space
+from aicext.inference.regressors import column_names, dependent, null_space
 from aicext.inference.smearing import Smearing
 from aicext.models import CategoricalModel, CauchyModel, GaussianModel
 
@@ -37,11 +36,9 @@ _STEP = 1e-4
 class Predictor(ABC):
     """Predicts the mean of the left side from each of a part's members."""
 
-    outcomes: tuple[Hashable, ...] = ()
-    """The labels whose probabilities are predicted; none for a single mean."""
-
     def __init__(self, members: Members) -> None:
         self.members, self.regressors = members, members.regressors
+        self.outcomes = self.regressors.outcomes
 
     @abstractmethod
     def pieces(self, rows: NewRows, exog: FloatArray, errors: bool) -> Pieces:
@@ -59,7 +56,7 @@ class Predictor(ABC):
 
     def _too_close(self) -> AicextError:
         return AicextError(
-            "The columns are so nearly dependent that rounding would spoil the standard errors of predictions. "
+            "The columns are so nearly dependent that rounding would spoil these standard errors. "
             "Centre variables that lie far from zero, such as years, before taking powers and products."
         )
 
@@ -71,7 +68,7 @@ class Predictor(ABC):
         if not (aliased.any() and members.columns.size):
             return known
         held = self.regressors.held(members.masks[aliased])[:, members.columns]
-        for pattern in unique_rows(held & null_space(self._factor).any(axis=1))[0]:
+        for pattern in unique_rows(held & dependent(self._factor))[0]:
             if pattern.any():
                 factor = self._factor.take(pattern)
                 null, values = null_space(factor), exog[:, pattern]
@@ -160,7 +157,7 @@ class LinkPredictor(Predictor):
         return refits
 
     def noise(self) -> float | None:
-        """Return the weighted sum of (t/z)² times the error variance, if the members are normal linear models."""
+        """For normal linear models, return the weighted sum of (t/z)² times the error variance."""
         if self._smearing is not None or not self.regressors.is_linear:
             return None
         return float(
@@ -186,16 +183,10 @@ class ResultPredictor(Predictor):
     def __init__(self, members: Members) -> None:
         super().__init__(members)
         model, fits = self.regressors.model, self.regressors.part.fits
-        if isinstance(model, CategoricalModel):
-            self.outcomes = tuple(model.levels)
-        elif isinstance(model, MultinomialModel):
-            self.outcomes = tuple(model._ynames_map.values())
-        elif isinstance(model, OrderedModel):
-            self.outcomes = tuple(model.labels)
-        elif not isinstance(model, CountModel | GaussianModel | CauchyModel):
+        if not (self.outcomes or isinstance(model, CountModel | GaussianModel | CauchyModel)):
             raise AicextError(
-                f"Predictions of {fits.model_name} cannot be averaged: it is not known to predict the mean of "
-                "each row from that row alone. Predict from .result(i), and weigh by .table['weight']."
+                f"Predictions of {fits.model_name} cannot be averaged: it is not known to predict the mean "
+                "of each row from that row alone. Predict from .result(i), and weigh by .table['weight']."
             )
         self._results: dict[int, Result] = {}
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from statsmodels.discrete.discrete_model import MultinomialModel
 from statsmodels.genmod.families import Gaussian, links
+from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.regression.linear_model import WLS
 
 from aicext._linalg import Factor
@@ -22,7 +24,7 @@ from aicext.engines.linear import LinearEngine
 from aicext.engines.protocol import Engine, Estimates
 from aicext.engines.subject import Subject
 from aicext.errors import AicextError
-from aicext.models import GaussianModel
+from aicext.models import CategoricalModel, GaussianModel
 from aicext.problem import Part
 
 _ROWS_PER_TRANSFORM = 1 << 16
@@ -71,6 +73,16 @@ class Regressors:
         return is_identity and is_normal
 
     @cached_property
+    def outcomes(self) -> tuple[Hashable, ...]:
+        """The labels of a model that gives each a probability; none for a model of one mean."""
+        model = None if self.link else self.model
+        if isinstance(model, CategoricalModel):
+            return tuple(model.levels)
+        if isinstance(model, MultinomialModel):
+            return tuple(model._ynames_map.values())
+        return tuple(model.labels) if isinstance(model, OrderedModel) else ()
+
+    @cached_property
     def names(self) -> tuple[str, ...]:
         """The names of the columns. One that a design has in two codings of a term counts once."""
         if self.subject is None:
@@ -85,23 +97,21 @@ class Regressors:
     @cached_property
     def labels(self) -> pd.Index[Any]:
         """The labels of the fitted rows."""
-        if self.subject is not None:
-            own = self.subject.design.labels
-        else:
-            given = self.model.data.row_labels
-            own = pd.Index(np.arange(len(self.model.endog)) if given is None else given)[self._counted]
+        seen = self.part.fits.observations if self.subject is None else None
+        own = self.source.labels if seen is None else seen.labels
+        own = pd.Index(np.flatnonzero(self._counted)) if own is None else own
         return own if self.part.order is None else own[self.part.order]
 
     @cached_property
     def _counted(self) -> BoolArray:
         """Which of the model's rows are observations: statsmodels keeps those of zero weight."""
-        model = self.model
-        keywords = ("freq_weights", "var_weights", "n_trials") if hasattr(model, "family") else ("weights",)
-        counted = np.ones(len(model.endog), dtype=bool)
-        for keyword in keywords:
-            if np.shape(values := getattr(model, keyword, None)) == counted.shape:
-                counted &= np.asarray(values) != 0
-        return counted
+        kept, model = self.part.fits.observations.kept, self.model
+        own = (
+            np.ones(0, dtype=bool)
+            if kept is None
+            else np.delete(kept, getattr(model.data, "missing_row_idx", []))
+        )
+        return own if own.size == len(model.endog) else np.ones(len(model.endog), dtype=bool)
 
     def _in_common_order(self, values: Any) -> FloatArray:
         return self.part.common_order(np.asarray(values, dtype=np.float64).T).T
@@ -118,7 +128,7 @@ class Regressors:
 
     def endog(self) -> FloatArray:
         """Return the response as the model's mean sees it: values, shares of successes, or codes."""
-        return self._in_common_order(np.squeeze(self.model.endog)[self._counted])
+        return self._in_common_order(np.asarray(np.squeeze(self.model.endog))[self._counted])
 
     def exog(self, columns: IntArray) -> FloatArray:
         """Return some columns on the fitted rows."""
@@ -268,7 +278,12 @@ def numbers(values: Any, what: str) -> FloatArray:
         raise AicextError(f"{what} must hold numbers: {error}") from error
     if np.isinf(floats).any():
         raise AicextError(f"{what} holds an infinite value. Correct it, or leave that row out.")
-    return floats.reshape(np.shape(values))
+    return np.reshape(floats, np.shape(values))
+
+
+def dependent(factor: Factor) -> BoolArray:
+    """Mark the columns that take part in a dependence."""
+    return np.asarray(null_space(factor).any(axis=1))
 
 
 def null_space(factor: Factor) -> FloatArray:

@@ -30,7 +30,7 @@ class Smearing:
         self._code, self._regressors = fits.left.code, regressors
         if not regressors.is_linear or precision_keyword(regressors):
             raise AicextError(
-                f"scale='original' needs errors of {self._code!r} that are alike on every row and have a mean, "
+                f"scale='original' needs errors of {self._code!r} with a mean and a common variance, "
                 f"as in an unweighted linear model, which this {fits.model_name} is not. Leave scale= out."
             )
         if fits.left.column is None:
@@ -61,14 +61,14 @@ class Smearing:
 
     @cached_property
     def _separable(self) -> bool:
-        """Whether h(a + e) − h(a) is a function of a times one of e, as for a logarithm or a change of units."""
+        """Whether h(a + e) − h(a) is a function of a times one of e, as for a log or other units."""
         steps = self._spread * np.array([0, 0.37, -1.1, 2.3, -4.0])
         values = self._invert(self._centre + steps[:, None] + steps)
         rises = values[:, 1:] - values[:, :1]
         return bool(np.allclose(rises / rises[:, :1], rises[0] / rises[0, 0], rtol=1e-8, atol=0))
 
     def of(self, params: FloatArray) -> Smear:
-        """Return what turns these models' linear predictors and their variances into those of the mean of y."""
+        """Return what turns these models' linear predictors, with their variances, into means of y."""
         if not self._separable:
             return partial(self._smear, partial(self._one_by_one, params), self._error_variances(params))
         rises = np.concatenate(

@@ -31,7 +31,7 @@ def summarize(ranking: Ranking, top: int | None) -> Report:
     table, notes = _leaders(ranking, top)
     design = ranking.design
     if design is not None and design.n_dropped:
-        notes.append(tables.rows_lost(design))
+        notes.append(design.loss())
     notes += [*_failures(ranking), *caveats(ranking)]
     checks = diagnosis.quick_checks(ranking)
     failing = checks[~checks["ok"].fillna(True).astype(bool)]
