@@ -13,18 +13,26 @@ from numpy.typing import ArrayLike
 from aicext._types import BoolArray, FloatArray, IntArray, Model
 from aicext.design.attachment import Attachment, attach
 from aicext.design.expressions import Expression
-from aicext.design.factors import Factor
 from aicext.design.frames import Header, as_frame, is_dask
 from aicext.design.layout import Layout
 from aicext.design.memory import MemoryRows, Snapshot
 from aicext.design.names import Environment, Scope
 from aicext.design.parsing import has_left_side, parse_left, parse_right, split_formula
 from aicext.design.partitions import PartitionedRows
-from aicext.design.reading import FormulaReader, Parsed, columns_of, named_columns, row_rule, trials_of
+from aicext.design.reading import (
+    FormulaReader,
+    Parsed,
+    columns_of,
+    named_columns,
+    response_of,
+    row_rule,
+    trials_of,
+    write_out,
+)
 from aicext.design.rows import Encoder, RowRule, Rows
 from aicext.design.scales import Scale, Slopes
-from aicext.design.values import Formula, Response
-from aicext.errors import AicextError, listing, suggestion
+from aicext.design.values import Formula
+from aicext.errors import AicextError
 
 T = TypeVar("T")
 
@@ -62,14 +70,14 @@ class Design:
     ) -> None:
         factors = source.learn(expressions)
         lefts = list(dict.fromkeys(parsed.left for parsed in formulas))
-        self.responses = tuple(_response([factors[key] for key in left]) for left in lefts)
+        self.responses = tuple(response_of([factors[key] for key in left]) for left in lefts)
         self._source, self._named = source, named
         self._layout = layout = Layout([parsed.right for parsed in formulas], factors, search)
         self._encoder = Encoder(factors, layout.codings, lefts)
         self.terms, self.written = layout.terms, layout.written
         self.blocks, self.column_names = layout.blocks, layout.column_names
         self.formulas = tuple(
-            Formula(parsed.text or _spell(parsed, factors), lefts.index(parsed.left), blocks)
+            Formula(parsed.text or write_out(parsed, factors), lefts.index(parsed.left), blocks)
             for parsed, blocks in zip(formulas, layout.listed, strict=True)
         )
         self._listed = {(f.response, frozenset(f.blocks)): f for f in reversed(self.formulas)}
@@ -190,23 +198,7 @@ class Design:
 
     def parse_term(self, text: str) -> int:
         """Return the number of a term, however it is spaced and its factors are ordered."""
-        names = [term.name for term in self.terms]
-        if text in names:
-            return names.index(text)
-        if not isinstance(text, str):
-            raise AicextError(f"A term must be text such as 'x' or 'a:b', not {text!r}.")
-        for place, term in enumerate(self.terms):
-            factors = [self._encoder.factors[key].expression for key in term.factors]
-            if len(factors) == 1 and factors[0].is_column and factors[0].columns == (text,):
-                return place
-        side = parse_right(text, tuple)
-        wanted = [frozenset(product) for product in ((),) * bool(side.intercept) + side.terms]
-        for place, term in enumerate(self.terms):
-            if wanted == [term.factors]:
-                return place
-        raise AicextError(
-            f"{text!r} is not a term of the formula.{suggestion(text, names)} The terms are {listing(names, 12)}."
-        )
+        return self._layout.find(text)
 
     def parse_terms(self, text: str) -> BoolArray:
         """Mark the terms of a formula or a right side, such as 'y ~ a + b' or 'a*b'. ``.`` is all of them.
@@ -232,6 +224,14 @@ class Design:
     def source_index(self) -> pd.Index[Any] | None:
         """The labels of all the rows of the data, used or not; None for a Dask frame."""
         return self._source.snapshot.index if isinstance(self._source, MemoryRows) else None
+
+    def loss(self) -> str:
+        """Say how many rows were left out, and which columns they lack."""
+        worst_first = sorted(self.lost.items(), key=lambda entry: -entry[1])
+        columns = ", ".join(f"{column}: {rows:,}" for column, rows in worst_first[:10])
+        more = f", and {len(worst_first) - 10} more columns" if len(worst_first) > 10 else ""
+        reason = f"Rows lost by column: {columns}{more}." if columns else "They have no weight or no trials."
+        return f"{self.n_dropped:,} of {self.nobs + self.n_dropped:,} rows were left out. {reason}"
 
     @property
     def labels(self) -> pd.Index[Any]:
@@ -374,32 +374,3 @@ def _indexer(columns: ArrayLike) -> Any:
 def _places(wanted: IntArray, among: IntArray) -> IntArray:
     order = np.argsort(among)
     return order[np.searchsorted(among, wanted, sorter=order)]
-
-
-def _spell(parsed: Parsed, factors: Mapping[str, Factor]) -> str:
-    names = [":".join(factors[key].name for key in product) for product in parsed.right if product]
-    right = " + ".join(names if () in parsed.right else ["0", *names]) or "1"
-    return f"{' + '.join(factors[key].name for key in parsed.left)} ~ {right}"
-
-
-def _response(factors: Sequence[Factor]) -> Response:
-    code = " + ".join(factor.name for factor in factors)
-    levels = factors[0].levels
-    single = len(factors) == 1
-    if not all(factor.width == 1 if factor.levels is None else single for factor in factors):
-        raise AicextError(
-            f"The response {code!r} must be one column, or two of numbers: successes + failures."
-        )
-    if all(factor.distinct == 1 for factor in factors):
-        raise AicextError(
-            f"The response {code!r} is constant in the rows used, so there is nothing to explain."
-        )
-    expression = factors[0].expression
-    return Response(
-        code,
-        tuple(factor.name for factor in factors),
-        levels,
-        column=expression.columns[0] if single and len(expression.columns) == 1 else None,
-        two_valued=single and factors[0].distinct == 2,
-        transformed=single and levels is None and not expression.is_column,
-    )

@@ -14,7 +14,7 @@ import pandas as pd
 import patsy.builtins
 from patsy.categorical import _CategoricalBox
 
-from aicext.design.frames import Table, Values, is_numeric, unwrap
+from aicext.design.frames import Table, Values, unwrap
 from aicext.design.levels import check_text, factorize
 from aicext.design.names import Binder, Scope
 from aicext.design.pickling import Portable
@@ -159,16 +159,18 @@ class Expression(Portable):
         except MemoryError:
             raise
         except Exception as error:
-            for name in (
-                self.columns if table is not None and isinstance(error, TypeError | ValueError) else ()
-            ):
-                values = table.columns[name] if table is not None else None
-                if values is not None and values.ndim == 1 and not is_numeric(values):
-                    check_text(factorize(values, name)[1], quote(name))
+            if table is not None and isinstance(error, TypeError | ValueError):
+                self._blame_text(table)
             kind = "" if isinstance(error, AicextError) else f"{type(error).__name__}: "
             raise AicextError(
                 f"{self.code!r} cannot be evaluated: {kind}{str(error).rstrip('.')}."
             ) from error
+
+    def _blame_text(self, table: Table) -> None:
+        for name in self.columns:
+            values = table.columns[name]
+            if values.ndim == 1 and values.dtype.kind in "OU" and not isinstance(values, pd.Categorical):
+                check_text(factorize(values, name)[1], quote(name))
 
 
 class _Planner(ast.NodeTransformer):
@@ -203,8 +205,10 @@ class _Planner(ast.NodeTransformer):
         callee, first = node.func, len(self.steps)
         function = self._binder.constants.get(callee.id) if isinstance(callee, ast.Name) else None
         if function is not None:
+            # Hidden during the visit, where it would be taken for a value that is not a scalar.
             node.func = ast.Constant(None)
-        self._keeping_integers(node) if function is patsy.builtins.C else self.generic_visit(node)
+        visit = self._keeping_integers if function is patsy.builtins.C else self.generic_visit
+        visit(node)
         node.func = node.func if function is None else callee
         transform = getattr(function, "__patsy_stateful_transform__", None)
         if transform is not None:

@@ -112,7 +112,7 @@ def _up_to_three(values: FloatArray) -> Levels:
 
 
 def _checked(expression: Expression, table: Table, state: State) -> Evaluated:
-    """Evaluate an expression to clean values, refusing any that are missing, infinite or of no usable kind."""
+    """Evaluate an expression to clean values, refusing any that are missing, infinite or unusable."""
     result, name = expression.evaluate(table, state), expression.code
     values = result.values
     if not expression.is_column:

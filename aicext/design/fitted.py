@@ -14,8 +14,6 @@ import pandas as pd
 import patsy
 from numpy.typing import ArrayLike
 
-from pandas.api.types import is_any_real_numeric_dtype
-
 from aicext._types import FloatArray, Model
 from aicext.design.attachment import Attachment
 from aicext.design.expressions import Expression
@@ -234,7 +232,8 @@ def _plain_rows(
     frame: pd.DataFrame, header: Header, names: list[str], fitted: pd.DataFrame
 ) -> tuple[Any, Any]:
     """Return the complete rows in types that patsy reads, and mark them."""
-    raw = {header.label(name): unwrap(frame[header.label(name)]) for name in names}
+    labels = Header(fitted.columns).labels
+    raw = {labels[name]: unwrap(frame[header.label(name)]) for name in names}
     complete = np.ones(len(frame), dtype=bool)
     for values in raw.values():
         complete &= ~missing(values)
@@ -242,8 +241,8 @@ def _plain_rows(
     for label, values in raw.items():
         values = values[complete]
         values = values if values.dtype.kind in "mM" else clean(np.asarray(values))
-        dtype = fitted[label].dtype if label in fitted else None
-        if len(values) and is_any_real_numeric_dtype(dtype) and values.dtype.kind not in "fiub":
+        dtype = fitted[label].dtype
+        if len(values) and dtype.kind in "fiu" and values.dtype.kind not in "fiub":
             raise AicextError(f"The column {label!r} held numbers when fitted, but now holds {values[0]!r}.")
         if isinstance(dtype, pd.CategoricalDtype):
             codes = recode(*factorize(values, str(label)), tuple(dtype.categories), str(label))

@@ -137,7 +137,7 @@ def unwrap(values: Any) -> Values:
     if isinstance(values, pd.api.extensions.ExtensionArray):
         return values
     if isinstance(values, np.ma.MaskedArray):
-        return values.astype(object).filled(np.nan)
+        return np.ma.filled(values.astype(object), np.nan)
     array = np.asarray(values)
     # NumPy would turn a NaN in a list of text into the word "nan".
     return np.asarray(values, dtype=object) if array.dtype.kind in "US" else array

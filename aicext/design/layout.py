@@ -11,9 +11,9 @@ from aicext._linalg import unique_rows
 from aicext._types import BoolArray
 from aicext.design.coding import Coder, Coding, Spanned, code_term
 from aicext.design.factors import Factor
-from aicext.design.parsing import Product
+from aicext.design.parsing import Product, parse_right
 from aicext.design.values import INTERCEPT, Block, Term, check_width
-from aicext.errors import AicextError
+from aicext.errors import AicextError, listing, suggestion
 
 _TERMS_PER_TABLE = 10
 
@@ -37,6 +37,7 @@ class Layout:
     def __init__(
         self, sides: Sequence[Sequence[Product]], factors: Mapping[str, Factor], search: bool
     ) -> None:
+        self._factors = factors
         self._coder = coder = Coder(factors)
         coded = {side: list(coder.formula(side)) for side in dict.fromkeys(map(tuple, sides))}
         by_term: dict[frozenset[str], dict[object, Coding]] = {}
@@ -102,6 +103,25 @@ class Layout:
         """Return a term's number; KeyError if there is no such term."""
         return self._term_of[frozenset(product)]
 
+    def find(self, text: str) -> int:
+        """Return the number of the term that `text` names. A column's own name needs no quoting."""
+        names = [term.name for term in self.terms]
+        if text in names:
+            return names.index(text)
+        if not isinstance(text, str):
+            raise AicextError(f"A term must be text such as 'x' or 'a:b', not {text!r}.")
+        for place, term in enumerate(self.terms):
+            factors = [self._factors[key].expression for key in term.factors]
+            if len(factors) == 1 and factors[0].is_column and factors[0].columns == (text,):
+                return place
+        side = parse_right(text, tuple)
+        wanted = [frozenset(product) for product in ((),) * bool(side.intercept) + side.terms]
+        for place, term in enumerate(self.terms):
+            if wanted == [term.factors]:
+                return place
+        hint = suggestion(text, names)
+        raise AicextError(f"{text!r} is not a term of the formula.{hint} The terms are {listing(names, 12)}.")
+
     def code(self, term_masks: BoolArray) -> BoolArray:
         """Return the blocks of each subset of terms that respects marginality."""
         if not self._variations and len(self.blocks) == len(self.terms):
@@ -111,7 +131,7 @@ class Layout:
         masks[:, np.searchsorted(owners, range(len(self.terms)))] = term_masks
         for variation in self._variations:
             rows = np.flatnonzero(term_masks[:, variation.term])
-            present = [term_masks[:, terms].any(axis=1)[rows] for terms in variation.rivals.values()]
+            present = [term_masks[:, terms][rows].any(axis=1) for terms in variation.rivals.values()]
             patterns, pattern_of_row = unique_rows(np.column_stack(present))
             added = np.array(list(variation.rivals), dtype=object)
             blocks = [

@@ -57,8 +57,8 @@ class Snapshot:
         for name in names:
             if name in self._fingerprints and _fingerprint(self[name]) != self._fingerprints[name]:
                 raise AicextError(
-                    f"The array behind the column {name!r} has been overwritten since the models were ranked. "
-                    "A large frame is not copied: rank them again, on data.copy() if the array will change."
+                    f"The array behind the column {name!r} has been overwritten since the ranking. "
+                    "A large frame is not copied: rank the models again, on data.copy()."
                 )
 
 

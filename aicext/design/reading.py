@@ -10,11 +10,13 @@ import pandas as pd
 from pandas.api.types import is_scalar
 
 from aicext.design.expressions import Expression
+from aicext.design.factors import Factor
 from aicext.design.frames import match_rows
 from aicext.design.names import Scope
 from aicext.design.parsing import Product, parse_left, parse_right, split_formula
 from aicext.design.rows import RowRule
 from aicext.design.spelling import quote, quoting_hint
+from aicext.design.values import Response
 from aicext.errors import AicextError
 
 
@@ -130,3 +132,34 @@ def columns_of(expressions: Mapping[str, Expression], aligned: Mapping[str, str]
     """List the raw columns behind some expressions and row-aligned arguments."""
     used = [name for expression in expressions.values() for name in expression.columns]
     return tuple(dict.fromkeys([*used, *aligned.values()]))
+
+
+def write_out(parsed: Parsed, factors: Mapping[str, Factor]) -> str:
+    """Write a formula term by term."""
+    names = [":".join(factors[key].name for key in product) for product in parsed.right if product]
+    right = " + ".join(names if () in parsed.right else ["0", *names]) or "1"
+    return f"{' + '.join(factors[key].name for key in parsed.left)} ~ {right}"
+
+
+def response_of(factors: Sequence[Factor]) -> Response:
+    """Describe the left side that has these factors, or refuse it."""
+    code = " + ".join(factor.name for factor in factors)
+    levels = factors[0].levels
+    single = len(factors) == 1
+    if not all(factor.width == 1 if factor.levels is None else single for factor in factors):
+        raise AicextError(
+            f"The response {code!r} must be one column, or two of numbers: successes + failures."
+        )
+    if all(factor.distinct == 1 for factor in factors):
+        raise AicextError(
+            f"The response {code!r} is constant in the rows used, so there is nothing to explain."
+        )
+    expression = factors[0].expression
+    return Response(
+        code,
+        tuple(factor.name for factor in factors),
+        levels,
+        column=expression.columns[0] if single and len(expression.columns) == 1 else None,
+        two_valued=single and factors[0].distinct == 2,
+        transformed=single and levels is None and not expression.is_column,
+    )

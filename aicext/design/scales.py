@@ -156,9 +156,9 @@ class Scale:
         if found.piled_up:
             raise IncomparableError(
                 f"The left side {self.code!r} cannot be compared with a different one: {self.column!r} is "
-                f"piled up at its minimum ({found.at_minimum:,.0f} of {found.mass:,.0f} rows are {marks[0]:g}), "
-                "so a transform such as log(y + c) would win just by shrinking c. Use a model for counts "
-                "or for zeros (family=), or give all candidates the same left side."
+                f"piled up at its minimum ({found.at_minimum:,.0f} of {found.mass:,.0f} rows are "
+                f"{marks[0]:g}), so a transform such as log(y + c) would win just by shrinking c. Use a "
+                "model for counts or for zeros (family=), or give all candidates the same left side."
             )
         if found.unsettled is not None:
             raise self.refusal(

@@ -92,7 +92,12 @@ def syntax_hint(text: str) -> str:
 def quoting_hint(text: str, columns: Iterable[str]) -> str:
     """Say how to write a column whose odd name stands unquoted in `text`."""
     for name in sorted(columns, key=len, reverse=True):
-        odd = name not in _RESERVED and quote(name) != name and name.strip() and not name.isdigit()
+        odd = (
+            name not in _RESERVED
+            and quote(name) != name
+            and name == name.strip() != ""
+            and not name.isdigit()
+        )
         if odd and re.search(rf"(?<![\w'\"]){re.escape(name)}(?![\w'\"])", text):
             return f" Write the column {name!r} as {quote(name)}."
     return ""

@@ -21,6 +21,7 @@ def test_rows_are_fixed_once_for_all_formulas():
     assert list(design.dropped) == ["r1", "r2", "r5"]
     assert design.labels.equals(DATA.index.drop(design.dropped))
     assert design.source_index.equals(DATA.index)
+    assert design.loss() == "3 of 80 rows were left out. Rows lost by column: x: 2, a: 2."
 
 
 def test_available_relearns_one_formula_on_the_rows_it_could_use():

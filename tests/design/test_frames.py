@@ -1,3 +1,4 @@
+import cProfile
 import datetime
 import io
 from decimal import Decimal
@@ -126,7 +127,7 @@ def test_labels_with_digits_are_levels(labels):
     "term", ["np.log(v)", "I(v * 2)", "I(v + v)", "I(v > 1)", "center(v)", "bs(v, df=3)"]
 )
 def test_arithmetic_on_text_names_the_column(term):
-    with pytest.raises(AicextError, match="v.*numbers as text"):
+    with pytest.raises(AicextError, match=r"v.*numbers as text"):
         learn(f"y ~ {term}", FULL.assign(v=FULL.z.round(1).astype(str).str.replace(".", ",")))
 
 
@@ -162,6 +163,12 @@ def test_dates_can_be_turned_into_numbers_in_the_formula():
 def test_bad_data_get_a_message(data, message):
     with pytest.raises(AicextError, match=message):
         learn("y ~ x", data)
+
+
+def test_text_factors_are_coded_without_a_loop_over_the_rows():
+    data, profile = sample(50_000), cProfile.Profile()
+    profile.runcall(lambda: learn("y ~ a + C(b, Sum) + standardize(x)", data).exog())
+    assert sum(entry.callcount for entry in profile.getstats()) < len(data)
 
 
 def test_a_dict_of_single_values_is_one_row():

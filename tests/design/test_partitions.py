@@ -84,7 +84,7 @@ def test_learning_reads_each_partition_as_seldom_as_it_can(right, passes):
 )
 def test_a_transform_that_needs_other_rows_is_refused(term):
     for frame in (dd.from_pandas(DATA, npartitions=3), partitioned()):
-        with pytest.raises(AicextError, match="center.*standardize"):
+        with pytest.raises(AicextError, match=r"center.*standardize"):
             learn(f"y ~ {term}", frame)
 
 
