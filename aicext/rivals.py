@@ -9,6 +9,7 @@ from aicext.adapters import Observations, check_comparable, row_order
 from aicext.engines.linear import LinearEngine
 from aicext.engines.protocol import Fits
 from aicext.errors import AicextError, IncomparableError, listing
+from aicext.measuring import measured_criterion
 from aicext.problem import Part, Problem
 from aicext.scoring import Criterion
 
@@ -75,6 +76,8 @@ def with_criterion(problem: Problem, criterion: Criterion) -> Problem:
     if criterion.quasi:
         estimate = _overdispersion(problem, needed=criterion.c_hat is None)
         return replace(problem, criterion=criterion.overdispersed(criterion.c_hat or estimate))
+    if criterion.penalised is None:
+        return replace(problem, criterion=measured_criterion(problem))
     return problem
 
 

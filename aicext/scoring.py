@@ -18,7 +18,7 @@ from aicext.engines.protocol import Engine, Fits, Scores
 from aicext.errors import AicextError, check_choice
 
 CriterionLike: TypeAlias = str | Callable[[float, float, int], float]
-BiasOf: TypeAlias = Callable[[Fits, BoolArray, FloatArray | None], FloatArray]
+BiasOf: TypeAlias = Callable[[Fits, BoolArray, FloatArray | None, FloatArray | None], FloatArray]
 
 MEASURED = ("tic", "loo", "eic")
 _TABLE_COLUMNS = {"model", "k", "llf", "jacobian", "delta", "weight", "cum_weight", "notes", "step", "action"}
@@ -35,13 +35,16 @@ class Criterion:
     c_hat : float or None
         The overdispersion that a quasi criterion allows for.
     bias_of : callable or None
-        For a measured criterion, once it is tied to a problem: (fits, masks, counts) -> each one's bias.
+        For a measured criterion, once it is tied to a problem: (fits, masks, counts, endog) -> biases.
+    notes : tuple of str
+        What a summary should say of a measured criterion.
     """
 
     name: str
     penalised: criteria.Penalised | None
     c_hat: float | None = None
     bias_of: BiasOf | None = None
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def parse(cls, criterion: CriterionLike, c_hat: float | None = None) -> Criterion:
@@ -180,7 +183,8 @@ class Scorer:
             value = self.values(scored.llf, scored.k)
         else:
             value = -2 * (scored.llf + self.jacobian)
-            value[fitted] += 2 * self.criterion.bias_of(self.fits, scored.masks[fitted], self.counts)
+            masks = scored.masks[fitted]
+            value[fitted] += 2 * self.criterion.bias_of(self.fits, masks, self.counts, self.endog)
         valid = fitted & np.isfinite(value)
         status[fitted & ~valid] |= Status.NO_SCORE
         return replace(scored, status=status, value=np.where(valid, value, np.inf))

@@ -1,0 +1,127 @@
+"""The measured bias of the candidates of a selection, as a table."""
+
+from __future__ import annotations
+
+import html
+import textwrap
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from aicext._parallel import settled
+from aicext._types import FloatArray, IntArray, Seed
+from aicext.criteria import aicc_penalty
+from aicext.errors import AicextError, check_count, listing, warn
+from aicext.measuring import Bench, MeasuredBias
+from aicext.mell.clusters import clusters_of
+from aicext.mell.methods import Method, method_named
+from aicext.mell.units import Draws, Units
+from aicext.problem import Ranking
+from aicext.scoring import best_first
+
+_MOST_REMARKS = 10
+
+
+class BiasTable(pd.DataFrame):
+    """A DataFrame that prints ``attrs["notes"]`` below itself. Tables derived from it are plain."""
+
+    def __repr__(self) -> str:
+        notes = (textwrap.fill(note, 100, subsequent_indent="  ") for note in self.attrs.get("notes", ()))
+        table = self.to_string(max_rows=60, min_rows=10, float_format="{:.3f}".format)
+        return "\n".join([table, *notes])
+
+    def _repr_html_(self) -> str | None:
+        table = pd.DataFrame(self)._repr_html_()  # type: ignore[operator]
+        return table and table + "".join(
+            f"<p>{html.escape(note)}</p>" for note in self.attrs.get("notes", ())
+        )
+
+
+def bias_table(
+    ranking: Ranking,
+    methods: str | Sequence[str],
+    top: int | None,
+    cluster: Any,
+    reps: int,
+    rng: Seed,
+    n_jobs: int | None,
+) -> pd.DataFrame:
+    """Measure the `top` rows by each method. See `Selection.bias`."""
+    names = [methods] if isinstance(methods, str) else list(methods)
+    chosen = list(dict.fromkeys(map(method_named, names)))
+    if not chosen:
+        raise AicextError('Name at least one method, such as "loo".')
+    check_count("reps", reps, least=2)
+    if top is not None:
+        check_count("top", top)
+    problem, rows = ranking.problem, np.arange(len(ranking))[:top]
+    bench = _bench(ranking, rows, cluster, any(method.predicts for method in chosen))
+    draws = Draws(
+        reps, settled(problem.rng if rng is None else rng), problem.n_jobs if n_jobs is None else n_jobs
+    )
+    labels, k = ranking.labels(rows), ranking.k[rows]
+    columns: dict[str, Any] = {"model": labels, "k": k, "aicc_penalty": aicc_penalty(ranking.nobs, k)}
+    notes = bench.notes(chosen)
+    for method in chosen:
+        estimates, remarks = _columns(ranking, rows, bench, method, draws)
+        columns |= estimates
+        notes += remarks
+    if notes[1:]:
+        warn(" ".join(notes[1:]))
+    if len(rows) < len(ranking) or ranking.partial:
+        notes.append(f"Ranks are among these {len(rows):,} models only.")
+    table = BiasTable(columns)
+    table.attrs["notes"] = notes
+    return table
+
+
+def _bench(ranking: Ranking, rows: IntArray, cluster: Any, predicts: bool) -> Bench:
+    problem = ranking.problem
+    bench = Bench.of(problem, [part for part, _, _ in ranking.groups(rows)])
+    if cluster is not None:
+        bench = replace(bench, units=Units(bench.units.freq, clusters_of(problem.parts[0].fits, cluster)))
+    if not predicts:
+        return bench
+    ranked_by = problem.criterion.bias_of
+    if isinstance(ranked_by, MeasuredBias) and ranked_by.method.predicts and cluster is None:
+        return ranked_by.bench
+    return bench.predicting([(part, masks) for part, masks, _ in ranking.groups(rows)])
+
+
+def _columns(
+    ranking: Ranking, rows: IntArray, bench: Bench, method: Method, draws: Draws
+) -> tuple[dict[str, Any], list[str]]:
+    """Return one method's three columns, and its remarks."""
+    value, se, unscored_llf = np.empty((3, rows.size))
+    remarkable = []
+    for part, masks, places in ranking.groups(rows):
+        measured = bench.measure(part, masks, method, draws)
+        value[places], se[places], unscored_llf[places] = measured.value, measured.se, measured.unscored_llf
+        remarkable += [
+            (places[at], part, masks[at], estimate) for at, estimate in measured.remarkable.items()
+        ]
+    remarkable.sort(key=lambda entry: (not entry[3].reason, entry[0]))
+    by_words: dict[str, list[int]] = {}
+    for place, part, mask, estimate in remarkable[:_MOST_REMARKS]:
+        by_words.setdefault(bench.remarks(part, mask, method, estimate), []).append(place)
+    remarks = [
+        f'"{method.name}" for {listing(ranking.labels(rows[places]), most=10)}: {words}'
+        for words, places in by_words.items()
+    ]
+    if more := len(remarkable[_MOST_REMARKS:]):
+        remarks.append(
+            f'"{method.name}" has remarks on {more:,} more models; aicext.bias gives those of each.'
+        )
+    ranks = _ranks(-2 * (ranking.llf[rows] - unscored_llf - value), ranking.k[rows])
+    return {method.name: value, f"{method.name}_se": se, f"{method.name}_rank": ranks}, remarks
+
+
+def _ranks(values: FloatArray, k: IntArray) -> Any:
+    """Rank from 1. A model without an estimate has none, and then the ranks are floats."""
+    order = best_first(np.where(np.isnan(values), np.inf, values), k)[0]
+    ranks = np.full(values.size, np.nan)
+    ranks[order] = np.arange(1, order.size + 1)
+    return ranks.astype(np.intp) if order.size == values.size else ranks

@@ -1,0 +1,127 @@
+"""The checks of the best model's fit: is its bias k, and are its counts as variable as it says?"""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.special import chdtrc
+
+from aicext.engines.linear import LinearEngine
+from aicext.engines.protocol import Engine
+from aicext.errors import AicextError
+from aicext.families.glm import Binomial, Poisson
+from aicext.families.regression import Regression
+from aicext.inference.checks import Inquiry, Verdict
+from aicext.mell.calibration import simulated_excess
+from aicext.mell.methods import METHODS
+from aicext.mell.units import Case, Draws
+
+_LEVEL = 0.01
+_LEAST_OVERDISPERSION = 1.1
+
+
+def measured_bias(inquiry: Inquiry) -> Verdict:
+    """Set Takeuchi's trace against its values on samples from the fit, where the model is right."""
+    criterion, case = inquiry.ranking.problem.criterion, inquiry.winner
+    k = case.fit.params.size
+    if k == 0:
+        return Verdict(True, 0, "The best model estimates nothing, so it has no bias.")
+    estimate = METHODS["tic"].estimate(case, Draws())
+    if estimate.reason:
+        raise AicextError(f"The bias has no estimate, because {estimate.reason}.")
+    measured = f'The best model has k = {k}, and a bias of {estimate.value:.1f} by "tic", measured by {case.units.word}.'
+    if criterion.penalised is None:
+        return Verdict(True, estimate.value, f"{measured} The ranking uses a measured bias already.")
+    if criterion.c_hat is not None and criterion.c_hat > 1:
+        expected = f"{inquiry.criterion} assumes c_hat k = {criterion.c_hat * k:.1f}"
+        return Verdict(
+            None, estimate.value, f'{measured} {expected}, which cannot be simulated. Compare .rerank("loo").'
+        )
+    simulated = k + simulated_excess(case, Draws(inquiry.reps, inquiry.rng))
+    low, middle, high = np.quantile(simulated, [_LEVEL, 0.5, 1 - _LEVEL])
+    # In a large sample the range shrinks to nothing, and a difference that moves no ranking is no fault.
+    slack = max(0.5, 0.1 * k)
+    low, high = max(min(low, middle - slack), 0), max(high, middle + slack)
+    usual = f"If the model were right, {low:.1f} to {high:.1f} would be usual."
+    if low <= estimate.value <= high:
+        rows = (
+            " Rows are assumed independent; if they come in groups, give cluster=."
+            if case.units.clusters is None
+            else ""
+        )
+        return Verdict(True, estimate.value, f"{measured} {usual}{rows}")
+    causes = (
+        "heavy tails, outliers or unequal variances"
+        if case.units.clusters is None
+        else "dependence within clusters"
+    )
+    effect = (
+        f"So k charges too little, and large models are favoured. Look for {causes}"
+        if estimate.value > high
+        else "So k charges too much, and small models are favoured. Look for a distribution that fits better"
+    )
+    return Verdict(False, estimate.value, f'{measured} {usual} {effect}, or use .rerank("loo").')
+
+
+def overdispersion(inquiry: Inquiry) -> Verdict:
+    """Test whether Poisson or binomial counts vary more than their means allow."""
+    not_counts = Verdict(
+        True, np.nan, "This applies only to Poisson counts, and to binomial counts of several trials."
+    )
+    fits = inquiry.part.fits
+    if isinstance(fits, LinearEngine):
+        return not_counts
+    if not inquiry.may_read_rows:
+        return Verdict(None, np.nan, "There are too many rows for a quick check. Use .diagnose().")
+    if fits.observations.measure != "mass":
+        return not_counts
+    model = fits.subject.regression if isinstance(fits, Engine) else inquiry.winner.model
+    if not isinstance(model, Regression) or not _counts(model):
+        return not_counts
+    c_hat, p_value = _pearson(inquiry.winner)
+    if inquiry.ranking.problem.criterion.quasi:
+        return Verdict(
+            True,
+            c_hat,
+            f"c_hat is {c_hat:.2f} for the best model; {inquiry.criterion} allows for overdispersion.",
+        )
+    if c_hat < _LEAST_OVERDISPERSION or p_value > _LEVEL:
+        return Verdict(True, c_hat, f"The counts show no clear overdispersion (c_hat = {c_hat:.2f}).")
+    found = f"The counts vary {c_hat:.1f} times as much as the best model allows (c_hat)"
+    other = "model=sm.NegativeBinomial" if isinstance(model.density, Poisson) else "a model with more spread"
+    if inquiry.ranking.problem.criterion.penalised is None:
+        return Verdict(
+            False,
+            c_hat,
+            f"{found}. The ranking allows for that, but its weights and the standard errors do not. Try {other}.",
+        )
+    return Verdict(
+        False,
+        c_hat,
+        f'{found}, so {inquiry.criterion} favours large models and the standard errors are too small. Use .rerank("qaic"), or try {other}.',
+    )
+
+
+def _counts(model: Regression) -> bool:
+    trials = isinstance(model.density, Binomial) and model.weights is not None and model.weights.max() > 1
+    return bool(trials) or isinstance(model.density, Poisson)
+
+
+def _pearson(case: Case) -> tuple[float, float]:
+    """Return Pearson's χ² over its degrees of freedom, and the chance of as much overdispersion.
+
+    A squared residual has a variance of up to 2 + 1/v, where v is the count's. The test weights it by the
+    inverse of that, or a few tiny means would decide it.
+    """
+    model = case.model
+    assert isinstance(model, Regression)
+    assert isinstance(model.density, Binomial | Poisson)
+    nobs = model.freq.sum()
+    df_resid = nobs - case.fit.params.size
+    if df_resid <= 0:
+        raise AicextError("The best model leaves no residual degrees of freedom.")
+    eta, weights = model.predictors(case.fit.params), 1.0 if model.weights is None else model.weights
+    with np.errstate(all="ignore"):
+        squares = np.nan_to_num(model.density.pearson(model.endog, eta, model.weights)) * nobs / df_resid
+        variance = np.nan_to_num(weights * model.density.mean(eta) ** 2 * model.density.variance(eta))
+    shares = model.freq * 2 * variance / (2 * variance + 1)
+    return float(model.freq @ squares / nobs), float(chdtrc(shares.sum(), shares @ squares))

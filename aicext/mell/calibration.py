@@ -1,0 +1,56 @@
+"""What Takeuchi's trace looks like when the model is right."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from aicext._parallel import spawn_seeds
+from aicext._status import failed
+from aicext._types import FloatArray, Seed
+from aicext.errors import AicextError
+from aicext.families.regression import Regression
+from aicext.families.rowwise import RowFit
+from aicext.mell import takeuchi
+from aicext.mell.candidates import refitted
+from aicext.mell.replicates import Task, replicate
+from aicext.mell.units import Case, Draws, Units
+
+_ROWS_ENOUGH = 4000
+_ROWS_PER_PARAMETER = 40
+
+
+def simulated_excess(case: Case, draws: Draws) -> FloatArray:
+    """Return the trace less k, on each sample from the fit that has one."""
+    case = _manageable(case, spawn_seeds(draws.rng, 1)[0].spawn(1)[0])
+    traces = replicate(_traces, case, case.units.freq.size, draws)
+    if np.isnan(traces).mean() > 0.5:
+        raise AicextError("Most samples from the best model could not be refitted.")
+    return np.asarray(traces[~np.isnan(traces)] - case.fit.params.size)
+
+
+def _manageable(case: Case, rng: Seed) -> Case:
+    """Give each copy its own row, and keep a random part of many rows, where the trace varies more."""
+    ends = np.cumsum(case.units.freq)
+    nobs, most = round(ends[-1]), max(_ROWS_ENOUGH, _ROWS_PER_PARAMETER * case.fit.params.size)
+    if (case.units.freq % 1).any():
+        raise AicextError("Samples cannot be drawn for frequency weights that are not whole numbers.")
+    copies = np.arange(nobs) if nobs <= most else np.random.default_rng(rng).choice(nobs, most, replace=False)
+    rows = np.searchsorted(ends, copies, side="right")
+    model, clusters = case.model.take(rows), case.units.clusters
+    fit = RowFit(model, case.fit.params) if nobs <= most else refitted(model, case.fit.params)
+    return Case(fit, Units(model.freq, None if clusters is None else pd.factorize(clusters[rows])[0]))
+
+
+def _traces(case: Case, task: Task) -> FloatArray:
+    model, params = case.model, case.fit.params
+    if not isinstance(model, Regression):
+        raise AicextError("The best model cannot be refitted to a simulated response.")
+    samples = model.sample(params, np.random.default_rng(task[0]), task[1])
+    maxima = model.maximize(params, endog=samples)
+    traces = np.full(len(samples), np.nan)
+    with np.errstate(all="ignore"):
+        for place in np.flatnonzero(~failed(maxima.status)):
+            fit = RowFit(replace(model, endog=samples[place]), maxima.params[place])
+            traces[place] = takeuchi.estimate(Case(fit, case.units), Draws()).value
+    return traces

@@ -1,0 +1,172 @@
+"""The bias of one fitted result."""
+
+from __future__ import annotations
+
+import textwrap
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from aicext._parallel import settled
+from aicext._types import Result, Seed
+from aicext.engines.fitted import Fitted
+from aicext.errors import AicextError, check_count, warn
+from aicext.mell.clusters import clusters_of
+from aicext.mell.leverage import too_many, unpredictable
+from aicext.mell.methods import Method, independence, left_out, method_named
+from aicext.mell.units import Case, Draws, Units
+
+
+@dataclass(frozen=True, repr=False)
+class Bias:
+    """By how much a maximised log likelihood overstates the mean expected log likelihood.
+
+    Attributes
+    ----------
+    method : str
+    estimate : float
+        The bias, as a total over the rows. AIC takes it to be `k`. NaN if it could not be measured.
+    se : float
+        The Monte Carlo error; 0 where nothing is drawn.
+    k : int
+    llf : float
+    n_failed : int
+        The replicates, or the refits of "loo", that gave no value.
+    reason : str
+        Why `estimate` is NaN, and what to do; otherwise empty.
+    left_out : Index
+        The labels of the rows that "loo" could not predict, and that add nothing to `estimate`.
+    notes : tuple of str
+        What was assumed, and what is doubtful.
+    """
+
+    method: str
+    estimate: float
+    se: float
+    k: int
+    llf: float
+    n_failed: int
+    reason: str
+    left_out: pd.Index[Any] = field(compare=False)
+    notes: tuple[str, ...]
+
+    @property
+    def mell(self) -> float:
+        """The estimate of the mean expected log likelihood: `llf` less `estimate`."""
+        return self.llf - self.estimate
+
+    @property
+    def criterion(self) -> float:
+        """−2 `mell`, on the scale of AIC."""
+        return -2 * self.mell
+
+    def __repr__(self) -> str:
+        error = f" (Monte Carlo error {self.se:.2g})" if self.se > 0 else ""
+        lines = [
+            f'Bias by "{self.method}": {self.estimate:.3f}{error}, where AIC assumes k = {self.k}',
+            f"llf {self.llf:.3f}, MELL {self.mell:.3f}, criterion {self.criterion:.3f}",
+        ]
+        return "\n".join(lines + [textwrap.fill(note, 100, subsequent_indent="  ") for note in self.notes])
+
+
+def bias(
+    result: Result,
+    method: str = "loo",
+    *,
+    cluster: str | ArrayLike | None = None,
+    reps: int = 1000,
+    rng: Seed = None,
+    n_jobs: int | None = None,
+) -> Bias:
+    """Measure the bias of a fit's maximised log likelihood, which AIC takes to be k.
+
+    Parameters
+    ----------
+    result : fitted result
+        Of any supported model whose rows are independent.
+    method : {"loo", "tic", "eic", "parametric"}
+        "loo" is llf less the leave-one-out log likelihood, with the scale re-estimated. "tic" is
+        Takeuchi's trace, which needs no refit but runs low in small samples. "eic" is the bootstrap
+        bias from resampled rows. These three hold under a wrong model too. "parametric" draws responses
+        from the fit, and so measures what a small sample does to a right model.
+    cluster : str or array_like, optional
+        The independent units, which are then left out, summed or resampled whole: a column of the
+        formula's data, or one label per row.
+    reps : int
+        Replicates for "eic" and "parametric".
+    rng : int or Generator, optional
+        The same one gives the same result whatever `n_jobs` is.
+    n_jobs : int, optional
+        As in joblib.
+
+    Returns
+    -------
+    Bias
+        Its estimate is NaN, with a warning that gives the reason, if over a tenth of the replicates
+        fail or one dominates their sum.
+
+    Notes
+    -----
+    "loo" has a closed form for linear models. Other models are refitted without each unit if there are
+    few; otherwise a Newton step stands in for the refits of all but the influential units.
+
+    Examples
+    --------
+    >>> import aicext
+    >>> fit = aicext.GaussianModel([-1.1, -0.4, -0.2, -0.02, 0.02, 0.71, 1.35, 1.46, 1.74, 3.89]).fit()
+    >>> round(aicext.bias(fit, "tic").estimate, 2)
+    2.14
+    """
+    chosen = method_named(method)
+    check_count("reps", reps, least=2)
+    measured, doubts = _measure(result, chosen, cluster, Draws(reps, settled(rng), n_jobs))
+    if doubts:
+        warn(f'Bias by "{chosen.name}": {" ".join(doubts)}')
+    return measured
+
+
+def tic(result: Result) -> float:
+    """Return Takeuchi's criterion, −2 llf + 2 tr(J⁻¹K): AIC for a model that may be wrong.
+
+    Rows are assumed independent. For clusters, use ``bias(result, "tic", cluster=...).criterion``.
+    """
+    measured, doubts = _measure(result, method_named("tic"), None, Draws())
+    if measured.reason:
+        raise AicextError(f"tic: {measured.reason}")
+    if doubts:
+        warn(f"tic: {' '.join(doubts)}")
+    return measured.criterion
+
+
+def _measure(result: Result, method: Method, cluster: Any, draws: Draws) -> tuple[Bias, list[str]]:
+    fits = Fitted(result)
+    fit, scores = fits.rowwise(Fitted.MASKS[0]), fits.score(Fitted.MASKS)
+    units = Units(fit.model.freq, None if cluster is None else clusters_of(fits, cluster))
+    method.check(units)
+    labels = fits.observations.labels
+    labels = pd.RangeIndex(units.freq.size) if labels is None else labels
+    unscored, doubts = np.zeros(units.freq.size, dtype=bool), []
+    if (
+        method.predicts
+        and (marked := unpredictable(fit.model.exogs, units)).any()
+        and not too_many(marked, units)
+    ):
+        unscored, units = marked, replace(units, unscored=marked)
+        doubts.append(left_out(marked, units, labels, of_rivals=False))
+    estimate = method.estimate(Case(fit, units), draws)
+    doubts += method.remarks(estimate, lambda: result, units, labels)
+    measured = Bias(
+        method.name,
+        estimate.value,
+        estimate.se,
+        int(scores.k[0]),
+        float(scores.llf[0]),
+        estimate.n_failed,
+        doubts[-1] if estimate.reason else "",
+        labels[unscored],
+        (independence([method], units), *doubts),
+    )
+    return measured, doubts

@@ -1,0 +1,54 @@
+"""The bootstrap bias from responses drawn from the fit, with the regressors fixed.
+
+A replicate is what the refit gains over the fit on its own sample, plus what it loses on a fresh one.
+The third part of the bias, the fit on one sample against the other, has mean 0 and is left out.
+"""
+
+import numpy as np
+
+from aicext._types import FloatArray
+from aicext.errors import AicextError
+from aicext.families.rowwise import RowFit
+from aicext.mell.linear import is_linear
+from aicext.mell.replicates import Task, mean_of, replicate, unusable
+from aicext.mell.units import Case, Draws, Estimate, Units
+
+MOST_COPIES = 2_000_000
+
+
+def estimate(case: Case, draws: Draws) -> Estimate:
+    """Draw `draws.reps` samples of independent rows."""
+    k, nobs = case.fit.params.size, case.units.freq.sum()
+    if k == 0:
+        return Estimate(0.0)
+    if is_linear(case.model) and nobs <= k + 1:
+        return Estimate.missing(f"the bias of a linear model with k = {k} and n = {nobs:g} is infinite")
+    case = _expanded(case)
+    return mean_of(replicate(_replicates, case, case.units.freq.size, draws))
+
+
+def _expanded(case: Case) -> Case:
+    """Give each copy of a row its own response."""
+    freq = case.units.freq
+    if (freq == 1).all():
+        return case
+    if freq.sum() > MOST_COPIES:
+        raise AicextError(
+            f'"parametric" draws a response for each of the {freq.sum():,.0f} rows that the frequency weights '
+            f'stand for, and takes at most {MOST_COPIES:,}. Use "loo", "tic" or "eic".'
+        )
+    model = case.model.take(np.repeat(np.arange(freq.size), freq.astype(np.intp)))
+    return Case(RowFit(model, case.fit.params), Units(model.freq))
+
+
+def _replicates(case: Case, task: Task) -> FloatArray:
+    model, params = case.model, case.fit.params
+    generator = np.random.default_rng(task[0])
+    sample, fresh = (model.sample(params, generator, task[1]) for _ in range(2))
+    maxima = model.maximize(None if case.curvature.n_flat else params, endog=sample)
+    with np.errstate(all="ignore"):
+        gained = maxima.llf - model.loglikeobs(params, sample).sum(axis=1)
+        losses = model.loglikeobs(params, fresh) - model.loglikeobs(maxima.params, fresh)
+        # Newton's method leaves a separated outcome a probability near 1e-9, which no draw from the fit has.
+        lost = unusable(case, maxima, lambda fit: bool(losses[fit].max() > 12))
+        return np.where(lost, np.nan, gained + losses.sum(axis=1))

@@ -1,0 +1,54 @@
+"""What the two bootstraps share: batches of replicates, their failures, and when a mean can be trusted."""
+
+from collections.abc import Callable
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+
+from aicext._parallel import parallel_map, spawn_seeds
+from aicext._status import Status, failed
+from aicext._types import BoolArray, FloatArray
+from aicext.families.batch import blocks
+from aicext.families.rowwise import Maxima
+from aicext.mell.units import CELLS_PER_TASK, Case, Draws, Estimate
+
+Shared = TypeVar("Shared")
+Task: TypeAlias = tuple[np.random.SeedSequence, int]
+
+
+def replicate(
+    function: Callable[[Shared, Task], FloatArray], shared: Shared, rows: int, draws: Draws
+) -> FloatArray:
+    """Join the answers for batches of replicates, along the last axis.
+
+    The batches depend on the number of rows alone, so candidates and workers see the same draws.
+    """
+    sizes = [task.stop - task.start for task in blocks(draws.reps, CELLS_PER_TASK // rows)]
+    tasks = list(zip(spawn_seeds(draws.rng, len(sizes)), sizes, strict=True))
+    return np.concatenate(list(parallel_map(function, shared, tasks, draws.n_jobs)), axis=-1)
+
+
+def unusable(case: Case, maxima: Maxima, rules_out_a_row: Callable[[int], bool]) -> BoolArray:
+    """Mark the refits that failed, lost rank, or call a possible outcome impossible."""
+    lost = failed(maxima.status) | (maxima.k < case.fit.params.size)
+    for fit in np.flatnonzero((maxima.status & Status.SEPARATED > 0) & ~lost):
+        # A separation that the fit itself has is harmless: the data never contradict it.
+        lost[fit] = not case.curvature.n_flat or rules_out_a_row(int(fit))
+    return lost
+
+
+def mean_of(values: FloatArray, noise: FloatArray | float = 0.0) -> Estimate:
+    """Average the replicates that are finite. `noise` has mean 0 over all of them, and is taken off."""
+    valid = np.isfinite(values)
+    reps, n_failed = values.size, int((~valid).sum())
+    failures = f"{n_failed:,} of {reps:,} replicates lost rank, fitted perfectly or had no finite value"
+    if n_failed > reps / 10:
+        return Estimate.missing(failures, n_failed)
+    sizes = np.abs(values[valid])
+    # The largest of n chi-squared values is about 2 log n times their mean.
+    if sizes.max() > (0.1 + 4 * np.log(reps) / reps) * sizes.sum() + 1e-6:
+        share = sizes.max() / sizes.sum()
+        return Estimate.missing(f"one of the {reps:,} replicates makes up {share:.0%} of their sum", n_failed)
+    kept = values[valid] if n_failed else values - noise
+    doubts = (f"{failures}, and were left out.",) if n_failed else ()
+    return Estimate(float(kept.mean()), float(kept.std(ddof=1) / np.sqrt(kept.size)), n_failed, doubts=doubts)
