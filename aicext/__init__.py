@@ -1,1 +1,43 @@
 """Choose among statsmodels models by AIC, and measure whether its assumption holds."""
+
+from aicext.adapters import Adapter, Likelihood, Observations, likelihood, register
+from aicext.api import all_subsets, best_subsets, compare, stepwise
+from aicext.candidates import Candidate
+from aicext.errors import AicextError, AicextWarning, FitError, IncomparableError
+from aicext.mell import Bias, bias, tic
+from aicext.models import CategoricalModel, CauchyModel, GaussianModel, LinearRegressionModel
+from aicext.selection import Selection
+from aicext.simulate import simulate_mell
+from aicext.single import aic, aicc, bic, hqic
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Adapter",
+    "AicextError",
+    "AicextWarning",
+    "Bias",
+    "Candidate",
+    "CategoricalModel",
+    "CauchyModel",
+    "FitError",
+    "GaussianModel",
+    "IncomparableError",
+    "Likelihood",
+    "LinearRegressionModel",
+    "Observations",
+    "Selection",
+    "aic",
+    "aicc",
+    "all_subsets",
+    "best_subsets",
+    "bias",
+    "bic",
+    "compare",
+    "hqic",
+    "likelihood",
+    "register",
+    "simulate_mell",
+    "stepwise",
+    "tic",
+]

@@ -13,7 +13,7 @@ from statsmodels.genmod.families import Family
 from statsmodels.genmod.generalized_linear_model import GLM
 
 from aicext._types import IntArray
-from aicext.design import Design, Response
+from aicext.design import Design, Environment, Response
 from aicext.engines.choose import engine_for
 from aicext.engines.protocol import Engine
 from aicext.engines.subject import ModelSpec, Subject
@@ -164,7 +164,7 @@ def prepare(
     candidates: Sequence[str | Candidate],
     shared: Candidate,
     data: Any,
-    environment: Any,
+    environment: Environment,
     cluster: Column,
     n_jobs: int | None,
     search: bool = False,

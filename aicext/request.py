@@ -11,10 +11,9 @@ import numpy as np
 from aicext._parallel import settled
 from aicext._types import IntArray, Result
 from aicext.candidates import Candidate, Prepared, distinct_labels, prepare, settings_of
-from aicext.design import Design
+from aicext.design import Design, Environment
 from aicext.engines.fitted import Fitted
 from aicext.errors import AicextError, listing, warn
-from aicext.inference.tables import rows_lost
 from aicext.mell.clusters import clusters_of
 from aicext.problem import Part, Problem, Ranking
 from aicext.rivals import reconciled, with_criterion
@@ -34,12 +33,12 @@ class Request:
     """The arguments of `compare` or of a search, by name, and the namespace that its formulas see."""
 
     arguments: Mapping[str, Any]
-    environment: Any
+    environment: Environment
     shared: Candidate
     criterion: Criterion
 
     @classmethod
-    def of(cls, arguments: Mapping[str, Any], environment: Any) -> Request:
+    def of(cls, arguments: Mapping[str, Any], environment: Environment) -> Request:
         """Check what can be checked before the data is read."""
         shared = Candidate("", **{each.name: arguments[each.name] for each in fields(Candidate)[1:]})
         return cls(
@@ -59,7 +58,7 @@ class Request:
         """Rank formulas and fitted results, and merge selections into them."""
         labels, entries = _entries(candidates)
         prepared, parts = self._formula_parts(entries)
-        parts = _named(parts + _fitted_parts(entries), labels)
+        parts = _named(parts + _fitted_parts(entries, self.environment), labels)
         known: list[Found | None] = [None] * len(parts)
         clusters = None if prepared is None else prepared.clusters
         merged = {
@@ -115,15 +114,15 @@ class Request:
 
 def _announced(ranking: Ranking, prepared: Prepared | None) -> Selection:
     if prepared is not None and prepared.design.n_dropped:
-        warn(rows_lost(prepared.design) + " See .dropped.")
+        warn(f"{prepared.design.loss()} Every candidate is fitted to the same remaining rows; see .dropped.")
     return announced(ranking)
 
 
-def _fitted_parts(entries: Sequence[Entry]) -> list[Part]:
+def _fitted_parts(entries: Sequence[Entry], environment: Environment) -> list[Part]:
     parts = []
     for place, entry in enumerate(entries):
         if not isinstance(entry, str | Candidate | Selection):
-            fitted = Fitted(entry)
+            fitted = Fitted(entry, environment)
             parts.append(Part(fitted, Listed(Fitted.MASKS), np.array([place]), fitted.describe(Fitted.MASKS)))
     return parts
 

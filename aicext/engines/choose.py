@@ -11,6 +11,8 @@ from aicext.errors import AicextError
 def engine_for(subject: Subject) -> Engine:
     """Return an engine for `subject`, or refuse a model that its response or keywords do not suit."""
     response = subject.design.responses[subject.response]
+    if subject.spec.fit_kwargs and subject.design.in_memory:
+        subject.adapter.check_fit(subject.prototype, subject.fit_kwargs())
     one_number = len(response.names) == 1 and len(response.levels or ()) <= 2
     if one_number and LinearEngine.serves(subject.spec):
         return LinearEngine(subject)

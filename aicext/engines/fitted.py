@@ -8,7 +8,7 @@ import numpy as np
 from aicext._status import Status, describe
 from aicext._types import BoolArray, FloatArray, Result
 from aicext.adapters import Adapter, Observations, adapter_for
-from aicext.design import LeftSide, Term, fitted_response, fitted_terms
+from aicext.design import Environment, LeftSide, Term, fitted_response, fitted_terms
 from aicext.engines.protocol import Estimates, Fits, Scores
 from aicext.engines.subject import model_name
 from aicext.errors import AicextError
@@ -20,11 +20,12 @@ class Fitted(Fits):
 
     MASKS = np.ones((1, 1), dtype=bool)
 
-    def __init__(self, result: Result) -> None:
+    def __init__(self, result: Result, environment: Environment = ()) -> None:
         self._result = result
         # Read now: statsmodels computes these lazily, from state that the user can change.
         self._likelihood = self.adapter.likelihood(result)
         self._observations = self.adapter.observations(result.model)
+        self._left = fitted_response(result.model, environment)
 
     def score(
         self, masks: BoolArray, counts: FloatArray | None = None, endog: FloatArray | None = None
@@ -78,9 +79,9 @@ class Fitted(Fits):
     def notes(self) -> tuple[str, ...]:
         return self._likelihood.notes
 
-    @cached_property
+    @property
     def left(self) -> LeftSide | None:
-        return fitted_response(self._result.model)
+        return self._left
 
     def original(self) -> FloatArray:
         assert self.left is not None

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from aicext.design import Design
 from aicext.errors import AicextError
 from aicext.problem import Ranking
 
@@ -59,15 +58,3 @@ def path_table(ranking: Ranking) -> pd.DataFrame:
     columns = {"action": actions, "model": list(fits.describe(path.masks)), "k": path.k, "llf": path.llf}
     value = np.where(np.isfinite(path.value), path.value, np.nan)
     return pd.DataFrame(columns | {ranking.problem.criterion.name: value}).rename_axis("step")
-
-
-def rows_lost(design: Design) -> str:
-    """Say how many rows were left out, and for which columns."""
-    worst_first = sorted(design.lost.items(), key=lambda entry: -entry[1])
-    columns = ", ".join(f"{column}: {rows:,}" for column, rows in worst_first[:10])
-    more = f", and {len(worst_first) - 10} more columns" if len(worst_first) > 10 else ""
-    total = design.nobs + design.n_dropped
-    return (
-        f"{design.n_dropped:,} of {total:,} rows were left out of every candidate, so that all are fitted "
-        f"to the same rows. Rows lost by column: {columns}{more}."
-    )

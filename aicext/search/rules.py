@@ -108,11 +108,11 @@ class Rules:
 
     def clashes(self, masks: BoolArray) -> IntArray:
         """Count the terms of each mask that exclude another of its terms."""
-        return np.asarray(np.count_nonzero(_reached(masks, self.excludes) & masks, axis=-1))
+        return np.asarray(np.count_nonzero(reached(masks, self.excludes) & masks, axis=-1))
 
     def closed(self, masks: BoolArray) -> BoolArray:
         """Tell which masks hold the kept terms and all that their own terms need."""
-        return np.asarray(~((_reached(masks, self.needs) | self.keep) & ~masks).any(axis=-1))
+        return np.asarray(~((reached(masks, self.needs) | self.keep) & ~masks).any(axis=-1))
 
     def allows(self, masks: BoolArray) -> BoolArray:
         """Tell which masks obey every rule."""
@@ -126,7 +126,7 @@ def formula_order(masks: BoolArray) -> IntArray:
     return np.lexsort(np.packbits(masks, axis=1, bitorder="little").T)
 
 
-def _reached(masks: BoolArray, relation: BoolArray) -> BoolArray:
+def reached(masks: BoolArray, relation: BoolArray) -> BoolArray:
     """Return the terms that `relation` links to from any term of each mask."""
     linked = relation.any(axis=1)
     return np.asarray(masks[..., linked].astype(np.float32) @ relation[linked].astype(np.float32) > 0)
