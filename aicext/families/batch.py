@@ -49,6 +49,14 @@ class CrossProducts:
         self._table = left.T[first.ravel()]
         self._table *= right.T[second.ravel()]
 
+    @staticmethod
+    def rows_for(width: int, fits: int) -> int:
+        """Return how many rows to take at a time."""
+        rows = (
+            _TILE_CELLS // 4 if fits < _FITS_WORTH_A_TABLE else min(2 * _TABLE_CELLS // (width**2 + 1), 2048)
+        )
+        return max(rows, 128)
+
     def __call__(self, weights: FloatArray) -> FloatArray:
         """Return one cross product for each row of `weights`."""
         if self._table is not None:
@@ -118,9 +126,7 @@ class Batch:
 
     @cached_property
     def _row_blocks(self) -> list[slice]:
-        pairs = sum(exog.shape[1] for exog in self.exogs) ** 2 // 2 + 1
-        rows = _TILE_CELLS // 4 if len(self) < _FITS_WORTH_A_TABLE else min(_TABLE_CELLS // pairs, 2048)
-        return blocks(self.endog.shape[1], max(rows, 128))
+        return blocks(self.endog.shape[1], CrossProducts.rows_for(self.free.shape[1], len(self)))
 
     def _fit_blocks(self, rows: slice) -> list[slice]:
         return blocks(len(self), _TILE_CELLS // (rows.stop - rows.start))

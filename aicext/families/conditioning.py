@@ -53,6 +53,7 @@ class Coordinates:
             centre = np.where(np.arange(used.size) == factor.intercept, 0.0, factor.mean)
             shift[factor.intercept] = centre / factor.mean[factor.intercept]
         scale = np.sqrt((factor.mean - centre) ** 2 + (factor.centred**2).sum(axis=0) / (factor.mass or 1.0))
+        scale[scale == 0] = 1
         columns = exog[:, used] - centre[used]
         columns /= scale[used]
         identity = np.eye(used.size)

@@ -46,9 +46,23 @@ class GlmDensity(Density):
         return self.inverse.limits
 
     @property
-    def concave(self) -> bool:
-        """Whether the log density is known to be concave in the first predictor, so has one peak."""
+    def unimodal_curvature(self) -> bool:
+        """Whether it is a log mass, concave on the whole line, whose curvature has at most one peak."""
         return False
+
+    def least_curvature(
+        self, endog: FloatArray, eta: FloatArray, weights: FloatArray | None, radius: FloatArray
+    ) -> FloatArray:
+        """Return the curvature of the tightest tangent parabola that lies above `logpdf` within `radius`.
+
+        With `unimodal_curvature`, it touches at the centre or at an end.
+        """
+        terms, ((slope,), ((bend,),)) = self.expand(endog, [eta], weights)
+        least = -bend
+        for step in (-radius, radius):
+            gap = terms + slope * step - self.logpdf(endog, [eta + step], weights)
+            least = np.minimum(least, 2 * gap / radius**2)
+        return least
 
     @abstractmethod
     def expand(self, endog: FloatArray, eta: Predictors, weights: FloatArray | None) -> Expanded: ...
@@ -116,9 +130,18 @@ class Binomial(GlmDensity):
         return self.inverse is invert(links.Logit())
 
     @property
-    def concave(self) -> bool:
-        known = (links.Probit, links.CLogLog, links.LogLog, links.Log, links.LogC, links.Identity)
-        return self.canonical or type(self.link) in known
+    def unimodal_curvature(self) -> bool:
+        return self.canonical or type(self.link) in (links.Probit, links.CLogLog, links.LogLog)
+
+    def least_curvature(
+        self, endog: FloatArray, eta: FloatArray, weights: FloatArray | None, radius: FloatArray
+    ) -> FloatArray:
+        # One trial's curvature has one peak, but a mixture of successes and failures may have two.
+        failures = (1.0 if weights is None else weights) - endog
+        miss, hit = super().least_curvature(np.array([[0.0], [1.0]]), eta, None, radius)
+        return np.asarray(
+            np.where(endog > 0, endog * hit, 0.0) + np.where(failures > 0, failures * miss, 0.0)
+        )
 
     def expand(self, endog: FloatArray, eta: Predictors, weights: FloatArray | None) -> Expanded:
         failures = (1.0 if weights is None else weights) - endog
@@ -186,8 +209,8 @@ class Poisson(GlmDensity):
         return self.inverse is invert(links.Log())
 
     @property
-    def concave(self) -> bool:
-        return self.canonical or type(self.link) in (links.Identity, links.Sqrt)
+    def unimodal_curvature(self) -> bool:
+        return self.canonical
 
     def expand(self, endog: FloatArray, eta: Predictors, weights: FloatArray | None) -> Expanded:
         log_mean = self.inverse.log_mean(eta[0])
@@ -221,7 +244,7 @@ class NegativeBinomial(GlmDensity):
     measure = "mass"
 
     @property
-    def concave(self) -> bool:
+    def unimodal_curvature(self) -> bool:
         return type(self.link) is links.Log
 
     def expand(self, endog: FloatArray, eta: Predictors, weights: FloatArray | None) -> Expanded:
@@ -249,10 +272,6 @@ class Gamma(GlmDensity):
     link: Link = field(default_factory=links.InversePower)
     measure = "density"
     has_dispersion = True
-
-    @property
-    def concave(self) -> bool:
-        return type(self.link) in (links.Log, links.InversePower)
 
     def expand(self, endog: FloatArray, eta: Predictors, weights: FloatArray | None) -> Expanded:
         log_mean, log_endog = self.inverse.log_mean(eta[0]), np.log(endog)
@@ -288,10 +307,6 @@ class InverseGaussian(GlmDensity):
     link: Link = field(default_factory=links.InverseSquared)
     measure = "density"
     has_dispersion = True
-
-    @property
-    def concave(self) -> bool:
-        return type(self.link) in (links.InverseSquared, links.InversePower)
 
     def expand(self, endog: FloatArray, eta: Predictors, weights: FloatArray | None) -> Expanded:
         log_mean, log_endog = self.inverse.log_mean(eta[0]), np.log(endog)
@@ -341,10 +356,6 @@ class LinkedGaussian(GlmDensity):
     @property
     def linear(self) -> bool:
         return self._signed_power == 1
-
-    @property
-    def concave(self) -> bool:
-        return self.linear
 
     def _curve(self, eta: FloatArray) -> Curve:
         if self.linear:
@@ -409,6 +420,7 @@ def density_of(family: Family) -> GlmDensity:
         return NegativeBinomial(family.link, float(family.alpha))
     if type(family) not in _DENSITIES:
         raise AicextError(
-            f"The likelihood of the family {type(family).__name__} is not known. Use one of statsmodels' own families."
+            f"The likelihood of the family {type(family).__name__} is not known. "
+            "Use one of statsmodels' own families."
         )
     return _DENSITIES[type(family)](family.link)

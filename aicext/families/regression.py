@@ -103,7 +103,7 @@ class Regression:
         """Return the observed Hessian of the whole log likelihood."""
         with np.errstate(all="ignore"):
             _, second = self.density.derivatives(self.endog, self.predictors(params), self.weights)
-            weighted = [[np.where(self._mass > 0, self.freq * part, 0.0) for part in row] for row in second]
+            weighted = [[np.where(self.mass > 0, self.freq * part, 0.0) for part in row] for row in second]
         return np.block(
             [
                 [(left.T * weighted[i][j]) @ right for j, right in enumerate(self.exogs)]
@@ -179,8 +179,8 @@ class Regression:
         A failure is flagged in the second, not raised. `to_original` turns one into the other.
         """
         model = replace(self, exogs=tuple(part.exog for part in self._coordinates))
-        if not self._mass.all():
-            rows = np.flatnonzero(self._mass)
+        if not self.mass.all():
+            rows = np.flatnonzero(self.mass)
             model = model.take(rows, self.freq[rows])
         if start is not None:
             start = block_diag(*(part.from_original for part in self._coordinates)) @ start
@@ -198,10 +198,11 @@ class Regression:
     @cached_property
     def factors(self) -> list[Factor]:
         """The factor of each design, weighted by `freq` and `weights`."""
-        return factors_of(self.exogs, self._mass)
+        return factors_of(self.exogs, self.mass)
 
     @cached_property
-    def _mass(self) -> FloatArray:
+    def mass(self) -> FloatArray:
+        """Each row's `freq` times its weight."""
         return self.freq if self.weights is None else self.freq * self.weights
 
     @cached_property

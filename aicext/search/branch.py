@@ -19,7 +19,7 @@ from aicext._status import Status, failed
 from aicext._types import BoolArray, FloatArray, IntArray
 from aicext.scoring import Scored, Scorer
 from aicext.search.protocol import Clock
-from aicext.search.rules import Rules, _reached
+from aicext.search.rules import Rules, reached
 from aicext.search.shortlist import Shortlist
 
 _MARGIN = 1e-6  # By which a fit may fall short of its supremum.
@@ -68,7 +68,9 @@ class _Nodes:
 
     @classmethod
     def join(cls, pieces: Sequence[_Nodes]) -> _Nodes:
-        return cls(*(np.concatenate([getattr(piece, field.name) for piece in pieces]) for field in fields(cls)))
+        return cls(
+            *(np.concatenate([getattr(piece, field.name) for piece in pieces]) for field in fields(cls))
+        )
 
     @property
     def free(self) -> BoolArray:
@@ -171,14 +173,18 @@ class _Tree:
     def _narrowed(self, nodes: _Nodes) -> tuple[_Nodes, BoolArray]:
         """Draw the rules' conclusions, and tell which nodes still hold a subset."""
         rules = self.rules
-        forced = nodes.forced | _reached(nodes.forced, rules.needs)
+        forced = nodes.forced | reached(nodes.forced, rules.needs)
         room = rules.max_terms - rules.size(forced)
-        widest = np.where((room == 0)[:, None], forced, True) & nodes.widest & ~_reached(forced, rules.excludes)
+        widest = (
+            np.where((room == 0)[:, None], forced, True) & nodes.widest & ~reached(forced, rules.excludes)
+        )
         alive = ~(forced & ~widest).any(axis=1) & (room >= 0) & (rules.size(widest) >= rules.min_terms)
         return replace(nodes, forced=forced, widest=widest), alive
 
     def _counted(self, nodes: _Nodes) -> _Nodes:
-        return replace(nodes, least_k=np.maximum(self._extra + self._per_column * self._rank(nodes.forced), 0))
+        return replace(
+            nodes, least_k=np.maximum(self._extra + self._per_column * self._rank(nodes.forced), 0)
+        )
 
     def _fit(self, subsets: BoolArray) -> FloatArray:
         """Offer the subsets that the rules allow, and return ceilings: inf where there is no fit."""
