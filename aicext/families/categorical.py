@@ -62,7 +62,7 @@ class Categorical(Density):
 
     def mean(self, eta: Predictors) -> FloatArray:
         """Return the expected code, which with two labels is the probability of the second."""
-        return np.asarray(np.exp(self.log_probabilities(eta)).T @ np.arange(len(self.baseline))).T
+        return np.asarray(np.einsum("i,i...", range(len(self.baseline)), np.exp(self.log_probabilities(eta))))
 
     def sample(self, eta: Predictors, weights: FloatArray | None, rng: np.random.Generator) -> FloatArray:
         below = np.exp(self.log_probabilities(eta)[:-1]).cumsum(axis=0)

@@ -40,8 +40,7 @@ def build(
         [formula], frame, environment=capture(eval_env, 2), aligned=aligned, weights=weights
     )
     if design.lost:
-        lost = ", ".join(f"{column} ({count:,})" for column, count in design.lost.items())
-        warn(f"{design.n_dropped:,} of {len(frame):,} rows were left out. Missing values: {lost}.")
+        warn(design.loss())
     parsed = design.formulas[0]
     columns = design.columns(parsed)
     exog = pd.DataFrame(design.exog_of(columns), design.labels, [design.column_names[j] for j in columns])

@@ -8,6 +8,7 @@ from scipy import stats
 
 from aicext._types import FloatArray
 from aicext.models.gaussian import GaussianModel, GaussianResults
+from aicext.models.hypotheses import wald_statistic
 from aicext.models.inputs import read
 
 
@@ -98,19 +99,14 @@ class LinearRegressionResults(GaussianResults):
         # The conditioned columns' means are the direction of the intercept, even an implicit one.
         constant = self.model._basis.apply(self.model._joint.mean[None, :-1])
         slopes = np.linalg.svd(constant)[2][self.k_constant :]
-        effects, cov = slopes @ self._peak[:-1], slopes @ self._conditioned_cov[:-1, :-1] @ slopes.T
-        solution, _, rank, _ = np.linalg.lstsq(cov, effects, rcond=1e-12)
-        return float(effects @ solution), int(rank)
+        return wald_statistic(slopes, slopes @ self._peak[:-1], self._conditioned_cov[:-1, :-1])
 
-    def _fit_statistics(self) -> list[tuple[str, str]]:
-        kind = "" if self.k_constant else " (uncentered)"
-        return [
-            (f"R-squared{kind}:", f"{self.rsquared:.3f}"),
-            (f"Adj. R-squared{kind}:", f"{self.rsquared_adj:.3f}"),
-            ("F-statistic:", f"{self.fvalue:.4g}"),
-            ("Prob (F-statistic):", f"{self.f_pvalue:.3g}"),
-            *super()._fit_statistics(),
-        ]
+    def _fit_statistics(self) -> dict[str, str]:
+        kind = "" if self.k_constant else ", uncentered"
+        statistics = {"R-squared": f"{self.rsquared:.3f} (adjusted {self.rsquared_adj:.3f}){kind}"}
+        if self.df_model:
+            statistics["F-statistic"] = f"{self.fvalue:.4g} (p = {self.f_pvalue:.3g})"
+        return statistics | super()._fit_statistics()
 
 
 class LinearRegressionModel(GaussianModel):

@@ -8,11 +8,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import pandas as pd
 from statsmodels.base.model import (
-    GenericLikelihoodModelResults,
     LikelihoodModelResults,
     LikelihoodResultsWrapper,
 )
-from statsmodels.iolib.summary import Summary
 
 from aicext import criteria
 from aicext._parallel import resample_counts
@@ -21,7 +19,9 @@ from aicext._types import FloatArray, Seed
 from aicext.design import as_frame, fitted_exog
 from aicext.errors import AicextError, FitError, check_count, listing, warn
 from aicext.families.rowwise import RowFit
+from aicext.graphics.report import Report
 from aicext.models.covariance import Scores
+from aicext.models.hypotheses import WaldTests
 
 if TYPE_CHECKING:
     from aicext.models.base import Peak, RowwiseModel
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _CELLS_PER_BATCH = 1 << 20
 
 
-class RowwiseResults(GenericLikelihoodModelResults):  # type: ignore[misc]
+class RowwiseResults(WaldTests):
     """A maximum-likelihood fit, with statsmodels' tests, intervals and summary.
 
     Attributes
@@ -119,8 +119,7 @@ class RowwiseResults(GenericLikelihoodModelResults):  # type: ignore[misc]
     def bse(self) -> FloatArray:
         """Standard errors of `params`; NaN for an aliased column."""
         variances = self.cov_params_default.diagonal()
-        known = self.model._jacobian(self._peak).any(axis=1) & (variances >= 0)
-        return np.sqrt(np.where(known, variances, np.nan))
+        return np.sqrt(np.where(self._estimated & (variances >= 0), variances, np.nan))
 
     @property
     def covjac(self) -> FloatArray:
@@ -192,12 +191,8 @@ class RowwiseResults(GenericLikelihoodModelResults):  # type: ignore[misc]
             self.bootstrap_results = estimates
         return estimates.mean(axis=0), estimates.std(axis=0), estimates
 
-    def _fit_statistics(self) -> list[tuple[str, str]]:
-        return [
-            ("Log-Likelihood:", f"{self.llf:.3f}"),
-            ("AIC:", f"{self.aic:.3f}"),
-            ("BIC:", f"{self.bic:.3f}"),
-        ]
+    def _fit_statistics(self) -> dict[str, str]:
+        return {"Log-Likelihood": f"{self.llf:.3f}", "AIC": f"{self.aic:.3f}", "BIC": f"{self.bic:.3f}"}
 
     def _remarks(self) -> list[str]:
         robust = [] if self.cov_type == "nonrobust" else [self.cov_kwds["description"]]
@@ -209,47 +204,39 @@ class RowwiseResults(GenericLikelihoodModelResults):  # type: ignore[misc]
         xname: list[str] | None = None,
         title: str | None = None,
         alpha: float = 0.05,
-    ) -> Summary:
+    ) -> Report:
         """Return a statsmodels summary, with intervals of level 1 − `alpha`."""
-        left = [
-            ("Dep. Variable:", None),
-            ("Model:", None),
-            ("No. Observations:", [f"{self.nobs:.12g}"]),
-            ("Parameters (k):", [str(self.k)]),
-            ("Df Residuals:", [f"{self.df_resid:.12g}"]),
-            ("Df Model:", None),
-            ("Covariance Type:", [self.cov_type]),
-        ]
-        right = [(name, [value]) for name, value in self._fit_statistics()]
-        summary = Summary()
+        names = self.model.exog_names if xname is None else xname
+        if len(names) != self.params.size:
+            raise AicextError(f"xname needs {self.params.size} names, one for each entry of params.")
+        facts = {
+            "Dep. Variable": self.model.endog_names if yname is None else yname,
+            "No. Observations": f"{self.nobs:.12g}",
+            "Parameters (k)": str(self.k),
+            "Df Residuals": f"{self.df_resid:.12g}",
+            **self._fit_statistics(),
+            "Covariance Type": self.cov_type,
+        }
+        letter, (lower, upper) = "t" if self.use_t else "z", self.conf_int(alpha).T
+        columns = {
+            "coef": (self.params, "#.5g"),
+            "std err": (self.bse, "#.4g"),
+            letter: (self.tvalues, ".3f"),
+            f"P>|{letter}|": (self.pvalues, ".3f"),
+            f"[{alpha / 2:g}": (lower, "#.5g"),
+            f"{1 - alpha / 2:g}]": (upper, "#.5g"),
+        }
+        cells = {
+            head: [format(value, style) for value in values] for head, (values, style) in columns.items()
+        }
         title = f"{type(self.model).__name__} Results" if title is None else title
-        summary.add_table_2cols(self, gleft=left, gright=right, yname=yname, xname=xname, title=title)
-        if self.params.size:
-            summary.add_table_params(self, yname=yname, xname=xname, alpha=alpha, use_t=self.use_t)
-        if remarks := self._remarks():
-            summary.add_extra_txt(remarks)
-        return summary
-
-    def wald_test_terms(
-        self,
-        skip_single: bool = False,
-        extra_constraints: list[tuple[str, FloatArray]] | None = None,
-        combine_terms: list[str] | None = None,
-        scalar: bool = True,
-    ) -> Any:
-        """Test each term of the formula, in all equations at once. The keywords are statsmodels'."""
-        model, test = self.model, super().wald_test_terms
-        if not model._width:
-            raise AicextError("The model has no coefficients, so it has no terms to test.")
-        if model._equations == 1 or not hasattr(model, "formula"):
-            return test(skip_single, extra_constraints, combine_terms, scalar)
-        # statsmodels finds each term's columns, but in the first equation only.
-        first, every = test(False, None, combine_terms, scalar).temp, np.eye(model._equations)
-        constraints = [(name, np.kron(every, matrix[:, : model._width])) for name, matrix in first]
-        constraints += extra_constraints or []
-        tests = test(True, constraints, None, scalar)
-        tests.table, tests.temp = tests.table[-len(constraints) :], constraints
-        return tests
+        return Report(
+            title,
+            facts,
+            pd.DataFrame({"parameter": names, **cells}),
+            self._remarks(),
+            text_columns=["parameter"],
+        )
 
     def remove_data(self) -> None:
         """Drop the arrays with one entry per row. Tests, the summary and new predictions still work."""

@@ -310,7 +310,8 @@ def test_a_model_with_nothing_to_estimate_still_works(build, data):
     fit = pickle.loads(pickle.dumps(model.fit(method="bfgs", cov_type="HC0")))
     assert (fit.k, fit.params.size, fit.bse.size, fit.conf_int().shape) == (0, 0, 0, (0, 2))
     assert fit.aic == fit.bic == pytest.approx(-2 * model.loglike([]))
-    assert f"{fit.llf:.3f}" in fit.summary().as_html()
+    for text in (fit.summary().as_text(), fit.summary().as_html(), fit.summary().as_latex()):
+        assert f"{-fit.llf:.3f}" in text
     assert len(fit.predict(data[:2])) == 2
     assert len(fit.get_prediction().summary_frame()) >= 120
     assert fit.rowwise().model.maximize().llf[0] == pytest.approx(fit.llf)
@@ -330,3 +331,25 @@ def test_weights_follow_a_subset_in_any_order_under_any_index(index, data):
     for weights in (frame.w, frame.w.to_numpy()):
         fit = LinearRegressionModel.from_formula("y ~ x", frame, labels, weights=weights).fit()
         assert fit.llf == pytest.approx(expected)
+
+
+@every_class
+def test_joint_tests_do_not_depend_on_units_or_on_aliased_columns(cls, data):
+    def table(right):
+        fit = cls.from_formula(f"{response(cls)} ~ {right}", data).fit()
+        return fit.wald_test_terms(combine_terms=["x"]).table[-1:].astype(float)
+
+    expected = table("x + I(x**2) + I(x**3)")
+    assert_allclose(table("I(x + 2000) + I((x + 2000)**2) + I((x + 2000)**3)"), expected, rtol=1e-4)
+    assert_allclose(table("I(x / 1e8) + I(2 * x) + I(1e8 * x**2) + I(x**3)"), expected, rtol=1e-6)
+
+
+def test_names_stay_text_in_a_summary(data):
+    exog = pd.DataFrame({"x<b": data.x, "50%_of": 2 * data.x})
+    fit = GaussianModel(data.y.rename("<i>y"), exog).fit()
+    with pytest.raises(AicextError, match="xname needs 3 names"):
+        fit.summary(xname=["one"])
+    summary = fit.summary()
+    assert "x&lt;b" in summary.as_html()
+    assert "<i>" not in summary.as_html()
+    assert summary.as_latex().count(r"50\%\_of") == 2

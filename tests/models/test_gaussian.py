@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from aicext.errors import FitError
+from aicext.errors import AicextError, FitError
 from aicext.models import CauchyModel, GaussianModel, LinearRegressionModel
 from tests import reference
 
@@ -148,3 +148,22 @@ def test_analysis_of_variance_takes_the_weights_into_account(data):
     expected = sm.stats.anova_lm(*(smf.wls(formula, data, weights=data.w).fit() for formula in formulas))
     pd.testing.assert_frame_equal(sm.stats.anova_lm(*fits), expected)
     assert_allclose(sm.stats.anova_lm(fits[-1])["sum_sq"][:2], expected["ss_diff"][1:])
+
+
+@pytest.mark.parametrize(
+    "hypotheses", ["x = 2, z = 0.1", np.eye(3)[1:], ([[0, 1, 1], [1, 0, 0]], [2, 1]), [0, 1, 0]]
+)
+def test_hypotheses_are_written_as_for_ols(hypotheses, data, exog):
+    fit, peer = LinearRegressionModel(data.y, exog).fit(), sm.OLS(data.y, exog).fit()
+    assert_allclose(fit.t_test(hypotheses).pvalue, peer.t_test(hypotheses).pvalue)
+    assert fit.f_test(hypotheses).pvalue == pytest.approx(peer.f_test(hypotheses).pvalue)
+    for keywords in ({"use_f": False}, {"df_constraints": 1}):
+        ours, theirs = (each.wald_test(hypotheses, scalar=True, **keywords) for each in (fit, peer))
+        assert (ours.statistic, ours.pvalue) == pytest.approx((theirs.statistic, theirs.pvalue))
+
+
+def test_an_aliased_coefficient_cannot_be_tested(data, exog):
+    fit = LinearRegressionModel(data.y, exog.assign(copy=exog.x)).fit()
+    with pytest.raises(AicextError, match="'copy' has no estimate"):
+        fit.t_test("copy = 0")
+    assert np.isnan(fit.f_test("copy = 0").pvalue)
