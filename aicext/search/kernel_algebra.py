@@ -48,7 +48,11 @@ def add_multiple(target: FloatArray, factor: float, source: FloatArray) -> None:
 @compiled
 def padded_square(size: int) -> FloatArray:
     """Return zeros for a symmetric matrix, in rows that fill whole vector registers."""
-    return np.zeros((size, (size + _LANES - 1) // _LANES * _LANES))
+    matrix = np.empty((size, (size + _LANES - 1) // _LANES * _LANES))
+    for i in range(size):
+        for j in range(matrix.shape[1]):
+            matrix[i, j] = 0.0
+    return matrix
 
 
 @compiled
@@ -78,34 +82,31 @@ def sweep(matrix: FloatArray) -> bool:
 
 @compiled
 def project_out(
-    vectors: FloatArray, order: IntArray, taken: int, doubt: FloatArray
+    vectors: FloatArray, regressors: IntArray, others: IntArray, doubt: FloatArray
 ) -> tuple[FloatArray, int, int]:
-    """Regress ``vectors[order[taken:]]`` on ``vectors[order[:taken]]``, by Householder reflections.
+    """Regress ``vectors[others]`` on ``vectors[regressors]``, by Householder reflections.
 
     Returns the residuals, in coordinates of the space that is left, and the least and the most that the
-    rank can have risen. A regressor whose own residual is no longer than its `doubt`
-    may be aliased. It is still used, unless the rank rule is sure to drop it, so that the residuals
-    are never longer than a refit's.
+    regressors' rank can be. One whose own residual is no longer than its `doubt` may be aliased. It is still
+    used, unless the rank rule is sure to drop it, so that the residuals are never longer than a refit's.
     """
-    length = vectors.shape[1]
-    work = np.empty((order.size, length))
-    for i in range(order.size):
-        copy_into(work[i], vectors[order[i]])
+    taken, length = regressors.size, vectors.shape[1]
+    work = np.empty((taken + others.size, length))
+    for i in range(len(work)):
+        copy_into(work[i], vectors[regressors[i] if i < taken else others[i - taken]])
     sure = used = 0
     for i in range(taken):
         mirror = work[i, used:]
-        norm = np.sqrt(dot(mirror, mirror))
-        if norm <= min(doubt[order[i]], RANK_TOLERANCE):
-            continue
-        mirror[0] += norm if mirror[0] > 0 else -norm
-        scale = -1 / (norm * abs(mirror[0]))
-        for j in range(i + 1, order.size):
-            add_multiple(work[j, used:], scale * dot(mirror, work[j, used:]), mirror)
-        sure += norm > doubt[order[i]]
-        used += 1
-    if taken == 0:
-        return work, sure, used
-    residuals = np.empty((order.size - taken, length - used))
-    for i in range(taken, order.size):
-        copy_into(residuals[i - taken], work[i, used:])
+        norm, limit = np.sqrt(dot(mirror, mirror)), doubt[regressors[i]]
+        if norm > limit or norm > RANK_TOLERANCE:
+            mirror[0] += np.copysign(norm, mirror[0])
+            scale = -1 / (norm * abs(mirror[0]))
+            for j in range(i + 1, len(work)):
+                vector = work[j, used:]
+                add_multiple(vector, scale * dot(mirror, vector), mirror)
+            sure += norm > limit
+            used += 1
+    residuals = np.empty((others.size, length - used))
+    for i in range(others.size):
+        copy_into(residuals[i], work[taken + i, used:])
     return residuals, sure, used

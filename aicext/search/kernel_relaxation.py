@@ -13,7 +13,10 @@ Term i has the rows ``starts[i]:starts[i + 1]``.
 import numpy as np
 
 from aicext._types import FloatArray, IntArray
-from aicext.search.kernel_algebra import add_multiple, add_outer, compiled, copy_into, dot, padded_square, sweep
+from aicext.search.kernel_algebra import add_multiple, add_outer, compiled, copy_into, padded_square, sweep
+
+_BARRIER = 0.02
+_MOST_PASSES = 6
 
 
 @compiled
@@ -53,20 +56,38 @@ def safe_minimum(form: FloatArray, cross: FloatArray, prices: FloatArray) -> flo
 
 
 @compiled
-def tighten(form: FloatArray, starts: IntArray, prices: FloatArray, tilts: FloatArray, barrier: float) -> None:
-    """Give each term in turn the tilt that is best while the others stay."""
-    row = np.empty(form.shape[1])
-    for term in range(prices.size):
-        start, stop, price = starts[term], starts[term + 1], prices[term]
-        if stop - start == 1:
-            _retilt_column(form, start, price, tilts, barrier, row)
-        elif stop > start:
-            _apply_tilt(form, start, stop, price, tilts, -1.0)
-            solved = _solve_block(form, start, stop)
-            factor = _best_tilt(-minimum(solved), price, barrier)
-            for i in range(start, stop):
-                tilts[i] = factor * solved[stop - start, i - start]
-            _apply_tilt(form, start, stop, price, tilts, 1.0)
+def tighten(
+    form: FloatArray,
+    cross: FloatArray,
+    starts: IntArray,
+    prices: FloatArray,
+    tilts: FloatArray,
+    unit: float,
+    goal: float,
+) -> float:
+    """Give each term in turn its best tilt, for as long as the bound may yet pass `goal`. Return the bound.
+
+    `unit` is the price of a term of one column.
+    """
+    row, barrier = np.empty(form.shape[1]), _BARRIER * unit
+    bound, gain = safe_minimum(form, cross, prices), np.inf
+    for _ in range(_MOST_PASSES):
+        if not 0 <= goal - bound < 4 * gain:
+            break
+        for term in range(prices.size):
+            start, stop, price = starts[term], starts[term + 1], prices[term]
+            if stop - start == 1:
+                _retilt_column(form, start, price, tilts, barrier, row)
+            elif stop > start:
+                _apply_tilt(form, start, stop, price, tilts, -1.0)
+                solved = _solve_block(form, start, stop)
+                factor = _best_tilt(-minimum(solved), price, barrier)
+                for i in range(start, stop):
+                    tilts[i] = factor * solved[stop - start, i - start]
+                _apply_tilt(form, start, stop, price, tilts, 1.0)
+        gain = safe_minimum(form, cross, prices) - bound
+        bound += gain
+    return bound
 
 
 @compiled
@@ -93,24 +114,27 @@ def _retilt_column(
     last, root = len(form) - 1, np.sqrt(price)
     variance, estimate = -form[j, j], form[j, last]
     # Without its tilt, and with the others at their best, the quadratic is curvature b² - 2 pull b.
-    curvature, pull = 1 / variance + tilts[j] ** 2, estimate / variance + root * tilts[j]
+    curvature, pull = 1 / variance + tilts[j] * tilts[j], estimate / variance + root * tilts[j]
     tilts[j] = pull * _best_tilt(pull * pull / curvature, price, barrier)
-    curvature, pull = curvature - tilts[j] ** 2, pull - root * tilts[j]
+    curvature, pull = curvature - tilts[j] * tilts[j], pull - root * tilts[j]
     copy_into(row, form[j])
     row[last] = 0.0
-    add_outer(form, (variance - 1 / curvature) / variance**2, row)
+    add_outer(form, (variance - 1 / curvature) / variance / variance, row)
     add_multiple(form[last], (estimate - pull / curvature) / variance, row)
     for i in range(last):
         form[i, last] = form[last, i]
-    form[last, last] += estimate**2 / variance - pull**2 / curvature
+    form[last, last] += estimate * estimate / variance - pull * pull / curvature
 
 
 @compiled
-def _apply_tilt(form: FloatArray, start: int, stop: int, price: float, tilts: FloatArray, sign: float) -> None:
+def _apply_tilt(
+    form: FloatArray, start: int, stop: int, price: float, tilts: FloatArray, sign: float
+) -> None:
     """Add a term's stand-in for its price to the quadratic (sign 1), or take it away (sign -1)."""
     last = len(form) - 1
-    row = np.zeros(form.shape[1])
-    row[last] = np.sqrt(price)
+    row = np.empty(form.shape[1])
+    for i in range(row.size):
+        row[i] = np.sqrt(price) if i == last else 0.0
     for i in range(start, stop):
         add_multiple(row, -tilts[i], form[i])
     spread = 0.0
@@ -134,34 +158,23 @@ def _solve_block(form: FloatArray, start: int, stop: int) -> FloatArray:
 
 
 @compiled
-def share_in_use(form: FloatArray, start: int, stop: int, price: float, tilts: FloatArray) -> float:
-    """Return how much of a term the relaxation uses; 1 would be all of it."""
-    return float(dot(tilts[start:stop], form[len(form) - 1, start:stop]) / np.sqrt(price))
+def weigh(
+    form: FloatArray, cross: FloatArray, start: int, stop: int, price: float, tilts: FloatArray
+) -> tuple[float, float, float, float]:
+    """Return the bound's rise without a term and with it, its share in use, and its part in the fit.
 
-
-@compiled
-def rises(form: FloatArray, start: int, stop: int, price: float, tilts: FloatArray) -> tuple[float, float]:
-    """Return a little less than the bound rises without a term, and with it.
-
-    Without it, its coefficients are 0. With it, it pays its whole price in place of the stand-in.
+    Without it, its coefficients are 0. With it, it pays its whole price in place of the stand-in. The rises
+    are understated a little, for rounding. Its part is the sum of squares of its own fitted values.
     """
-    last, spread = len(form) - 1, 0.0
+    last = len(form) - 1
+    share = spread = part = 0.0
     for i in range(start, stop):
+        share += tilts[i] * form[last, i] / np.sqrt(price)
         for j in range(start, stop):
             spread -= tilts[i] * form[i, j] * tilts[j]
+            part += form[last, i] * cross[i, j] * form[last, j]
     if stop - start == 1:
-        without = -(form[last, start] ** 2) / form[start, start]
+        without = -form[last, start] * form[last, start] / form[start, start]
     else:
         without = -minimum(_solve_block(form, start, stop))
-    unpaid = 1 - share_in_use(form, start, stop, price, tilts)
-    return 0.999 * without, 0.999 * price * unpaid * unpaid / (1 + spread)
-
-
-@compiled
-def explained(form: FloatArray, cross: FloatArray, start: int, stop: int) -> float:
-    """Return the sum of squares of one term's part in the fitted values."""
-    total, last = 0.0, len(form) - 1
-    for i in range(start, stop):
-        for j in range(start, stop):
-            total += form[last, i] * cross[i, j] * form[last, j]
-    return total
+    return 0.999 * without, 0.999 * price * (1 - share) * (1 - share) / (1 + spread), share, part

@@ -1,4 +1,4 @@
-"""The exact search for linear models: hands subtrees to the compiled kernel, and rescores what it finds."""
+"""The exact search for linear models: which subtrees to open next, and on which thread."""
 
 import heapq
 from collections.abc import Iterator
@@ -8,23 +8,26 @@ from itertools import count
 
 import numpy as np
 
-from aicext._linalg import RANK_TOLERANCE
-from aicext._types import BoolArray, FloatArray
+from aicext._types import BoolArray, FloatArray, IntArray
 from aicext.engines.linear import LinearEngine
 from aicext.engines.linear_squares import LeastSquares
-from aicext.families.gaussian import profile_llf, profile_rss
 from aicext.families.threads import thread_map
 from aicext.scoring import Scorer
 from aicext.search.branch import branch_and_bound
+from aicext.search.linear_list import LinearList
 from aicext.search.linear_local import LocalSearch
-from aicext.search.linear_space import DROP, IN, OUT, TAKE, Nodes, Space, reduce_to_space
+from aicext.search.linear_nodes import Nodes, expand
+from aicext.search.linear_space import Space, reduce_to_space
 from aicext.search.protocol import Clock
 from aicext.search.rules import Rules
 from aicext.search.shortlist import Shortlist
 
-# The search goes in rounds whose work does not depend on the threads, so neither does the answer.
-_TASKS_PER_ROUND = 8
-_FIRST_BUDGET, _LAST_BUDGET = 1e7, 1e8
+# The search goes in rounds whose work, in multiplications, does not depend on the threads; so neither does
+# the answer. A round takes about a tenth of a second.
+_WORK_PER_ROUND = 4e8
+_TASKS_PER_ROUND = 4
+_WORK_WORTH_A_THREAD = 2e7
+_SHARE_OF_LOCAL_SEARCH = 0.1
 _CELLS_ON_THE_FRONTIER = 1 << 24
 
 
@@ -37,9 +40,33 @@ def linear_branch_and_bound(scorer: Scorer, rules: Rules, shortlist: Shortlist, 
     assert isinstance(engine, LinearEngine)
     squares = engine.squares_of(scorer.counts, scorer.endog)
     spans = _spans(scorer, rules, squares)
-    if spans is None:
+    if spans is None or not rules.free.any():
         return branch_and_bound(scorer, rules, shortlist, clock)
-    return _Search(scorer, rules, shortlist, squares, *reduce_to_space(squares, spans, rules)).run(clock)
+    space = reduce_to_space(squares, spans, rules)
+    _load_kernel(space, clock)
+    entrants = LinearList(scorer, rules, shortlist, squares, space)
+    local, frontier = LocalSearch(entrants, clock), _Frontier(space)
+    local.polish()
+    frontier.add(Nodes.root(space), entrants.limits, depth_first=False)
+    while frontier.nodes and not clock.expired():
+        answers = thread_map(partial(expand, space, entrants.limits), frontier.next_round())
+        children, found = zip(*answers, strict=True)
+        entrants.offer(np.concatenate(found))
+        local.polish()
+        while local.work < _SHARE_OF_LOCAL_SEARCH * frontier.work and not clock.expired():
+            local.kick()
+        # Until the list is full nothing is pruned, and only the leaves can fill it.
+        frontier.add(Nodes.join(children), entrants.limits, depth_first=shortlist.threshold == np.inf)
+    return entrants.floor(frontier.least())
+
+
+def _load_kernel(space: Space, clock: Clock) -> None:
+    """Run the kernel on no nodes, off the clock: compiling it once is no part of this search."""
+    clock.expired()
+    elapsed, nothing = clock.elapsed, np.empty((0, space.widths.size), dtype=bool)
+    space.last_steps(nothing, nothing, np.ones(1))
+    clock.expired()
+    clock.elapsed = elapsed
 
 
 def _spans(scorer: Scorer, rules: Rules, squares: LeastSquares) -> BoolArray | None:
@@ -62,94 +89,56 @@ def _spans(scorer: Scorer, rules: Rules, squares: LeastSquares) -> BoolArray | N
 
 
 @dataclass
-class _Search:
-    """The subtrees that are still open, the one with the lowest bound first, and the limits that close them."""
+class _Frontier:
+    """The open nodes, in batches.
 
-    scorer: Scorer
-    rules: Rules
-    shortlist: Shortlist
-    squares: LeastSquares
+    Those with the lowest bounds go first, which narrows the gap fastest. Once they fill the memory allowed,
+    new ones go on a stack, and are searched to the end before any other.
+    """
+
     space: Space
-    kept_rank: int
-    error: float
-    frontier: list[tuple[float, int, Nodes]] = field(default_factory=list)
-    arrivals: Iterator[int] = field(default_factory=count)
-    visits: int = 0
+    nodes: int = 0
+    work: float = 0.0
+    _heap: list[tuple[float, int, Nodes]] = field(default_factory=list)
+    _stack: list[Nodes] = field(default_factory=list)
+    _arrivals: Iterator[int] = field(default_factory=count)
 
-    def run(self, clock: Clock) -> float:
-        local = LocalSearch(self.scorer, self.rules, self.shortlist, clock)
-        local.polish()
-        self.frontier.append((0.0, next(self.arrivals), Nodes.root(self.space)))
-        budget, threshold, limits = _FIRST_BUDGET, np.nan, np.empty(0)
-        while self.frontier and not clock.expired():
-            if threshold != self.shortlist.threshold:
-                threshold, limits = self.shortlist.threshold, self._limits()
-            held = 0 if self.shortlist.held is None else len(self.shortlist.held)
-            task = partial(_explore, self.space, limits, budget, 32 + held // 8)
-            stacks, found, visits = zip(*thread_map(task, self._next_nodes()), strict=True)
-            self.visits += sum(visits)
-            for stack in stacks:
-                self._keep_open(stack, limits)
-            self._offer(np.concatenate(found))
-            local.follow(len(stacks) * budget)
-            budget = min(1.3 * budget, _LAST_BUDGET)
-        return self._floor()
+    def add(self, nodes: Nodes, limits: FloatArray, depth_first: bool) -> None:
+        """Keep the nodes that are still open."""
+        closeness = nodes.closeness(limits)
+        order = np.argsort(closeness, kind="stable")[: np.count_nonzero(closeness <= 1)]
+        self.nodes += order.size
+        crowded = 2 * self.nodes * len(self.space.vectors) > _CELLS_ON_THE_FRONTIER
+        for rows in reversed(_cut(order, self._work(nodes)[order], _WORK_PER_ROUND / _TASKS_PER_ROUND)):
+            if depth_first or crowded or self._stack:
+                self._stack.append(nodes.take(rows))
+            else:
+                # Limits fall together as the list improves, so this key stays comparable.
+                key = float(closeness[rows[0]] * limits.max())
+                heapq.heappush(self._heap, (key, -next(self._arrivals), nodes.take(rows)))
 
-    @property
-    def _k(self) -> np.ndarray:
-        """The k of each rank that the kernel counts; the scale is a parameter too."""
-        return self.kept_rank + 1 + np.arange(len(self.space.vectors))
+    def next_round(self) -> list[Nodes]:
+        """Hand out the next nodes, as tasks of about equal work."""
+        batches, work = [], 0.0
+        while work < _WORK_PER_ROUND and (self._stack or self._heap):
+            batches.append(self._stack.pop() if self._stack else heapq.heappop(self._heap)[2])
+            work += self._work(batches[-1]).sum()
+        nodes = Nodes.join(batches)
+        size = len(nodes.taken)
+        self.nodes, self.work = self.nodes - size, self.work + work
+        tasks = min(size, _TASKS_PER_ROUND, max(2 * int(work / _WORK_WORTH_A_THREAD), 1))
+        return [nodes.take(np.arange(task, size, tasks)) for task in range(tasks)]
 
-    def _limits(self) -> FloatArray:
-        """Return for each rank the RSS that may enter the list, with room for rounding; −1 if none may."""
-        squares, response = self.squares, self.space.vectors[-1]
-        llf = self.scorer.required_llf(self.shortlist.threshold, self._k)
-        rss = np.minimum(profile_rss(llf, squares.nobs, squares.log_weights), 2 * response @ response)
-        rounding = 0.1 * RANK_TOLERANCE * np.linalg.norm(self.space.vectors[-1]) + np.sqrt(self.space.perfect) / 10
-        valid = (llf < np.inf) & (np.arange(llf.size) < self.space.saturated)
-        return np.where(valid, (np.sqrt(rss) + rounding) ** 2 * (1 + self.error), -1.0)
+    def least(self) -> FloatArray:
+        """Return for each rank the least RSS of any open node."""
+        batches = self._stack + [nodes for _, _, nodes in self._heap]
+        lows = [nodes.least.min(axis=0) for nodes in batches]
+        return np.asarray(np.min([*lows, np.full(len(self.space.vectors), np.inf)], axis=0))
 
-    def _next_nodes(self) -> list[Nodes]:
-        """Take the most promising nodes or, once memory runs short, ones that are soon closed."""
-        crowded = 3 * len(self.frontier) * len(self.space.vectors) > _CELLS_ON_THE_FRONTIER
-        take = list.pop if crowded else heapq.heappop
-        return [take(self.frontier)[2] for _ in range(min(_TASKS_PER_ROUND, len(self.frontier)))]
-
-    def _keep_open(self, stack: Nodes, limits: FloatArray) -> None:
-        closeness = np.where(limits > 0, stack.least / np.abs(limits).clip(min=1e-300), np.inf).min(axis=1)
-        for row in np.flatnonzero(closeness <= 1):
-            heapq.heappush(self.frontier, (float(closeness[row]), -next(self.arrivals), stack.take(np.array([row]))))
-
-    def _offer(self, found: BoolArray) -> None:
-        masks = np.tile(self.rules.keep, (len(found), 1))
-        masks[:, self.rules.free] = found
-        masks = masks[self.rules.allows(masks)]
-        if len(masks):
-            self.shortlist.offer(self.scorer(masks))
-
-    def _floor(self) -> float:
-        if not self.frontier:
-            return np.inf
-        least = np.min([nodes.least[0] for _, _, nodes in self.frontier], axis=0)
-        reachable = least <= self._limits()
-        # A perfect fit has no score, so no RSS that counts is lower than that of one.
-        rss = np.maximum(least[reachable] * (1 - self.error), self.space.perfect)
-        llf = profile_llf(rss, self.squares.nobs, self.squares.log_weights)
-        values = self.scorer.values(llf, self._k[reachable])
-        return float(np.where(np.isnan(values), -np.inf, values).min(initial=np.inf))
+    def _work(self, nodes: Nodes) -> FloatArray:
+        return self.space.work(nodes.taken, nodes.free, nodes.relaxed(self.space) & ~nodes.last(self.space))
 
 
-def _explore(
-    space: Space, limits: FloatArray, budget: float, most_found: int, node: Nodes
-) -> tuple[Nodes, BoolArray, int]:
-    """Search below one node for a while. Return the nodes left open, the subsets found and the visits made."""
-    from aicext.search.kernel import explore
-
-    terms = len(space.closure)
-    stack = node.with_room(terms + 2)
-    found = np.empty((most_found + terms, terms), dtype=bool)
-    left, filled, visits = explore(space, limits, stack, found, budget)
-    stack = stack.take(np.arange(left))
-    # The residuals of their parents are gone, so these nodes will start from those of the root.
-    stack.states[stack.states == IN], stack.states[stack.states == OUT] = TAKE, DROP
-    return stack, found[:filled], visits
+def _cut(rows: IntArray, work: FloatArray, most: float) -> list[IntArray]:
+    """Cut `rows` into runs of about `most` work."""
+    return np.split(rows, np.flatnonzero(np.diff(work.cumsum() // most)) + 1) if rows.size else []

@@ -1,7 +1,7 @@
 """A linear search as plain arrays, which is all that the compiled kernel sees of it."""
 
-from __future__ import annotations
-
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,14 +12,41 @@ from aicext._types import BoolArray, FloatArray, IntArray
 from aicext.engines.linear_squares import LeastSquares
 from aicext.search.rules import Rules
 
-FREE, TAKE, DROP, IN, OUT = range(5)
-"""What a node has decided about a term. TAKE and DROP become IN and OUT once its residuals reflect them."""
 
-SCOUTED_PRICES = (1.0, 0.6, 1.6, 0.3, 3.0, 1.0)
-"""Multiples of a column's price that the root tries, last first, to close the ranks far from the best."""
+class Findings(NamedTuple):
+    """What the kernel learns of a batch of nodes.
+
+    Attributes
+    ----------
+    rss, low, high : ndarray, shape (nodes,)
+        The RSS of the taken terms, and the least and the most that their rank can be.
+    bound : ndarray, shape (nodes,)
+        Below RSS + price × rank + surcharge × added terms for every model of the node; NaN if there is none.
+    added_rss, added_rank : ndarray, shape (nodes, terms)
+        No more than the RSS with this one term added, and than it adds to the rank. Not for a clean node
+        that was relaxed.
+    priced : ndarray, shape (nodes, terms)
+        How many of the term's columns were well enough conditioned to enter the relaxation.
+    rise_without, rise_with, share, part : ndarray, shape (nodes, terms)
+        How far the bound rises once the term is decided, how much of it the relaxation uses, and the sum of
+        squares of its fitted values.
+    """
+
+    rss: FloatArray
+    low: FloatArray
+    high: FloatArray
+    bound: FloatArray
+    added_rss: FloatArray
+    added_rank: FloatArray
+    priced: FloatArray
+    rise_without: FloatArray
+    rise_with: FloatArray
+    share: FloatArray
+    part: FloatArray
 
 
-class Space(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Space:
     """The free terms of a search, after regression on the kept ones. Ranks and sizes count from those.
 
     Attributes
@@ -30,75 +57,76 @@ class Space(NamedTuple):
         Term t has ``vectors[starts[t]:starts[t + 1]]``, at least one.
     doubt : ndarray, shape (columns + 1,)
         A column whose residual is no longer than this may be aliased; 0 for one that never is.
-    closure, excludes : ndarray of bool, shape (terms, terms)
-        As in `Rules`.
+    closure, excludes : ndarray, shape (terms, terms)
+        As in `Rules`, as numbers so that products are fast.
     saturated : int
         The rank at which a model fits every row.
     perfect : float
         An RSS at which a fit is perfect beyond doubt.
+    kept_rank : int
+        The rank of the kept terms.
+    error : float
+        More than the relative error of any RSS.
     """
 
     vectors: FloatArray
     starts: IntArray
     doubt: FloatArray
-    closure: BoolArray
-    excludes: BoolArray
+    closure: NDArray[np.float32]
+    excludes: NDArray[np.float32]
     min_terms: int
     max_terms: int
     saturated: int
     perfect: float
+    kept_rank: int
+    error: float
+
+    @cached_property
+    def widths(self) -> IntArray:
+        """How many columns each term has."""
+        return np.diff(self.starts)
+
+    def examine(
+        self, taken: BoolArray, free: BoolArray, clean: BoolArray, pricing: FloatArray, tilts: FloatArray
+    ) -> Findings:
+        """Run the kernel, which is imported and compiled only now."""
+        from aicext.search.kernel import examine
+
+        by_node, by_term = np.full((len(taken), 4), np.nan), np.zeros((*taken.shape, 7))
+        examine(self.vectors, self.starts, self.doubt, taken, free, clean, pricing, tilts, by_node, by_term)
+        return Findings(*by_node.T, *by_term.transpose(2, 0, 1))
+
+    def last_steps(self, taken: BoolArray, free: BoolArray, limits: FloatArray) -> FloatArray:
+        """Screen models, each as it is (the last column) and with any one of its `free` terms added.
+
+        Returns each RSS as a share of the limit for its rank, so at most 1 where it may enter the list;
+        inf where the rules forbid it. `taken` must hold all that its terms need.
+        """
+        count, size = len(taken), taken.sum(axis=1, keepdims=True)
+        free = free & (size < self.max_terms) & (taken @ self.excludes == 0) & (~taken @ self.closure.T == 1)
+        seen = self.examine(taken, free, np.zeros(count, bool), np.zeros((count, 3)), np.empty((count, 0)))
+        rss = np.column_stack([seen.added_rss, seen.rss])
+        rank = np.column_stack([seen.low[:, None] + seen.added_rank, seen.low]).astype(np.intp)
+        # A rank is only known from below, so the highest limit from there on counts.
+        limit = np.maximum.accumulate(limits[::-1])[::-1][rank]
+        allowed = np.column_stack([free & (size + 1 >= self.min_terms), size >= self.min_terms]) & (limit > 0)
+        return np.where(allowed, rss / limit, np.inf)
+
+    def work(self, taken: BoolArray, free: BoolArray, relaxed: BoolArray | bool) -> FloatArray:
+        """Estimate the multiplications that the kernel spends on each node."""
+        rank, width = taken @ self.widths, (free @ self.widths).astype(np.float64)
+        return np.asarray(
+            5e4 + 2 * (rank + 2) * (rank + width) * self.vectors.shape[1] + 3 * relaxed * width**3
+        )
 
 
-class Nodes(NamedTuple):
-    """Subtrees that are still to be searched, one per row.
-
-    Attributes
-    ----------
-    states : ndarray of int8, shape (nodes, terms)
-    least : ndarray, shape (nodes, columns + 1)
-        For each rank, an RSS below that of any of the subtree's models with that rank.
-    tilts : ndarray, shape (nodes, columns)
-        Where the relaxation starts.
-    markup : ndarray, shape (nodes,)
-        The price of a term of one column, as a multiple of what the criterion charges. It stands in for
-        the limits on the number of terms.
-    scouting : ndarray of int, shape (nodes,)
-        How many other prices are still to be tried before the node branches.
-    clean : ndarray of bool, shape (nodes,)
-        Whether the free columns are known to be well conditioned, which those below then are too.
-    """
-
-    states: NDArray[np.int8]
-    least: FloatArray
-    tilts: FloatArray
-    markup: FloatArray
-    scouting: IntArray
-    clean: BoolArray
-
-    @classmethod
-    def root(cls, space: Space) -> Nodes:
-        """Return the whole space as one node."""
-        states, ranks = np.full((1, len(space.closure)), FREE, dtype=np.int8), len(space.vectors)
-        scouting = np.full(1, len(SCOUTED_PRICES) - 1, dtype=np.intp)
-        return cls(states, np.zeros((1, ranks)), np.zeros((1, ranks - 1)), np.ones(1), scouting, np.zeros(1, bool))
-
-    def take(self, rows: IntArray) -> Nodes:
-        """Return copies of some nodes."""
-        return Nodes._make(part[rows] for part in self)
-
-    def with_room(self, rows: int) -> Nodes:
-        """Return a stack that begins with this one node. The other rows cost no memory until they are used."""
-        stack = Nodes._make(np.empty((rows, *part.shape[1:]), part.dtype) for part in self)
-        for target, part in zip(stack, self, strict=True):
-            target[:1] = part
-        return stack
+def with_term(taken: BoolArray, rows: IntArray, terms: IntArray) -> BoolArray:
+    """Return the models that entries of `Space.last_steps` stand for."""
+    return np.asarray(taken[rows] | (terms[:, None] == np.arange(taken.shape[1])))
 
 
-def reduce_to_space(squares: LeastSquares, spans: BoolArray, rules: Rules) -> tuple[Space, int, float]:
-    """Return the space, the rank of the kept terms, and the relative error that an RSS may have.
-
-    Row t of `spans` marks the design's columns that span term t.
-    """
+def reduce_to_space(squares: LeastSquares, spans: BoolArray, rules: Rules) -> Space:
+    """Regress on the kept terms. Row t of `spans` marks the design's columns that span term t."""
     exog, free = squares.exog, np.flatnonzero(rules.free)
     kept = exog.independent(spans[rules.keep].any(axis=0)[None])[0]
     centred = exog.intercept is not None and bool(kept[exog.intercept])
@@ -114,18 +142,19 @@ def reduce_to_space(squares: LeastSquares, spans: BoolArray, rules: Rules) -> tu
     shortest = lengths[entangled & (lengths > RANK_TOLERANCE)].min(initial=1.0)
     doubt = entangled * np.maximum(lengths * max(1e-6, 1e-11 / shortest), 100 * RANK_TOLERANCE)
     size = int(rules.size(rules.keep))
-    space = Space(
+    return Space(
         vectors=np.ascontiguousarray(residuals[residuals.any(axis=1)].T),
         starts=np.searchsorted(term_of, np.arange(free.size + 1)),
         doubt=np.append(doubt[columns], 0.0),
-        closure=np.ascontiguousarray(rules.closure[np.ix_(free, free)]),
-        excludes=np.ascontiguousarray(rules.excludes[np.ix_(free, free)]),
+        closure=rules.closure[np.ix_(free, free)].astype(np.float32),
+        excludes=rules.excludes[np.ix_(free, free)].astype(np.float32),
         min_terms=rules.min_terms - size,
         max_terms=rules.max_terms - size,
         saturated=squares.rows - int(kept.sum()),
         perfect=float(0.1 * RANK_TOLERANCE * np.linalg.norm(squares.factor.uncentred[:, -1])) ** 2,
+        kept_rank=int(kept.sum()),
+        error=_relative_error(scaled[:, :-1]),
     )
-    return space, int(kept.sum()), _relative_error(scaled[:, :-1])
 
 
 def _own_columns(exog: Factor, spans: BoolArray, rules: Rules) -> BoolArray:
