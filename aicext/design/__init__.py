@@ -3,7 +3,7 @@
 from aicext.design.constraints import linear_constraints
 from aicext.design.design import Design
 from aicext.design.fitted import LeftSide, fitted_exog, fitted_response, fitted_terms
-from aicext.design.frames import as_frame
+from aicext.design.frames import as_frame, match_rows
 from aicext.design.names import Environment, capture
 from aicext.design.rows import Rows
 from aicext.design.values import INTERCEPT, MAX_COLUMNS, Block, Formula, Response, Term
@@ -25,4 +25,5 @@ __all__ = [
     "fitted_response",
     "fitted_terms",
     "linear_constraints",
+    "match_rows",
 ]

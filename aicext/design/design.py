@@ -239,6 +239,16 @@ class Design:
         return self._memory("Listing the rows used").labels
 
     @property
+    def positions(self) -> IntArray:
+        """The places of the rows used in `source_index`."""
+        return self._memory("Listing the rows used").positions
+
+    def column(self, name: str) -> Any:
+        """Return a column of the data on the rows used, or None. A large frame's unused ones are not kept."""
+        values = self._memory(f"Reading the column {name!r}").snapshot.find(name)
+        return None if values is None else np.asarray(values[self.positions])
+
+    @property
     def dropped(self) -> pd.Index[Any]:
         """The labels of the rows left out."""
         return (

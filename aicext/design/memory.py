@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
+from aicext._types import IntArray
 from aicext.design.expressions import Expression
 from aicext.design.factors import Factor, survey
 from aicext.design.frames import Header, Table, Values, clean, unwrap
@@ -29,12 +30,15 @@ class Snapshot:
     They are copies, except for the numbers of a large frame under pandas' copy-on-write. That guards
     against every change made through pandas, but not against writing to an array that the frame was
     built on with ``copy=False``, so shared columns are checked before they are read.
+
+    The other columns of a small frame are kept too, though not in a pickle, so that they can be named later.
     """
 
     def __init__(self, frame: pd.DataFrame, names: Iterable[str], vectors: Mapping[str, Values]) -> None:
         header = Header(frame.columns)
         columns = {name: frame[header.label(name)] for name in names if name not in vectors}
         self.index = frame.index.copy()
+        self._spare = frame.copy() if frame.size <= CELLS_WORTH_SHARING else pd.DataFrame()
         self.large = len(frame) * len(columns) > CELLS_WORTH_SHARING
         share = self.large and (
             int(pd.__version__.partition(".")[0]) >= 3 or pd.options.mode.copy_on_write is True
@@ -47,6 +51,17 @@ class Snapshot:
                 self._fingerprints[name] = _fingerprint(series.to_numpy())
             else:
                 self._held[name] = unwrap(series).copy()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_spare": pd.DataFrame()}
+
+    def find(self, name: str) -> Values | None:
+        """Return any column that was kept, whether or not the design uses it."""
+        header = Header(self._spare.columns)
+        if name in header:
+            return unwrap(self._spare[header.label(name)])
+        self.check_unchanged([name])
+        return self[name] if name in self._held else None
 
     def __getitem__(self, name: str) -> Values:
         held = self._held[name]
@@ -81,6 +96,11 @@ class MemoryRows:
     def labels(self) -> pd.Index[Any]:
         """The labels of the common rows."""
         return self.snapshot.index if self._positions is None else self.snapshot.index[self._positions]
+
+    @property
+    def positions(self) -> IntArray:
+        """The places of the common rows among all rows."""
+        return np.arange(self.census.total) if self._positions is None else self._positions.copy()
 
     @property
     def dropped(self) -> pd.Index[Any]:

@@ -1,3 +1,4 @@
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -22,6 +23,17 @@ def test_rows_are_fixed_once_for_all_formulas():
     assert design.labels.equals(DATA.index.drop(design.dropped))
     assert design.source_index.equals(DATA.index)
     assert design.loss() == "3 of 80 rows were left out. Rows lost by column: x: 2, a: 2."
+
+
+def test_columns_that_no_formula_names_can_be_read_later_but_are_not_pickled():
+    data = with_gaps(x=["r0", "r1"])
+    design = learn("y ~ x", data)
+    data.loc[:, "a"] = "changed"
+    np.testing.assert_array_equal(design.positions, range(2, 80))
+    np.testing.assert_array_equal(design.column("a"), DATA.a[2:])
+    restored = pickle.loads(pickle.dumps(design))
+    np.testing.assert_array_equal(restored.column("x"), DATA.x[2:])
+    assert restored.column("a") is design.column("absent") is None
 
 
 def test_available_relearns_one_formula_on_the_rows_it_could_use():
