@@ -294,7 +294,7 @@ class Ranking:
         if rows.size:
             kinds = [(part.fits.model_name, part.fits.left and part.fits.left.code) for part in parts]
             seen: dict[object, int] = {}
-            for row, terms in zip(rows, unique_rows(self.term_masks(rows))[1], strict=True):
+            for row, terms in zip(rows.tolist(), unique_rows(self.term_masks(rows))[1], strict=True):
                 first[row] = seen.setdefault(
                     (self.value[row], self.k[row], kinds[self.part[row]], terms), row
                 )
@@ -318,20 +318,19 @@ class Ranking:
     def subset(self, rows: IntArray, keeps_leaders: bool) -> Ranking:
         """Return the ranking of some rows alone, as the solution of a problem that lists them."""
         whole = self.problem
-        parts, found, jacobians = [], [], []
-        for part, earlier in zip(whole.parts, self.found, strict=True):
+        parts, found = [], []
+        for index, (part, earlier) in enumerate(zip(whole.parts, self.found, strict=True)):
             # Even an emptied part stays, since the first one fixes the order of the data's rows.
-            items = np.sort(self.item[rows][self.part[rows] == len(parts)])
+            items = np.sort(self.item[rows][self.part[rows] == index])
             scored = earlier.scored.take(items)
             places = part.places if isinstance(part.places, int) else part.places[items]
             names = None if part.names is None else [part.names[item] for item in items]
             parts.append(replace(part, search=Listed(scored.masks), places=places, names=names))
             found.append(replace(earlier, scored=scored, path=None))
-            jacobians.append(part.jacobian)
         narrowed_from = (whole.narrowed_from or whole) if keeps_leaders else None
         partial = self.partial or len(rows) < len(self)
         problem = replace(whole, parts=tuple(parts), narrowed_from=narrowed_from, partial=partial)
-        return Ranking.of(problem, found, np.array(jacobians))
+        return Ranking.of(problem, found, np.array([part.jacobian for part in whole.parts]))
 
     def _take(self, rows: IntArray) -> Ranking:
         columns = ("part", "item", "llf", "k", "status", "value")

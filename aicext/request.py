@@ -92,7 +92,7 @@ class Request:
                     f"{listing(unused)} applies to formulas only, and these are fitted already."
                 )
             return None, []
-        prepared = self._prepare([entries[place] for place in places])
+        prepared = self._prepare([entries[place] for place in places.tolist()])
         parts = []
         for engine, positions in prepared.engines.items():
             formulas = [prepared.design.formulas[position] for position in positions]

@@ -116,7 +116,7 @@ class Scored:
 
     def take(self, rows: IntArray) -> Scored:
         """Return the candidates at these positions."""
-        explained = np.flatnonzero(np.isin(rows, list(self.reasons))) if self.reasons else []
+        explained = np.flatnonzero(np.isin(rows, list(self.reasons))) if self.reasons else rows[:0]
         reasons = {int(place): self.reasons[rows[place]] for place in explained}
         return Scored(
             self.masks[rows], self.llf[rows], self.k[rows], self.status[rows], self.value[rows], reasons

@@ -85,7 +85,7 @@ class Fitted(Fits):
 
     def original(self) -> FloatArray:
         assert self.left is not None
-        return self.left.original()
+        return np.asarray(self.left.original())
 
     def jacobian(self) -> FloatArray:
         assert self.left is not None
@@ -132,7 +132,12 @@ def estimates_of(result: Result, adapter: Adapter) -> Estimates:
         held=np.ones((1, chosen.size), dtype=bool),
         aliased=aliased[None],
         cov=cov[None],
-        df_resid=np.array([likelihood.nobs - min(chosen.size - np.count_nonzero(params == 0), likelihood.k)]),
+        df_resid=np.array(
+            [
+                likelihood.nobs
+                - min(chosen.size - int(np.count_nonzero(aliased & (params == 0))), likelihood.k)
+            ]
+        ),
         dispersion=np.array([float(getattr(result, "scale", 1.0))]),
     )
 

@@ -250,7 +250,7 @@ class Engine(Fits):
         return self.subject.design.responses[self.subject.response]
 
     def original(self) -> FloatArray:
-        return self.subject.design.original(self.subject.response)
+        return np.asarray(self.subject.design.original(self.subject.response))
 
     def jacobian(self) -> FloatArray:
         return self.subject.design.jacobian(self.subject.response)
@@ -273,5 +273,5 @@ class Engine(Fits):
         subject = self.subject
         if masks is None:
             return self.adapter.fit(subject.prototype, None, {})
-        columns = subject.columns(masks.any(axis=0))
+        columns = subject.columns(np.logical_or.reduce(masks))
         return self.adapter.fit(subject.build(subject.design.exog_of(columns)), None, {})

@@ -72,10 +72,11 @@ def walk(scorer: Scorer, rules: Rules, start: BoolArray, direction: Direction, c
 def _best_step(scorer: Scorer, rules: Rules, here: Scored, direction: Direction) -> Scored | None:
     mask = scorer.engine.term_masks(here.masks)[0]
     moves = neighbours(rules, mask, direction)
-    breach = _breach(rules, mask)
-    moves = moves[_breach(rules, moves) < max(breach, 1)]
+    clashes, excess = int(rules.clashes(mask)), int(_excess(rules, mask))
+    mends = rules.clashes(moves) < max(clashes, 1)
+    moves = moves[mends if clashes else mends & (_excess(rules, moves) < max(excess, 1))]
     value = here.value[0]
-    to_beat = np.inf if breach or value == np.inf else float(value - 10 * tie_margin(value))
+    to_beat = np.inf if clashes or excess or value == np.inf else float(value - 10 * tie_margin(value))
     if len(moves) == 0:
         return None
     scored = _score_contenders(scorer, here, scorer.engine.subject.design.code(moves), to_beat)
@@ -94,11 +95,10 @@ def neighbours(rules: Rules, mask: BoolArray, direction: Direction) -> BoolArray
     return moves[rules.closed(moves)]
 
 
-def _breach(rules: Rules, masks: BoolArray) -> IntArray:
-    """Measure how far masks are from obeying the limits on size and the exclusions."""
+def _excess(rules: Rules, masks: BoolArray) -> IntArray:
+    """Count how many terms too many, or too few, each mask has."""
     size = rules.size(masks)
-    outside = np.abs(size - np.clip(size, rules.min_terms, rules.max_terms))
-    return np.asarray(outside + 2 * rules.clashes(masks))
+    return np.asarray(np.abs(size - np.clip(size, rules.min_terms, rules.max_terms)))
 
 
 def _score_contenders(scorer: Scorer, here: Scored, masks: BoolArray, to_beat: float) -> Scored:
@@ -110,7 +110,7 @@ def _score_contenders(scorer: Scorer, here: Scored, masks: BoolArray, to_beat: f
     if ceilings is None:
         return scorer.score(masks)
     floors = np.nan_to_num(scorer.values(*ceilings), nan=-np.inf, posinf=np.inf, neginf=-np.inf)
-    likeliest = floors.argmin(keepdims=True)
+    likeliest = np.array([floors.argmin()])
     first = scorer.score(masks[likeliest])
     reach = min(first.value[0], to_beat)
     others = np.setdiff1d(np.flatnonzero(floors <= reach + tie_margin(reach)), likeliest)
