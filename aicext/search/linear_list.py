@@ -10,7 +10,6 @@ from aicext.engines.linear_squares import LeastSquares
 from aicext.families.gaussian import profile_llf, profile_rss
 from aicext.scoring import Scorer
 from aicext.search.linear_space import Space
-from aicext.search.rules import Rules
 from aicext.search.shortlist import Shortlist
 
 
@@ -19,7 +18,6 @@ class LinearList:
     """Translates between a shortlist and a `Space`. Only the engine's own scores enter the list."""
 
     scorer: Scorer
-    rules: Rules
     shortlist: Shortlist
     squares: LeastSquares
     space: Space
@@ -31,27 +29,21 @@ class LinearList:
         """For each rank, the RSS that may enter the list, with room for rounding; −1 if none may."""
         if self._threshold != self.shortlist.threshold:
             self._threshold = self.shortlist.threshold
-            space, squares, response = self.space, self.squares, self.space.vectors[-1]
             llf = self.scorer.required_llf(self._threshold, self._k)
-            rss = np.minimum(profile_rss(llf, squares.nobs, squares.log_weights), 2 * response @ response)
-            generous = (np.sqrt(rss) + 0.1 * np.sqrt(space.perfect)) ** 2 * (1 + space.error)
-            self._limits = np.where((llf < np.inf) & (np.arange(llf.size) < space.saturated), generous, -1.0)
+            rss = profile_rss(llf, self.squares.nobs, self.squares.log_weights)
+            self._limits = self.space.limits(np.where(llf < np.inf, rss, -1.0))
         return self._limits
 
     def offer(self, models: BoolArray) -> None:
         """Score masks of the free terms, and offer those that the rules allow."""
-        if len(models):
-            masks = np.tile(self.rules.keep, (len(models), 1))
-            masks[:, self.rules.free] = models
-            masks = masks[self.rules.allows(masks)]
-            if len(masks):
-                self.shortlist.offer(self.scorer(masks))
+        if len(models) and len(masks := self.space.term_masks(models)):
+            self.shortlist.offer(self.scorer(masks))
 
     def leaders(self, count: int) -> BoolArray:
         """Return the best models so far, as masks of the free terms."""
         if self.shortlist.held is None:
             return np.empty((0, self.space.widths.size), dtype=bool)
-        return self.scorer.engine.term_masks(self.shortlist.held.masks[:count])[:, self.rules.free]
+        return self.scorer.engine.term_masks(self.shortlist.held.masks[:count])[:, self.space.rules.free]
 
     def floor(self, least: FloatArray) -> float:
         """Return the lowest score of a model that may enter, given the least RSS at each rank."""
@@ -66,4 +58,4 @@ class LinearList:
     @property
     def _k(self) -> IntArray:
         """The k of each rank; the scale is a parameter too."""
-        return self.space.kept_rank + 1 + np.arange(len(self.space.vectors))
+        return self.space.ranks + 1

@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 
 from aicext._linalg import RANK_TOLERANCE, Factor, triangle
 from aicext._types import BoolArray, FloatArray, IntArray
+from aicext.design import Design
 from aicext.engines.linear_squares import LeastSquares
+from aicext.search.protocol import Clock
 from aicext.search.rules import Rules
 
 
@@ -63,12 +65,13 @@ class Space:
         The rank at which a model fits every row.
     perfect : float
         An RSS at which a fit is perfect beyond doubt.
-    kept_rank : int
-        The rank of the kept terms.
+    ranks : ndarray of int, shape (columns + 1,)
+        The rank of the whole model, for each rank counted from the kept terms.
     error : float
         More than the relative error of any RSS.
     """
 
+    rules: Rules
     vectors: FloatArray
     starts: IntArray
     doubt: FloatArray
@@ -78,13 +81,33 @@ class Space:
     max_terms: int
     saturated: int
     perfect: float
-    kept_rank: int
+    ranks: IntArray
     error: float
 
     @cached_property
     def widths(self) -> IntArray:
         """How many columns each term has."""
         return np.diff(self.starts)
+
+    def limits(self, rss: FloatArray) -> FloatArray:
+        """Add room for rounding to the most RSS wanted at each of `ranks`. Below 0 means that none is."""
+        response = self.vectors[-1]
+        root = np.sqrt(rss.clip(0, 2 * response @ response)) + 0.1 * np.sqrt(self.perfect)
+        return np.where((rss >= 0) & (np.arange(rss.size) < self.saturated), root**2 * (1 + self.error), -1.0)
+
+    def term_masks(self, models: BoolArray) -> BoolArray:
+        """Turn masks of the free terms into masks of all terms, less those that the rules forbid."""
+        masks = np.tile(self.rules.keep, (len(models), 1))
+        masks[:, self.rules.free] = models
+        return masks[self.rules.allows(masks)]
+
+    def load_kernel(self, clock: Clock) -> None:
+        """Run the kernel on no nodes, off the clock: compiling it once is no part of a search."""
+        clock.expired()
+        elapsed, nothing = clock.elapsed, np.empty((0, self.widths.size), dtype=bool)
+        self.last_steps(nothing, nothing, np.ones(1))
+        clock.expired()
+        clock.elapsed = elapsed
 
     def examine(
         self, taken: BoolArray, free: BoolArray, clean: BoolArray, pricing: FloatArray, tilts: FloatArray
@@ -125,6 +148,24 @@ def with_term(taken: BoolArray, rows: IntArray, terms: IntArray) -> BoolArray:
     return np.asarray(taken[rows] | (terms[:, None] == np.arange(taken.shape[1])))
 
 
+def term_spans(design: Design, rules: Rules, exog: Factor) -> BoolArray | None:
+    """Return for each term columns such that every model spans just those of its terms, if there are such.
+
+    Where the coding of a term varies, the columns of all its codings serve: a contrast leaves out only what
+    another term supplies. That fails for a contrast matrix of the user's that has too few columns.
+    """
+    spans = np.zeros((len(design.terms), len(design.column_names)), dtype=bool)
+    for block in design.blocks:
+        spans[block.term, block.columns] = True
+    varying = np.bincount([block.term for block in design.blocks]) > 1
+    for closure in rules.closure[varying]:
+        pairs = closure | rules.closure | rules.keep
+        coded = exog.independent(design.column_masks(design.code(pairs)))
+        if (coded.sum(axis=1) != exog.independent(pairs @ spans).sum(axis=1)).any():
+            return None
+    return spans
+
+
 def reduce_to_space(squares: LeastSquares, spans: BoolArray, rules: Rules) -> Space:
     """Regress on the kept terms. Row t of `spans` marks the design's columns that span term t."""
     exog, free = squares.exog, np.flatnonzero(rules.free)
@@ -143,6 +184,7 @@ def reduce_to_space(squares: LeastSquares, spans: BoolArray, rules: Rules) -> Sp
     doubt = entangled * np.maximum(lengths * max(1e-6, 1e-11 / shortest), 100 * RANK_TOLERANCE)
     size = int(rules.size(rules.keep))
     return Space(
+        rules=rules,
         vectors=np.ascontiguousarray(residuals[residuals.any(axis=1)].T),
         starts=np.searchsorted(term_of, np.arange(free.size + 1)),
         doubt=np.append(doubt[columns], 0.0),
@@ -152,7 +194,7 @@ def reduce_to_space(squares: LeastSquares, spans: BoolArray, rules: Rules) -> Sp
         max_terms=rules.max_terms - size,
         saturated=squares.rows - int(kept.sum()),
         perfect=float(0.1 * RANK_TOLERANCE * np.linalg.norm(squares.factor.uncentred[:, -1])) ** 2,
-        kept_rank=int(kept.sum()),
+        ranks=kept.sum() + np.arange(columns.size + 1),
         error=_relative_error(scaled[:, :-1]),
     )
 
