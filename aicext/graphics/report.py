@@ -183,9 +183,11 @@ def _latex(text: str) -> str:
 
 
 def _latex_text(text: str, width: int) -> str:
-    """Set text that is wider than its column in a box of that width."""
-    if len(text) <= width:
+    """Set all but short text in a box as wide as its column, since letters differ in width."""
+    if len(text) <= min(width, _NARROWEST_TEXT):
         return _latex(text)
     # LaTeX finds no break in a long name, so each gets some.
-    words = (r"\allowbreak{}".join(map(_latex, textwrap.wrap(word, width // 2))) for word in text.split())
+    words = (
+        r"\allowbreak{}".join(map(_latex, textwrap.wrap(word, width * 3 // 4 + 1))) for word in text.split()
+    )
     return rf"\parbox[t]{{{width / _LATEX_WIDTH:.2f}\linewidth}}{{\raggedright {' '.join(words)}\strut}}"

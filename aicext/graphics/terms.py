@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from aicext._types import FloatArray, IntArray
 from aicext.graphics.canvas import (
     BLUE,
     DARK,
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 
 MOST_LINES = 60
 """How many models, terms or coefficients a figure can name legibly."""
+
+_MOST_BANDS = 240
 
 
 def plot_ranking(
@@ -51,30 +54,14 @@ def plot_ranking(
     note : str
         Shown above the grid.
     """
-    held = terms.loc[:, terms.any()]
-    left_out = (
-        f"The first {MOST_LINES} of {held.shape[1]} terms are shown." if held.shape[1] > MOST_LINES else ""
-    )
-    held = held.iloc[:, :MOST_LINES]
+    held, left_out = _telling(terms)
     # With very many rows, only some can carry a label.
     marked = np.arange(0, len(table), -(-len(table) // MOST_LINES))
     shown = table.iloc[marked]
     rows, columns = shortened(shown["model"] if named else shown.index), shortened(held.columns, 28)
-    width = max(0.26 * len(columns), 2.5) + inches(rows) + 2
+    width = max(0.26 * len(columns), 3) + inches(rows) + 2
     figure, ax = axes(ax, max(width, 5.5), ROW_HEIGHT * max(marked.size, 4) + 0.8 * inches(columns) + 1)
-    from matplotlib.colors import ListedColormap
-
-    cells = held.to_numpy(dtype=float) if columns else np.zeros((len(table), 1))
-    ax.pcolormesh(
-        np.arange(cells.shape[1] + 1) - 0.5,
-        np.arange(len(table) + 1) - 0.5,
-        cells,
-        cmap=ListedColormap([PALE, BLUE]),
-        vmin=0,
-        vmax=1,
-        edgecolors="white" if marked.size == len(table) else "none",
-        linewidth=1,
-    )
+    _fill_grid(ax, held.to_numpy(dtype=float) if columns else np.zeros((len(table), 1)))
     ax.set_xticks(
         range(len(columns)), columns, rotation=55, ha="right", rotation_mode="anchor", fontsize="small"
     )
@@ -88,13 +75,42 @@ def plot_ranking(
     return figure
 
 
-def _write_scores(ax: Axes, rows: np.ndarray, table: pd.DataFrame, criterion: str) -> None:
+def _telling(terms: pd.DataFrame) -> tuple[pd.DataFrame, str]:
+    """Return the terms that there is room for, and say which were left out."""
+    held, remarks = terms.loc[:, terms.any()], []
+    common = held.all()
+    if held.shape[1] > MOST_LINES // 2 and common.any() and not common.all():
+        held = held.loc[:, ~common]
+        remarks.append(f"Terms in all of these are not shown: {common.sum()}.")
+    if held.shape[1] > MOST_LINES:
+        remarks.append(f"The first {MOST_LINES} of {held.shape[1]} terms are shown.")
+    return held.iloc[:, :MOST_LINES], " ".join(remarks)
+
+
+def _fill_grid(ax: Axes, cells: FloatArray) -> None:
+    """Shade the cells; with more rows than can be seen, bands of them by the share that holds the term."""
+    from matplotlib.colors import LinearSegmentedColormap
+
+    edges = np.unique(np.linspace(0, len(cells), _MOST_BANDS + 1).round().astype(np.intp))
+    ax.pcolormesh(
+        np.arange(cells.shape[1] + 1) - 0.5,
+        edges - 0.5,
+        np.add.reduceat(cells, edges[:-1]) / np.diff(edges)[:, None],
+        cmap=LinearSegmentedColormap.from_list("held", [PALE, BLUE]),
+        vmin=0,
+        vmax=1,
+        edgecolors="white" if len(cells) <= MOST_LINES else "none",
+        linewidth=1,
+    )
+
+
+def _write_scores(ax: Axes, rows: IntArray, table: pd.DataFrame, criterion: str) -> None:
     deltas = [f"{delta:.2f}" if delta < 1e3 else f"{delta:,.0f}" for delta in table["delta"]]
     weights = [f"{weight:.3f}" if weight >= 5e-4 else "<0.001" for weight in table["weight"]]
     edge = 0.0
     for heading, cells in ((plain(f"Δ{criterion}"), deltas), ("weight", weights)):
         edge += 10 + 72 * inches([heading, *cells])
-        places = [(row, 0, "center") for row in rows] + [(-0.5, 2, "bottom")]
+        places = [(row, 0, "center") for row in rows] + [(-0.5, 6, "bottom")]
         for text, (row, lift, align) in zip([*cells, heading], places, strict=True):
             ax.annotate(
                 text,
@@ -153,7 +169,7 @@ def plot_coefficients(
     """
     shown = table.iloc[np.sort(np.argsort(-table["weight"].to_numpy(), kind="stable")[:MOST_LINES])]
     names, rows = shortened(shown.index), np.arange(len(shown))
-    figure, ax = axes(ax, 5 + inches(names), ROW_HEIGHT * max(len(shown), 4) + 1)
+    figure, ax = axes(ax, 5 + inches(names), ROW_HEIGHT * max(len(shown), 4) + 1.2)
     lower, estimate, upper = values = shown[["lower", "estimate", "upper"]].to_numpy(dtype=float).T
     clear = (lower > 0) | (upper < 0)
     if ratios:
@@ -177,7 +193,7 @@ def plot_coefficients(
     name_rows(ax, names)
     ax.grid(axis="y", color=PALE)
     ax.set_axisbelow(True)
-    ax.set_xlabel(plain(label))
+    ax.set_xlabel(f"{plain(label)}\n(filled where the interval excludes {int(ratios)})")
     if len(table) > MOST_LINES:
         remark(ax, f"The {MOST_LINES} of {len(table)} coefficients with most weight are shown.")
     return figure

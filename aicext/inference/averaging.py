@@ -63,9 +63,24 @@ class AveragedResults:
 
     @cached_property
     def _averaged(self) -> Averaged:
-        if self._quietly_averaged.doubts:
-            warn(" ".join(_doubts_in_words(self._quietly_averaged.doubts)))
+        if self._cautions:
+            warn(" ".join(self._cautions))
         return self._quietly_averaged
+
+    @cached_property
+    def _cautions(self) -> tuple[str, ...]:
+        """Why some of the averages are missing, or should not be believed."""
+        cautions = _doubts_in_words(self._quietly_averaged.doubts)
+        separated = np.concatenate(
+            [each.weights[each.status & Status.SEPARATED > 0] for each in self._members]
+        )
+        if separated.size:
+            cautions.append(
+                f"Models with {separated.sum():.2g} of the weight are separated: some of their estimates are "
+                "infinite, so very large averages and standard errors mean nothing. Merge rare levels, or "
+                "leave those models out with .subset()."
+            )
+        return tuple(cautions)
 
     def _series(self, values: Any) -> pd.Series[float]:
         return pd.Series(values, index=self._averaged.names, dtype=float, copy=True)
@@ -110,17 +125,11 @@ class AveragedResults:
         ranking = self._ranking
         if self._pool.refusal:
             return (self._pool.refusal, *summary.caveats(ranking))
-        notes = _doubts_in_words(self._quietly_averaged.doubts)
+        notes = list(self._cautions)
         if margins := _margins(ranking):
             notes.append(
                 f"In a model with their interaction, the coefficients of {listing(margins)} are effects "
                 "where the partner is zero or at its reference level. They are averaged all the same."
-            )
-        separated = ranking.weights[ranking.status & Status.SEPARATED > 0].sum()
-        if separated > 0:
-            notes.append(
-                f"Models with {separated:.2g} of the weight are separated: some of their estimates are "
-                "infinite, so very large averages and standard errors mean nothing."
             )
         if (c_hat := max(each.overdispersion for each in self._members)) > 1:
             notes.append(f"Each model's standard errors are multiplied by the root of c_hat = {c_hat:.4g}.")
@@ -214,7 +223,8 @@ class AveragedResults:
             "conditional": "Each coefficient is averaged over the models that hold it.",
         }[self.kind]
         legend = (
-            f"{meaning} Tests and intervals use the adjusted standard error; weight is that of its holders."
+            f"{meaning} Tests and intervals use the adjusted standard error. "
+            "The last column is the weight of the models that hold the coefficient."
         )
         return Report(self._title, summary.facts(self._ranking), table, [legend, *self.notes], [""])
 

@@ -266,7 +266,7 @@ def alike(first: FloatArray, second: FloatArray) -> bool:
     if first.shape != second.shape:
         return False
     # Judged against the spread, since columns far from zero can differ in their last digits alone.
-    margin = _ROUNDING * np.ptp(first) + 8 * np.finfo(float).eps * np.abs(first).max()
+    margin = _ROUNDING * np.ptp(first) + 64 * np.finfo(float).eps * np.abs(first).max()
     return bool(np.abs(first - second).max() <= margin)
 
 

@@ -32,7 +32,7 @@ def summarize(ranking: Ranking, top: int | None) -> Report:
     design = ranking.design
     if design is not None and design.n_dropped:
         notes.append(design.loss())
-    notes += [*_failures(ranking), *caveats(ranking)]
+    notes += [*_failures(ranking), *ranking.problem.criterion.notes, *caveats(ranking)]
     checks = diagnosis.quick_checks(ranking)
     failing = checks[~checks["ok"].fillna(True).astype(bool)]
     notes += [
