@@ -1,0 +1,309 @@
+"""The bootstrap of a whole selection."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from aicext._parallel import parallel_map, progress_bar, spawn_seeds
+from aicext._types import FloatArray, Seed
+from aicext.engines.protocol import Engine
+from aicext.errors import AicextError, check_count, listing, warn
+from aicext.families.batch import blocks
+from aicext.graphics.report import Report
+from aicext.inference import search_bias
+from aicext.inference.resampled_coefficients import Draws, percentiles, pooled
+from aicext.inference.reselection import Coefficients, Estimator, Winner, reselect, whole_problem
+from aicext.mell.candidates import check_measurable
+from aicext.mell.levels import rare_levels
+from aicext.mell.replicates import Task, mean_of
+from aicext.mell.resampled import _counts, _width
+from aicext.mell.units import Estimate, Units
+from aicext.problem import Problem, Ranking
+
+if TYPE_CHECKING:
+    from statsmodels.iolib.summary import Summary
+
+_REPS_PER_TASK = 25
+_CELLS_PER_TASK = 1 << 21
+_FITTED_ELSEWHERE = (
+    "The coefficients of a result that was fitted elsewhere cannot be resampled. "
+    "Give compare the formulas and the data instead."
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SelectionBootstrap:
+    """What repeating a whole selection on resamples showed.
+
+    Attributes
+    ----------
+    model_frequency : Series
+        The share of resamples that each model won, highest first. Of a search, only winners are listed.
+    term_frequency : Series
+        The share of resamples whose winner holds each term.
+    bias, bias_se : float
+        How far the winner's llf overstates its MELL, with the search counted in, and the Monte Carlo
+        error of that. It comes from as many subsamples of two thirds of the units, each winner being
+        tried on the other third. It is NaN if over a tenth of them fail, or one dominates the sum.
+    winner : str
+        The winner on the data.
+    k : int
+        Its number of parameters, which is what AIC takes the bias to be.
+    mean_k : float
+        That of the resamples' winners.
+    reps : int
+    n_failed : int
+        The replicates left out of `bias`: they had no winner, or it lost rank or had no finite value.
+    n_ranked : int
+        The resamples that had a winner, and so count in the frequencies, even if they lost a level.
+    notes : tuple of str
+    """
+
+    model_frequency: pd.Series[float]
+    term_frequency: pd.Series[float]
+    bias: float
+    bias_se: float
+    winner: str
+    k: int
+    mean_k: float
+    reps: int
+    n_failed: int
+    n_ranked: int
+    notes: tuple[str, ...]
+    _resampled: str
+    _draws: Draws
+
+    @property
+    def coefficients(self) -> pd.DataFrame:
+        """The winner's coefficients, one row per resample.
+
+        A coefficient is 0 where the winner lacks it, and infinite under separation. It is NaN where the
+        resample cannot identify it, or has lost the level that it is measured from.
+        """
+        if self._draws.refusal:
+            raise AicextError(self._draws.refusal)
+        return self._draws.table.copy()
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return percentile intervals of `coefficients`, with the bounds in columns 0 and 1.
+
+        Each uses the resamples that identify its coefficient, and is NaN if fewer than 20 do.
+        """
+        if not isinstance(alpha, float | np.floating) or not 0 < alpha < 1:
+            raise AicextError(
+                f"alpha must lie between 0 and 1, such as 0.05 for 95% intervals, not {alpha!r}."
+            )
+        return percentiles(self.coefficients, alpha)
+
+    def summary(self, top: int = 10) -> Summary:
+        """Return the bias and the `top` models and terms, with ``as_text``, ``as_html`` and ``as_latex``."""
+        check_count("top", top)
+        measured = (
+            f"{self.bias:.2f} (Monte Carlo error {self.bias_se:.2f})" if self.bias == self.bias else "unknown"
+        )
+        facts = {
+            "Resamples": self._resampled,
+            "Winner": f"{self.winner}, chosen in {self.model_frequency.get(self.winner, 0):.1%} of them",
+            "Bias": f"{measured} with the search counted in, where AIC assumes k = {self.k}",
+        }
+        rows, notes = [], list(self.notes)
+        for kind, shares in (("model", self.model_frequency), ("term", self.term_frequency)):
+            shown = shares.sort_values(ascending=False, kind="stable").head(
+                top if kind == "model" else 3 * top
+            )
+            rows += [(kind * (i == 0), name, f"{share:.3f}") for i, (name, share) in enumerate(shown.items())]
+            if len(shown) < len(shares):
+                notes.insert(0, f"{len(shares) - len(shown):,} more are in .{kind}_frequency.")
+        table = pd.DataFrame(rows, columns=["kind", "name", "frequency"])
+        return Report("Bootstrap of the selection", facts, table, notes, ["kind", "name"])
+
+    def __repr__(self) -> str:
+        return str(self.summary().as_text())
+
+    def _repr_html_(self) -> str:
+        return str(self.summary().as_html())
+
+
+@dataclass(frozen=True)
+class _Replicate:
+    """A resample's winner, or the reason that it has none, and a subsample's optimism."""
+
+    winner: Winner | str
+    coefficients: Coefficients | None
+    optimism: float
+
+
+@dataclass(frozen=True, eq=False)
+class _Job:
+    """All that a worker needs. `baseline` holds the row terms of the winner on the data."""
+
+    problem: Problem
+    units: Units
+    baseline: FloatArray
+
+    @cached_property
+    def estimators(self) -> list[Estimator | None]:
+        parts = self.problem.parts
+        return [Estimator(part, part.fits) if isinstance(part.fits, Engine) else None for part in parts]
+
+    def run(self, task: Task) -> list[_Replicate]:
+        seed, reps = task
+        rng = np.random.default_rng(seed)
+        resamples = _counts(self.units, rng, reps)
+        optimisms = search_bias.optimisms(self.problem, self.units, self.baseline, rng, reps)
+        return list(map(self._replicate, resamples, optimisms))
+
+    def _replicate(self, counts: FloatArray, optimism: float) -> _Replicate:
+        ranking = reselect(self.problem, counts)
+        if isinstance(ranking, str):
+            return _Replicate(ranking, None, np.nan)
+        winner = Winner.of(ranking)
+        estimator = self.estimators[winner.part]
+        return _Replicate(winner, estimator and estimator(winner.mask, counts), optimism)
+
+
+def bootstrap(
+    ranking: Ranking, reps: int, rng: Seed, n_jobs: int | None, progress: bool | None
+) -> SelectionBootstrap:
+    """Repeat the selection behind `ranking`. Settings that are None are those of that selection."""
+    check_count("reps", reps, least=2)
+    problem, best = whole_problem(ranking), Winner.of(ranking)
+    units = _units(problem)
+    job = _Job(problem, units, search_bias.row_terms(problem.parts[best.part], best.mask))
+    replicates = _run(
+        job,
+        int(reps),
+        problem.rng if rng is None else rng,
+        problem.n_jobs if n_jobs is None else n_jobs,
+        problem.progress if progress is None else progress,
+    )
+    ranked = [(each.winner, each.coefficients) for each in replicates if isinstance(each.winner, Winner)]
+    if not ranked:
+        raise AicextError(
+            f"The selection has no winner on any of the {reps:,} resamples. {replicates[0].winner}"
+        )
+    winners, found = zip(*ranked, strict=True)
+    resampled = all(job.estimators[winner.part] for winner in winners)
+    draws = pooled(problem, winners, found) if resampled else Draws(refusal=_FITTED_ELSEWHERE)
+    estimate = mean_of(np.array([each.optimism for each in replicates]))
+    doubts = [*_selection_doubts(replicates, winners), *_bias_doubts(estimate, job, replicates)]
+    if doubts:
+        warn(f"Bootstrap of the selection: {' '.join(doubts)}")
+    count = units.freq.sum() if units.clusters is None else units.count
+    return SelectionBootstrap(
+        model_frequency=_model_frequency(problem, winners),
+        term_frequency=_term_frequency(ranking, winners),
+        bias=estimate.value,
+        bias_se=estimate.se,
+        winner=best.label,
+        k=best.k,
+        mean_k=float(np.mean([winner.k for winner in winners])),
+        reps=int(reps),
+        n_failed=estimate.n_failed,
+        n_ranked=len(winners),
+        notes=(*doubts, *_interval_notes(draws), *_assumptions(problem, units)),
+        _resampled=f"{reps:,}, each of {count:,.0f} {units.word}s",
+        _draws=draws,
+    )
+
+
+def _units(problem: Problem) -> Units:
+    for part in problem.parts:
+        check_measurable(part.fits)
+    seen = problem.parts[0].fits.observations
+    freq = np.ones(len(seen.response)) if seen.freq is None else seen.freq
+    if problem.clusters is None and (freq % 1).any():
+        raise AicextError(
+            "The bootstrap draws single rows, so the frequency weights must be whole numbers. "
+            "Give precision weights as var_weights= or weights=."
+        )
+    return Units(freq, problem.clusters)
+
+
+def _run(job: _Job, reps: int, rng: Seed, n_jobs: int | None, progress: bool | None) -> list[_Replicate]:
+    """Tasks are cut alike whatever the number of workers, and so are the draws."""
+    step = min(_CELLS_PER_TASK // _width(job.units), _REPS_PER_TASK)
+    sizes = [task.stop - task.start for task in blocks(reps, step)]
+    tasks = list(zip(spawn_seeds(rng, len(sizes)), sizes, strict=True))
+    replicates: list[_Replicate] = []
+    with progress_bar("resamples", reps, progress) as advance:
+        for done in parallel_map(_Job.run, job, tasks, n_jobs):
+            replicates += done
+            advance(len(done))
+    return replicates
+
+
+def _model_frequency(problem: Problem, winners: Sequence[Winner]) -> pd.Series[float]:
+    wins = Counter(
+        {part.prefix + name + part.suffix: 0 for part in problem.parts for name in part.names or ()}
+    )
+    wins.update(winner.label for winner in winners)
+    labels, counts = zip(*wins.most_common(), strict=True)
+    return pd.Series(np.array(counts) / len(winners), pd.Index(labels, name="model"), name="frequency")
+
+
+def _term_frequency(ranking: Ranking, winners: Sequence[Winner]) -> pd.Series[float]:
+    shares = np.mean([winner.terms for winner in winners], axis=0)
+    shown = [bool(term.factors) or share < 1 for term, share in zip(ranking.terms, shares, strict=True)]
+    names = pd.Index([term.name for term in ranking.terms], name="term")
+    return pd.Series(shares, names, name="frequency").loc[np.array(shown, dtype=bool)]
+
+
+def _selection_doubts(replicates: Sequence[_Replicate], winners: Sequence[Winner]) -> list[str]:
+    doubts = []
+    if reasons := [each.winner for each in replicates if isinstance(each.winner, str)]:
+        doubts.append(
+            f"{len(reasons):,} of {len(replicates):,} resamples had no winner, and are left out of the "
+            f"frequencies and intervals. The first: {reasons[0].rstrip('.')}."
+        )
+    if late := sum(winner.timed_out for winner in winners):
+        doubts.append(f"{late:,} searches reached time_limit=, so their winners are not proven best.")
+    return doubts
+
+
+def _bias_doubts(estimate: Estimate, job: _Job, replicates: Sequence[_Replicate]) -> list[str]:
+    if not (estimate.reason or estimate.doubts):
+        return []
+    winners = (each.winner for each in replicates if isinstance(each.winner, Winner))
+    largest = max(winners, key=lambda winner: winner.k)
+    part, units = job.problem.parts[largest.part], job.units
+    own = replace(units, clusters=None if units.clusters is None else part.own_order(units.clusters))
+    rare = rare_levels(part.fits.result(largest.mask), own)
+    if not estimate.reason:
+        return [f"For the bias, {estimate.doubts[0]}{rare}"]
+    return [
+        f"There is no estimate of the bias, because {estimate.reason}.{rare} The frequencies and intervals "
+        'still hold. For each model\'s own bias, without the search, use .bias("parametric").'
+    ]
+
+
+def _interval_notes(draws: Draws) -> list[str]:
+    if draws.refusal:
+        return [f"There are no intervals. {draws.refusal}"]
+    notes = []
+    for reason in dict.fromkeys(draws.doubts.values()):
+        names = [name for name, own in draws.doubts.items() if own == reason]
+        notes.append(f"There are no intervals for {listing(names)}: {reason}.")
+    gaps = draws.table.drop(columns=list(draws.doubts)).isna().sum()
+    if gaps.any():
+        notes.append(
+            f"Up to {gaps.max():,} resamples could not identify {listing(gaps.index[gaps > 0])}, as when a "
+            "level is lost. Those intervals use the other resamples."
+        )
+    return notes
+
+
+def _assumptions(problem: Problem, units: Units) -> list[str]:
+    notes = ["Rows are assumed independent. If they come in groups, give cluster=."] * (
+        units.clusters is None
+    )
+    if problem.criterion.c_hat is not None:
+        notes.append(f"c_hat stays at {problem.criterion.c_hat:.3g} on every resample.")
+    return notes

@@ -1,0 +1,104 @@
+"""The bias of the winner's log likelihood, with the search counted in.
+
+A resample comes from a world in which every estimated effect is real, so its search has more to find
+than the user's had: on noise the bootstrap overstates the bias by a quarter. A subsample drawn without
+replacement is a sample from the true world, and the rows that it leaves out are new data. So the
+winner's log likelihood on its own units, less that on the others scaled to as many units, is exactly
+unbiased for the same selection on a sample of that size, whatever the truth is. Leaving out a third
+keeps that size near n, and keeps the estimate from hanging on a few close calls.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from aicext._linalg import unique_rows
+from aicext._types import BoolArray, FloatArray
+from aicext.errors import FitError
+from aicext.inference.reselection import reselect
+from aicext.mell.candidates import Candidates
+from aicext.mell.curvature import ruled_out
+from aicext.mell.replicates import unusable
+from aicext.mell.resampled import _width
+from aicext.mell.units import Case, Units
+from aicext.problem import Part, Problem
+
+_LEFT_OUT = 1 / 3
+
+
+def row_terms(part: Part, mask: BoolArray) -> FloatArray:
+    """Return each row's log likelihood under a candidate's fit to all the data, in the common order."""
+    (fit,) = Candidates(part.fits).fitted(mask[None])
+    return part.common_order(fit.model.loglikeobs(fit.params) + part.row_jacobian)
+
+
+def optimisms(
+    problem: Problem, units: Units, baseline: FloatArray, rng: np.random.Generator, reps: int
+) -> FloatArray:
+    """Repeat the selection on subsamples, and return each winner's optimism; NaN for a failure.
+
+    `baseline` is any fixed value for each row. It cancels on average, and the closer it is to the
+    winners' terms, the more noise goes with it.
+    """
+    counts, ratios = subsamples(units, rng, reps)
+    winners: list[tuple[int, BoolArray] | None] = []
+    for own in counts:
+        ranking = reselect(problem, own)
+        winners.append(None if isinstance(ranking, str) else (int(ranking.part[0]), ranking.mask(0).copy()))
+    values = np.full(reps, np.nan)
+    for place, part in enumerate(problem.parts):
+        own = {rep: winner[1] for rep, winner in enumerate(winners) if winner and winner[0] == place}
+        if own:
+            won = np.array(list(own))
+            terms = _refitted_terms(part, list(own.values()), part.own_order(counts[won]))
+            signs = counts[won] - ratios[won, None] * (units.freq - counts[won])
+            with np.errstate(invalid="ignore"):
+                values[won] = np.vecdot(signs, part.common_order(terms + part.row_jacobian) - baseline)
+    return values
+
+
+def subsamples(units: Units, rng: np.random.Generator, reps: int) -> tuple[FloatArray, FloatArray]:
+    """Return the row counts of each subsample, and the ratio of the units in it to those left out."""
+    freq, copies = units.freq, round(units.freq.sum())
+    if units.clusters is None and _width(units) != copies:
+        out = rng.binomial(freq.astype(np.int64), _LEFT_OUT, (reps, freq.size))
+        return freq - out, copies / out.sum(axis=1) - 1
+    total = copies if units.clusters is None else units.count
+    left_out = max(round(total * _LEFT_OUT), 1)
+    kept = rng.permuted(np.tile(np.arange(total) >= left_out, (reps, 1)), axis=1).astype(np.float64)
+    if units.clusters is None:
+        counts = np.add.reduceat(kept, (np.cumsum(freq) - freq).astype(np.intp), axis=1)
+    else:
+        counts = kept[:, units.clusters] * freq
+    return counts, np.full(reps, total / left_out - 1)
+
+
+def _refitted_terms(part: Part, masks: Sequence[BoolArray], counts: FloatArray) -> FloatArray:
+    """Fit each mask to its counts, and return the log likelihood of every row; NaN where it fails."""
+    terms = np.full(counts.shape, np.nan)
+    patterns, pattern_of_rep = unique_rows(np.array(masks))
+    for pattern, mask in enumerate(patterns):
+        try:
+            (fit,) = Candidates(part.fits).fitted(mask[None])
+        except FitError:
+            continue
+        reps = np.flatnonzero(pattern_of_rep == pattern)
+        terms[reps] = _terms(Case(fit, Units(fit.model.freq)), counts[reps])
+    return terms
+
+
+def _terms(case: Case, counts: FloatArray) -> FloatArray:
+    model = case.model
+    with np.errstate(all="ignore"):
+        maxima = model.maximize(counts=counts)
+        terms = model.loglikeobs(maxima.params)
+        lost = unusable(
+            case,
+            maxima,
+            lambda fit: bool(
+                ruled_out(model, maxima.params[fit], counts[fit], case.terms - terms[fit]).any()
+            ),
+        )
+    return np.where(lost[:, None], np.nan, terms)

@@ -1,0 +1,102 @@
+"""The candidates of a simulation, as likelihoods on the rows of a frame."""
+
+from __future__ import annotations
+
+import re
+from collections import ChainMap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from aicext._types import FloatArray
+from aicext.candidates import Candidate, prepare
+from aicext.design import Design, Environment, Formula
+from aicext.engines.protocol import Engine
+from aicext.errors import AicextError
+from aicext.families.regression import Regression
+from aicext.problem import Part
+from aicext.rivals import reconciled
+from aicext.search.enumerate import Listed
+
+
+@dataclass(frozen=True, eq=False)
+class Entrant:
+    """One candidate on the rows of a frame."""
+
+    engine: Engine
+    formula: Formula
+    part: Part
+
+    @property
+    def design(self) -> Design:
+        """The design that all the candidates share."""
+        return self.engine.subject.design
+
+    @property
+    def exog(self) -> FloatArray:
+        """The candidate's own columns."""
+        return self.design.exog_of(self.design.columns(self.formula))
+
+    def regression(self, exog: FloatArray | None = None) -> Regression:
+        """Return the likelihood on arrays, with its own columns or with others."""
+        subject = self.engine.subject
+        if subject.regression is not None:
+            return subject.regression.with_exog(self.exog if exog is None else exog)
+        model = self.engine.rowwise(self.design.mask(self.formula)).model
+        if not isinstance(model, Regression):
+            raise AicextError(f"{self.engine.model_name} cannot be simulated: its density is not known.")
+        return model
+
+
+@dataclass(frozen=True)
+class Contest:
+    """The candidates, the keywords that they share, and the names that their formulas may use."""
+
+    candidates: Sequence[str | Candidate]
+    shared: Candidate
+    environment: Environment
+
+    @classmethod
+    def of(
+        cls, candidates: Sequence[str | Candidate], shared: Candidate, environment: Environment
+    ) -> Contest:
+        """Keep only the names that the formulas mention, since workers must be sent them."""
+        texts = (each if isinstance(each, str) else each.formula for each in candidates)
+        known: ChainMap[str, Any] = ChainMap(*map(dict, environment))
+        words = {word for text in texts for word in re.findall(r"\w+", text)}
+        return cls(candidates, shared, ({word: known[word] for word in words if word in known},))
+
+    def on(self, frame: pd.DataFrame) -> list[Entrant]:
+        """Return the candidates in their order, or refuse those that are not comparable."""
+        prepared = prepare(self.candidates, self.shared, frame, self.environment, None, 1)
+        design, parts = prepared.design, []
+        for engine, places in prepared.engines.items():
+            formulas = [design.formulas[place] for place in places]
+            masks = np.array([design.mask(formula) for formula in formulas])
+            parts.append(Part(engine, Listed(masks), np.array(places), [each.text for each in formulas]))
+        entrants = {
+            place: Entrant(engine, design.formulas[place], part)
+            for (engine, places), part in zip(prepared.engines.items(), reconciled(parts), strict=True)
+            for place in places
+        }
+        return [entrants[place] for place in sorted(entrants)]
+
+    def learn(self, formula: str, data: Any) -> Design:
+        """Return the design of one formula alone."""
+        return Design.learn([formula], data, environment=self.environment)
+
+    def check_left_side(self, entrant: Entrant, frame: pd.DataFrame) -> None:
+        """Refuse a left side that learns from the data, since each sample would have a scale of its own."""
+        left, design = entrant.engine.left, entrant.design
+        if not left.transformed:
+            return
+        half = design.nobs // 2
+        alone = self.learn(f"{left.code} ~ 1", frame.loc[design.labels[:half]]).endog(0)
+        if not np.allclose(alone, design.endog(entrant.formula.response)[:half], rtol=1e-9, atol=0):
+            raise AicextError(
+                f"The left side {left.code!r} depends on the other rows, so every sample would have a scale "
+                "of its own. Use the column as it stands, or a transform with fixed constants."
+            )

@@ -1,0 +1,197 @@
+"""A fitted result as the truth: new responses on its own regressors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from aicext._types import FloatArray, IntArray, Model, Result
+from aicext.candidates import Candidate
+from aicext.design import as_frame
+from aicext.engines.fitted import Fitted
+from aicext.errors import AicextError
+from aicext.families.cauchy import Cauchy
+from aicext.families.regression import Regression
+from aicext.simulate import quadrature
+from aicext.simulate.contest import Contest, Entrant
+from aicext.simulate.measure import Case
+from aicext.simulate.quadrature import Nodes
+from aicext.simulate.samples import FixedSamples
+from aicext.simulate.truths import Truth
+
+_MOST_NODES = 1 << 21
+
+
+@dataclass(frozen=True)
+class _Rival:
+    """A candidate's likelihood, and the way from the truth's draws to its response.
+
+    With `left`, the draws go back to the raw `column` and through that left side. With `codes`, they
+    are labels that it numbers differently. With neither, they serve as they are.
+    """
+
+    model: Regression
+    codes: FloatArray | None = None
+    left: str | None = None
+    column: str = ""
+    needs_jacobian: bool = False
+
+
+class FittedTruth(Truth):
+    """Responses drawn from a fit at the maximum of its likelihood, with the regressors held fixed."""
+
+    def __init__(self, result: Result, data: Any, contest: Contest, nobs: int | None) -> None:
+        fitted = Fitted(result)
+        fit = fitted.rowwise(Fitted.MASKS[0])
+        if not isinstance(fit.model, Regression):
+            raise AicextError(f"{fitted.model_name} cannot be simulated: its density is not known.")
+        (formula,) = fitted.describe(Fitted.MASKS)
+        self.description = fitted.model_name + (
+            "" if formula == fitted.model_name else f", fitted as {formula}"
+        )
+        self._left, self._params = fitted.left, fit.params
+        frame = _frame(result.model, fitted.observations.labels, fit.model.endog.size, data)
+        if contest.shared.model is None and contest.shared.family is None:
+            contest = _like(result.model, fit.model, contest)
+        entrants = contest.on(frame)
+        if entrants[0].design.n_dropped:
+            raise AicextError(
+                f"The candidates' columns are missing on {entrants[0].design.n_dropped:,} of the truth's rows. "
+                "Fit the truth to the rows that are complete."
+            )
+        rivals = [self._rival(entrant, fit.model) for entrant in entrants]
+        rows = _rows([fit.model, *(rival.model for rival in rivals)], nobs)
+        self._model = fit.model.take(rows)
+        self._rivals = [replace(rival, model=rival.model.take(rows)) for rival in rivals]
+        self._counts = None
+        if self._model.density.measure == "mass":
+            most = int(np.clip(_MOST_NODES // rows.size, 10, 100))
+            self._counts = quadrature.of_counts(self._model, self._params, most)
+        super().__init__(contest, rows.size, entrants)
+
+    def _rival(self, entrant: Entrant, truth: Regression) -> _Rival:
+        model, left, text = entrant.regression(), entrant.engine.left, entrant.formula.text
+        if model.density.measure != "density" and model.density.measure != truth.density.measure:
+            raise AicextError(
+                f"{text!r} under {entrant.engine.model_name} is a model of counts or labels, which the truth "
+                "does not draw. Choose another model, or give the truth as a function."
+            )
+        if not entrant.part.transformed and np.array_equal(model.endog, truth.endog):
+            return _Rival(model)
+        if left.levels is not None and (codes := _recoding(truth.endog, model.endog)) is not None:
+            return _Rival(model, codes=codes)
+        if left.column is not None and left.levels is None and self._gives(entrant, truth.endog):
+            return _Rival(model, None, left.code, left.column, entrant.part.transformed)
+        raise AicextError(
+            f"The left side of {text!r} cannot be computed from the response that the truth draws. "
+            "Give it the truth's left side and rows, or give the truth as a function."
+        )
+
+    def _gives(self, entrant: Entrant, endog: FloatArray) -> bool:
+        """Tell whether the truth's response leads back to the column behind a candidate's left side."""
+        column = entrant.engine.original()
+        return bool(np.allclose(self._raw(endog), column, rtol=1e-6, atol=1e-9 * np.ptp(column)))
+
+    def _raw(self, drawn: FloatArray) -> FloatArray:
+        return self._left.invert(drawn) if self._left is not None and self._left.transformed else drawn
+
+    def draw(self, rng: np.random.Generator, count: int) -> Iterator[Case]:
+        drawn = self._model.sample(self._params, rng, count)
+        for rival in self._rivals:
+            endog, jacobian = self._response(rival, drawn)
+            same_scale = rival.left is None or (self._left is not None and rival.left == self._left.code)
+            infinite = same_scale and rival.model.density.linear and isinstance(self._model.density, Cauchy)
+            nodes = self._nodes(rival) if same_scale else None
+            yield Case(FixedSamples(rival.model, endog), jacobian, jacobian.mean(), nodes, infinite)
+
+    def _response(self, rival: _Rival, drawn: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Return a candidate's response for each sample, and the sum of its Jacobian."""
+        nothing = np.zeros(len(drawn))
+        if rival.left is None:
+            return drawn if rival.codes is None else rival.codes[drawn.astype(np.intp)], nothing
+        design = self.contest.learn(f"{rival.left} ~ 1", {rival.column: self._raw(drawn).ravel()})
+        if design.n_dropped:
+            raise AicextError(
+                f"The truth draws values that no {rival.column!r} could give. Use its left side."
+            )
+        # Finding the Jacobian also refuses a left side that learns from the data.
+        jacobian = design.jacobian(0).reshape(drawn.shape).sum(axis=1)
+        return design.endog(0).reshape(drawn.shape), jacobian if rival.needs_jacobian else nothing
+
+    def _nodes(self, rival: _Rival) -> Nodes | None:
+        truth = self._model
+        if self._counts is not None and rival.left is None:
+            return replace(self._counts, values=self._response(rival, self._counts.values)[0])
+        if truth.density.linear and rival.model.density.linear:
+            mean, log_scale = truth.predictors(self._params)
+            return quadrature.two_points(
+                mean, np.exp(log_scale) / np.sqrt(1 if truth.weights is None else truth.weights)
+            )
+        return None
+
+
+def _recoding(theirs: FloatArray, own: FloatArray) -> FloatArray | None:
+    """Return a candidate's code for each of the truth's, if the truth has codes and they decide it."""
+    labels, first, place = np.unique(theirs, return_index=True, return_inverse=True)
+    decided = np.array_equal(labels, np.arange(labels.size)) and np.array_equal(own[first][place], own)
+    return own[first] if decided else None
+
+
+def _frame(model: Model, labels: pd.Index[Any] | None, rows: int, data: Any) -> pd.DataFrame:
+    """Return the data on the rows that the truth was fitted to."""
+    data = getattr(model.data, "frame", None) if data is None else data
+    if data is None:
+        exog = np.empty((len(model.endog), 0)) if model.exog is None else model.exog
+        frame = pd.DataFrame(exog, model.data.row_labels, list(model.exog_names or ())[: exog.shape[1]])
+        data = frame.assign(**{str(model.endog_names): model.endog})
+    frame = as_frame(data)
+    if labels is not None and frame.index.is_unique and labels.isin(frame.index).all():
+        return frame.loc[labels]
+    if len(frame) != rows:
+        raise AicextError(
+            f"The truth's {rows:,} rows cannot be told among the {len(frame):,} of the data. "
+            "Give data= with just those rows."
+        )
+    return frame
+
+
+def _like(model: Model, regression: Regression, contest: Contest) -> Contest:
+    """Give the truth's class, family, offset and weights to the candidates that name no model."""
+    settings = {"model": type(model), "family": getattr(model, "family", None)}
+    for keyword in ("offset", "exposure", "weights", "var_weights"):
+        values = getattr(model, keyword, None)
+        if np.shape(values) == regression.endog.shape and getattr(contest.shared, keyword) is None:
+            # statsmodels keeps the log of an exposure, and weights of 1 where none were given.
+            if keyword in ("offset", "exposure") or np.any(values != 1):
+                settings[keyword] = np.exp(values) if keyword == "exposure" else values
+    candidates = [Candidate(each) if isinstance(each, str) else each for each in contest.candidates]
+    for place, candidate in enumerate(candidates):
+        if candidate.model is None and candidate.family is None:
+            unset = {name: value for name, value in settings.items() if getattr(candidate, name) is None}
+            candidates[place] = replace(candidate, **unset)
+    return replace(contest, candidates=candidates)
+
+
+def _rows(models: list[Regression], nobs: int | None) -> IntArray:
+    """Return the rows of one sample: the truth's, each as often as it occurs, repeated to fill `nobs`."""
+    freq = models[0].freq
+    if (freq % 1).any():
+        raise AicextError(
+            "The truth's frequency weights must be whole numbers, since each row is drawn anew."
+        )
+    rows = np.repeat(np.arange(freq.size), freq.astype(np.intp))
+    varying = (values for model in models for values in (*model.exogs, model.offset, model.weights))
+    if (
+        nobs is not None
+        and nobs % rows.size
+        and any(each is not None and np.ptp(each, axis=0).any() for each in varying)
+    ):
+        raise AicextError(
+            f"The truth's regressors are held fixed, so nobs must be its {rows.size:,} rows or a multiple of "
+            f"them, not {nobs}. For other sizes give the truth as a function."
+        )
+    return np.resize(rows, nobs or rows.size)

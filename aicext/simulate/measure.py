@@ -1,0 +1,188 @@
+"""What one block of samples shows of one candidate.
+
+With l(θ; Y) the log likelihood of a sample, E(θ) its expectation and θ₀ the maximiser of E, a sample's
+optimism l(θ̂; Y) − E(θ̂) has three parts: the overfit l(θ̂; Y) − l(θ₀; Y), the noise l(θ₀; Y) − E(θ₀), and
+the shortfall E(θ₀) − E(θ̂). The noise has mean zero and nearly all the variance, so it is taken out.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from aicext._types import BoolArray, FloatArray, IntArray
+from aicext.families.batch import blocks
+from aicext.families.regression import Regression
+from aicext.simulate import tails
+from aicext.simulate.quadrature import Nodes
+from aicext.simulate.samples import FixedSamples, Refits, Samples, usable
+
+_CELLS = 1 << 17
+
+
+@dataclass(frozen=True)
+class Case:
+    """One candidate, a block of samples, and what is known of the truth behind them.
+
+    Attributes
+    ----------
+    jacobian : ndarray, shape (samples,)
+        What brings each sample's log likelihood to the scale that the candidates share.
+    mean_jacobian : float
+        Its expectation.
+    nodes : Nodes or None
+        The distribution of the candidate's response, for `FixedSamples`, if it can be summed over.
+    infinite : bool
+        Whether the expected log likelihood is known to be infinite.
+    """
+
+    samples: Samples
+    jacobian: FloatArray
+    mean_jacobian: float
+    nodes: Nodes | None = None
+    infinite: bool = False
+
+
+@dataclass(frozen=True)
+class Measured:
+    """One value per sample, unless said otherwise; 0 where the sample has no usable fit.
+
+    Attributes
+    ----------
+    k : int
+    too_few : bool
+        Whether a sample has too few rows for the inverse of the estimated dispersion to have a mean.
+    nobs, llf : ndarray
+        `llf` includes the Jacobian, and is NaN without a usable fit.
+    peak : ndarray
+        E(θ₀) with the Jacobian, the same for all the samples.
+    optimism, shortfall : ndarray
+    influence : ndarray
+        Sums to zero. Added to the optimism, it gives each sample's effect on the block's total.
+    controls : ndarray, shape (samples, 2)
+        Quantities whose expectation is zero, and which may explain much of the optimism's variance.
+    excesses : ndarray
+        The greatest losses of single rows, where only they can show an infinite expectation.
+    """
+
+    k: int
+    too_few: bool
+    nobs: FloatArray
+    llf: FloatArray
+    peak: FloatArray
+    optimism: FloatArray
+    shortfall: FloatArray
+    influence: FloatArray
+    controls: FloatArray
+    infinite: bool = False
+    excesses: FloatArray = field(default_factory=lambda: np.zeros(0))
+
+
+def measure(case: Case) -> Measured:
+    """Fit the candidate to each sample, and find how well each fit does on new data."""
+    samples = case.samples
+    population = None if case.nodes is None else _population(samples, case.nodes)
+    with np.errstate(all="ignore"):
+        best = (population or samples.pool).maximize()
+        k, start = int(best.k[0]), best.params[0] if np.isfinite(best.llf[0]) else None
+        fits = samples.refit(None if case.infinite else start)
+        good = usable(fits, k)
+        measured = _without_expectation(case, fits, good, k)
+        if case.infinite or not good.any():
+            return measured
+        if population is not None and case.nodes is not None:
+            share = case.nodes.far_share(-population.loglikeobs(fits.params[_typical(fits, good)[0]]))
+            if share > 0.5:
+                return replace(measured, infinite=True)
+            if share < 0.01 and start is not None:
+                return _by_summing(case, population, start, fits, good, measured)
+            return measure(replace(case, nodes=None))
+        return _by_other_samples(case, best.params[0], fits, good, measured)
+
+
+def _population(samples: Samples, nodes: Nodes) -> Regression:
+    """Return the likelihood whose value is the expected log likelihood of a sample."""
+    assert isinstance(samples, FixedSamples)
+    return samples.stacked(nodes.values, nodes.mass * (samples.endog.shape[1] / nodes.values.shape[1]))
+
+
+def _typical(fits: Refits, good: BoolArray) -> IntArray:
+    """Pick the fit of median llf, which no outlier has stretched."""
+    which = np.flatnonzero(good)
+    return which[np.argsort(fits.llf[which])[[which.size // 2]]]
+
+
+def _without_expectation(case: Case, fits: Refits, good: BoolArray, k: int) -> Measured:
+    pool, zeros = case.samples.pool, np.zeros(good.size)
+    rows = np.diff(case.samples.starts, append=pool.endog.size)
+    too_few = pool.density.has_dispersion and pool.exogs[1].shape[1] > 0 and rows.min() <= k + 1
+    nobs, llf = (
+        case.samples.totals(np.ones(pool.endog.size)),
+        np.where(good, fits.llf + case.jacobian, np.nan),
+    )
+    return Measured(
+        k, too_few, nobs, llf, zeros, zeros, zeros, zeros, np.zeros((good.size, 2)), case.infinite
+    )
+
+
+def _by_summing(
+    case: Case, population: Regression, best: FloatArray, fits: Refits, good: BoolArray, measured: Measured
+) -> Measured:
+    """Take expectations exactly, over the nodes."""
+    samples, params = case.samples, np.vstack([best, fits.params[good]])
+    assert isinstance(samples, FixedSamples)
+    assert case.nodes is not None
+    batches = blocks(len(params), max(_CELLS // population.endog.size, 1))
+    expected = np.concatenate([population.loglikeobs(params[each]) @ population.freq for each in batches])
+    noise = samples.totals(samples.pool.loglikeobs(best)) - expected[0]
+    return replace(
+        measured,
+        peak=np.full(good.size, expected[0] + case.mean_jacobian),
+        optimism=_spread(fits.llf[good] - expected[1:], good),
+        shortfall=_spread(expected[0] - expected[1:], good),
+        controls=np.column_stack([noise, _score_products(samples, case.nodes, population, best)]),
+    )
+
+
+def _score_products(
+    samples: FixedSamples, nodes: Nodes, population: Regression, best: FloatArray
+) -> FloatArray:
+    """Sum the products of different rows' scores, which have mean zero since the rows are independent.
+
+    In the metric of the inverse information they are the χ² part of overfit and shortfall alike.
+    """
+    at_nodes = population.score_obs(best).reshape(*nodes.values.shape, best.size)
+    scores = samples.scores(best) - np.einsum("jik,ji->ik", at_nodes, nodes.mass)
+    metric = np.linalg.pinv(-population.hessian(best), hermitian=True)
+    totals = scores.sum(axis=1)
+    return np.asarray((totals @ metric * totals).sum(axis=1) - (scores @ metric * scores).sum(axis=(1, 2)))
+
+
+def _by_other_samples(
+    case: Case, best: FloatArray, fits: Refits, good: BoolArray, measured: Measured
+) -> Measured:
+    """Try each fit on all the other samples of the block. `best` is the fit to all of them together."""
+    samples, which, count = case.samples, np.flatnonzero(good), good.size
+    at_best = samples.totals(samples.pool.loglikeobs(best))
+    gaps = at_best - samples.across(fits, which)
+    gaps[np.arange(which.size), which] = 0
+    shortfall, noise = gaps.sum(axis=1) / (count - 1), (at_best - at_best.mean()) * count / (count - 1)
+    both = fits.llf[good] - at_best[good] + shortfall
+    # The pooled fit overfits the block by half of one sample's bias, which all the samples share.
+    shared = both / (2 * count)
+    as_new_data = gaps.sum(axis=0) / (count - 1)
+    return replace(
+        measured,
+        peak=np.full(count, at_best.mean() - shared.mean() + case.mean_jacobian),
+        optimism=_spread(both + noise[good], good),
+        shortfall=_spread(shortfall - shared, good),
+        influence=as_new_data - as_new_data.mean() - noise,
+        excesses=tails.largest(samples.losses(fits, _typical(fits, good))),
+    )
+
+
+def _spread(values: FloatArray, good: BoolArray) -> FloatArray:
+    spread = np.zeros(good.size)
+    spread[good] = values
+    return spread

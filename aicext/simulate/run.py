@@ -1,0 +1,168 @@
+"""The entry point of the simulation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from statsmodels.genmod.families import Family
+
+from aicext._parallel import parallel_map, progress_bar, spawn_seeds
+from aicext._types import Seed
+from aicext.candidates import Candidate, Column, distinct_labels
+from aicext.design import capture
+from aicext.errors import AicextError, check_count
+from aicext.scoring import Criterion, CriterionLike
+from aicext.simulate.contest import Contest
+from aicext.simulate.fitted_truth import FittedTruth
+from aicext.simulate.measure import Measured, measure
+from aicext.simulate.results import LEAST_SAMPLES, MellSimulation, tabulate
+from aicext.simulate.truths import Distribution, Function, Truth
+
+_ROWS_PER_BLOCK = 1 << 15
+
+
+def simulate_mell(
+    candidates: str | Candidate | Iterable[str | Candidate] | Mapping[Any, str | Candidate],
+    truth: Any,
+    *,
+    nobs: int | None = None,
+    model: type | None = None,
+    family: Family | None = None,
+    reps: int = 2000,
+    rng: Seed = None,
+    criterion: CriterionLike = "aic",
+    data: Any = None,
+    weights: Column = None,
+    var_weights: Column = None,
+    offset: Column = None,
+    exposure: Column = None,
+    model_kwargs: Mapping[str, Any] | None = None,
+    eval_env: Any = 0,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+) -> MellSimulation:
+    """Measure how far the maximised log likelihood overstates the mean expected log likelihood (MELL).
+
+    Each candidate is fitted to many samples from a known truth, and each fit is scored on new data from
+    that truth: in closed form or by quadrature where possible, and otherwise on the other samples.
+
+    Parameters
+    ----------
+    candidates : str, Candidate, list or dict
+        Formulas or `Candidate` objects, for models with independent rows. The keys of a dict become labels.
+    truth : distribution, fitted result or callable
+        A frozen SciPy distribution is drawn as the column ``y``. A fitted result draws new responses at
+        its maximum likelihood estimates, with its regressors held fixed. A function of ``(rng, nobs)``
+        returns a DataFrame, so that its regressors may be random too; transforms and factor levels are
+        then learnt from each sample.
+    nobs : int, optional
+        The rows in a sample. For a fitted result the default is its own rows, and a multiple repeats them.
+    model, family : optional
+        As in `compare`. Where the truth is a fitted result, the default is its class and family, with its
+        offset, exposure and weights.
+    reps : int
+        The number of samples, at least 20.
+    rng : int or Generator, optional
+        The same `rng` gives the same result whatever `n_jobs` is.
+    criterion : str or callable
+        What selects a candidate: "aic", "aicc", "bic", "hqic", or a function of ``(llf, nobs, k)``.
+    data : DataFrame, optional
+        With a fitted result, the frame that holds the candidates' columns, if the result's own lacks some.
+    weights, var_weights, offset, exposure, model_kwargs, eval_env, n_jobs, progress : optional
+        As in `compare`. With a function as the truth, name row-aligned values by their column.
+
+    Returns
+    -------
+    MellSimulation
+        With ``table``, ``left_out``, ``summary()`` and ``plot()``.
+
+    Examples
+    --------
+    AIC takes the bias of a Gaussian model to be 2. On 25 normal values it is 2n/(n − 3) = 2.27.
+
+    >>> from scipy import stats
+    >>> simulation = simulate_mell("y ~ 1", stats.norm(), nobs=25, rng=0)
+    >>> print(simulation.table.loc[0, "bias"].round(1))
+    2.3
+    """
+    check_count("reps", reps, LEAST_SAMPLES)
+    if nobs is not None:
+        check_count("nobs", nobs)
+    selector = Criterion.parse(criterion)
+    if selector.penalised is None or selector.quasi:
+        raise AicextError(
+            f"simulate_mell selects by a function of (llf, nobs, k), which {selector.name!r} is not."
+        )
+    shared = Candidate(
+        "",
+        model=model,
+        family=family,
+        weights=weights,
+        var_weights=var_weights,
+        offset=offset,
+        exposure=exposure,
+        model_kwargs=model_kwargs,
+    )
+    labels, entries = _entries(candidates)
+    first_seed, seed = spawn_seeds(rng, 2)
+    contest = Contest.of(entries, shared, capture(eval_env, 1))
+    source = _source(truth, contest, nobs, data, np.random.default_rng(first_seed))
+    blocks = _run(source, reps, seed, n_jobs, progress)
+    labels = labels or distinct_labels(source.formulas, source.models)
+    table, left_out = tabulate(labels, list(zip(*blocks, strict=True)), selector.penalised)
+    return MellSimulation(table, source.description, selector.name, source.nobs, int(reps), left_out)
+
+
+def _entries(candidates: Any) -> tuple[list[str], list[str | Candidate]]:
+    labels = [str(key) for key in candidates] if isinstance(candidates, Mapping) else []
+    several = isinstance(candidates, Iterable) and not isinstance(candidates, str)
+    entries = list(candidates.values() if labels else candidates) if several else [candidates]
+    if not entries:
+        raise AicextError("There are no candidates to simulate.")
+    for entry in entries:
+        if not isinstance(entry, str | Candidate):
+            raise AicextError(
+                f"simulate_mell fits formulas or Candidates to new samples, not a {type(entry).__name__}. "
+                "A fitted result can be the truth, which is the second argument."
+            )
+    return labels, entries
+
+
+def _source(truth: Any, contest: Contest, nobs: int | None, data: Any, rng: np.random.Generator) -> Truth:
+    if hasattr(truth, "model") and hasattr(truth, "params"):
+        return FittedTruth(truth, data, contest, nobs)
+    is_distribution = hasattr(truth, "rvs") and hasattr(truth, "ppf")
+    if not (is_distribution or callable(truth)):
+        raise AicextError(
+            "The truth is a frozen SciPy distribution of one variable such as stats.t(5), a fitted result, or "
+            f"a function (rng, nobs) -> DataFrame, not a {type(truth).__name__}."
+        )
+    if data is not None:
+        raise AicextError(
+            "data= goes with a fitted result as the truth. This truth draws all its own columns."
+        )
+    if nobs is None:
+        raise AicextError("Give nobs=, the number of rows in each sample.")
+    return (Distribution if is_distribution else Function)(truth, contest, int(nobs), rng)
+
+
+def _run(
+    source: Truth, reps: int, seed: Seed, n_jobs: int | None, progress: bool | None
+) -> list[list[Measured]]:
+    """Measure every candidate on blocks of samples, which are cut alike whatever the number of workers."""
+    per_block = int(np.clip(_ROWS_PER_BLOCK // source.nobs, LEAST_SAMPLES, 100))
+    sizes = [each.size for each in np.array_split(np.arange(reps), max(reps // per_block, 1))]
+    tasks = list(zip(spawn_seeds(seed, len(sizes)), sizes, strict=True))
+    blocks = []
+    with progress_bar("samples", reps, progress) as advance:
+        for block in parallel_map(_measure_block, source, tasks, n_jobs):
+            blocks.append(block)
+            advance(block[0].llf.size)
+    return blocks
+
+
+def _measure_block(source: Truth, task: tuple[np.random.SeedSequence, int]) -> list[Measured]:
+    seed, count = task
+    return [measure(case) for case in source.draw(np.random.default_rng(seed), count)]

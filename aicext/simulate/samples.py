@@ -1,0 +1,169 @@
+"""One candidate on a block of simulated samples: its fits, and how they do on other data."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from aicext._status import Status, failed
+from aicext._types import BoolArray, FloatArray, IntArray
+from aicext.families.batch import blocks
+from aicext.families.regression import Regression
+from aicext.families.rowwise import Maxima
+
+_ROWS_PER_BATCH = 2000
+_CELLS = 1 << 17
+
+
+@dataclass(frozen=True)
+class Refits:
+    """A candidate fitted to each sample. `llf` is NaN where the fit failed or has infinite estimates."""
+
+    params: FloatArray
+    llf: FloatArray
+    k: IntArray
+
+    @classmethod
+    def of(cls, batches: list[Maxima]) -> Refits:
+        """Put batches of maxima end to end."""
+        status = np.concatenate([batch.status for batch in batches])
+        llf = np.concatenate([batch.llf for batch in batches])
+        return cls(
+            np.concatenate([batch.params for batch in batches]),
+            np.where(failed(status) | (status & Status.SEPARATED > 0), np.nan, llf),
+            np.concatenate([batch.k for batch in batches]),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Samples(ABC):
+    """A block of samples as one candidate sees them."""
+
+    @property
+    @abstractmethod
+    def pool(self) -> Regression:
+        """The likelihood of all the samples' rows, end to end."""
+
+    @property
+    @abstractmethod
+    def starts(self) -> IntArray:
+        """The first row of each sample in `pool`."""
+
+    @abstractmethod
+    def refit(self, start: FloatArray | None) -> Refits:
+        """Fit each sample."""
+
+    def totals(self, terms: FloatArray) -> FloatArray:
+        """Sum the pool's rows by sample, along the last axis."""
+        return np.add.reduceat(terms * self.pool.freq, self.starts, axis=-1)
+
+    def losses(self, fits: Refits, which: IntArray) -> FloatArray:
+        """Return minus the log likelihood of every row of the pool under some of the fits."""
+        return -self.pool.loglikeobs(fits.params[which])
+
+    def across(self, fits: Refits, which: IntArray) -> FloatArray:
+        """Return the log likelihood of every sample (columns) under some of the fits (rows)."""
+        batches = blocks(which.size, max(_CELLS // self.pool.endog.size, 1))
+        return -np.concatenate([self.totals(self.losses(fits, which[batch])) for batch in batches])
+
+
+@dataclass(frozen=True, eq=False)
+class FixedSamples(Samples):
+    """Samples with the rows of `model`, which differ only in their response `endog`, shape (samples, n)."""
+
+    model: Regression
+    endog: FloatArray
+
+    @cached_property
+    def pool(self) -> Regression:
+        return self.stacked(self.endog)
+
+    def stacked(self, endog: FloatArray, freq: FloatArray | None = None) -> Regression:
+        """Return the likelihood of several responses, each for as many of the first rows as it has values."""
+        rows = np.tile(np.arange(endog.shape[1]), len(endog))
+        return replace(self.model.take(rows, None if freq is None else freq.ravel()), endog=endog.ravel())
+
+    @property
+    def starts(self) -> IntArray:
+        return np.arange(0, self.endog.size, self.endog.shape[1])
+
+    def refit(self, start: FloatArray | None) -> Refits:
+        return Refits.of([self.model.maximize(start, endog=self.endog)])
+
+    def across(self, fits: Refits, which: IntArray) -> FloatArray:
+        # Each fit's predictors are the same on every sample.
+        return np.array([self.model.loglikeobs(fits.params[one], self.endog).sum(axis=1) for one in which])
+
+    def scores(self, params: FloatArray) -> FloatArray:
+        """Return the gradient of every row's term, shape (samples, n, size)."""
+        return self.pool.score_obs(params).reshape(*self.endog.shape, params.size)
+
+
+@dataclass(frozen=True, eq=False)
+class RandomSamples(Samples):
+    """Samples with regressors of their own. Sample i has the rows from ``bounds[i]`` to ``bounds[i + 1]``."""
+
+    model: Regression
+    bounds: IntArray
+
+    @property
+    def pool(self) -> Regression:
+        return self.model
+
+    @property
+    def starts(self) -> IntArray:
+        return self.bounds[:-1]
+
+    def refit(self, start: FloatArray | None) -> Refits:
+        # Small samples share a batch, in which each counts only its own rows.
+        step = max(_ROWS_PER_BATCH * self.starts.size // int(self.bounds[-1]), 1)
+        batches = blocks(self.starts.size, step)
+        return Refits.of(
+            [self._refit(self.model, self.bounds[each.start : each.stop + 1], start) for each in batches]
+        )
+
+    @staticmethod
+    def _refit(model: Regression, bounds: IntArray, start: FloatArray | None) -> Maxima:
+        rows = np.arange(bounds[0], bounds[-1])
+        own = (rows >= bounds[:-1, None]) & (rows < bounds[1:, None])
+        return model.take(rows).maximize(start, counts=own * model.freq[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class RelearntSamples(RandomSamples):
+    """Samples from each of which a transform, such as a spline, learns anew.
+
+    `as_learnt` gives the pool in the columns that one sample teaches, or None if that sample lacks a level.
+    """
+
+    as_learnt: Callable[[int], Regression | None]
+
+    @cached_property
+    def _outcomes(self) -> list[tuple[Maxima, FloatArray]]:
+        outcomes = []
+        for sample in range(self.starts.size):
+            if (model := self.as_learnt(sample)) is None:
+                unfitted = np.array([Status.NO_MAXIMUM])
+                maxima = Maxima(
+                    np.zeros((1, self.model.size)), np.full(1, np.nan), np.zeros(1, np.intp), unfitted
+                )
+                outcomes.append((maxima, np.zeros(0)))
+            else:
+                maxima = self._refit(model, self.bounds[sample : sample + 2], None)
+                outcomes.append((maxima, -model.loglikeobs(maxima.params[0])))
+        return outcomes
+
+    def refit(self, start: FloatArray | None) -> Refits:
+        return Refits.of([maxima for maxima, _ in self._outcomes])
+
+    def losses(self, fits: Refits, which: IntArray) -> FloatArray:
+        return np.array([self._outcomes[one][1] for one in which])
+
+
+def usable(fits: Refits, k: int) -> BoolArray:
+    """Mark the fits that have finite estimates of all `k` parameters."""
+    return np.asarray(np.isfinite(fits.llf) & (fits.k == k))

@@ -1,0 +1,189 @@
+"""Where samples come from: a distribution or a function. Fitted results are in `fitted_truth`."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from aicext._linalg import Factor
+from aicext._types import FloatArray, IntArray
+from aicext.design import Design, as_frame
+from aicext.design.parsing import split_formula
+from aicext.errors import AicextError
+from aicext.families.regression import Regression
+from aicext.simulate import quadrature
+from aicext.simulate.contest import Contest, Entrant
+from aicext.simulate.measure import Case
+from aicext.simulate.samples import FixedSamples, RandomSamples, RelearntSamples
+
+_SAMPLES_PROBED = 6
+
+
+class Truth(ABC):
+    """A source of samples of `nobs` rows, tied to the candidates that will be fitted to them.
+
+    Attributes
+    ----------
+    description : str
+    formulas, models : list of str
+        Of each candidate.
+    """
+
+    description: str
+
+    def __init__(self, contest: Contest, nobs: int, entrants: list[Entrant]) -> None:
+        self.contest, self.nobs = contest, nobs
+        self.formulas = [entrant.formula.text for entrant in entrants]
+        self.models = [entrant.engine.model_name for entrant in entrants]
+
+    @abstractmethod
+    def draw(self, rng: np.random.Generator, count: int) -> Iterator[Case]:
+        """Draw `count` samples, and yield them as each candidate sees them."""
+
+
+class Distribution(Truth):
+    """Independent draws from a SciPy distribution, as the column ``y``."""
+
+    def __init__(self, distribution: Any, contest: Contest, nobs: int, rng: np.random.Generator) -> None:
+        self._distribution, self.description = distribution, _name(distribution)
+        try:
+            low, high = distribution.support()
+        except TypeError:
+            raise AicextError(
+                f"The truth {self.description} needs its parameters, as in stats.t(5)."
+            ) from None
+        if np.ndim(low) or not low < high:
+            raise AicextError(f"The truth {self.description} must have valid parameters, one number each.")
+        self._nodes = quadrature.of_distribution(distribution)
+        with np.errstate(all="ignore"):
+            self._mean, self._sd = distribution.mean(), distribution.std()
+        frame = self._frame(rng, max(nobs, 1000))
+        entrants = contest.on(frame)
+        for entrant in entrants:
+            contest.check_left_side(entrant, frame)
+        super().__init__(contest, nobs, entrants)
+
+    def _frame(self, rng: np.random.Generator, rows: int) -> pd.DataFrame:
+        """The nodes follow the samples, so that a left side transforms and codes both alike."""
+        drawn = self._distribution.rvs(size=rows, random_state=rng)
+        return pd.DataFrame({"y": drawn if self._nodes is None else np.append(drawn, self._nodes.values)})
+
+    def draw(self, rng: np.random.Generator, count: int) -> Iterator[Case]:
+        rows = count * self.nobs
+        for entrant in self.contest.on(self._frame(rng, rows)):
+            whole, logs = entrant.regression(), entrant.part.row_jacobian
+            samples = FixedSamples(whole.take(np.arange(self.nobs)), whole.endog[:rows].reshape(count, -1))
+            jacobian = logs[:rows].reshape(count, -1).sum(axis=1)
+            case = Case(samples, jacobian, jacobian.mean())
+            if whole.density.linear and not entrant.engine.left.transformed:
+                nodes = quadrature.two_points(np.array([self._mean]), np.array([self._sd]))
+                finite = bool(np.isfinite(self._sd))
+                yield replace(case, nodes=nodes if finite else None, infinite=not finite)
+            elif self._nodes is None:
+                yield case
+            else:
+                expected = self.nobs * float(logs[rows:] @ self._nodes.mass[:, 0])
+                yield Case(samples, jacobian, expected, replace(self._nodes, values=whole.endog[rows:, None]))
+
+
+def _name(distribution: Any) -> str:
+    settings = [*map(str, getattr(distribution, "args", ()))]
+    settings += [f"{name}={value}" for name, value in getattr(distribution, "kwds", {}).items()]
+    return f"{getattr(distribution, 'dist', distribution).name}({', '.join(settings)})"
+
+
+class Function(Truth):
+    """Frames from a function of ``(rng, nobs)``. Its rows may depend on each other."""
+
+    def __init__(
+        self,
+        function: Callable[[np.random.Generator, int], Any],
+        contest: Contest,
+        nobs: int,
+        rng: np.random.Generator,
+    ) -> None:
+        self._function, self.nobs = function, nobs
+        self.description = f"the function {getattr(function, '__name__', type(function).__name__)}"
+        frame = self._frame(rng, max(_SAMPLES_PROBED, min(1000 // nobs, 100)))
+        entrants = contest.on(frame)
+        super().__init__(contest, nobs, entrants)
+        for entrant in entrants:
+            contest.check_left_side(entrant, frame)
+        self._relearns = [self._learns_from_samples(entrant, frame) for entrant in entrants]
+
+    def _frame(self, rng: np.random.Generator, count: int) -> pd.DataFrame:
+        return pd.concat([self._sample(rng) for _ in range(count)], ignore_index=True)
+
+    def _sample(self, rng: np.random.Generator) -> pd.DataFrame:
+        drawn = self._function(rng, self.nobs)
+        if not (isinstance(drawn, dict) or hasattr(drawn, "columns")):
+            raise AicextError(f"The truth must return a DataFrame, not a {type(drawn).__name__}.")
+        frame = as_frame(drawn)
+        if len(frame) != self.nobs:
+            raise AicextError(f"The truth must return nobs={self.nobs} rows, but it returned {len(frame)}.")
+        # The function may fill and return the same frame every time.
+        return frame.copy()
+
+    def _bounds(self, entrant: Entrant, frame: pd.DataFrame) -> IntArray:
+        bounds = np.searchsorted(entrant.design.labels, np.arange(0, len(frame) + 1, self.nobs))
+        if not np.diff(bounds).all():
+            raise AicextError(
+                "The truth returned a sample without one complete row. Return fewer missing values."
+            )
+        return bounds
+
+    def _learns_from_samples(self, entrant: Entrant, frame: pd.DataFrame) -> bool:
+        """Tell whether a sample teaches columns that span something else, as knots do and centring does not."""
+        pooled, bounds = entrant.exog, self._bounds(entrant, frame)
+        for sample in range(_SAMPLES_PROBED):
+            rows = slice(bounds[sample], bounds[sample + 1])
+            own = self._learn(entrant, frame.loc[entrant.design.labels[rows]])
+            if own is not None and not _same_span(own.exog(), pooled[rows]):
+                return True
+        return False
+
+    def _learn(self, entrant: Entrant, sample: pd.DataFrame) -> Design | None:
+        """Learn the right side from one sample; None if it lacks a level that a contrast names."""
+        right = split_formula(entrant.formula.text)[1]
+        try:
+            return self.contest.learn(f"_row_ ~ {right}", sample.assign(_row_=np.arange(len(sample))))
+        except AicextError:
+            return None
+
+    def draw(self, rng: np.random.Generator, count: int) -> Iterator[Case]:
+        frame = self._frame(rng, count)
+        for entrant, relearns in zip(self.contest.on(frame), self._relearns, strict=True):
+            model, bounds = entrant.regression(), self._bounds(entrant, frame)
+            samples = RandomSamples(model, bounds)
+            if relearns:
+                used = frame.loc[entrant.design.labels]
+                samples = RelearntSamples(model, bounds, partial(self._as_learnt, entrant, used, bounds))
+            jacobian = samples.totals(entrant.part.row_jacobian)
+            yield Case(samples, jacobian, jacobian.mean())
+
+    def _as_learnt(
+        self, entrant: Entrant, used: pd.DataFrame, bounds: IntArray, sample: int
+    ) -> Regression | None:
+        design = self._learn(entrant, used.iloc[bounds[sample] : bounds[sample + 1]])
+        if design is None or len(design.column_names) < len(entrant.design.columns(entrant.formula)):
+            return None
+        try:
+            return entrant.regression(design.transform(used))
+        except AicextError as error:
+            raise AicextError(
+                f"{entrant.formula.text!r}, fitted to one sample, cannot predict another, so it has no expected "
+                f"log likelihood. For bs(), give lower_bound= and upper_bound=, or use cr(). {error}"
+            ) from error
+
+
+def _same_span(first: FloatArray, second: FloatArray) -> bool:
+    ranks = {
+        Factor.of(columns).independent().sum() for columns in (first, second, np.hstack([first, second]))
+    }
+    return len(ranks) == 1
