@@ -166,7 +166,9 @@ class Report(Summary):  # type: ignore[misc]
 
 def _wrap(text: str, width: int, first: str = "", hang: int = 0) -> list[str]:
     rest = " " * (len(first) + hang)
-    lines = textwrap.wrap(text, width, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False)
+    lines = textwrap.wrap(
+        text, max(width, 1), initial_indent=first, subsequent_indent=rest, break_on_hyphens=False
+    )
     return lines or [first]
 
 

@@ -8,10 +8,12 @@ that take part in one change their meaning from model to model; the others do no
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from statsmodels.discrete.truncated_model import HurdleCountModel
 from statsmodels.duration.hazard_regression import PHReg
 from statsmodels.genmod.families import links
 from statsmodels.miscmodels.ordinal_model import OrderedModel
@@ -81,8 +83,8 @@ class Pool:
 
 
 def _split(name: str, columns: Mapping[str, object]) -> tuple[str, str]:
-    """Separate the "label:" of a model with several equations from the column's name."""
-    starts = (0, *(place + 1 for place, character in enumerate(name) if character == ":"))
+    """Separate the equation's prefix, a "label:" or a hurdle's "zm_", from the column's name."""
+    starts = (0, *(match.end() for match in re.finditer("^zm_|:", name)))
     start = next((start for start in starts if name[start:] in columns), 0)
     return name[:start], name[start:]
 
@@ -108,7 +110,9 @@ def scale_name(regressors: Regressors) -> str:
     if link is None:
         model = regressors.model
         variants = getattr(getattr(model, "distr", None), "name", None), getattr(model, "inflation", None)
-        return " ".join(filter(None, (type(model).__name__, *variants)))
+        fixed = getattr(model, "probs", None) or getattr(model, "loc", None)
+        at = None if fixed is None else f"fixed at {fixed}"
+        return " ".join(filter(None, (type(model).__name__, *variants, at)))
     if isinstance(link, links.Power):
         return "identity" if link.power == 1 else f"power {link.power:g}"
     if type(link) is links.CDFLink:
@@ -165,6 +169,10 @@ def _across_sources(
         for column, values in zip(used, regressors.exog(used).T, strict=True):
             name = regressors.names[column]
             own[name] = own.get(name) or columns.add(name, values, taken=set(own.values()))
+        if regressors.subject is None and isinstance(regressors.model, HurdleCountModel):
+            # Its coefficients are numbered, x1, x2, ..., whatever its columns are called.
+            numbered = regressors.part.fits.estimates(masks[:1]).names[-used.size :]
+            renamed[id(regressors.part.fits)] = dict(zip(numbered, own.values(), strict=True))
     names, matrix = list(columns.values), list(columns.values.values())
     if not names:
         return names, renamed, {}

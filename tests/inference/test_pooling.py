@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from statsmodels.discrete.truncated_model import HurdleCountModel
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import aicext
@@ -173,3 +174,28 @@ def test_a_column_in_two_codings_of_a_term_counts_once():
             np.sort(selection.coefficients.loc[row].dropna()), np.sort(expected.params)
         )
     np.testing.assert_allclose(selection.average().predict(data), expected.fittedvalues)
+
+
+def test_fixed_probabilities_are_not_coefficients_of_zero():
+    labels = frame()["g"]
+    fits = [
+        aicext.CategoricalModel(labels, probs=probs).fit() for probs in (None, {"a": 0.3, "b": 0.3, "c": 0.4})
+    ]
+    with pytest.raises(AicextError, match="fixed at"):
+        _ = aicext.compare(fits).average().params
+
+
+@pytest.mark.filterwarnings("ignore:::statsmodels")
+def test_the_numbered_coefficients_of_hurdle_models_are_told_apart():
+    data, formulas = frame(nobs=200), ["n ~ x + z", "n ~ g + x"]
+    fits = [HurdleCountModel.from_formula(formula, data).fit(method="newton", disp=0) for formula in formulas]
+    expected = aicext.compare(formulas, data, model=HurdleCountModel).average("conditional").params
+    found = aicext.compare(fits).average("conditional").params
+    pd.testing.assert_series_equal(found, expected, check_like=True, rtol=1e-4)
+
+
+def test_a_model_without_coefficients_has_an_empty_average():
+    found = aicext.compare(["y ~ 0"], frame()).average()
+    assert found.params.empty
+    assert "coef" in repr(found)
+    assert (found.predict() == 0).all()
