@@ -81,7 +81,7 @@ def _telling(terms: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     common = held.all()
     if held.shape[1] > MOST_LINES // 2 and common.any() and not common.all():
         held = held.loc[:, ~common]
-        remarks.append(f"Terms in all of these are not shown: {common.sum()}.")
+        remarks.append(f"Not shown: {common.sum()} of the terms, which all these hold.")
     if held.shape[1] > MOST_LINES:
         remarks.append(f"The first {MOST_LINES} of {held.shape[1]} terms are shown.")
     return held.iloc[:, :MOST_LINES], " ".join(remarks)

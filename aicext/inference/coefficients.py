@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -68,38 +68,43 @@ def averaged(members: Sequence[Members], pool: Pool, kind: Kind) -> Averaged:
     """Average the members' coefficients in two passes: one for the means, and one for the spread."""
     means, aliased = _means(members, pool)
     names = list(means.index)
-    weight = (
-        means["weight"].to_numpy() * np.exp(-means["best"].to_numpy() / 2) * members[0].ranking.weights[0]
-    )
+    weight = (means["weight"] * np.exp(-means["best"] / 2)).to_numpy() * members[0].ranking.weights[0]
     params = means["mean"].to_numpy() * (weight if kind == "full" else 1)
     cov, adjusted = np.zeros((len(names), len(names))), np.zeros(len(names))
     for each in members:
-        delta = each.ranking.delta[each.rows]
-        for batch in each.batches():
-            estimates = batch.estimates
-            own = np.flatnonzero(estimates.held.any(axis=0))
-            pooled = np.array(pool.rename(each.regressors.part, estimates.names), dtype=object)
-            places = means.index.get_indexer(pd.Index(pooled[own]))
-            held, gaps = np.zeros((len(batch.weights), len(names))), np.tile(-params, (len(batch.weights), 1))
-            held[:, places] = estimates.held[:, own]
-            gaps[:, places] += estimates.params[:, own]
-            shares = np.broadcast_to(batch.weights[:, None], held.shape)
-            if kind == "conditional":
-                shares = (
-                    _relative(delta[batch.span], means["best"].to_numpy()) * held / means["weight"].to_numpy()
-                )
-            roots = np.sqrt(shares)
-            between = (roots * gaps).T @ (roots * gaps)
-            within, inflated = _within(estimates.cov, own, roots[:, places], batch.inflation)
-            cov += between
-            cov[np.ix_(places, places)] += within
-            adjusted += between.diagonal()
-            adjusted[places] += inflated
-    doubts = dict.fromkeys(aliased, ALIASED) | pool.doubts(names)
+        for batch_cov, batch_adjusted in _spreads(each, pool, means.assign(mean=params), kind):
+            cov += batch_cov
+            adjusted += batch_adjusted
+    reasons = dict.fromkeys(aliased, ALIASED) | pool.doubts(names)
+    doubts = {name: reasons[name] for name in names if name in reasons}
     blank = np.where(means.index.isin(list(doubts)), np.nan, 1.0)
-    ordered = {name: doubts[name] for name in names if name in doubts}
     cov *= np.outer(blank, blank)
-    return Averaged(names, params * blank, cov, adjusted * blank, np.minimum(weight, 1.0), ordered)
+    return Averaged(names, params * blank, cov, adjusted * blank, np.minimum(weight, 1.0), doubts)
+
+
+def _spreads(
+    members: Members, pool: Pool, means: pd.DataFrame, kind: Kind
+) -> Iterator[tuple[FloatArray, FloatArray]]:
+    """Yield what each batch adds to the covariance about `means`, and to its adjusted diagonal."""
+    best, weight, mean = means[["best", "weight", "mean"]].to_numpy().T
+    delta = members.ranking.delta[members.rows]
+    for batch in members.batches():
+        estimates = batch.estimates
+        own = np.flatnonzero(estimates.held.any(axis=0))
+        pooled = pd.Index(pool.rename(members.regressors.part, estimates.names))
+        places = means.index.get_indexer(pooled[own])
+        held, gaps = np.zeros((2, len(batch.weights), mean.size))
+        held[:, places], gaps[:, places] = estimates.held[:, own], estimates.params[:, own]
+        if kind == "full":
+            roots = np.broadcast_to(np.sqrt(batch.weights)[:, None], held.shape)
+        else:
+            roots = np.sqrt(_relative(delta[batch.span], best) * held / weight)
+        gaps = roots * (gaps - mean)
+        cov, adjusted = gaps.T @ gaps, (gaps**2).sum(axis=0)
+        within, inflated = _within(estimates.cov, own, roots[:, places], batch.inflation)
+        cov[np.ix_(places, places)] += within
+        adjusted[places] += inflated
+        yield cov, adjusted
 
 
 def _within(

@@ -67,7 +67,7 @@ class Pool:
     def rename(self, part: Part, names: Sequence[str]) -> list[str]:
         """Return the pooled names of a part's coefficients."""
         renamed = self._renamed.get(id(part.fits), {})
-        pieces = (_split(name, renamed) for name in names)
+        pieces = (split_equation(name, renamed) for name in names)
         return [label + renamed.get(column, column) for label, column in pieces]
 
     def doubts(self, names: Iterable[str]) -> dict[str, str]:
@@ -75,14 +75,14 @@ class Pool:
         columns = dict.fromkeys(self.names)
         doubts = {}
         for name in names:
-            if reason := self._reasons.get(_split(name, columns)[1]):
+            if reason := self._reasons.get(split_equation(name, columns)[1]):
                 doubts[name] = reason
             elif self._mixed_inflation and name.startswith("inflate_"):
                 doubts[name] = _OTHER_INFLATION
         return doubts
 
 
-def _split(name: str, columns: Mapping[str, object]) -> tuple[str, str]:
+def split_equation(name: str, columns: Mapping[str, object]) -> tuple[str, str]:
     """Separate the equation's prefix, a "label:" or a hurdle's "zm_", from the column's name."""
     starts = (0, *(match.end() for match in re.finditer("^zm_|:", name)))
     start = next((start for start in starts if name[start:] in columns), 0)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from aicext._types import FloatArray
-from aicext.inference.pooling import Pool, _split
+from aicext.inference.pooling import Pool, split_equation
 from aicext.inference.regressors import Regressors
 from aicext.inference.reselection import Coefficients, Winner
 from aicext.problem import Problem
@@ -54,9 +54,9 @@ def pooled(problem: Problem, winners: Sequence[Winner], found: Sequence[Coeffici
     ]
     seen = dict.fromkeys(name for names in held for name in names)
     # Where each label has its own equation, a column's name alone is no coefficient.
-    labelled = any(_split(name, columns)[0] for name in seen)
+    labelled = any(split_equation(name, columns)[0] for name in seen)
     names = pd.Index(list(seen if labelled else columns | seen), dtype=object)
-    column_of = pd.Index([_split(name, columns)[1] for name in names], dtype=object)
+    column_of = pd.Index([split_equation(name, columns)[1] for name in names], dtype=object)
     params, se = np.zeros((len(winners), len(names))), np.full((len(winners), len(names)), np.nan)
     place_of = {name: place for place, name in enumerate(names)}
     for row, (winner, each, own) in enumerate(zip(winners, found, held, strict=True)):
