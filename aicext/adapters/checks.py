@@ -125,6 +125,16 @@ def check_unchanged(model: Model, recorded: ArrayLike, now: ArrayLike, slack: fl
         )
 
 
+def check_objective(result: Result) -> None:
+    """Refuse a fit whose optimiser saw another log likelihood than its model now gives."""
+    model, objective = result.model, getattr(result, "mle_retvals", {}).get("fopt")
+    if objective is not None:
+        with np.errstate(all="ignore"):
+            now = model.loglike(np.array(result.params).ravel(order="F"))
+        if np.isfinite(now):
+            check_unchanged(model, -objective * len(model.endog), now, slack=1e-3)
+
+
 def check_status(model: Model, status: np.uint8) -> None:
     """Refuse a fit that has no valid score."""
     if failed(np.asarray(status)):

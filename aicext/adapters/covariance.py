@@ -2,12 +2,16 @@
 
 import copy
 from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from statsmodels.base.model import LikelihoodModelResults
 
 from aicext._types import FloatArray, Result
 from aicext.adapters.arguments import COVARIANCE_KEYWORDS
+from aicext.errors import check_choice
+from aicext.families.rowwise import RowFit
 
 _SETTINGS = ("cov_type", "cov_kwds", "use_t", "df_resid_inference", "n_groups")
 
@@ -24,6 +28,22 @@ def inverse(information: FloatArray) -> FloatArray:
     values, vectors = np.linalg.eigh(information * units)
     # A direction without curvature has a huge variance, where a pseudo-inverse would give it none.
     return np.asarray((vectors / np.maximum(np.abs(values), 1e-16)) @ vectors.T * units)
+
+
+def check_cov_type(fit_kwargs: Mapping[str, Any]) -> None:
+    """Refuse a covariance that `observed_twin` cannot give."""
+    known = ("nonrobust", "HC0", "HC1", "HC2", "HC3", "HAC", "cluster", "hac-panel", "hac-groupsum")
+    cov_type = fit_kwargs.get("cov_type", "nonrobust")
+    if str(cov_type).lower() not in map(str.lower, known):
+        check_choice("cov_type", cov_type, known)
+
+
+def observed_twin(fit: RowFit, fit_kwargs: Mapping[str, Any]) -> Result:
+    """Return a bare result with the covariance asked for, from a fit's exact scores and Hessian."""
+    covariance = inverse(-fit.model.hessian(fit.params))
+    model = SimpleNamespace(score_obs=fit.model.score_obs, hessian=lambda _: -inverse(covariance))
+    options = {"cov_type": "nonrobust", **covariance_options(fit_kwargs)}
+    return LikelihoodModelResults(model, fit.params, covariance, **options)
 
 
 def carry_over(twin: Result, result: Result, jacobian: FloatArray) -> None:

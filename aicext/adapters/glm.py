@@ -17,7 +17,8 @@ from aicext.adapters.covariance import carry_over, covariance_options, inverse
 from aicext.adapters.protocol import Observations
 from aicext.adapters.regression import Peak, RegressionAdapter, pearson_of, total_offset
 from aicext.errors import AicextError
-from aicext.families.glm import density_of
+from aicext.families.glm import GlmDensity, density_of
+from aicext.families.tweedie import Tweedie
 from aicext.families.regression import Regression
 
 _DISCRETE = (families.Binomial, families.Poisson, families.NegativeBinomial)
@@ -53,7 +54,7 @@ class GlmAdapter(RegressionAdapter):
         if isinstance(family, families.Binomial):
             weights = _trials(model, weights)
         endog = _response(model, weights, used=freq * weights > 0)
-        density = density_of(family)
+        density = _density(family)
         exogs = (model.exog, np.ones((len(endog), 1))) if density.has_dispersion else (model.exog,)
         return Regression(
             density, endog, exogs, total_offset(model), None if (weights == 1).all() else weights, freq
@@ -145,6 +146,17 @@ def _fresh(family: families.Family) -> families.Family:
     if isinstance(family, families.Binomial):
         family.n = 1
     return family
+
+
+def _density(family: families.Family) -> GlmDensity:
+    if type(family) is not families.Tweedie:
+        return density_of(family)
+    if not 1 < family.var_power < 2:
+        raise AicextError(
+            f"The Tweedie likelihood is known for 1 < var_power < 2, not {family.var_power:g}. The powers 0, 1, 2 "
+            "and 3 are the Gaussian, Poisson, Gamma and InverseGaussian families."
+        )
+    return Tweedie(family.link, float(family.var_power))
 
 
 def _check_not_quasi(model: Model, scale: object) -> None:

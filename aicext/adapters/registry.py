@@ -3,11 +3,14 @@
 from statsmodels.base._penalized import PenalizedMixin
 from statsmodels.genmod.generalized_estimating_equations import GEE
 from statsmodels.genmod.generalized_linear_model import GLM
+from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.regression.linear_model import GLS, GLSAR, OLS, WLS
 from statsmodels.regression.quantile_regression import QuantReg
 from statsmodels.robust.robust_linear_model import RLM
 
 from aicext._types import Result
+from aicext.adapters.discrete import FormAdapter, OrderedAdapter
+from aicext.adapters.forms import FORMS
 from aicext.adapters.glm import GlmAdapter
 from aicext.adapters.linear import LeastSquaresAdapter
 from aicext.adapters.own import OwnAdapter
@@ -19,6 +22,8 @@ _BUILT_IN: dict[type, Adapter] = {
     **dict.fromkeys([GaussianModel, CauchyModel, CategoricalModel, LinearRegressionModel], OwnAdapter()),
     **dict.fromkeys([OLS, WLS, GLS], LeastSquaresAdapter()),
     GLM: GlmAdapter(),
+    **dict.fromkeys(FORMS, FormAdapter()),
+    OrderedModel: OrderedAdapter(),
 }
 _REGISTERED: dict[type, Adapter] = {}
 

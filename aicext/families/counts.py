@@ -1,0 +1,119 @@
+"""Counts with an estimated dispersion. The first predictor is the log of the mean."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from aicext._types import FloatArray
+from aicext.families.density import Density, Predictors
+from aicext.families.jet import Jet, JetDensity, Slopes
+from aicext.families.stirling import log_factorial_excess, remainder, remainder_slopes
+
+_CELLS_PER_BLOCK = 1 << 20
+
+
+@dataclass(frozen=True)
+class NegativeBinomialP(JetDensity):
+    """Variance μ + αμ^power. The second predictor is log α."""
+
+    power: float = 2.0
+    measure = "mass"
+
+    def terms(self, endog: FloatArray, eta: Sequence[Jet]) -> Jet:
+        log_size = eta[1] * -1.0 if self.power == 2 else eta[0] * (2.0 - self.power) - eta[1]
+        # Written in ratios near 1, so that neither large counts nor the Poisson limit lose digits.
+        mean, size = np.exp(eta[0].value), np.exp(log_size.value)
+        total, pooled = endog + size, mean + size
+        excess = (mean - endog) / pooled
+        log_ratio = np.where(excess < 0.5, np.log1p(-excess), np.log(total / pooled))
+        gap = eta[0].value - np.log(np.maximum(endog, 1))
+        constants = (
+            remainder(total) - remainder(size) - 0.5 * np.log1p(endog / size) - log_factorial_excess(endog)
+        )
+
+        def slopes() -> Slopes:
+            share, rest = size / total, endog / total
+            (total_slope, total_bend), (size_slope, size_bend) = (
+                remainder_slopes(total),
+                remainder_slopes(size),
+            )
+            misfit = size * (log_ratio + excess)
+            by_mean, by_size = -size * excess, share * total_slope - size_slope + 0.5 * rest + misfit
+            bend = (
+                share * (share * total_bend + rest * (total_slope - 0.5) + size * excess**2)
+                - size_bend
+                + misfit
+            )
+            cross = by_mean * mean / pooled
+            return [by_mean, by_size], [[-size / pooled * mean * (total / pooled), cross], [cross, bend]]
+
+        return Jet.chain([eta[0], log_size], total * log_ratio + endog * gap + constants, slopes)
+
+    def start(self, endog: FloatArray, weights: FloatArray | None) -> list[FloatArray]:
+        mean = endog.mean() + 0.01
+        alpha = np.clip((endog.var() - mean) / mean**2 / 2, 0.1, 2) * mean ** (2 - self.power)
+        return [np.log((endog + mean / 4) / 1.25), np.full(endog.shape, np.log(alpha))]
+
+    def mean(self, eta: Predictors) -> FloatArray:
+        return np.exp(eta[0])
+
+    def sample(self, eta: Predictors, weights: FloatArray | None, rng: np.random.Generator) -> FloatArray:
+        log_size = (2 - self.power) * eta[0] - eta[1]
+        return np.asarray(
+            rng.poisson(rng.gamma(np.exp(log_size), np.exp(eta[0] - log_size))), dtype=np.float64
+        )
+
+
+@dataclass(frozen=True)
+class GeneralizedPoisson(JetDensity):
+    """Variance μ(1 + αμ^(power − 1))². The second predictor is α, which is negative for underdispersion."""
+
+    power: float = 1.0
+    measure = "mass"
+
+    def terms(self, endog: FloatArray, eta: Sequence[Jet]) -> Jet:
+        spread = eta[1] if self.power == 1 else eta[1] * (eta[0] * (self.power - 1.0)).exp()
+        rate = eta[0].exp() + spread * endog
+        log_rate, log_stretch = rate.log(), (spread + 1.0).log()
+        terms = eta[0] - log_rate + (log_rate - log_stretch) * endog - (log_rate - log_stretch).exp()
+        terms -= special.gammaln(endog + 1)
+        return terms.where((rate.value > 0) & (spread.value > -1), Jet(np.full((), -np.inf)))
+
+    def start(self, endog: FloatArray, weights: FloatArray | None) -> list[FloatArray]:
+        mean = endog.mean() + 0.01
+        alpha = max(np.sqrt(endog.var() / mean) - 1, 0) / 2 * mean ** (1 - self.power)
+        return [np.log((endog + mean / 4) / 1.25), np.full(endog.shape, alpha)]
+
+    def mean(self, eta: Predictors) -> FloatArray:
+        return np.exp(eta[0])
+
+    def sample(self, eta: Predictors, weights: FloatArray | None, rng: np.random.Generator) -> FloatArray:
+        return sample_by_inversion(self, eta, 0, rng)
+
+
+def sample_by_inversion(
+    density: Density, eta: Predictors, least: int, rng: np.random.Generator
+) -> FloatArray:
+    """Draw counts from `least` upwards by adding their probabilities until they pass a uniform draw."""
+    shape = np.broadcast_shapes(*(values.shape for values in eta))
+    flat = [np.broadcast_to(values, shape).ravel() for values in eta]
+    draws, uniform = np.full(flat[0].size, np.nan), rng.random(flat[0].size)
+    summed, rows, count = np.zeros(draws.size), np.arange(draws.size), least
+    while rows.size:
+        counts = count + np.arange(float(np.clip(_CELLS_PER_BLOCK // rows.size, 1, max(count, 4))))
+        with np.errstate(all="ignore"):
+            masses = np.nan_to_num(
+                np.exp(density.logpdf(counts, [values[rows, None] for values in flat], None))
+            )
+        running = summed[rows, None] + masses.cumsum(axis=1)
+        passed = running[:, -1] > uniform[rows]
+        draws[rows[passed]] = count + (running[passed] <= uniform[rows[passed], None]).sum(axis=1)
+        spent = (running[:, -1] == summed[rows]) & (summed[rows] > 0)
+        summed[rows] = running[:, -1]
+        rows, count = rows[~passed & ~spent], count + counts.size
+    # The probabilities of an underdispersed generalised Poisson add up to a little less than 1.
+    if (again := np.isnan(draws)).any():
+        draws[again] = sample_by_inversion(density, [values[again] for values in flat], least, rng)
+    return draws.reshape(shape)
