@@ -22,13 +22,13 @@ _RIVAL_WEIGHTS = {
 }
 
 
-def named_keywords(model_class: type, *, inherited: bool = False) -> list[str]:
-    """Return the keywords that a constructor names; with `inherited`, also those it passes up."""
+def named_keywords(model_class: type, method: str = "__init__", *, inherited: bool = False) -> list[str]:
+    """Return the keywords that a method names; with `inherited`, also those it passes up."""
     names: list[str] = []
     for base in model_class.__mro__:
-        if "__init__" not in vars(base):
+        if method not in vars(base):
             continue
-        parameters = list(inspect.signature(vars(base)["__init__"]).parameters.values())
+        parameters = list(inspect.signature(vars(base)[method]).parameters.values())
         named = [each.name for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
         names += [name for name in named if name not in ("self", "endog", "exog", "missing", *names)]
         if not inherited or parameters[-1].kind is not inspect.Parameter.VAR_KEYWORD:

@@ -144,15 +144,15 @@ def check_status(model: Model, status: np.uint8) -> None:
         )
 
 
-def check_reached(model: Model, reached: float, maximum: float) -> None:
+def check_reached(model: Model, reached: float, maximum: float, way_out: str | None = None) -> None:
     """Refuse a user's fit that is plainly short of its maximum."""
     if not maximum - reached <= LLF_TOLERANCE:
         name = type(model).__name__
-        distance = f"{maximum - reached:.4g}" if np.isfinite(reached) else "infinitely far"
+        distance = f"{maximum - reached:.4g}" if maximum - reached < 1e15 else "far"
+        way_out = way_out or f"Pass its formula and model={name} to aicext.compare, which finds the maximum."
         raise FitError(
-            f"This {name} is not at its maximum: its log likelihood is {distance} below {maximum:.4f}. Its "
-            "optimiser stopped early, its columns are badly scaled, or its data have changed. Centre and "
-            f"scale the columns and fit it again, or pass its formula with model={name}, which finds the maximum."
+            f"This {name} is not at its maximum: its log likelihood is {distance} below {maximum:.4f}. "
+            f"Its optimiser stopped early, its columns need centring, or its data have changed. {way_out}"
         )
 
 

@@ -46,6 +46,12 @@ def observed_twin(fit: RowFit, fit_kwargs: Mapping[str, Any]) -> Result:
     return LikelihoodModelResults(model, fit.params, covariance, **options)
 
 
+def inverse_twin(covariance: FloatArray, fit_kwargs: Mapping[str, Any]) -> Result:
+    """Return a bare result with a covariance that is already known."""
+    options = {"cov_type": "nonrobust", **covariance_options(fit_kwargs)}
+    return LikelihoodModelResults(SimpleNamespace(), np.zeros(len(covariance)), covariance, **options)
+
+
 def carry_over(twin: Result, result: Result, jacobian: FloatArray) -> None:
     """Give `result` the covariance of `twin`, by the derivatives of its parameters in the twin's.
 

@@ -18,8 +18,8 @@ from aicext.adapters.protocol import Observations
 from aicext.adapters.regression import Peak, RegressionAdapter, pearson_of, total_offset
 from aicext.errors import AicextError
 from aicext.families.glm import GlmDensity, density_of
-from aicext.families.tweedie import Tweedie
 from aicext.families.regression import Regression
+from aicext.families.tweedie import Tweedie
 
 _DISCRETE = (families.Binomial, families.Poisson, families.NegativeBinomial)
 

@@ -154,3 +154,13 @@ class Adapter(ABC):
     def family_notes(self, family: Family | None) -> tuple[str, ...]:
         """Return what a table should say of every candidate in this family."""
         return ()
+
+
+class FittedOnlyAdapter(Adapter):
+    """A class with more to its model than a formula says."""
+
+    def build(self, model_class: type, endog: Any, exog: Any, keywords: Mapping[str, Any]) -> Model:
+        raise AicextError(
+            f"{model_class.__name__} cannot be built from a formula here. Fit each candidate yourself, and "
+            "pass the results to aicext.compare."
+        )

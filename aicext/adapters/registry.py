@@ -1,20 +1,30 @@
 """Which adapter serves which class of models."""
 
 from statsmodels.base._penalized import PenalizedMixin
+from statsmodels.base.model import GenericLikelihoodModel
+from statsmodels.duration.hazard_regression import PHReg
 from statsmodels.genmod.generalized_estimating_equations import GEE
 from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.regression.linear_model import GLS, GLSAR, OLS, WLS
+from statsmodels.regression.mixed_linear_model import MixedLM
 from statsmodels.regression.quantile_regression import QuantReg
 from statsmodels.robust.robust_linear_model import RLM
+from statsmodels.tsa.ar_model import AutoReg
+from statsmodels.tsa.arima.model import ARIMA
+from statsmodels.tsa.statespace.sarimax import SARIMAX
 
 from aicext._types import Result
+from aicext.adapters.cox import CoxAdapter
 from aicext.adapters.discrete import FormAdapter, OrderedAdapter
 from aicext.adapters.forms import FORMS
+from aicext.adapters.generic import GenericAdapter
 from aicext.adapters.glm import GlmAdapter
 from aicext.adapters.linear import LeastSquaresAdapter
+from aicext.adapters.mixed import MixedAdapter
 from aicext.adapters.own import OwnAdapter
 from aicext.adapters.protocol import Adapter, Likelihood
+from aicext.adapters.series import ArimaAdapter, AutoRegAdapter
 from aicext.errors import AicextError
 from aicext.models import CategoricalModel, CauchyModel, GaussianModel, LinearRegressionModel
 
@@ -24,6 +34,10 @@ _BUILT_IN: dict[type, Adapter] = {
     GLM: GlmAdapter(),
     **dict.fromkeys(FORMS, FormAdapter()),
     OrderedModel: OrderedAdapter(),
+    MixedLM: MixedAdapter(),
+    AutoReg: AutoRegAdapter(),
+    **dict.fromkeys([ARIMA, SARIMAX], ArimaAdapter()),
+    PHReg: CoxAdapter(),
 }
 _REGISTERED: dict[type, Adapter] = {}
 
@@ -67,6 +81,8 @@ def adapter_for(model_class: type) -> Adapter:
             return _REGISTERED[base]
         if base in _NO_LIKELIHOOD:
             raise AicextError(f"{name} has no maximised likelihood, and so no AIC: {_NO_LIKELIHOOD[base]}.")
+        if base is GenericLikelihoodModel:
+            return GenericAdapter()
         if base in _BUILT_IN and inherits:
             return _BUILT_IN[base]
         inherits &= not base.__module__.startswith("statsmodels.") and _LIKELIHOOD_METHODS.isdisjoint(
