@@ -14,11 +14,14 @@ from aicext.engines.glm_subsets import Subsets
 from aicext.engines.protocol import Engine, Estimates, Scores
 from aicext.engines.refit import RefitEngine
 from aicext.engines.subject import Subject
+from aicext.families.beta import Beta
 from aicext.families.categorical import Categorical
+from aicext.families.counts import NegativeBinomialP
 from aicext.families.glm import GlmDensity
 from aicext.families.regression import Regression
 
-_SERVED = (GlmDensity, Categorical)
+# The others need several starts, or have the formula's terms in more than their leading predictors.
+_SERVED = (GlmDensity, Categorical, NegativeBinomialP, Beta)
 _CELLS_PER_BATCH = 1 << 27
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from aicext._types import BoolArray, FloatArray
+from aicext._types import BoolArray, FloatArray, IntArray
 from aicext.families.batch import CrossProducts, blocks, exceeds, restrict, solve
 from aicext.families.conditioning import Coordinates
 from aicext.families.glm import Binomial, Poisson
@@ -25,6 +25,7 @@ _MOST_STEPS = 10
 _TILE_CELLS = 1 << 16
 _CELLS_PER_TASK = 1 << 19
 _ERROR = 1e-9
+_ROUGHNESS = 1e-2  # The relative error that rounding may leave in a sound curvature.
 
 
 @dataclass(frozen=True)
@@ -35,11 +36,14 @@ class _Anchor:
     gradient: FloatArray
     curvature: FloatArray
 
-    def starts(self, free: BoolArray) -> FloatArray:
-        """Return the maxima of its quadratic with only the free coefficients."""
-        return solve(
-            restrict(self.curvature[None], free), (self.curvature @ self.params + self.gradient) * free
-        )
+    @property
+    def pull(self) -> FloatArray:
+        """The gradient of its quadratic at 0."""
+        return self.curvature @ self.params + self.gradient
+
+    def steps(self, free: BoolArray) -> FloatArray:
+        """Return the steps to the maxima of its quadratic with only the free coefficients."""
+        return solve(restrict(self.curvature[None], free), self.pull * free) - self.params
 
 
 class Canonical:
@@ -76,6 +80,7 @@ class Canonical:
         if self._offset is not None:
             self._constant += events @ self._offset
         self._anchor = self._first_anchor(regression)
+        self._parent: tuple[BoolArray, float] | None = None
         self._last: tuple[BoolArray, FloatArray] = every[:0], np.zeros((0, every.size))
 
     def _first_anchor(self, regression: Regression) -> _Anchor:
@@ -124,41 +129,47 @@ class Canonical:
     def _fit(self, free: BoolArray) -> tuple[FloatArray, FloatArray]:
         """Take rough Newton steps, then one exact step whose error has a bound."""
         llf, params = np.full(len(free), np.nan), np.zeros(free.shape)
-        used = free.any(axis=0)
-        anchor = self._anchor
-        pull = (anchor.curvature @ anchor.params + anchor.gradient)[used]
-        free = free[:, used]
-        curvature = restrict(anchor.curvature[np.ix_(used, used)][None], free).copy()
-        fits = np.flatnonzero(self._is_sound(curvature))
-        point, moved = np.zeros(free.shape), np.full(len(free), np.inf)
-        point[fits] = solve(curvature[fits], pull * free[fits])
-        columns = self._rough_columns[slice(None) if used.all() else used]
+        used = slice(None) if free.any(axis=0).all() else free.any(axis=0)
+        fits, point, curvature, moved = self._approach(used, free[:, used])
+        value, expected = self._exact(self._columns[used], point)
+        gradient = (self._observed[used] - expected) * free[fits][:, used]
+        step = solve(curvature, gradient)
+        gain = np.vecdot(step, gradient) / 2
+        value += point @ self._observed[used] + self._constant + gain
+        # Log b'' changes no faster than η does, which limits how stale the curvature can be.
+        staleness = (moved + np.linalg.norm(step, axis=1)) * self._longest_row + _ROUGHNESS
+        llf[fits] = np.where(
+            (gain * staleness < _ERROR) & (staleness < 0.2) & np.isfinite(value), value, np.nan
+        )
+        params[np.ix_(fits, np.arange(free.shape[1])[used])] = point + step
+        return llf, params
+
+    def _approach(
+        self, used: slice | BoolArray, free: BoolArray
+    ) -> tuple[IntArray, FloatArray, FloatArray, FloatArray]:
+        """Return the fits that came close to a peak, with their points, last curvatures and last strides."""
+        anchor, columns = self._anchor, self._rough_columns[used]
+        ridge = 1e-13 * self._mass.sum() * np.eye(free.shape[1])  # Only so that no solve raises.
+        curvature = restrict((anchor.curvature[used][:, used] + ridge)[None], free).copy()
+        point = solve(curvature, anchor.pull[used] * free)
+        fits, moved = np.arange(len(free)), np.full(len(free), np.inf)
         for _ in range(_MOST_STEPS):
-            if fits.size == 0:
-                break
             expected, whole = self._rough(columns, point[fits])
-            gradient, whole = (self._observed[used] - expected) * free[fits], restrict(whole, free[fits])
-            sound = self._is_sound(whole)
-            fits, gradient, whole = fits[sound], gradient[sound], whole[sound]
+            gradient, whole = (
+                (self._observed[used] - expected) * free[fits],
+                restrict(whole + ridge, free[fits]),
+            )
             step = solve(whole, gradient)
             length = np.linalg.norm(step, axis=1)
             point[fits] += step / np.maximum(length, 1)[:, None]
             close = (np.vecdot(step, gradient) < 2e-3) & (length * self._longest_row < 0.1)
             curvature[fits[close]], moved[fits[close]] = whole[close], length[close]
-            fits = fits[~close]
+            fits = fits[~close & np.isfinite(length)]
+            if fits.size == 0:
+                break
         fits = np.flatnonzero(np.isfinite(moved))
-        if fits.size:
-            value, expected = self._exact(self._columns[slice(None) if used.all() else used], point[fits])
-            gradient = (self._observed[used] - expected) * free[fits]
-            step = solve(curvature[fits], gradient)
-            gain = np.vecdot(step, gradient) / 2
-            # Log b'' changes no faster than η does, which limits how stale the curvature can be.
-            staleness = (moved[fits] + np.linalg.norm(step, axis=1)) * self._longest_row + 1e-2
-            value += point[fits] @ self._observed[used] + self._constant + gain
-            llf[fits] = np.where((gain * staleness < _ERROR) & (staleness < 0.2), value, np.nan)
-            point[fits] += step
-        params[:, used] = point
-        return np.where(np.isfinite(llf), llf, np.nan), params
+        fits = fits[self._is_sound(curvature[fits])]
+        return fits, point[fits], curvature[fits], moved[fits]
 
     def _is_sound(self, curvature: FloatArray) -> BoolArray:
         """Tell which negated Hessians, with 1 on the diagonal where not free, are far from singular."""
@@ -212,6 +223,8 @@ class Canonical:
 
     def move_to(self, free: BoolArray) -> float:
         """Start later fits from the maximum of one mask, and return its llf; NaN if unsure, and stay."""
+        if self._parent is not None and np.array_equal(self._parent[0], free):
+            return self._parent[1]
         known = np.flatnonzero((self._last[0] == free).all(axis=1))
         if known.size:
             params = self._last[1][known[0]]
@@ -222,7 +235,8 @@ class Canonical:
         value, expected = self._exact(self._columns, params[None])
         self._mean, self._variance = self._moments(self._predictor(params, self._columns, slice(None)))
         self._anchor = _Anchor(params, self._observed - expected[0], self._curvature(self._variance))
-        return float(value[0] + params @ self._observed + self._constant)
+        self._parent = free, float(value[0] + params @ self._observed + self._constant)
+        return self._parent[1]
 
     def ceilings(self, parent: BoolArray, free: BoolArray) -> FloatArray | None:
         """Bound the llf of masks of independent columns by duality, from the fit of `parent`.
@@ -234,11 +248,14 @@ class Canonical:
         if np.isnan(llf):
             return None
         anchor, ceilings = self._anchor, np.full(len(free), np.inf)
-        own = anchor.starts(parent[None])[0] - anchor.params
+        own = anchor.steps(parent[None])[0]
+        all_sound = self._is_sound(anchor.curvature[None])[0]
         for task in blocks(len(free), 4 * _CELLS_PER_TASK // free.shape[1] ** 2):
-            sound = self._covers(free[task]) & self._is_sound(restrict(anchor.curvature[None], free[task]))
+            sound = self._covers(free[task]).copy()
+            if not all_sound:
+                sound &= self._is_sound(restrict(anchor.curvature[None], free[task]))
             fits = np.flatnonzero(sound) + task.start
-            step = anchor.starts(free[fits]) - anchor.params
+            step = anchor.steps(free[fits])
             divergence, overshoot = self._divergence(step)
             # A submodel may stop short of its step, since the parent's own means reproduce its totals too.
             short = (overshoot > 1) & ~(free[fits] & ~parent).any(axis=1)
@@ -255,7 +272,7 @@ class Canonical:
         """
         divergence = np.vecdot(steps @ self._anchor.curvature, steps) / 2
         overshoot = np.zeros(len(steps))
-        for rows in blocks(self._mass.size * bool(len(steps)), _TILE_CELLS // 2 // max(len(steps), 1)):
+        for rows in blocks(self._mass.size * bool(len(steps)), max(_TILE_CELLS // 2 // (len(steps) + 1), 64)):
             # For the logit, the failures' means change by −share × δ and the successes' by (1 − share) × δ.
             share = self._mean[rows] * self._logit
             weights = self._mass[rows] * self._variance[rows]

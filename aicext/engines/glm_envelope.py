@@ -57,18 +57,21 @@ class Envelope:
             )
         return np.where(2 * loss >= -(self.slope**2), self.least_rss + distance**2, -1.0)
 
+    @staticmethod
+    def serves(regression: Regression) -> bool:
+        """Tell whether the likelihood's rows lie under parabolas that are easy to find."""
+        density, exog = regression.density, regression.exogs[0]
+        return isinstance(density, GlmDensity) and density.unimodal_curvature and exog.shape[1] < len(exog)
+
     @classmethod
-    def of(cls, regression: Regression, loss: float) -> Envelope | None:
-        """Return an envelope that is tightest up to about `loss` below the full llf, if there is a useful one."""
-        density = regression.density
-        if not (isinstance(density, GlmDensity) and density.unimodal_curvature):
-            return None
+    def of(cls, regression: Regression, llf: float) -> Envelope | None:
+        """Return an envelope that is tightest down to about `llf`, if there is a useful one."""
         fit, maxima = regression.fit()
-        if np.isnan(maxima.llf[0]) or fit.params.size == 0:
+        if np.isnan(maxima.llf[0]) or fit.params.size == 0 or not np.isfinite(llf):
             return None
         assert isinstance(fit.model, Regression)
         with np.errstate(all="ignore"):
-            return _Rows.at(fit.model, fit.params).envelope(regression, 2 * loss)
+            return _Rows.at(fit.model, fit.params).envelope(regression, max(2 * (maxima.llf[0] - llf), 1.0))
 
 
 @dataclass(frozen=True)

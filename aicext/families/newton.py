@@ -65,12 +65,13 @@ def climb(batch: Batch, start: FloatArray) -> Ascent:
     fits, going = np.arange(len(batch)), np.isfinite(here.llf)
     # Steps in a row that had no gain to make, that made none, and that ran into a limit.
     streaks = np.zeros((len(batch), 3), dtype=np.intp)
+    last_gain = np.full(len(batch), np.inf)
     for _ in range(_MOST_STEPS):
         if not going.any():
             break
         if not going.all():
             batch, here = batch.select(going), _select(here, going)
-            fits, params, streaks = fits[going], params[going], streaks[going]
+            fits, params, streaks, last_gain = fits[going], params[going], streaks[going], last_gain[going]
         steps = _steps(batch, here)
         crowding = batch.crowding(params, steps.step)
         streaks[:, 0] = (streaks[:, 0] + 1) * (steps.gain < _GAIN)
@@ -80,7 +81,9 @@ def climb(batch: Batch, start: FloatArray) -> Ascent:
         going = ~ended
         if going.any():
             before = here.llf.copy()
-            step = steps.step[going] * np.minimum(1, 0.9 / crowding[going])[:, None]
+            creeping = _creeping(steps, last_gain)
+            last_gain = np.where(creeping, np.inf, steps.gain)
+            step = (steps.step * np.minimum(np.where(creeping, 4, 1), 0.9 / crowding)[:, None])[going]
             _advance(batch, params, here, np.flatnonzero(going), step)
             streaks[:, 1] = (streaks[:, 1] + 1) * (here.llf <= before + _rounding(before) + _GAIN / 1e3)
     return ascent
@@ -92,6 +95,12 @@ def _select(point: Expansion, fits: BoolArray) -> Expansion:
 
 def _rounding(llf: FloatArray) -> FloatArray:
     return 1e-14 * np.abs(llf)
+
+
+def _creeping(steps: _Steps, last_gain: FloatArray) -> BoolArray:
+    """Tell which gains shrink by about e a step, as they do towards a supremum: longer steps save half."""
+    ratio = steps.gain / last_gain
+    return steps.concave & (ratio > 0.25) & (ratio < 0.75) & (steps.gain < 1) & (steps.gain > 10 * _GAIN)
 
 
 def _steps(batch: Batch, here: Expansion) -> _Steps:

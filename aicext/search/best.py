@@ -6,11 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from aicext._parallel import progress_bar
+from aicext.engines.glm import GlmEngine
 from aicext.engines.linear import LinearEngine
 from aicext.errors import AicextError
 from aicext.scoring import Scorer
 from aicext.search.branch import branch_and_bound
 from aicext.search.enumerate import RuledSearch
+from aicext.search.glm_bound import glm_branch_and_bound
 from aicext.search.linear_bound import linear_branch_and_bound
 from aicext.search.protocol import Clock, Found
 from aicext.search.shortlist import Shortlist
@@ -55,6 +57,8 @@ class BestSubsets(RuledSearch):
     def _search(self, scorer: Scorer, shortlist: Shortlist, clock: Clock) -> float:
         path = walk(scorer, self.rules, self.rules.keep, "both", clock)
         shortlist.offer(path.take(np.flatnonzero(self.rules.allows(scorer.engine.term_masks(path.masks)))))
+        if isinstance(scorer.engine, GlmEngine):
+            return glm_branch_and_bound(scorer, self.rules, shortlist, clock)
         search = linear_branch_and_bound if isinstance(scorer.engine, LinearEngine) else branch_and_bound
         return search(scorer, self.rules, shortlist, clock)
 

@@ -10,14 +10,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
 
 import numpy as np
 
-from aicext._linalg import Factor
 from aicext._status import Status, failed
 from aicext._types import BoolArray, FloatArray, IntArray
-from aicext.scoring import Scored, Scorer
+from aicext.scoring import Scorer
+from aicext.search.limits import Bar, Sizes
 from aicext.search.protocol import Clock
 from aicext.search.rules import Rules, reached
 from aicext.search.shortlist import Shortlist
@@ -87,7 +86,8 @@ class _Tree:
     def __init__(self, scorer: Scorer, rules: Rules, shortlist: Shortlist, clock: Clock) -> None:
         self.scorer, self.rules, self.shortlist, self.clock = scorer, rules, shortlist, clock
         self.design = scorer.engine.subject.design
-        self._required: tuple[float, FloatArray] | None = None
+        self.sizes = Sizes.of(scorer, rules, shortlist)
+        self._bar = Bar(scorer, shortlist, self.sizes.most)
 
     def search(self) -> float:
         stack: list[_Nodes] = []
@@ -98,7 +98,7 @@ class _Tree:
                 children = self._branch(nodes[self._promising(nodes)])
                 stack[-1:] = [children] if len(children) else []
         except _OutOfTime:
-            return min(map(self._floor, stack), default=-np.inf)
+            return min((self._bar.floor(nodes.ceiling, nodes.least_k) for nodes in stack), default=-np.inf)
         return np.inf
 
     def _next_round(self, stack: list[_Nodes]) -> _Nodes:
@@ -147,8 +147,11 @@ class _Tree:
             ceiling=np.minimum(children.ceiling, nodes.without[parent, term]),
         )
         children, alive = self._narrowed(children)
-        alive[alive] = self._promising(self._counted(children[alive]))
-        children, parent, term = self._counted(children[alive]), parent[alive], term[alive]
+        alive &= self._promising(children)
+        children = self._counted(children[alive])
+        promising = self._promising(children)
+        alive[alive] = promising
+        children, parent, term = children[promising], parent[alive], term[alive]
         llf = self._fit(children.widest)
         # What one child has learnt of a term holds for its siblings, unless a rule narrowed it further.
         told = np.isfinite(llf) & (children.widest == dropped[alive]).all(axis=1)
@@ -182,14 +185,20 @@ class _Tree:
         return replace(nodes, forced=forced, widest=widest), alive
 
     def _counted(self, nodes: _Nodes) -> _Nodes:
-        return replace(
-            nodes, least_k=np.maximum(self._extra + self._per_column * self._rank(nodes.forced), 0)
-        )
+        return replace(nodes, least_k=self.sizes.least(nodes.forced))
 
     def _fit(self, subsets: BoolArray) -> FloatArray:
-        """Offer the subsets that the rules allow, and return ceilings: inf where there is no fit."""
-        ceilings = np.full(len(subsets), np.inf)
+        """Offer the subsets that the rules allow, and return ceilings on all subsets of each."""
         allowed, masks = self.rules.allows(subsets), self.design.code(subsets)
+        ceilings = self._ceilings(masks, allowed)
+        enclosing = self.sizes.enclosing(subsets)
+        wider = (enclosing != masks).any(axis=1)
+        ceilings[wider] = self._ceilings(enclosing[wider], np.zeros(wider.sum(), dtype=bool))
+        return ceilings
+
+    def _ceilings(self, masks: BoolArray, allowed: BoolArray) -> FloatArray:
+        """Return each llf with a margin, or inf where there is no fit."""
+        ceilings = np.full(len(masks), np.inf)
         # A model with a column for every row would be slow to fit and would bound nothing.
         worth = np.flatnonzero(allowed | (self.design.column_masks(masks).sum(axis=1) < self.design.nobs))
         for start in range(0, worth.size, self.scorer.engine.batch):
@@ -205,61 +214,4 @@ class _Tree:
             raise _OutOfTime
 
     def _promising(self, nodes: _Nodes) -> BoolArray:
-        threshold = self.shortlist.threshold
-        if self._required is None or self._required[0] != threshold:
-            # A criterion need not rise with k, so each size takes the least that any larger one requires.
-            required = self.scorer.required_llf(threshold, self._sizes)
-            self._required = threshold, np.minimum.accumulate(required[::-1])[::-1]
-        required = self._required[1][nodes.least_k]
-        return (nodes.ceiling >= required) & (required < np.inf)
-
-    def _floor(self, nodes: _Nodes) -> float:
-        """Return a lower bound on the criterion within the nodes."""
-        nodes = nodes[self._promising(nodes)]
-        floor = np.inf
-        for least_k in np.unique(nodes.least_k):
-            ceiling = nodes.ceiling[nodes.least_k == least_k].max()
-            if ceiling == np.inf:
-                return -np.inf
-            values = self.scorer.values(ceiling, self._sizes[least_k:])
-            floor = values[np.isfinite(values)].min(initial=floor)
-        return float(floor)
-
-    def _rank(self, subsets: BoolArray) -> IntArray:
-        columns = self.design.column_masks(self.design.code(subsets))
-        return np.asarray(self._factor.independent(columns).sum(axis=1))
-
-    @cached_property
-    def _factor(self) -> Factor:
-        if self.scorer.counts is None:
-            return self.design.reduce(lambda rows: Factor.of(rows.exog), Factor.merge)
-        return Factor.of(self.design.exog(), self.scorer.counts)
-
-    @cached_property
-    def _per_column(self) -> int:
-        """The least number of parameters that an independent column brings."""
-        regression = self.scorer.engine.subject.regression if self.design.in_memory else None
-        return 1 if regression is None else regression.density.carrying
-
-    @cached_property
-    def _known(self) -> tuple[IntArray, IntArray]:
-        """The rank and the k of the smallest and the widest subset, and of the best so far, if they have fits."""
-        subsets = np.array([self.rules.keep, self.rules.keep | self.rules.free])
-        wide = self.design.column_masks(self.design.code(subsets)).sum(axis=1) >= self.design.nobs
-        pieces = [self.scorer(subsets[~wide | [True, False]]), self.shortlist.held]
-        scored = Scored.join([piece for piece in pieces if piece is not None])
-        fitted = ~failed(scored.status & ~Status.NO_SCORE)
-        return self._rank(self.scorer.engine.term_masks(scored.masks[fitted])), scored.k[fitted]
-
-    @cached_property
-    def _extra(self) -> int:
-        """The parameters that no column brings. A model whose thresholds absorb a constant may save one."""
-        rank, k = self._known
-        return int((k - self._per_column * rank).min()) if k.size else -self._per_column
-
-    @cached_property
-    def _sizes(self) -> IntArray:
-        """Every k up to one that no subset exceeds."""
-        rank, k = self._known
-        ratio = max(self._per_column, int(np.ceil(k / np.maximum(rank, 1)).max(initial=1)))
-        return np.arange(ratio * (self._factor.mean.size + 1) + abs(self._extra) + 2)
+        return self._bar.within_reach(nodes.ceiling, nodes.least_k)

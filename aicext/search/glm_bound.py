@@ -1,0 +1,120 @@
+"""The exact search for GLMs: the least squares search, run on an envelope of the likelihood.
+
+It only rules subsets out. Whatever it lets through is fitted, so the envelope never decides a rank.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from aicext._types import BoolArray
+from aicext.engines.glm import GlmEngine
+from aicext.engines.glm_envelope import Envelope
+from aicext.scoring import Scorer
+from aicext.search.branch import branch_and_bound
+from aicext.search.limits import Bar
+from aicext.search.linear_frontier import Frontier
+from aicext.search.linear_space import reduce_to_space, term_spans
+from aicext.search.protocol import Clock
+from aicext.search.rules import Rules
+from aicext.search.shortlist import Shortlist
+from aicext.search.stepwise import neighbours
+
+_TERMS_WORTH_THE_KERNEL = 15  # With fewer, loading it would take longer than the general search does.
+_FITS_AT_ONCE = 32
+_FITS_WORTH_CEILINGS = 4
+_SPARE_PARAMETERS = 1
+
+
+def glm_branch_and_bound(scorer: Scorer, rules: Rules, shortlist: Shortlist, clock: Clock) -> float:
+    """Offer `shortlist` every subset that can enter it.
+
+    Returns a lower bound on the criterion of all that `clock` left no time for; inf if the search is complete.
+    """
+    engine = scorer.engine
+    assert isinstance(engine, GlmEngine)
+    regression = engine.regression(scorer.counts, scorer.endog)
+    spans = term_spans(engine.subject.design, rules, regression.factors[0])
+    envelope = None
+    if spans is not None and rules.free.sum() >= _TERMS_WORTH_THE_KERNEL and Envelope.serves(regression):
+        _fill(scorer, rules, shortlist, clock)
+        if shortlist.held is not None and shortlist.threshold < np.inf and not clock.expired():
+            k = max(shortlist.held.k.min() - _SPARE_PARAMETERS, 0)
+            envelope = Envelope.of(regression, float(scorer.required_llf(shortlist.threshold, k)))
+    if spans is None or envelope is None:
+        return branch_and_bound(scorer, rules, shortlist, clock)
+    bar = Bar(scorer, shortlist, regression.size + int(spans.sum()))
+    return _Search(scorer, rules, shortlist, clock, envelope, bar).run(spans)
+
+
+def _fill(scorer: Scorer, rules: Rules, shortlist: Shortlist, clock: Clock) -> None:
+    """Offer the neighbours of the best subsets until the list is full, so that it shows what llf matters."""
+    place = 0
+    while shortlist.held is not None and place < len(shortlist.held) and not clock.expired():
+        leader = scorer.engine.term_masks(shortlist.held.masks[place : place + 1])[0]
+        near = neighbours(rules, leader, "both")
+        if rules.size(leader) == rules.max_terms:
+            swaps = [
+                neighbours(rules, less, "forward") for less in neighbours(rules, leader, "backward")[-1:]
+            ]
+            near = np.concatenate([near, *swaps])
+        shortlist.offer(scorer(near[rules.allows(near)]))
+        if shortlist.threshold < np.inf:
+            return
+        place += 1
+
+
+@dataclass
+class _Search:
+    """The envelope's rank is only a lower bound on k, since it leaves out rows that separation fits."""
+
+    scorer: Scorer
+    rules: Rules
+    shortlist: Shortlist
+    clock: Clock
+    envelope: Envelope
+    bar: Bar
+    _seen: set[bytes] = field(default_factory=set)
+
+    def run(self, spans: BoolArray) -> float:
+        space = reduce_to_space(self.envelope.squares, spans, self.rules)
+        space.load_kernel(self.clock)
+        frontier, unfitted = Frontier(space), np.inf
+        while frontier.open and unfitted == np.inf and not self.clock.expired():
+            limits = space.limits(self.envelope.rss(self.bar.required[space.ranks]))
+            unfitted = self._fit(space.term_masks(frontier.step(limits)))
+        least = frontier.least() * (1 - space.error)
+        reached = np.isfinite(least)
+        return min(unfitted, self.bar.floor(self.envelope.llf(least[reached]), space.ranks[reached]))
+
+    def _fit(self, subsets: BoolArray) -> float:
+        """Fit the new subsets that may enter, the likeliest first. Return a floor of any that time leaves."""
+        fresh = {
+            key: row
+            for row, subset in enumerate(np.packbits(subsets, axis=1))
+            if (key := subset.tobytes()) not in self._seen
+        }
+        self._seen.update(fresh)
+        if not fresh:
+            return np.inf
+        design, squares = self.scorer.engine.subject.design, self.envelope.squares
+        masks = design.code(subsets[list(fresh.values())])
+        kept = squares.exog.independent(design.column_masks(masks))
+        ceiling, rank = self.envelope.llf(squares.rss(kept)), kept.sum(axis=1)
+        waiting = np.argsort(self.bar.required[rank] - ceiling, kind="stable")
+        step = min(_FITS_AT_ONCE, self.scorer.engine.batch)
+        while (waiting := waiting[self.bar.within_reach(ceiling[waiting], rank[waiting])]).size:
+            if self.clock.expired():
+                return self.bar.floor(ceiling[waiting], rank[waiting])
+            self._offer(masks[waiting[:step]])
+            waiting, step = waiting[step:], min(2 * step, self.scorer.engine.batch)
+        return np.inf
+
+    def _offer(self, masks: BoolArray) -> None:
+        """Fit the candidates that the engine's own ceilings, which are tighter near the best, leave a chance."""
+        scorer, held = self.scorer, self.shortlist.held
+        if held is not None and len(masks) > _FITS_WORTH_CEILINGS:
+            ceilings = scorer.engine.ceilings(held.masks[0], masks, scorer.counts, scorer.endog)
+            masks = masks if ceilings is None else masks[self.bar.within_reach(*ceilings)]
+        if len(masks):
+            self.shortlist.offer(scorer.score(masks))
