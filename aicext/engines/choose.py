@@ -11,7 +11,9 @@ from aicext.errors import AicextError
 def engine_for(subject: Subject) -> Engine:
     """Return an engine for `subject`, or refuse a model that its response or keywords do not suit."""
     response = subject.design.responses[subject.response]
-    if subject.spec.fit_kwargs and subject.design.in_memory:
+    if subject.spec.fit_kwargs:
+        if not subject.design.in_memory:
+            raise AicextError("fit_kwargs need the rows in memory. Leave them out for a Dask DataFrame.")
         subject.adapter.check_fit(subject.prototype, subject.fit_kwargs())
     one_number = len(response.names) == 1 and len(response.levels or ()) <= 2
     if one_number and LinearEngine.serves(subject.spec):

@@ -12,9 +12,10 @@ from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.regression.linear_model import OLS, WLS
 
 from aicext._status import Status
-from aicext._types import BoolArray, FloatArray, IntArray
+from aicext._types import BoolArray, FloatArray, IntArray, Result
 from aicext.engines.linear_squares import LeastSquares
 from aicext.engines.protocol import Engine, Estimates, Scores
+from aicext.engines.reduced import ReducedResults
 from aicext.engines.subject import ModelSpec
 from aicext.families.gaussian import profile_llf
 from aicext.models import GaussianModel, LinearRegressionModel
@@ -86,6 +87,9 @@ class LinearEngine(Engine):
         dispersion = rss / (squares.nobs if self.subject.spec.model is GaussianModel else df_resid)
         cov *= dispersion[:, None, None]
         return Estimates(tuple(design.column_names), params, held, held & ~kept, cov, df_resid, dispersion)
+
+    def result(self, mask: BoolArray) -> Result:
+        return super().result(mask) if self.subject.design.in_memory else ReducedResults(self, mask)
 
     @cached_property
     def _keys(self) -> dict[str, str]:

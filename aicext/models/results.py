@@ -15,7 +15,7 @@ from statsmodels.base.model import (
 from aicext import criteria
 from aicext._parallel import resample_counts
 from aicext._status import Status, describe, failed
-from aicext._types import FloatArray, Seed
+from aicext._types import FloatArray, Result, Seed
 from aicext.design import as_frame, fitted_exog
 from aicext.errors import AicextError, FitError, check_count, listing, warn
 from aicext.families.rowwise import RowFit
@@ -144,7 +144,7 @@ class RowwiseResults(WaldTests):
         if exog is None:
             return self.model._new_columns(None), self.model.data.row_labels
         if transform and hasattr(self.model, "formula"):
-            frame = _new_frame(exog)
+            frame = new_frame(exog)
             return fitted_exog(self.model, frame)[:, : self.model._width], frame.index
         if isinstance(exog, pd.Series) and set(self.model.column_names) <= set(exog.index):
             exog = exog.to_frame().T
@@ -217,23 +217,11 @@ class RowwiseResults(WaldTests):
             **self._fit_statistics(),
             "Covariance Type": self.cov_type,
         }
-        letter, (lower, upper) = "t" if self.use_t else "z", self.conf_int(alpha).T
-        columns = {
-            "coef": (self.params, "#.5g"),
-            "std err": (self.bse, "#.4g"),
-            letter: (self.tvalues, ".3f"),
-            f"P>|{letter}|": (self.pvalues, ".3f"),
-            f"[{alpha / 2:g}": (lower, "#.5g"),
-            f"{1 - alpha / 2:g}]": (upper, "#.5g"),
-        }
-        cells = {
-            head: [format(value, style) for value in values] for head, (values, style) in columns.items()
-        }
         title = f"{type(self.model).__name__} Results" if title is None else title
         return Report(
             title,
             facts,
-            pd.DataFrame({"parameter": names, **cells}),
+            coefficient_table(self, names, alpha),
             self._remarks(),
             text_columns=["parameter"],
         )
@@ -249,7 +237,22 @@ class RowwiseResults(WaldTests):
         return np.asarray(super().conf_int(alpha)).reshape(-1, 2)
 
 
-def _new_frame(data: Any) -> pd.DataFrame:
+def coefficient_table(fit: Result, names: list[str], alpha: float) -> pd.DataFrame:
+    """Return the rows of a summary, as text."""
+    letter, (lower, upper) = "t" if fit.use_t else "z", np.asarray(fit.conf_int(alpha)).T
+    columns = {
+        "coef": (fit.params, "#.5g"),
+        "std err": (fit.bse, "#.4g"),
+        letter: (fit.tvalues, ".3f"),
+        f"P>|{letter}|": (fit.pvalues, ".3f"),
+        f"[{alpha / 2:g}": (lower, "#.5g"),
+        f"{1 - alpha / 2:g}]": (upper, "#.5g"),
+    }
+    cells = {head: [format(value, style) for value in values] for head, (values, style) in columns.items()}
+    return pd.DataFrame({"parameter": names, **cells})
+
+
+def new_frame(data: Any) -> pd.DataFrame:
     """Read new data, which may be a single row as a Series or a dict of values."""
     if isinstance(data, pd.Series):
         one_row = data.index.inferred_type == "string"
