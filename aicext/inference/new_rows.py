@@ -11,7 +11,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from aicext._types import FloatArray, IntArray
-from aicext.design.frames import Header, match_rows
+from aicext.design import match_rows
+from aicext.design.frames import Header
 from aicext.errors import AicextError
 from aicext.inference.regressors import Regressors, numbers
 

@@ -14,8 +14,7 @@ from statsmodels.genmod import families
 from statsmodels.genmod.families import links
 
 from aicext._types import BoolArray, FloatArray
-from aicext.design import as_frame
-from aicext.errors import AicextError, warn
+from aicext.errors import AicextError, listing, warn
 from aicext.inference.members import Members
 from aicext.inference.mixture import Mixture
 from aicext.inference.new_rows import NewRows
@@ -23,6 +22,7 @@ from aicext.inference.pooling import scale_name
 from aicext.inference.predictors import LinkPredictor, Predictor, ResultPredictor
 from aicext.inference.regressors import Regressors
 from aicext.inference.smearing import Smearing
+from aicext.models.results import new_frame
 
 Scale: TypeAlias = Literal["response", "original"]
 _Range: TypeAlias = tuple[float, float]
@@ -146,10 +146,7 @@ class Forecaster:
         )
 
     def _rows(self, new: Any, given: Mapping[str, Any]) -> NewRows:
-        if isinstance(new, pd.Series):
-            # Text labels make it one row of a frame; otherwise it is a column.
-            new = new.to_frame().T.infer_objects() if new.index.inferred_type == "string" else new.to_frame()
-        return NewRows.of(None if new is None else as_frame(new), given, self._parts)
+        return NewRows.of(None if new is None else new_frame(new), given, self._parts)
 
     def _mixture(self, rows: NewRows, errors: bool) -> Mixture:
         mixture = Mixture.empty(len(rows), max(len(self._outcomes), 1))
@@ -216,10 +213,12 @@ def _check_one_scale(parts: Sequence[Regressors], smeared: Sequence[bool]) -> No
 def _shared_outcomes(predictors: Sequence[Predictor]) -> tuple[Hashable, ...]:
     """Return the labels to predict. Beside a model of one probability, two labels count as the second."""
     counts = {len(each.outcomes) for each in predictors}
-    if len(counts) > 1 and counts != {0, 2}:
+    classes = {each.regressors.part.fits.model_name for each in predictors}
+    unknown = len(classes) > 1 and not all(each.gives_mean for each in predictors)
+    if unknown or (len(counts) > 1 and counts != {0, 2}):
         raise AicextError(
-            "Some candidates predict a probability for each label and others predict something else, so "
-            "their predictions cannot be averaged. Use .subset() to keep candidates of one kind."
+            f"{listing(sorted(classes))} are not known to predict the same thing, so their predictions "
+            "cannot be averaged. Use .subset() to keep candidates of one kind."
         )
     return predictors[0].outcomes if len(counts) == 1 else ()
 

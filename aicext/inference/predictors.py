@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from statsmodels.base.model import GenericLikelihoodModel, Model
 from statsmodels.discrete.count_model import GenericZeroInflated
 from statsmodels.discrete.discrete_model import CountModel
 
@@ -34,11 +35,14 @@ _STEP = 1e-4
 
 
 class Predictor(ABC):
-    """Predicts the mean of the left side from each of a part's members."""
+    """Predicts the mean of the left side from each of a part's members.
+
+    `gives_mean` is False for a third party's ``predict``, which may return the mean or something else.
+    """
 
     def __init__(self, members: Members) -> None:
         self.members, self.regressors = members, members.regressors
-        self.outcomes = self.regressors.outcomes
+        self.outcomes, self.gives_mean = self.regressors.outcomes, True
 
     @abstractmethod
     def pieces(self, rows: NewRows, exog: FloatArray, errors: bool) -> Pieces:
@@ -183,7 +187,9 @@ class ResultPredictor(Predictor):
     def __init__(self, members: Members) -> None:
         super().__init__(members)
         model, fits = self.regressors.model, self.regressors.part.fits
-        if not (self.outcomes or isinstance(model, CountModel | GaussianModel | CauchyModel)):
+        self.gives_mean = bool(self.outcomes) or isinstance(model, CountModel | GaussianModel | CauchyModel)
+        has_predict = isinstance(model, GenericLikelihoodModel) and type(model).predict is not Model.predict
+        if not (self.gives_mean or has_predict):
             raise AicextError(
                 f"Predictions of {fits.model_name} cannot be averaged: it is not known to predict the mean "
                 "of each row from that row alone. Predict from .result(i), and weigh by .table['weight']."
@@ -215,6 +221,8 @@ class ResultPredictor(Predictor):
             for span in spans(len(exog), own.size + 8 * len(self.outcomes)):
                 arguments = {word: values[span] for word, values in aligned.items()}
                 mean, variance = _own_prediction(result, exog[span][:, own], arguments, errors)
+                if mean.shape[1] != max(len(self.outcomes), 1):
+                    raise AicextError(f"{type(result.model).__name__}.predict must give one number per row.")
                 spread = None if variance is None else variance[None] * members.overdispersion
                 yield span, Mixture.of(members.weights[[place]], adjustment, mean[None], spread)
 

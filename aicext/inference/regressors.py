@@ -14,6 +14,7 @@ from statsmodels.discrete.discrete_model import MultinomialModel
 from statsmodels.genmod.families import Gaussian, links
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.regression.linear_model import WLS
+from statsmodels.tsa.ar_model import AutoReg
 
 from aicext._linalg import Factor
 from aicext._types import BoolArray, FloatArray, IntArray, Model
@@ -128,7 +129,7 @@ class Regressors:
 
     def endog(self) -> FloatArray:
         """Return the response as the model's mean sees it: values, shares of successes, or codes."""
-        return self._in_common_order(np.asarray(np.squeeze(self.model.endog))[self._counted])
+        return self._in_common_order(np.compress(self._counted, np.squeeze(self.model.endog), axis=0))
 
     def exog(self, columns: IntArray) -> FloatArray:
         """Return some columns on the fitted rows."""
@@ -256,8 +257,8 @@ def column_names(model: Model) -> tuple[str, ...]:
     width = np.shape(model.exog)[1]
     if isinstance(given, pd.DataFrame) and given.shape[1] == width:
         return tuple(map(str, given.columns))
-    # A zero-inflated model puts the names of its inflation first.
-    start = getattr(model, "k_inflate", 0)
+    # The names of an inflation come first, as do those of an autoregression's trend and lags.
+    start = len(model.exog_names) - width if isinstance(model, AutoReg) else getattr(model, "k_inflate", 0)
     return tuple(map(str, model.exog_names[start : start + width]))
 
 

@@ -199,3 +199,13 @@ def test_a_model_without_coefficients_has_an_empty_average():
     assert found.params.empty
     assert "coef" in repr(found)
     assert (found.predict() == 0).all()
+
+
+def test_autoregressions_pool_their_lags_and_regressors():
+    data = frame()
+    y, x = data.y.to_numpy(), data[["x"]].to_numpy()
+    fits = {
+        "x": sm.tsa.AutoReg(y, 1, exog=x, hold_back=2).fit(),
+        "z": sm.tsa.AutoReg(y, 2, exog=x**3, hold_back=2).fit(),
+    }
+    assert not_averaged(aicext.compare(fits), "the same name") == {"x1", "x1 #2"}

@@ -11,7 +11,8 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import special
+from scipy import special, stats
+from statsmodels.base.model import GenericLikelihoodModel
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.tools.numdiff import approx_fprime
 
@@ -360,3 +361,17 @@ def test_dask_selections_average_and_predict():
     assert "y ~ x" in lazy.summary().as_text()
     with pytest.raises(AicextError, match="Dask"):
         lazy.average().predict()
+
+
+class Counts(GenericLikelihoodModel):
+    def loglikeobs(self, params):
+        return stats.poisson.logpmf(self.endog, self.predict(params))
+
+    def predict(self, params, exog=None):
+        return np.exp((self.exog if exog is None else exog) @ params)
+
+
+def test_a_third_party_model_predicts_by_its_own_method():
+    expected = aicext.all_subsets("n ~ x + z", DATA, family=families.Poisson()).average().get_prediction(NEW)
+    found = aicext.all_subsets("n ~ x + z", DATA, model=Counts).average().get_prediction(NEW)
+    assert_predicts(found, (expected.predicted_mean, expected.se_mean), rtol=1e-3)
