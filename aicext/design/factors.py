@@ -44,7 +44,8 @@ class Survey(Portable):
 
     Numbers have a `width`, and `found` holds enough of their distinct values to tell one or two from more.
     Anything else has no width: `found` holds its levels, and `order` their declared order if there is one.
-    `declared` says that ``C()`` made it a factor, and `categorical` that its dtype did.
+    `declared` says that ``C()`` made it a factor, and `categorical` that its dtype did. `ranked` says
+    that `order` is meant as a ranking.
     """
 
     name: str
@@ -55,6 +56,7 @@ class Survey(Portable):
     categorical: bool = False
     contrast: Any = None
     witnesses: Witnesses | None = None
+    ranked: bool = False
 
     def merge(self, other: Survey) -> Survey:
         if self.width != other.width:
@@ -99,7 +101,8 @@ def survey(expression: Expression, table: Table, state: State) -> tuple[Survey, 
         order = tuple(result.levels)
         if unlisted := set(found).difference(order):
             raise AicextError(f"{name!r} has the value {listing(unlisted)}, which its levels= do not list.")
-    seen = Survey(name, None, found, order, result.declared, categorical, result.contrast, witnesses)
+    ranked = result.levels is not None or (categorical and bool(values.ordered))
+    seen = Survey(name, None, found, order, result.declared, categorical, result.contrast, witnesses, ranked)
     seen.check_count(len(table))
     return seen, codes
 
@@ -187,6 +190,8 @@ class Factor(Portable):
         None for numbers.
     distinct : int
         The number of distinct values, counted up to three.
+    ranked : bool
+        Whether the user has said that the levels run from low to high.
     """
 
     def __init__(
@@ -197,7 +202,7 @@ class Factor(Portable):
         self._witnesses, self._contrast, self._order = seen.witnesses, seen.contrast, seen.order
         self._contrasts: dict[bool, Any] = {}
         self.levels: Levels | None = None
-        self.distinct = min(len(seen.found), 3)
+        self.distinct, self.ranked = min(len(seen.found), 3), seen.ranked
         if seen.width is not None:
             self.width = seen.width
             return

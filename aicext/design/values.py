@@ -46,6 +46,8 @@ class Response:
         Whether it is one column with exactly two distinct values.
     transformed : bool
         Whether it is one column of numbers, other than a raw column as it stands.
+    ordered : bool
+        Whether the user has said that the levels run from low to high.
     """
 
     code: str
