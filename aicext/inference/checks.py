@@ -16,6 +16,8 @@ from aicext.problem import Part, Ranking
 from aicext.search.enumerate import RuledSearch
 from aicext.search.stepwise import neighbours
 
+LONGEST_LABEL = 80
+
 _LARGE_SEARCH = 100
 _MANY_ROWS = 0.1
 _QUICK_CELLS = 1 << 21
@@ -66,8 +68,9 @@ class Inquiry:
         return self.thorough or rows * max(self.ranking.k[0], 10) <= _QUICK_CELLS
 
     def label(self, row: int) -> str:
-        """Return a row's label in quotes."""
-        return repr(self.ranking.labels(np.array([row]))[0])
+        """Return a row's label in quotes, or its place if that is long."""
+        (label,) = self.ranking.labels(np.array([row]))
+        return repr(label) if len(label) <= LONGEST_LABEL else f"the model in row {row}"
 
     @cached_property
     def winner(self) -> Case:

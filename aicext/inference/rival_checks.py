@@ -9,7 +9,7 @@ import numpy as np
 from aicext import criteria
 from aicext._types import BoolArray, FloatArray, IntArray
 from aicext.errors import AicextError, listing
-from aicext.inference.checks import Inquiry, Verdict
+from aicext.inference.checks import LONGEST_LABEL, Inquiry, Verdict
 from aicext.scoring import Criterion, tie_margin
 from aicext.search.enumerate import RuledSearch
 from aicext.search.protocol import Clock
@@ -41,9 +41,17 @@ def _preferred(inquiry: Inquiry, name: str) -> _Choice | None:
         rules, scorer = part.search.rules, part.scorer(Criterion(name, penalised))
         path = walk(scorer, rules, part.fits.term_masks(ranking.mask(0)[None])[0], "backward", Clock())
         if path.value[-1] < value:
-            label = repr(part.prefix + part.fits.describe(path.masks[-1:])[0] + part.suffix)
-            k, value = path.k[-1], path.value[-1]
+            label, k, value = _submodel(inquiry, path.masks[-1]), path.k[-1], path.value[-1]
     return _Choice(label, int(k), float(values[0] - value)) if value + tie_margin(value) < values[0] else None
+
+
+def _submodel(inquiry: Inquiry, mask: BoolArray) -> str:
+    part = inquiry.part
+    label = part.prefix + part.fits.describe(mask[None])[0] + part.suffix
+    if len(label) <= LONGEST_LABEL:
+        return repr(label)
+    best, own = part.fits.term_masks(np.stack([inquiry.ranking.mask(0), mask]))
+    return f"the model without {listing((part.fits.terms[term].name for term in np.flatnonzero(best > own)), 10)}"
 
 
 def _among_those_kept(inquiry: Inquiry, name: str) -> str:
@@ -86,12 +94,12 @@ def consistency(inquiry: Inquiry) -> Verdict:
         return Verdict(True, 0, "The ranking is by BIC, which is consistent.")
     choice = _preferred(inquiry, "bic")
     if choice is not None and choice.k < ranking.k[0]:
-        known = ", the best by BIC of those looked at," if ranking.partial else ""
+        known = " It may prefer yet another that was not kept." if ranking.partial else ""
         return Verdict(
             False,
             choice.lead,
-            f"BIC prefers the smaller {choice.label} (k = {choice.k}){known} to the best model (k = {ranking.k[0]}), "
-            f"by {choice.lead:.1f}. {inquiry.criterion} aims to predict, and keeps some useless terms at any n. "
+            f"BIC prefers a smaller model, {choice.label} (k = {choice.k}), to the best one (k = {ranking.k[0]}), "
+            f"by {choice.lead:.1f}.{known} {inquiry.criterion} aims to predict, and keeps some useless terms at any n. "
             "To say which terms are real, trust only those that both keep.",
         )
     if ranking.partial:
@@ -160,7 +168,7 @@ def _padding(inquiry: Inquiry, rows: IntArray) -> str:
     ranking = inquiry.ranking
     added = ranking.term_masks(rows).any(axis=0) & ~ranking.term_masks(np.array([0]))[0]
     names = listing(term.name for term, new in zip(ranking.terms, added, strict=True) if new)
-    subject = f"{inquiry.label(rows[0])} is" if rows.size == 1 else f"{rows.size:,} models are"
+    subject = f"One rival, {inquiry.label(rows[0])}, is" if rows.size == 1 else f"{rows.size:,} rivals are"
     return (
         f"{subject} within {_CLOSE:g} only by being the best model plus {'a term' if added.sum() == 1 else 'terms'} "
         f"({names}) that did not earn the penalty. Any useless term scores like that, so do not report it as support."

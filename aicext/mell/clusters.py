@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 from aicext._types import IntArray, Model
 from aicext.adapters import Observations
-from aicext.design import Design, as_frame
-from aicext.design.frames import match_rows
+from aicext.design import Design, as_frame, match_rows
 from aicext.engines.protocol import Engine, Fits
 from aicext.errors import AicextError, suggestion
 
@@ -74,21 +73,9 @@ def on_rows(values: Any, model: Model, seen: Observations) -> NDArray[Any]:
         as_data = isinstance(frame, pd.DataFrame) and values.index.equals(frame.index)
         if values.index.is_unique or not as_data:
             return np.asarray(match_rows("cluster=", values, seen.labels))
-    values, missing = np.asarray(values), getattr(model.data, "missing_row_idx", [])
-    if len(values) == len(model.endog) + len(missing):
-        values = np.delete(values, missing)
-    if len(values) == len(model.endog) != count:
-        values = values[_weighted_rows(model)]
+    values = np.asarray(values)
+    if seen.kept is not None and len(values) == seen.kept.size:
+        return np.asarray(values[seen.kept])
     if len(values) != count:
         raise AicextError(f"cluster= has {len(values):,} values, but the fit has {count:,} rows.")
     return np.asarray(values)
-
-
-def _weighted_rows(model: Model) -> NDArray[np.bool_]:
-    """Mark the rows that none of statsmodels' weights leave out."""
-    kept = np.ones(len(model.endog), dtype=bool)
-    # GLM's own `weights` are those of its last iteration.
-    names = ("freq_weights", "var_weights", "n_trials") if hasattr(model, "var_weights") else ("weights",)
-    for name in names:
-        kept &= np.asarray(getattr(model, name, 1)) != 0
-    return kept

@@ -17,6 +17,7 @@ from aicext.mell.units import Units
 
 _RARE = 4  # A resample lacks a level of this many units once in 50 times.
 _MOST_NAMED = 5
+_RESPONSE = "the response"
 
 
 def rare_levels(result: Result, units: Units) -> str:
@@ -39,7 +40,7 @@ def _rare(name: str, values: NDArray[Any], seen: Observations, units: Units) -> 
         size = _size(rows, units)
         if size <= _RARE:
             yield size, f"{name} = {str(level)!r} has {size:g} {units.word}{'s' * (size != 1)}"
-        elif seen.measure == "mass" and values is not seen.response:
+        elif seen.measure == "mass" and name != _RESPONSE:
             outcomes = pd.factorize(seen.response[rows])[0]
             odd = _size(rows[outcomes != np.bincount(outcomes, units.freq[rows]).argmax()], units)
             if 0 < odd <= _RARE and odd < size / 2:
@@ -55,8 +56,12 @@ def _size(rows: NDArray[Any], units: Units) -> float:
 
 def _groupings(model: Model, seen: Observations) -> Iterator[tuple[str, NDArray[Any]]]:
     """Yield the response if it is labels, and the factors; for a fit to arrays, the indicator columns."""
-    if seen.measure == "mass" and (seen.response.dtype.kind not in "fiu" or np.ptp(seen.response) == 1):
-        yield "the response", seen.response
+    if seen.nominal:
+        levels = getattr(model, "levels", None)
+        yield (
+            _RESPONSE,
+            seen.response if levels is None else np.asarray(levels)[seen.response.astype(np.intp)],
+        )
     terms, frame = fitted_terms(model), getattr(model.data, "frame", None)
     if terms is None or frame is None:
         if model.exog is not None and len(model.exog) == len(seen.response):

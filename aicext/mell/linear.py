@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeGuard
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -80,7 +80,7 @@ def subset_residuals(model: Regression, masks: BoolArray) -> Iterator[Residuals]
 
     The rows are factorised once. Each subset then needs the QR of a small triangle and one product.
     """
-    root = np.ones(model.endog.size) if model.weights is None else np.sqrt(model.weights)
+    root = _root_weights(model)
     target = model.endog if model.offset is None else model.endog - model.offset
     columns, factor = np.column_stack([model.exogs[0], target]), model.factors[0]
     if factor.intercept is not None and masks[:, factor.intercept].all():
@@ -105,14 +105,31 @@ def subset_residuals(model: Regression, masks: BoolArray) -> Iterator[Residuals]
         )
 
 
+class Standardised(NamedTuple):
+    """Orthonormal weighted columns, and the weighted residuals over the root of their `variance`."""
+
+    basis: FloatArray
+    residuals: FloatArray
+    variance: FloatArray
+
+
+def standardised(case: Case, model: Regression) -> Standardised:
+    """Return a fit as an unweighted one of variance 1."""
+    root = _root_weights(model)
+    residuals = root * (model.endog - model.predictors(case.fit.params)[0])
+    variance = np.asarray(np.average(residuals**2, weights=model.freq))
+    basis = orthonormal(model.exogs[0] * root[:, None], model.freq)
+    return Standardised(basis, residuals / np.sqrt(variance), variance)
+
+
+def _root_weights(model: Regression) -> FloatArray:
+    return np.ones(model.endog.size) if model.weights is None else np.sqrt(model.weights)
+
+
 def losses(case: Case, model: Regression) -> FloatArray:
     """Return what each row's log likelihood falls by without its unit; NaN where that needs a refit."""
     units, nobs = case.units, float(model.freq.sum())
-    root = np.ones(model.endog.size) if model.weights is None else np.sqrt(model.weights)
-    residuals = root * (model.endog - model.predictors(case.fit.params)[0])
-    variance = np.asarray(model.freq @ residuals**2 / nobs)
-    residuals /= np.sqrt(variance)
-    basis = orthonormal(model.exogs[0] * root[:, None], model.freq)
+    basis, residuals, variance = standardised(case, model)
     if units.clusters is None:
         return Residuals(residuals**2, np.vecdot(basis, basis), variance, model.freq).losses()
     copies = np.sqrt(model.freq)

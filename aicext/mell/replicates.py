@@ -44,11 +44,22 @@ def mean_of(values: FloatArray, noise: FloatArray | float = 0.0) -> Estimate:
     failures = f"{n_failed:,} of {reps:,} replicates lost rank, fitted perfectly or had no finite value"
     if n_failed > reps / 10:
         return Estimate.missing(failures, n_failed)
-    sizes = np.abs(values[valid])
-    # The largest of n chi-squared values is about 2 log n times their mean.
-    if sizes.max() > (0.1 + 4 * np.log(reps) / reps) * sizes.sum() + 1e-6:
-        share = sizes.max() / sizes.sum()
-        return Estimate.missing(f"one of the {reps:,} replicates makes up {share:.0%} of their sum", n_failed)
+    if dominance := _dominance(values[valid]):
+        return Estimate.missing(dominance, n_failed)
     kept = values[valid] if n_failed else values - noise
     doubts = (f"{failures}, and were left out.",) if n_failed else ()
     return Estimate(float(kept.mean()), float(kept.std(ddof=1) / np.sqrt(kept.size)), n_failed, doubts=doubts)
+
+
+def _dominance(values: FloatArray) -> str:
+    """Say so if one replicate, or the top hundredth, makes up too much of the sum for a mean to settle.
+
+    The largest of n chi-squared values is about 2 log n times their mean, and their top hundredth 8%.
+    """
+    reps, sums = values.size, np.cumsum(np.sort(np.abs(values))[::-1])
+    chance, few = 4 * np.log(reps) / reps, max(reps // 100, 1)
+    for count, share in ((1, 0.1), (few, 0.25)):
+        if sums[count - 1] > (share + chance) * sums[-1] + 1e-6:
+            who = "one replicate dominates" if count == 1 else f"{count:,} replicates dominate"
+            return f"{who} the sum of all {reps:,}, with {sums[count - 1] / sums[-1]:.0%} of it"
+    return ""

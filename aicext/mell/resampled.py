@@ -13,46 +13,77 @@ import numpy as np
 
 from aicext._parallel import resample_counts
 from aicext._types import FloatArray, Seed
+from aicext.families.batch import CrossProducts, exceeds, solve
+from aicext.families.regression import Regression
 from aicext.mell.curvature import ruled_out
+from aicext.mell.linear import Standardised, is_linear, standardised
 from aicext.mell.replicates import Task, mean_of, replicate, unusable
 from aicext.mell.takeuchi import trace
 from aicext.mell.units import Case, Draws, Estimate, Units
+
+_ROUNDING = 1e-12
 
 
 def estimate(case: Case, draws: Draws) -> Estimate:
     """Resample the units `draws.reps` times."""
     if case.fit.params.size == 0:
         return Estimate(0.0)
-    values, quadratics = replicate(_replicates, case, _width(case.units), draws)
+    model, width = case.model, drawn_rows(case.units)
+    if is_linear(model):
+        values, quadratics = replicate(
+            _linear_replicates, (case.units, standardised(case, model)), width, draws
+        )
+    else:
+        values, quadratics = replicate(_replicates, case, width, draws)
     return mean_of(values, quadratics - trace(case) if case.curvature.stationary else 0.0)
 
 
 def _replicates(case: Case, task: Task) -> FloatArray:
-    model, freq = case.model, case.units.freq
-    counts = _counts(case.units, *task)
-    maxima = model.maximize(None if case.curvature.n_flat else case.fit.params, counts=counts)
-    extra = counts - freq
+    model, curvature = case.model, case.curvature
+    counts = draw_counts(case.units, *task)
+    extra = counts - case.units.freq
+    scores = extra @ case.scores @ curvature.whitening
+    start = None if curvature.n_flat else case.fit.params
+    if start is not None and isinstance(model, Regression):
+        start = start + scores @ curvature.whitening.T
+    maxima = model.maximize(start, counts=counts)
     with np.errstate(all="ignore"):
-        gains = model.loglikeobs(maxima.params)
-        gains -= case.terms
-        values = np.vecdot(extra, gains)
+        losses = case.terms - model.loglikeobs(maxima.params)
         lost = unusable(
             case,
             maxima,
-            lambda fit: bool(ruled_out(model, maxima.params[fit], counts[fit], -gains[fit]).any()),
+            lambda fit: bool(ruled_out(model, maxima.params[fit], counts[fit], losses[fit]).any()),
         )
-    scores = extra @ case.scores @ case.curvature.whitening
-    return np.stack([np.where(lost, np.nan, values), np.vecdot(scores, scores)])
+        return np.stack([np.where(lost, np.nan, -np.vecdot(extra, losses)), np.vecdot(scores, scores)])
 
 
-def _width(units: Units) -> int:
+def _linear_replicates(job: tuple[Units, Standardised], task: Task) -> FloatArray:
+    """Least squares needs only each resample's cross products of the basis and the residuals."""
+    units, fit = job
+    counts, nobs = draw_counts(units, *task), units.freq.sum()
+    columns = np.column_stack([fit.basis, fit.residuals])
+    products = CrossProducts(columns, columns, len(counts))(counts)
+    gram, slopes, before = products[:, :-1, :-1], products[:, :-1, -1], products[:, -1, -1]
+    sound = exceeds(gram, _ROUNDING) if gram.size else np.ones(len(counts), dtype=bool)
+    gram[~sound] = np.eye(gram.shape[1])
+    shift, drawn = solve(gram, slopes), counts.sum(axis=1)
+    rss = before - np.vecdot(shift, slopes)
+    variance = np.where(sound & (rss > _ROUNDING * before), rss, np.nan) / drawn
+    gained = before - drawn * (1 + np.log(variance))
+    lost = nobs * (np.log(variance) - 1) + (nobs + np.vecdot(shift, shift)) / variance
+    quadratics = np.vecdot(slopes, slopes) + (before - drawn) ** 2 / (2 * nobs)
+    return np.stack([(gained + lost) / 2, quadratics])
+
+
+def drawn_rows(units: Units) -> int:
     """The number of rows to draw from. Copies are drawn one by one, as from the expanded data, if few."""
     copies = round(units.freq.sum())
     return copies if copies <= max(10 * units.freq.size, 10_000) else units.freq.size
 
 
-def _counts(units: Units, rng: Seed, reps: int) -> FloatArray:
-    if units.clusters is not None or _width(units) == units.freq.size:
+def draw_counts(units: Units, rng: Seed, reps: int) -> FloatArray:
+    """Return how often each row occurs in each of `reps` resamples of the units."""
+    if units.clusters is not None or drawn_rows(units) == units.freq.size:
         return resample_counts(rng, reps, units.freq, units.clusters)
     starts = (np.cumsum(units.freq) - units.freq).astype(np.intp)
-    return np.add.reduceat(resample_counts(rng, reps, np.ones(_width(units))), starts, axis=1)
+    return np.add.reduceat(resample_counts(rng, reps, np.ones(drawn_rows(units))), starts, axis=1)

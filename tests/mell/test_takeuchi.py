@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from scipy import stats
+from statsmodels.tools.numdiff import approx_fprime, approx_hess
+
+import aicext
+from aicext import AicextError, AicextWarning
+from tests.mell.oracles import matrix, sample
+from tests.reference import dataset
+
+
+def trace(terms, params, clusters):
+    scores = approx_fprime(params, terms, centered=True)
+    sums = np.array([scores[clusters == cluster].sum(axis=0) for cluster in np.unique(clusters)])
+    return np.trace(np.linalg.solve(-approx_hess(params, lambda at: terms(at).sum()), sums.T @ sums))
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1, 1e12])
+def test_a_gaussian_has_half_its_kurtosis_plus_a_half(unit):
+    values = sample(0, 50).y.to_numpy()
+    result = aicext.GaussianModel(unit * values).fit()
+    expected = (1 + stats.kurtosis(values, fisher=False)) / 2
+    assert aicext.bias(result, "tic").estimate == pytest.approx(expected)
+    assert aicext.tic(result) == pytest.approx(-2 * result.llf + 2 * expected)
+
+
+@pytest.mark.parametrize("clustered", [False, True])
+def test_the_trace_covers_the_scale_of_a_weighted_regression(clustered):
+    data = sample(1, 60)
+    exog = matrix(data, "x0", "x1")
+    result = sm.WLS(data.y.to_numpy(), exog, data.w).fit()
+
+    def terms(params):
+        return stats.norm.logpdf(data.y, exog @ params[:-1], params[-1] / np.sqrt(data.w))
+
+    params = np.append(result.params, np.sqrt(result.ssr / 60))
+    expected = trace(terms, params, data.c.to_numpy() if clustered else np.arange(60))
+    found = aicext.bias(result, "tic", cluster=data.c if clustered else None)
+    assert found.estimate == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_probit_uses_the_observed_information():
+    data = sample(2, 80)
+    result = sm.Probit(data.hit.to_numpy(), matrix(data, "x0", "x1")).fit(disp=0)
+    expected = trace(result.model.loglikeobs, result.params, np.arange(80))
+    assert aicext.bias(result, "tic").estimate == pytest.approx(expected, rel=1e-5)
+
+
+def test_grouse_ticks_by_row_and_by_brood():
+    data = dataset("lme4/grouseticks", ["YEAR"])
+    selection = aicext.all_subsets("TICKS ~ YEAR * HEIGHT", data, model=sm.NegativeBinomial)
+    by_row, by_brood = selection.bias("tic", top=1), selection.bias("tic", top=1, cluster="BROOD")
+    assert (by_row.k[0], round(by_row.tic[0], 1), round(by_brood.tic[0], 1)) == (7, 8.3, 22.9)
+    assert "Rows are assumed independent" in repr(by_row)
+    assert "118 clusters are assumed independent" in repr(by_brood)
+
+
+def test_an_infinite_coefficient_counts_one():
+    data = sample(3, 90)
+    data.loc[data.g == "c", "count"] = 0
+    result, rest = (
+        smf.glm("count ~ x0 + g", rows, family=sm.families.Poisson()).fit()
+        for rows in (data, data[data.g != "c"])
+    )
+    with pytest.warns(AicextWarning, match="1 of the 4 parameters are infinite"):
+        assert aicext.bias(result, "tic").estimate == pytest.approx(
+            aicext.bias(rest, "tic").estimate + 1, rel=1e-5
+        )
+
+
+def test_a_dispersion_at_zero_counts_one():
+    data = sample(4, 80).assign(count=np.resize([2, 3, 4, 3], 80))
+    poisson = aicext.compare(["count ~ x0"], data, family=sm.families.Poisson()).bias("tic")
+    with pytest.warns(AicextWarning, match="at a boundary"):
+        wider = aicext.compare(["count ~ x0"], data, model=sm.NegativeBinomial).bias("tic")
+    assert wider.tic[0] == pytest.approx(poisson.tic[0] + 1, rel=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:The .* link function does not respect")
+def test_a_mean_at_the_end_of_its_range_has_no_trace():
+    data = {"x": np.arange(12.0), "count": [0, 0, 0, 0, 1, 0, 3, 5, 4, 9, 8, 12]}
+    family = sm.families.Poisson(sm.families.links.Identity())
+    selection = aicext.compare(["count ~ x"], data, family=family)
+    with pytest.warns(AicextWarning, match="boundary"):
+        assert np.isnan(selection.bias("tic").tic[0])
+    with pytest.raises(AicextError, match="boundary"):
+        aicext.tic(selection.best)
+
+
+def test_fewer_clusters_than_parameters_give_no_trace():
+    with pytest.warns(AicextWarning, match="3 clusters cannot show the covariance of 4 parameters"):
+        assert np.isnan(aicext.bias(smf.ols("y ~ x0 + x1", sample(5, 40)).fit(), "tic", cluster="g").estimate)
