@@ -7,6 +7,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from scipy import stats
+from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.tools import eval_measures
 
 import aicext
@@ -324,3 +325,12 @@ def test_row_aligned_keywords_follow_the_common_rows(data):
 def test_bad_calls_say_what_is_wrong(data, call, message):
     with pytest.raises(AicextError, match=message):
         call(data)
+
+
+def test_an_ordered_model_takes_its_order_from_the_user(data):
+    data["grade"] = pd.qcut(data.y, 3, labels=["low", "middle", "high"])
+    expected = OrderedModel(data.grade, data[["x"]], distr="logit").fit(method="bfgs", disp=0).llf
+    keywords = {"model": OrderedModel, "model_kwargs": {"distr": "logit"}}
+    assert_allclose(aicext.compare(["grade ~ x"], data, **keywords).table.llf, expected)
+    with pytest.raises(AicextError, match="order"):
+        aicext.compare(["grade ~ x"], data.astype({"grade": str}), **keywords)

@@ -162,4 +162,5 @@ def response_of(factors: Sequence[Factor]) -> Response:
         column=expression.columns[0] if single and len(expression.columns) == 1 else None,
         two_valued=single and factors[0].distinct == 2,
         transformed=single and levels is None and not expression.is_column,
+        ordered=single and factors[0].ranked,
     )

@@ -56,6 +56,7 @@ class Response:
     column: str | None
     two_valued: bool
     transformed: bool
+    ordered: bool
 
 
 @dataclass(frozen=True)

@@ -160,7 +160,9 @@ class Subject:
             values = self._as_given(simulated, values)
         values = values.copy() if rows is None else values[rows]
         if response.levels is not None:
-            labels = pd.Categorical.from_codes(values.astype(np.intp), categories=pd.Index(response.levels))
+            labels = pd.Categorical.from_codes(
+                values.astype(np.intp), pd.Index(response.levels), response.ordered
+            )
             return pd.Series(labels, index=index, name=response.names[0])
         if index is None:
             return values
