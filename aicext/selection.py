@@ -219,10 +219,35 @@ class Selection:
         return diagnosis.diagnose(self._ranking, reps, rng)
 
     def bootstrap(
-        self, reps: int = 500, *, rng: Seed = None, n_jobs: int | None = None, progress: bool | None = None
+        self,
+        reps: int = 500,
+        *,
+        bias: bool = True,
+        rng: Seed = None,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
     ) -> bootstrap.SelectionBootstrap:
-        """Repeat the whole selection on `reps` resamples of the rows, or of the clusters."""
-        return bootstrap.bootstrap(self._ranking, reps, rng, n_jobs, progress)
+        """Repeat the whole selection on resamples of the rows, or of the clusters.
+
+        Rows must be independent, or grouped by ``cluster=``. After ``subset(delta=)`` or `confidence_set`,
+        the selection that is repeated is the one that they narrowed.
+
+        Parameters
+        ----------
+        reps : int
+            The number of resamples.
+        bias : bool
+            Whether to measure the winner's bias too, which takes a second selection per replicate.
+        rng, n_jobs, progress : optional
+            By default, those of the call that made this selection. The same `rng` gives the same result
+            whatever `n_jobs` is, and under ``joblib.parallel_config(backend="dask")``.
+
+        Returns
+        -------
+        SelectionBootstrap
+            With ``model_frequency``, ``term_frequency``, ``conf_int()``, ``bias`` and ``bias_se``.
+        """
+        return bootstrap.bootstrap(self._ranking, reps, bias, rng, n_jobs, progress)
 
     def importance(self) -> pd.DataFrame:
         """Return, by term, its summed ``weight`` and the ``share`` of candidates that hold it."""

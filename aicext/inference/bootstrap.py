@@ -18,12 +18,12 @@ from aicext.errors import AicextError, check_count, listing, warn
 from aicext.families.batch import blocks
 from aicext.graphics.report import Report
 from aicext.inference import search_bias
-from aicext.inference.resampled_coefficients import Draws, percentiles, pooled
-from aicext.inference.reselection import Coefficients, Estimator, Winner, reselect, whole_problem
+from aicext.inference.resampled_coefficients import Coefficients, Draws, Estimator, percentiles, pooled
+from aicext.inference.reselection import Reselector, Winner, whole_problem
 from aicext.mell.candidates import check_measurable
 from aicext.mell.levels import rare_levels
 from aicext.mell.replicates import Task, mean_of
-from aicext.mell.resampled import _counts, _width
+from aicext.mell.resampled import draw_counts, drawn_rows
 from aicext.mell.units import Estimate, Units
 from aicext.problem import Problem, Ranking
 
@@ -51,7 +51,8 @@ class SelectionBootstrap:
     bias, bias_se : float
         How far the winner's llf overstates its MELL, with the search counted in, and the Monte Carlo
         error of that. It comes from as many subsamples of two thirds of the units, each winner being
-        tried on the other third. It is NaN if over a tenth of them fail, or one dominates the sum.
+        tried on the other third. It is NaN if over a tenth of them fail, if one dominates the sum,
+        or with ``bias=False``.
     winner : str
         The winner on the data.
     k : int
@@ -105,13 +106,11 @@ class SelectionBootstrap:
     def summary(self, top: int = 10) -> Summary:
         """Return the bias and the `top` models and terms, with ``as_text``, ``as_html`` and ``as_latex``."""
         check_count("top", top)
-        measured = (
-            f"{self.bias:.2f} (Monte Carlo error {self.bias_se:.2f})" if self.bias == self.bias else "unknown"
-        )
+        measured = f"{self.bias:.2f} (Monte Carlo error {self.bias_se:.2f}) with the search counted in"
         facts = {
             "Resamples": self._resampled,
             "Winner": f"{self.winner}, chosen in {self.model_frequency.get(self.winner, 0):.1%} of them",
-            "Bias": f"{measured} with the search counted in, where AIC assumes k = {self.k}",
+            "Bias": f"{'no estimate' if np.isnan(self.bias) else measured}; AIC assumes k = {self.k}",
         }
         rows, notes = [], list(self.notes)
         for kind, shares in (("model", self.model_frequency), ("term", self.term_frequency)):
@@ -142,41 +141,41 @@ class _Replicate:
 
 @dataclass(frozen=True, eq=False)
 class _Job:
-    """All that a worker needs. `baseline` holds the row terms of the winner on the data."""
+    """All that a worker needs. `baseline` holds the row terms of the data's winner, if the bias is wanted."""
 
-    problem: Problem
+    reselect: Reselector
     units: Units
-    baseline: FloatArray
+    baseline: FloatArray | None
 
     @cached_property
     def estimators(self) -> list[Estimator | None]:
-        parts = self.problem.parts
+        parts = self.reselect.problem.parts
         return [Estimator(part, part.fits) if isinstance(part.fits, Engine) else None for part in parts]
 
     def run(self, task: Task) -> list[_Replicate]:
         seed, reps = task
         rng = np.random.default_rng(seed)
-        resamples = _counts(self.units, rng, reps)
-        optimisms = search_bias.optimisms(self.problem, self.units, self.baseline, rng, reps)
-        return list(map(self._replicate, resamples, optimisms))
+        resamples, optimisms = _counts(self.units, rng, reps), np.full(reps, np.nan)
+        if self.baseline is not None:
+            optimisms = search_bias.optimisms(self.reselect, self.units, self.baseline, rng, reps)
+        return list(map(self._replicate, self.reselect(resamples), resamples, optimisms))
 
-    def _replicate(self, counts: FloatArray, optimism: float) -> _Replicate:
-        ranking = reselect(self.problem, counts)
-        if isinstance(ranking, str):
-            return _Replicate(ranking, None, np.nan)
-        winner = Winner.of(ranking)
+    def _replicate(self, winner: Winner | str, counts: FloatArray, optimism: float) -> _Replicate:
+        if isinstance(winner, str):
+            return _Replicate(winner, None, np.nan)
         estimator = self.estimators[winner.part]
-        return _Replicate(winner, estimator and estimator(winner.mask, counts), optimism)
+        return _Replicate(winner, estimator(winner, counts) if estimator else None, optimism)
 
 
 def bootstrap(
-    ranking: Ranking, reps: int, rng: Seed, n_jobs: int | None, progress: bool | None
+    ranking: Ranking, reps: int, bias: bool, rng: Seed, n_jobs: int | None, progress: bool | None
 ) -> SelectionBootstrap:
     """Repeat the selection behind `ranking`. Settings that are None are those of that selection."""
     check_count("reps", reps, least=2)
     problem, best = whole_problem(ranking), Winner.of(ranking)
     units = _units(problem)
-    job = _Job(problem, units, search_bias.row_terms(problem.parts[best.part], best.mask))
+    baseline = search_bias.row_terms(problem.parts[best.part], best.mask) if bias else None
+    job = _Job(Reselector(problem), units, baseline)
     replicates = _run(
         job,
         int(reps),
@@ -192,7 +191,9 @@ def bootstrap(
     winners, found = zip(*ranked, strict=True)
     resampled = all(job.estimators[winner.part] for winner in winners)
     draws = pooled(problem, winners, found) if resampled else Draws(refusal=_FITTED_ELSEWHERE)
-    estimate = mean_of(np.array([each.optimism for each in replicates]))
+    estimate = Estimate(np.nan, np.nan, reps - len(winners))
+    if bias:
+        estimate = mean_of(np.array([each.optimism for each in replicates]))
     doubts = [*_selection_doubts(replicates, winners), *_bias_doubts(estimate, job, replicates)]
     if doubts:
         warn(f"Bootstrap of the selection: {' '.join(doubts)}")
@@ -229,7 +230,7 @@ def _units(problem: Problem) -> Units:
 
 def _run(job: _Job, reps: int, rng: Seed, n_jobs: int | None, progress: bool | None) -> list[_Replicate]:
     """Tasks are cut alike whatever the number of workers, and so are the draws."""
-    step = min(_CELLS_PER_TASK // _width(job.units), _REPS_PER_TASK)
+    step = min(_CELLS_PER_TASK // drawn_rows(job.units), _REPS_PER_TASK)
     sizes = [task.stop - task.start for task in blocks(reps, step)]
     tasks = list(zip(spawn_seeds(rng, len(sizes)), sizes, strict=True))
     replicates: list[_Replicate] = []
@@ -273,7 +274,7 @@ def _bias_doubts(estimate: Estimate, job: _Job, replicates: Sequence[_Replicate]
         return []
     winners = (each.winner for each in replicates if isinstance(each.winner, Winner))
     largest = max(winners, key=lambda winner: winner.k)
-    part, units = job.problem.parts[largest.part], job.units
+    part, units = job.reselect.problem.parts[largest.part], job.units
     own = replace(units, clusters=None if units.clusters is None else part.own_order(units.clusters))
     rare = rare_levels(part.fits.result(largest.mask), own)
     if not estimate.reason:

@@ -1,26 +1,40 @@
-"""The winner of a selection on other row counts, and its coefficients."""
+"""The winners of a selection on other row counts."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from aicext._linalg import Factor
 from aicext._status import Status
 from aicext._types import BoolArray, FloatArray
-from aicext.engines.protocol import Engine
+from aicext.engines.fitted import Fitted
 from aicext.errors import AicextError
-from aicext.inference.regressors import Regressors, dependent, distinct
+from aicext.families.rowwise import Maxima, RowModel
+from aicext.mell.candidates import Candidates
 from aicext.problem import Part, Problem, Ranking, Resample
+from aicext.scoring import Scored
 from aicext.search.best import BestSubsets
+from aicext.search.enumerate import Listed
+from aicext.search.protocol import Found
+
+_FEW = 8
 
 
 @dataclass(frozen=True)
 class Winner:
-    """The best candidate of a ranking. `part` is a place in the problem's parts."""
+    """The best candidate of a ranking.
+
+    Attributes
+    ----------
+    part : int
+        A place in the problem's parts.
+    intact : bool
+        Whether every candidate is known to have kept all its columns.
+    params : ndarray or None
+        Its parameters, if a regular fit has them at hand: first those of its columns, in the design's order.
+    """
 
     part: int
     mask: BoolArray
@@ -29,19 +43,22 @@ class Winner:
     k: int
     separated: bool
     timed_out: bool
+    intact: bool
+    params: FloatArray | None = None
 
     @classmethod
     def of(cls, ranking: Ranking) -> Winner:
         """Take the first row."""
         first = np.zeros(1, dtype=np.intp)
         return cls(
-            int(ranking.part[0]),
-            ranking.mask(0).copy(),
-            ranking.labels(first)[0],
-            ranking.term_masks(first)[0],
-            int(ranking.k[0]),
-            bool(ranking.status[0] & Status.SEPARATED),
-            any(found.gap > 0 for found in ranking.found),
+            part=int(ranking.part[0]),
+            mask=ranking.mask(0).copy(),
+            label=ranking.labels(first)[0],
+            terms=ranking.term_masks(first)[0],
+            k=int(ranking.k[0]),
+            separated=bool(ranking.status[0] & Status.SEPARATED),
+            timed_out=any(found.gap > 0 for found in ranking.found),
+            intact=not (ranking.partial or any(found.scored.status.any() for found in ranking.found)),
         )
 
 
@@ -57,79 +74,61 @@ def whole_problem(ranking: Ranking) -> Problem:
     return replace(problem, parts=tuple(parts))
 
 
-def reselect(problem: Problem, counts: FloatArray) -> Ranking | str:
-    """Repeat the selection, or say why it has no winner on these counts."""
-    try:
-        return problem.solve(Resample(counts))
-    except AicextError as error:
-        return str(error)
+@dataclass(frozen=True, eq=False)
+class Reselector:
+    """Solves a problem on many row counts.
 
-
-@dataclass(frozen=True)
-class Coefficients:
-    """A winner's coefficients on one resample.
-
-    Attributes
-    ----------
-    names, params, se
-        Of the coefficients that the winner holds.
-    unidentified : sequence of str
-        The columns, held or not, whose coefficients the resample cannot tell, or which mean something
-        else in it, as all of a factor's do once its reference level is gone.
+    An engine fits many candidates to one resample at once. Where there are only a few, it is quicker to
+    fit each to many resamples at once.
     """
 
-    names: Sequence[str]
-    params: FloatArray
-    se: FloatArray
-    unidentified: Sequence[str]
+    problem: Problem
 
-
-@dataclass(frozen=True, eq=False)
-class Estimator:
-    """Estimates the coefficients of one part's winners."""
-
-    part: Part
-    engine: Engine
-
-    def __call__(self, mask: BoolArray, common_counts: FloatArray) -> Coefficients | None:
-        """Return None if no coefficient has its usual meaning."""
-        counts = self.part.own_order(common_counts)
-        if self._outcome_codes is not None and not np.bincount(self._outcome_codes, counts).all():
-            return None
-        estimates = distinct(self.engine.estimates(mask[None], counts))
-        if np.isnan(estimates.df_resid[0]):
-            return None
-        held = np.flatnonzero(estimates.held[0])
-        return Coefficients(
-            [estimates.names[place] for place in held],
-            estimates.params[0, held],
-            np.sqrt(np.abs(estimates.cov[0, held, held])),
-            self._unidentified(mask, counts),
-        )
+    def __call__(self, counts: FloatArray) -> list[Winner | str]:
+        """Return the winner for each row of `counts`, or the reason that there is none."""
+        fitted = [
+            [model.maximize(start, counts=part.own_order(counts)) for model, start in models]
+            for part, models in zip(self.problem.parts, self._few_models, strict=True)
+        ]
+        return [self._winner(own, fitted, rep) for rep, own in enumerate(counts)]
 
     @cached_property
-    def _outcome_codes(self) -> np.ndarray | None:
-        """The labels of a response whose coefficients compare each label with another."""
-        subject = self.engine.subject
-        if not Regressors(self.part).outcomes:
-            return None
-        return np.unique(subject.design.endog(subject.response), return_inverse=True)[1]
+    def _few_models(self) -> list[list[tuple[RowModel, FloatArray | None]]]:
+        return list(map(_few_models, self.problem.parts))
 
-    @cached_property
-    def _dependent_in_data(self) -> BoolArray:
-        return dependent(Factor.of(self.engine.subject.design.exog()))
+    def _winner(self, counts: FloatArray, fitted: list[list[Maxima]], rep: int) -> Winner | str:
+        known = [_found(part, maxima, rep) for part, maxima in zip(self.problem.parts, fitted, strict=True)]
+        try:
+            ranking = self.problem.solve(Resample(counts), known)
+        except AicextError as error:
+            return str(error)
+        winner = Winner.of(ranking)
+        if known[winner.part] is None or ranking.status[0] != Status.OK:
+            return winner
+        return replace(winner, params=fitted[winner.part][ranking.item[0]].params[rep])
 
-    def _unidentified(self, mask: BoolArray, counts: FloatArray) -> list[str]:
-        """A term that has lost its rows cannot win, and its absence says nothing of its coefficient."""
-        design = self.engine.subject.design
-        factor = Factor.of(design.exog(), counts)
-        if factor.independent().all():
-            return []
-        held = design.column_masks(mask)
-        if np.count_nonzero(counts) > held.size:
-            lost = dependent(factor) & ~self._dependent_in_data
-        else:
-            # With so few rows all columns depend on each other, so only those left constant are blamed.
-            lost = ~factor.centred.any(axis=0) & (np.ptp(design.exog(), axis=0) > 0)
-        lost[held] |= dependent(factor.take(held))
-        return [design.column_names[column] for column in np.flatnonzero(lost)]
+
+def _few_models(part: Part) -> list[tuple[RowModel, FloatArray | None]]:
+    """Return the likelihood of each candidate with a start, or nothing if its engine should fit them."""
+    if not isinstance(part.search, Listed) or not 0 < len(part.search.masks) <= _FEW:
+        return []
+    if isinstance(part.fits, Fitted):
+        fit = part.fits.rowwise(Fitted.MASKS[0])
+        return [(fit.model, fit.params)]
+    simple = Candidates(part.fits).regression(part.search.masks)
+    return (
+        []
+        if simple is None
+        else [(simple[0].with_exog(simple[0].exogs[0][:, held]), None) for held in simple[1]]
+    )
+
+
+def _found(part: Part, maxima: list[Maxima], rep: int) -> Found | None:
+    """Return one resample's scores, or None to leave them to the engine, which tries harder."""
+    if not maxima or any(each.status[rep] & Status.NO_MAXIMUM for each in maxima):
+        return None
+    assert isinstance(part.search, Listed)
+    llf, k, status = (
+        np.array([getattr(each, name)[rep] for each in maxima]) for name in ("llf", "k", "status")
+    )
+    return Found(Scored(part.search.masks, llf, k, status, llf))

@@ -17,13 +17,13 @@ import numpy as np
 from aicext._linalg import unique_rows
 from aicext._types import BoolArray, FloatArray
 from aicext.errors import FitError
-from aicext.inference.reselection import reselect
+from aicext.inference.reselection import Reselector, Winner
 from aicext.mell.candidates import Candidates
 from aicext.mell.curvature import ruled_out
 from aicext.mell.replicates import unusable
-from aicext.mell.resampled import _width
+from aicext.mell.resampled import drawn_rows
 from aicext.mell.units import Case, Units
-from aicext.problem import Part, Problem
+from aicext.problem import Part
 
 _LEFT_OUT = 1 / 3
 
@@ -35,7 +35,7 @@ def row_terms(part: Part, mask: BoolArray) -> FloatArray:
 
 
 def optimisms(
-    problem: Problem, units: Units, baseline: FloatArray, rng: np.random.Generator, reps: int
+    reselect: Reselector, units: Units, baseline: FloatArray, rng: np.random.Generator, reps: int
 ) -> FloatArray:
     """Repeat the selection on subsamples, and return each winner's optimism; NaN for a failure.
 
@@ -43,13 +43,10 @@ def optimisms(
     winners' terms, the more noise goes with it.
     """
     counts, ratios = subsamples(units, rng, reps)
-    winners: list[tuple[int, BoolArray] | None] = []
-    for own in counts:
-        ranking = reselect(problem, own)
-        winners.append(None if isinstance(ranking, str) else (int(ranking.part[0]), ranking.mask(0).copy()))
+    winners = {rep: winner for rep, winner in enumerate(reselect(counts)) if isinstance(winner, Winner)}
     values = np.full(reps, np.nan)
-    for place, part in enumerate(problem.parts):
-        own = {rep: winner[1] for rep, winner in enumerate(winners) if winner and winner[0] == place}
+    for place, part in enumerate(reselect.problem.parts):
+        own = {rep: winner.mask for rep, winner in winners.items() if winner.part == place}
         if own:
             won = np.array(list(own))
             terms = _refitted_terms(part, list(own.values()), part.own_order(counts[won]))
@@ -62,7 +59,7 @@ def optimisms(
 def subsamples(units: Units, rng: np.random.Generator, reps: int) -> tuple[FloatArray, FloatArray]:
     """Return the row counts of each subsample, and the ratio of the units in it to those left out."""
     freq, copies = units.freq, round(units.freq.sum())
-    if units.clusters is None and _width(units) != copies:
+    if units.clusters is None and drawn_rows(units) != copies:
         out = rng.binomial(freq.astype(np.int64), _LEFT_OUT, (reps, freq.size))
         return freq - out, copies / out.sum(axis=1) - 1
     total = copies if units.clusters is None else units.count

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import stats
+from statsmodels.genmod.generalized_linear_model import GLM
 
 from aicext._types import FloatArray, IntArray, Model, Result
 from aicext.candidates import Candidate
@@ -24,6 +26,7 @@ from aicext.simulate.samples import FixedSamples
 from aicext.simulate.truths import Truth
 
 _MOST_NODES = 1 << 21
+_MOST_ROWS_BY_QUADRATURE = 100
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,14 @@ class FittedTruth(Truth):
         frame = _frame(result.model, fitted.observations.labels, fit.model.endog.size, data)
         if contest.shared.model is None and contest.shared.family is None:
             contest = _like(result.model, fit.model, contest)
-        entrants = contest.on(frame)
+        try:
+            entrants = contest.on(frame)
+        except AicextError as error:
+            if data is None and "no column" in str(error):
+                raise AicextError(
+                    f"{error} For columns that the truth's fit did not keep, give data=."
+                ) from None
+            raise
         if entrants[0].design.n_dropped:
             raise AicextError(
                 f"The candidates' columns are missing on {entrants[0].design.n_dropped:,} of the truth's rows. "
@@ -105,7 +115,7 @@ class FittedTruth(Truth):
             endog, jacobian = self._response(rival, drawn)
             same_scale = rival.left is None or (self._left is not None and rival.left == self._left.code)
             infinite = same_scale and rival.model.density.linear and isinstance(self._model.density, Cauchy)
-            nodes = self._nodes(rival) if same_scale else None
+            nodes = self._nodes(rival) if same_scale and not infinite else None
             yield Case(FixedSamples(rival.model, endog), jacobian, jacobian.mean(), nodes, infinite)
 
     def _response(self, rival: _Rival, drawn: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -126,12 +136,17 @@ class FittedTruth(Truth):
         truth = self._model
         if self._counts is not None and rival.left is None:
             return replace(self._counts, values=self._response(rival, self._counts.values)[0])
+        if not (truth.density.linear or isinstance(truth.density, Cauchy)):
+            return None
+        location, log_scale = truth.predictors(self._params)
+        scale = np.exp(log_scale) / np.sqrt(1 if truth.weights is None else truth.weights)
         if truth.density.linear and rival.model.density.linear:
-            mean, log_scale = truth.predictors(self._params)
-            return quadrature.two_points(
-                mean, np.exp(log_scale) / np.sqrt(1 if truth.weights is None else truth.weights)
-            )
-        return None
+            return quadrature.two_points(location, scale)
+        if self.nobs > _MOST_ROWS_BY_QUADRATURE:
+            return None
+        standard = quadrature.of_distribution(stats.norm if truth.density.linear else stats.cauchy)
+        assert standard is not None
+        return Nodes(location + scale * standard.values, np.tile(standard.mass, self.nobs), standard.tail)
 
 
 def _recoding(theirs: FloatArray, own: FloatArray) -> FloatArray | None:
@@ -161,8 +176,12 @@ def _frame(model: Model, labels: pd.Index[Any] | None, rows: int, data: Any) -> 
 
 def _like(model: Model, regression: Regression, contest: Contest) -> Contest:
     """Give the truth's class, family, offset and weights to the candidates that name no model."""
-    settings = {"model": type(model), "family": getattr(model, "family", None)}
-    for keyword in ("offset", "exposure", "weights", "var_weights"):
+    settings: dict[str, Any] = {
+        "model": type(model),
+        "family": model.family if isinstance(model, GLM) else None,
+    }
+    # A GLM's `weights` are those of its last iteration.
+    for keyword in ("offset", "exposure", "var_weights" if isinstance(model, GLM) else "weights"):
         values = getattr(model, keyword, None)
         if np.shape(values) == regression.endog.shape and getattr(contest.shared, keyword) is None:
             # statsmodels keeps the log of an exposure, and weights of 1 where none were given.

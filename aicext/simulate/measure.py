@@ -95,7 +95,7 @@ def measure(case: Case) -> Measured:
             share = case.nodes.far_share(-population.loglikeobs(fits.params[_typical(fits, good)[0]]))
             if share > 0.5:
                 return replace(measured, infinite=True)
-            if share < 0.01 and start is not None:
+            if share < 0.1 and start is not None:
                 return _by_summing(case, population, start, fits, good, measured)
             return measure(replace(case, nodes=None))
         return _by_other_samples(case, best.params[0], fits, good, measured)

@@ -34,7 +34,7 @@ class Nodes:
         """
         if self.tail is None:
             return 0.0
-        added = (losses - losses.min()) * self.mass[:, 0]
+        added = ((losses - losses.min()).reshape(self.mass.shape) * self.mass).sum(axis=1)
         far, near = added[self.tail < 1e-10].sum(), added[(self.tail >= 1e-10) & (self.tail < 1e-5)].sum()
         return float(far / near) if near else 0.0
 

@@ -81,10 +81,11 @@ class Distribution(Truth):
             samples = FixedSamples(whole.take(np.arange(self.nobs)), whole.endog[:rows].reshape(count, -1))
             jacobian = logs[:rows].reshape(count, -1).sum(axis=1)
             case = Case(samples, jacobian, jacobian.mean())
-            if whole.density.linear and not entrant.engine.left.transformed:
-                nodes = quadrature.two_points(np.array([self._mean]), np.array([self._sd]))
-                finite = bool(np.isfinite(self._sd))
-                yield replace(case, nodes=nodes if finite else None, infinite=not finite)
+            by_moments = whole.density.linear and not entrant.engine.left.transformed
+            if by_moments and np.isfinite(self._sd):
+                yield replace(case, nodes=quadrature.two_points(np.array([self._mean]), np.array([self._sd])))
+            elif by_moments:
+                yield replace(case, infinite=True)
             elif self._nodes is None:
                 yield case
             else:
