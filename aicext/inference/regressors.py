@@ -125,7 +125,7 @@ class Regressors:
 
     def used(self, masks: BoolArray) -> IntArray:
         """Return the columns that any of the candidates holds."""
-        return np.flatnonzero(self.held(masks.any(axis=0)[None])[0])
+        return np.flatnonzero(self.held(np.asarray(masks.any(axis=0, keepdims=True)))[0])
 
     def endog(self) -> FloatArray:
         """Return the response as the model's mean sees it: values, shares of successes, or codes."""
