@@ -155,7 +155,7 @@ class _Job:
     def run(self, task: Task) -> list[_Replicate]:
         seed, reps = task
         rng = np.random.default_rng(seed)
-        resamples, optimisms = _counts(self.units, rng, reps), np.full(reps, np.nan)
+        resamples, optimisms = draw_counts(self.units, rng, reps), np.full(reps, np.nan)
         if self.baseline is not None:
             optimisms = search_bias.optimisms(self.reselect, self.units, self.baseline, rng, reps)
         return list(map(self._replicate, self.reselect(resamples), resamples, optimisms))

@@ -75,7 +75,7 @@ class Estimator:
         design = self.engine.subject.design
         spread = design.exog().std(axis=0)
         spreads = dict(zip(design.column_names, np.where(spread > 0, spread, 1.0), strict=True))
-        scales = np.array([spreads.get(_split(name, spreads)[1], 1.0) for name in names])
+        scales = np.array([spreads.get(split_equation(name, spreads)[1], 1.0) for name in names])
         return np.asarray(~(np.abs(variances) * scales**2 < _RUNAWAY**2))
 
     @cached_property

@@ -12,12 +12,14 @@ from scipy import stats
 from statsmodels.genmod.generalized_linear_model import GLM
 
 from aicext._types import FloatArray, IntArray, Model, Result
+from aicext.adapters import Observations
 from aicext.candidates import Candidate
 from aicext.design import as_frame
 from aicext.engines.fitted import Fitted
 from aicext.errors import AicextError
 from aicext.families.cauchy import Cauchy
 from aicext.families.regression import Regression
+from aicext.mell.clusters import on_rows
 from aicext.simulate import quadrature
 from aicext.simulate.contest import Contest, Entrant
 from aicext.simulate.measure import Case
@@ -59,7 +61,7 @@ class FittedTruth(Truth):
         self._left, self._params = fitted.left, fit.params
         frame = _frame(result.model, fitted.observations.labels, fit.model.endog.size, data)
         if contest.shared.model is None and contest.shared.family is None:
-            contest = _like(result.model, fit.model, contest)
+            contest = _like(result.model, fitted.observations, contest)
         try:
             entrants = contest.on(frame)
         except AicextError as error:
@@ -70,7 +72,7 @@ class FittedTruth(Truth):
             raise
         if entrants[0].design.n_dropped:
             raise AicextError(
-                f"The candidates' columns are missing on {entrants[0].design.n_dropped:,} of the truth's rows. "
+                f"The candidates lack values on {entrants[0].design.n_dropped:,} of the truth's rows. "
                 "Fit the truth to the rows that are complete."
             )
         rivals = [self._rival(entrant, fit.model) for entrant in entrants]
@@ -174,19 +176,20 @@ def _frame(model: Model, labels: pd.Index[Any] | None, rows: int, data: Any) -> 
     return frame
 
 
-def _like(model: Model, regression: Regression, contest: Contest) -> Contest:
+def _like(model: Model, seen: Observations, contest: Contest) -> Contest:
     """Give the truth's class, family, offset and weights to the candidates that name no model."""
     settings: dict[str, Any] = {
         "model": type(model),
         "family": model.family if isinstance(model, GLM) else None,
     }
+    counted = on_rows(np.arange(len(model.endog)), model, seen)
     # A GLM's `weights` are those of its last iteration.
     for keyword in ("offset", "exposure", "var_weights" if isinstance(model, GLM) else "weights"):
-        values = getattr(model, keyword, None)
-        if np.shape(values) == regression.endog.shape and getattr(contest.shared, keyword) is None:
-            # statsmodels keeps the log of an exposure, and weights of 1 where none were given.
-            if keyword in ("offset", "exposure") or np.any(values != 1):
-                settings[keyword] = np.exp(values) if keyword == "exposure" else values
+        values = np.asarray(getattr(model, keyword, None))
+        # statsmodels keeps weights of 1 where none were given, and the log of an exposure.
+        given = np.ndim(values) == 1 and (keyword in ("offset", "exposure") or np.any(values != 1))
+        if given and getattr(contest.shared, keyword) is None:
+            settings[keyword] = np.exp(values)[counted] if keyword == "exposure" else values[counted]
     candidates = [Candidate(each) if isinstance(each, str) else each for each in contest.candidates]
     for place, candidate in enumerate(candidates):
         if candidate.model is None and candidate.family is None:

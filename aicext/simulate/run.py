@@ -136,7 +136,7 @@ def _source(truth: Any, contest: Contest, nobs: int | None, data: Any, rng: np.r
     is_distribution = hasattr(truth, "rvs") and hasattr(truth, "ppf")
     if not (is_distribution or callable(truth)):
         raise AicextError(
-            "The truth is a frozen SciPy distribution of one variable such as stats.t(5), a fitted result, or "
+            "The truth is a frozen univariate SciPy distribution such as stats.t(5), a fitted result, or "
             f"a function (rng, nobs) -> DataFrame, not a {type(truth).__name__}."
         )
     if data is not None:

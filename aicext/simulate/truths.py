@@ -140,7 +140,7 @@ class Function(Truth):
         return bounds
 
     def _learns_from_samples(self, entrant: Entrant, frame: pd.DataFrame) -> bool:
-        """Tell whether a sample teaches columns that span something else, as knots do and centring does not."""
+        """Tell whether a sample teaches columns of another span, as with knots but not centring."""
         pooled, bounds = entrant.exog, self._bounds(entrant, frame)
         for sample in range(_SAMPLES_PROBED):
             rows = slice(bounds[sample], bounds[sample + 1])
@@ -178,8 +178,8 @@ class Function(Truth):
             return entrant.regression(design.transform(used))
         except AicextError as error:
             raise AicextError(
-                f"{entrant.formula.text!r}, fitted to one sample, cannot predict another, so it has no expected "
-                f"log likelihood. For bs(), give lower_bound= and upper_bound=, or use cr(). {error}"
+                f"{entrant.formula.text!r}, fitted to one sample, cannot predict another, so it has no "
+                f"MELL. For bs(), give lower_bound= and upper_bound=, or use cr(). {error}"
             ) from error
 
 
