@@ -12,7 +12,9 @@ from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.regression.linear_model import OLS, WLS
 
 from aicext._status import Status
-from aicext._types import BoolArray, FloatArray, IntArray, Result
+from aicext._types import BoolArray, FloatArray, Result
+from aicext.design import Rows
+from aicext.engines.linear_rss import row_sums
 from aicext.engines.linear_squares import LeastSquares
 from aicext.engines.protocol import Engine, Estimates, Scores
 from aicext.engines.reduced import ReducedResults
@@ -68,11 +70,11 @@ class LinearEngine(Engine):
             rows = slice(start, start + step)
             held = design.column_masks(masks[rows])
             kept = squares.exog.independent(held)
-            rss, rank = squares.rss(kept), _row_sums(kept)
+            rss, rank = squares.rss(kept), row_sums(kept)
             perfect = squares.perfect(rss, rank)
             llf[rows] = profile_llf(np.where(perfect, np.nan, rss), squares.nobs, squares.log_weights)
             k[rows] = rank + 1
-            status[rows] = Status.ALIASED * (rank < _row_sums(held)) | Status.PERFECT_FIT * perfect
+            status[rows] = Status.ALIASED * (rank < row_sums(held)) | Status.PERFECT_FIT * perfect
         return Scores(llf, k, status)
 
     def estimates(self, masks: BoolArray, counts: FloatArray | None = None) -> Estimates:
@@ -80,7 +82,7 @@ class LinearEngine(Engine):
         held = design.column_masks(masks)
         kept = squares.exog.independent(held)
         rss, params, cov = squares.solve(kept)
-        rank = _row_sums(kept)
+        rank = row_sums(kept)
         perfect = squares.perfect(rss, rank)
         params[perfect] = rss[perfect] = np.nan
         df_resid = squares.nobs - rank.astype(np.float64)
@@ -110,15 +112,10 @@ class LinearEngine(Engine):
 
 
 def _is_linear(family: Any) -> bool:
-    link = family.link
-    return type(family) is families.Gaussian and isinstance(link, families.links.Power) and link.power == 1
+    gaussian = type(family) is families.Gaussian
+    return gaussian and isinstance(family.link, families.links.Power) and family.link.power == 1
 
 
-def _reduce(response: int, keys: Mapping[str, str], rows: Any) -> LeastSquares:
+def _reduce(response: int, keys: Mapping[str, str], rows: Rows) -> LeastSquares:
     aligned = {role: rows.aligned(key) for role, key in keys.items()}
     return LeastSquares.of(rows.exog, rows.endog(response), **aligned)
-
-
-def _row_sums(masks: BoolArray) -> IntArray:
-    """Several times faster than ``sum`` on short rows."""
-    return np.asarray(np.einsum("ij->i", masks.view(np.uint8), dtype=np.intp))

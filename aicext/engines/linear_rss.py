@@ -30,7 +30,7 @@ Step: TypeAlias = Callable[[FloatArray], FloatArray]
 def residual_sums(root: FloatArray, masks: BoolArray) -> FloatArray:
     """Return the RSS of the last column of `root` on each subset of the others."""
     by_column = np.ascontiguousarray(masks.T)
-    uses = np.count_nonzero(by_column, axis=1) if len(masks) < 4096 else _count_rows(by_column)
+    uses = row_sums(by_column)
     common, varying = (uses == len(masks)).nonzero()[0], ((uses > 0) & (uses < len(masks))).nonzero()[0]
     root = triangle(root[:, np.concatenate([common, varying, [-1]])])[common.size :, common.size :]
     if varying.size == 0:
@@ -40,8 +40,9 @@ def residual_sums(root: FloatArray, masks: BoolArray) -> FloatArray:
     return np.asarray(_cheaper_route(root, by_column[varying], uses[varying]) * norms[-1] ** 2)
 
 
-def _count_rows(by_column: BoolArray) -> IntArray:
-    return np.array([np.count_nonzero(row) for row in by_column], dtype=np.intp)
+def row_sums(masks: BoolArray) -> IntArray:
+    """Count the true entries of each row, several times faster than ``sum`` does on short rows."""
+    return np.asarray(np.einsum("ij->i", masks.view(np.uint8), dtype=np.intp))
 
 
 def batches(keys: IntArray, cells: Callable[[int], int]) -> Iterator[IntArray]:
@@ -112,7 +113,7 @@ def _without_first(stack: FloatArray) -> FloatArray:
 def _schur_complement(cross: FloatArray) -> FloatArray:
     """Take the first column of cross products."""
     first = cross[0, 1:]
-    return cross[1:, 1:] - first[:, None] * (first / cross[0, 0])
+    return np.asarray(cross[1:, 1:] - first[:, None] * (first / cross[0, 0]))
 
 
 def _rotate_first_away(roots: FloatArray) -> FloatArray:

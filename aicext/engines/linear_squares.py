@@ -106,7 +106,7 @@ class LeastSquares:
         count, size = columns.shape
         with_response = np.column_stack([columns, np.full(count, -1)])
         matrix = self.factor.centred if centred else self.factor.uncentred
-        root = np.linalg.qr(matrix.T[with_response].mT, mode="r")
+        root = np.asarray(np.linalg.qr(matrix.T[with_response].mT, mode="r"))
         if centred:
             # The row of means completes the factor of the centred columns to that of the raw ones.
             means = self.factor.uncentred[0]

@@ -9,11 +9,25 @@ import numba
 import numpy as np
 
 from aicext._types import BoolArray, FloatArray, IntArray
-from aicext.search.kernel_algebra import OPTIONS, compiled, copy_into, dot, padded_square, project_out, sweep
+from aicext.search.kernel_algebra import (
+    OPTIONS,
+    compiled,
+    copy_into,
+    dot,
+    inlined,
+    padded_square,
+    project_out,
+    sweep,
+)
 from aicext.search.kernel_relaxation import tighten, tilted, weigh
 
 # Cross products of columns with a variance inflation below this keep half their digits.
 _LARGEST_INFLATION = 1e8
+_NODES_PER_GROUP = 8
+
+# Places in the rows of by_node and by_term, in the order of the fields of Findings.
+_RSS, _LOW, _HIGH, _BOUND = range(4)
+_ADDED_RSS, _ADDED_RANK, _PRICED, _WITHOUT, _WITH, _SHARE, _PART = range(7)
 
 
 def _examine(
@@ -30,44 +44,92 @@ def _examine(
 ) -> None:
     """Fill `by_node` and `by_term` with the fields of `Findings`, and improve `tilts`.
 
-    A row of `pricing` holds the price of a column, the surcharge on a term, and the bound that closes the node.
-    With a price of 0 the node is not relaxed.
+    A row of `pricing` holds the price of a column, the surcharge on a term, and the bound that closes the
+    node. With a price of 0 the node is not relaxed.
     """
-    for node in range(len(taken)):
-        regressors, _ = _columns(starts, taken[node])
-        columns, local = _columns(starts, free[node])
-        residuals, low, high = project_out(vectors, regressors[:-1], columns, doubt)
-        own_doubt = np.empty(columns.size)
-        for i in range(columns.size):
-            own_doubt[i] = doubt[columns[i]]
-        response, table = residuals[columns.size - 1], by_term[node]
-        by_node[node, 0], by_node[node, 1], by_node[node, 2] = dot(response, response), low, high
-        unit, surcharge, goal = pricing[node, 0], pricing[node, 1], pricing[node, 2]
-        if unit == 0 or not clean[node]:
-            _add_each_term(residuals, local, own_doubt, table)
-        if unit == 0:
-            continue
-        if not clean[node]:
-            residuals = _set_aside_collinear(residuals, own_doubt, columns, local)
+    for first in range(0, len(taken), _NODES_PER_GROUP):
+        # Neighbours have most of their terms in common, and regress on those once.
+        group = taken[first : first + _NODES_PER_GROUP]
+        common, involved = _compare(group, free[first:])
+        origin, offsets = _columns(starts, involved)
+        shared, common_low, common_high = project_out(
+            vectors, _columns(starts, common)[0][:-1], origin, doubt
+        )
+        shared_doubt = _pick(doubt, origin)
+        for node in range(first, first + len(group)):
+            regressors, (columns, local) = (
+                _columns(offsets, taken[node])[0][:-1],
+                _columns(offsets, free[node]),
+            )
+            residuals, low, high = project_out(shared, regressors, columns, shared_doubt)
+            response, own_doubt, low = (
+                residuals[columns.size - 1],
+                _pick(shared_doubt, columns),
+                low + common_low,
+            )
+            by_node[node, _RSS] = dot(response, response)
+            by_node[node, _LOW], by_node[node, _HIGH] = low, high + common_high
+            price, surcharge, goal = pricing[node, 0], pricing[node, 1], pricing[node, 2]
+            if price == 0 or not clean[node]:
+                _add_each_term(residuals, local, own_doubt, by_term[node])
+            if price > 0:
+                if not clean[node]:
+                    residuals = _set_aside_collinear(residuals, own_doubt, columns, local)
+                for i in range(columns.size):
+                    columns[i] = origin[columns[i]]
+                goal -= price * low
+                bound = _relax(residuals, local, columns, price, surcharge, goal, tilts[node], by_term[node])
+                by_node[node, _BOUND] = bound + price * low
 
-        cross = np.dot(residuals, residuals.T)
-        prices, own_tilts = np.empty(starts.size - 1), np.empty(len(residuals) - 1)
+
+@inlined
+def _relax(
+    residuals: FloatArray,
+    starts: IntArray,
+    columns: IntArray,
+    price: float,
+    surcharge: float,
+    goal: float,
+    all_tilts: FloatArray,
+    table: FloatArray,
+) -> float:
+    """Return a bound on RSS plus prices, or NaN, and weigh the terms in `table` unless it passes `goal`."""
+    cross, tilts = np.dot(residuals, residuals.T), _pick(all_tilts, columns[: len(residuals) - 1])
+    prices = np.empty(starts.size - 1)
+    for term in range(prices.size):
+        table[term, _PRICED] = width = starts[term + 1] - starts[term]
+        prices[term] = price * width + surcharge if width > 0 else 0.0
+    form = tilted(cross, starts, prices, tilts)
+    bound = tighten(form, cross, starts, prices, tilts, price + surcharge, goal) if sweep(form) else np.nan
+    if bound <= goal:
+        for i in range(tilts.size):
+            all_tilts[columns[i]] = tilts[i]
         for term in range(prices.size):
-            table[term, 2] = width = local[term + 1] - local[term]
-            prices[term] = unit * width + surcharge if width > 0 else 0.0
-        for i in range(own_tilts.size):
-            own_tilts[i] = tilts[node, columns[i]]
-        form = tilted(cross, local, prices, own_tilts)
-        if not sweep(form):
-            continue
-        bound = tighten(form, cross, local, prices, own_tilts, unit + surcharge, goal - unit * low)
-        by_node[node, 3] = bound + unit * low
-        for i in range(own_tilts.size):
-            tilts[node, columns[i]] = own_tilts[i]
-        for term in range(prices.size):
-            if prices[term] > 0 and by_node[node, 3] <= goal:
-                weights = weigh(form, cross, local[term], local[term + 1], prices[term], own_tilts)
-                table[term, 3], table[term, 4], table[term, 5], table[term, 6] = weights
+            if prices[term] > 0:
+                weights = weigh(form, cross, starts[term], starts[term + 1], prices[term], tilts)
+                table[term, _WITHOUT], table[term, _WITH], table[term, _SHARE], table[term, _PART] = weights
+    return bound
+
+
+@compiled
+def _compare(taken: BoolArray, free: BoolArray) -> tuple[BoolArray, BoolArray]:
+    """Return the terms that all nodes have taken, and the others that any has taken or free."""
+    common, involved = np.empty(taken.shape[1], np.bool_), np.empty(taken.shape[1], np.bool_)
+    for term in range(common.size):
+        in_all, in_any = True, False
+        for node in range(len(taken)):
+            in_all &= taken[node, term]
+            in_any |= taken[node, term] | free[node, term]
+        common[term], involved[term] = in_all, in_any & ~in_all
+    return common, involved
+
+
+@compiled
+def _pick(values: FloatArray, places: IntArray) -> FloatArray:
+    picked = np.empty(places.size)
+    for i in range(places.size):
+        picked[i] = values[places[i]]
+    return picked
 
 
 @compiled
@@ -101,10 +163,13 @@ def _add_each_term(residuals: FloatArray, starts: IntArray, doubt: FloatArray, t
         square = dot(vector, vector)
         if stop - start == 1 and square > doubt[start] * doubt[start]:
             cross = dot(vector, response)
-            table[term, 0], table[term, 1] = own * (1 - 1e-13) - cross * cross / square, 1.0
+            table[term, _ADDED_RSS], table[term, _ADDED_RANK] = (
+                own * (1 - 1e-13) - cross * cross / square,
+                1.0,
+            )
         else:
             left, rank, _ = project_out(residuals, places[start:stop], places[last:], doubt)
-            table[term, 0], table[term, 1] = dot(left[0], left[0]), rank
+            table[term, _ADDED_RSS], table[term, _ADDED_RANK] = dot(left[0], left[0]), rank
 
 
 @compiled

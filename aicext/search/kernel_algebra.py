@@ -25,6 +25,11 @@ def compiled(function: Function) -> Function:
     return cast(Function, numba.njit(no_cpython_wrapper=True, **OPTIONS)(function))
 
 
+def inlined(function: Function) -> Function:
+    """Compile a function as part of its one caller. Each level of calls would optimise all below it again."""
+    return cast(Function, numba.njit(inline="always", **OPTIONS)(function))
+
+
 @compiled
 def dot(first: FloatArray, second: FloatArray) -> float:
     total = 0.0
@@ -66,7 +71,7 @@ def add_outer(matrix: FloatArray, factor: float, vector: FloatArray) -> None:
 
 @compiled
 def sweep(matrix: FloatArray) -> bool:
-    """Turn [[M, c], [c', v]] into [[-H, Hc], [c'H, v - c'Hc]], where H inverts M, if M is positive definite."""
+    """Turn [[M, c], [c', v]] into [[-H, Hc], [c'H, v - c'Hc]], with H = M⁻¹. Fails unless M is definite."""
     row = np.empty(matrix.shape[1])
     for j in range(matrix.shape[0] - 1):
         pivot = matrix[j, j]

@@ -19,7 +19,7 @@ _SHARE_OF_LOCAL_SEARCH = 0.1
 def linear_branch_and_bound(scorer: Scorer, rules: Rules, shortlist: Shortlist, clock: Clock) -> float:
     """Offer `shortlist` every subset that can enter it.
 
-    Returns a lower bound on the criterion of all that `clock` left no time for; inf if the search is complete.
+    Returns a lower bound on the criterion of all that `clock` left no time for; inf if there is none.
     """
     engine = scorer.engine
     assert isinstance(engine, LinearEngine)
@@ -31,7 +31,7 @@ def linear_branch_and_bound(scorer: Scorer, rules: Rules, shortlist: Shortlist, 
     space.load_kernel(clock)
     entrants = LinearList(scorer, shortlist, squares, space)
     local, frontier = LocalSearch(entrants, clock), Frontier(space)
-    local.polish()
+    local.start()
     while frontier.open and not clock.expired():
         # Until the list is full nothing is pruned, and only the leaves can fill it.
         entrants.offer(frontier.step(entrants.limits, depth_first=shortlist.threshold == np.inf))

@@ -55,17 +55,18 @@ class Frontier:
         return np.concatenate(found)
 
     def least(self) -> FloatArray:
-        """Return for each rank the least RSS of any open node."""
+        """Return for each rank an RSS below that of any open node, with room for rounding."""
         batches = self._stack + [nodes for _, _, nodes in self._heap]
         lows = [nodes.least.min(axis=0) for nodes in batches]
-        return np.asarray(np.min([*lows, np.full(len(self.space.vectors), np.inf)], axis=0))
+        least = np.min([*lows, np.full(len(self.space.vectors), np.inf)], axis=0)
+        return np.asarray((np.sqrt(least) - self.space.error).clip(min=0) ** 2)
 
     def _add(self, nodes: Nodes, limits: FloatArray, depth_first: bool) -> None:
         closeness = nodes.closeness(limits)
         order = np.argsort(closeness, kind="stable")[: np.count_nonzero(closeness <= 1)]
         self._count += order.size
         crowded = 2 * self._count * len(self.space.vectors) > _CELLS_ON_THE_FRONTIER
-        for rows in reversed(_cut(order, self._work(nodes)[order], _WORK_PER_ROUND / _TASKS_PER_ROUND)):
+        for rows in reversed(_cut(order, nodes.work(self.space)[order], _WORK_PER_ROUND / _TASKS_PER_ROUND)):
             if depth_first or crowded or self._stack:
                 self._stack.append(nodes.take(rows))
             else:
@@ -78,15 +79,15 @@ class Frontier:
         batches, work = [], 0.0
         while work < _WORK_PER_ROUND and (self._stack or self._heap):
             batches.append(self._stack.pop() if self._stack else heapq.heappop(self._heap)[2])
-            work += self._work(batches[-1]).sum()
+            work += batches[-1].work(self.space).sum()
         nodes = Nodes.join(batches)
         size = len(nodes.taken)
         self._count, self.work = self._count - size, self.work + work
         tasks = min(size, _TASKS_PER_ROUND, max(2 * int(work / _WORK_WORTH_A_THREAD), 1))
-        return [nodes.take(np.arange(task, size, tasks)) for task in range(tasks)]
-
-    def _work(self, nodes: Nodes) -> FloatArray:
-        return self.space.work(nodes.taken, nodes.free, nodes.relaxed(self.space) & ~nodes.last(self.space))
+        # The kernel shares work between neighbours that have taken the same terms.
+        popular = np.argsort(nodes.taken.sum(axis=0), kind="stable")
+        order = np.lexsort(np.packbits(nodes.taken[:, popular], axis=1, bitorder="little").T)
+        return [nodes.take(rows) for rows in np.array_split(order, tasks)]
 
 
 def _cut(rows: IntArray, work: FloatArray, most: float) -> list[IntArray]:

@@ -21,17 +21,24 @@ class LinearList:
     shortlist: Shortlist
     squares: LeastSquares
     space: Space
-    _threshold: float = np.nan
+    _value: float = np.nan
     _limits: FloatArray = field(default_factory=partial(np.empty, 0))
 
     @property
     def limits(self) -> FloatArray:
         """For each rank, the RSS that may enter the list, with room for rounding; −1 if none may."""
-        if self._threshold != self.shortlist.threshold:
-            self._threshold = self.shortlist.threshold
-            llf = self.scorer.required_llf(self._threshold, self._k)
+        return self._limits_at(self.shortlist.threshold)
+
+    @property
+    def guide(self) -> FloatArray:
+        """Limits to compare models by. Those of a list with room would take no account of rank."""
+        return self.limits if self.shortlist.threshold < np.inf else self._limits_at(self.shortlist.best)
+
+    def _limits_at(self, value: float) -> FloatArray:
+        if self._value != value:
+            llf = self.scorer.required_llf(value, self._k)
             rss = profile_rss(llf, self.squares.nobs, self.squares.log_weights)
-            self._limits = self.space.limits(np.where(llf < np.inf, rss, -1.0))
+            self._value, self._limits = value, self.space.limits(np.where(llf < np.inf, rss, -1.0))
         return self._limits
 
     def offer(self, models: BoolArray) -> None:
@@ -49,7 +56,7 @@ class LinearList:
         """Return the lowest score of a model that may enter, given the least RSS at each rank."""
         live = least <= self.limits
         # A perfect fit has no score, so no RSS that counts is lower than that of one.
-        rss = np.maximum(least[live] * (1 - self.space.error), self.space.perfect)
+        rss = np.maximum(least[live], self.space.perfect)
         values = self.scorer.values(
             profile_llf(rss, self.squares.nobs, self.squares.log_weights), self._k[live]
         )

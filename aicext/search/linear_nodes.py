@@ -21,6 +21,7 @@ from aicext.search.linear_space import Findings, Space, with_term
 _SCOUTED_PRICES = np.array([1.0, 0.6, 1.6, 0.3, 3.0, 1.0])
 # One relaxation of more columns than this would keep Ctrl-C waiting.
 _WIDEST_RELAXATION = 800
+_LONGEST_LISTING = 2e8
 _NODES_PER_GUESS = 16
 
 
@@ -87,59 +88,58 @@ class Nodes(NamedTuple):
         valid = limits > 0
         return np.asarray((self.least[:, valid] / limits[valid]).min(axis=1, initial=np.inf))
 
-    def last(self, space: Space) -> BoolArray:
-        """Tell which nodes have at most one term to add, and are finished without a bound."""
-        return np.asarray((self.taken.sum(axis=1) + 1 >= space.max_terms) | (self.free.sum(axis=1) <= 1))
+    def listed(self, space: Space) -> BoolArray:
+        """Tell which nodes have so few terms to add that screening their models is cheaper than a bound."""
+        room = np.minimum(space.max_terms - self.taken.sum(axis=1), self.free.sum(axis=1))
+        return np.asarray((room <= 1) | ((room == 2) & (self._work_of_listing(space) <= _LONGEST_LISTING)))
 
     def relaxed(self, space: Space) -> BoolArray:
         """Tell which nodes are worth a relaxation; it bounds nothing where the columns can fit every row."""
         width = self.free @ space.widths
         return np.asarray((self.low + width < space.saturated) & (width <= _WIDEST_RELAXATION))
 
+    def work(self, space: Space) -> FloatArray:
+        """Estimate the multiplications that `expand` spends on each node."""
+        bounding = (
+            space.work(self.taken, self.free) + 3.0 * self.relaxed(space) * (self.free @ space.widths) ** 3
+        )
+        return np.where(self.listed(space), self._work_of_listing(space), bounding)
+
+    def _work_of_listing(self, space: Space) -> FloatArray:
+        pairs = self.taken.sum(axis=1) + 2 <= space.max_terms
+        return np.asarray(space.work(self.taken, self.free) * (1 + pairs * self.free.sum(axis=1) / 2))
+
 
 def expand(space: Space, limits: FloatArray, nodes: Nodes) -> tuple[Nodes, BoolArray]:
     """Return the children of `nodes`, and the models met that may enter the list."""
     nodes = nodes.take(nodes.closeness(limits) <= 1)
-    last = nodes.last(space)
-    children, guesses = _branch_and_bound(space, limits, nodes.take(~last))
-    taken = np.concatenate([nodes.taken[last], guesses])
-    free = np.concatenate([nodes.free[last], np.zeros_like(guesses)])
-    entrants = (space.last_steps(taken, free, limits) <= 1).nonzero()
-    return children, with_term(taken, *entrants)
+    listed = nodes.listed(space)
+    taken, free = _one_step_from_the_end(space, nodes.taken[listed], nodes.free[listed])
+    children, guesses = _branch_and_bound(space, limits, nodes.take(~listed))
+    taken, free = np.concatenate([taken, guesses]), np.concatenate([free, np.zeros_like(guesses)])
+    return children, with_term(taken, *(space.last_steps(taken, free, limits) <= 1).nonzero())
+
+
+def _one_step_from_the_end(space: Space, taken: BoolArray, free: BoolArray) -> tuple[BoolArray, BoolArray]:
+    """Split nodes that add at most two terms into nodes that add at most one, by the first that they add."""
+    pairs = taken.sum(axis=1, keepdims=True) + 2 <= space.max_terms
+    rows, first = (free & pairs).nonzero()
+    begun = taken[rows] | (space.closure[first] > 0)
+    later = free[rows] & ~begun & (np.arange(taken.shape[1]) > first[:, None])
+    return np.concatenate([taken, begun]), np.concatenate([free & ~pairs, later])
 
 
 def _branch_and_bound(space: Space, limits: FloatArray, nodes: Nodes) -> tuple[Nodes, BoolArray]:
-    """Return the children of nodes that have terms to decide, and some models that their relaxations suggest."""
-    size, ranks = nodes.taken.sum(axis=1), np.arange(limits.size)
-    need, room = np.maximum(space.min_terms - size, 0), space.max_terms - size
-    live = nodes.least <= limits
-    price = _chord_price(limits, live) * _SCOUTED_PRICES[nodes.scouting] * nodes.relaxed(space)
-    # A model adds from `need` to `room` terms, so its surcharges sum to at most `allowance`. A discount is
-    # valid only where every term gets it, which one that is set aside as collinear does not.
-    surcharge = price * np.where(nodes.clean, nodes.markup - 1, np.maximum(nodes.markup - 1, 0))
-    allowance = surcharge * np.where(surcharge > 0, room, need)
-    slope = price[:, None] * ranks
-    goal = np.where(live, limits + slope, -np.inf).max(axis=1) + allowance
-    pricing = np.column_stack([price, surcharge, goal])
-    seen = space.examine(nodes.taken, nodes.free, nodes.clean, pricing, nodes.tilts)
-
-    bounded, slack = ~np.isnan(seen.bound), (goal - seen.bound)[:, None]
-    collinear = nodes.free & (seen.priced < space.widths)
-    nodes = nodes._replace(
-        low=seen.low,
-        high=seen.high,
-        least=np.fmax(nodes.least, (seen.bound - allowance)[:, None] - slope),
-        # Rounding can spoil inherited tilts; without any, well conditioned columns always have a bound.
-        tilts=nodes.tilts * bounded[:, None],
-        markup=np.where(
-            bounded & (_SCOUTED_PRICES[nodes.scouting] == 1), _markup(nodes, seen, need, room), nodes.markup
-        ),
-        clean=nodes.clean | ~collinear.any(axis=1),
-    )
+    """Return the children of `nodes`, and some models that their relaxations suggest."""
+    nodes, seen, slack = _bound(space, limits, nodes)
+    bounded, collinear = ~np.isnan(slack), nodes.free & (seen.priced < space.widths)
+    nodes = nodes._replace(clean=nodes.clean | ~collinear.any(axis=1))
     # Every superset of a perfect fit is one too, and none has a score.
-    alive = ~(seen.bound > goal) & ~((seen.rss <= space.perfect) & (seen.low == seen.high))
+    alive = ~(slack < 0) & ~((seen.rss <= space.perfect) & (seen.low == seen.high))
     guesses = _round(space, nodes, seen.share, np.flatnonzero(alive & bounded)[::_NODES_PER_GUESS])
-    nodes, consistent = _decide(space, nodes, seen.rise_without > slack, seen.rise_with > slack)
+    # Where one choice would close the node, the other is made.
+    take, drop = seen.rise_without > slack[:, None], seen.rise_with > slack[:, None]
+    nodes, consistent = _decide(space, nodes, take, drop)
     # Collinear terms come first, as they weaken the bound until they are decided. Then come those that carry
     # much of the fit without being wholly used.
     urgency = np.where(
@@ -148,8 +148,38 @@ def _branch_and_bound(space: Space, limits: FloatArray, nodes: Nodes) -> tuple[N
         np.where(collinear, -seen.added_rss, -np.inf),
     )
     rows = np.flatnonzero(alive & consistent)
-    children = _branch(space, nodes.take(rows), urgency[rows], bounded[rows])
-    return _reachable(space, children), guesses
+    return _reachable(space, _branch(space, nodes.take(rows), urgency[rows], bounded[rows])), guesses
+
+
+def _bound(space: Space, limits: FloatArray, nodes: Nodes) -> tuple[Nodes, Findings, FloatArray]:
+    """Draw a line under each node. Also return how far it falls short of closing it, or NaN for no line."""
+    need, room = _need_and_room(space, nodes)
+    live, scouted = nodes.least <= limits, _SCOUTED_PRICES[nodes.scouting]
+    price = _chord_price(limits, live) * scouted * nodes.relaxed(space)
+    # A model adds from `need` to `room` terms, so its surcharges sum to at most `allowance`. A discount is
+    # valid only where every term gets it, which one that is set aside as collinear does not.
+    surcharge = price * np.where(nodes.clean, nodes.markup - 1, np.maximum(nodes.markup - 1, 0))
+    allowance = surcharge * np.where(surcharge > 0, room, need)
+    slope = price[:, None] * np.arange(limits.size)
+    goal = np.where(live, limits + slope, -np.inf).max(axis=1) + allowance
+    pricing = np.column_stack([price, surcharge, goal])
+    seen = space.examine(nodes.taken, nodes.free, nodes.clean, pricing, nodes.tilts)
+    bounded = ~np.isnan(seen.bound)
+    nodes = nodes._replace(
+        low=seen.low,
+        high=seen.high,
+        least=np.fmax(nodes.least, (seen.bound - allowance)[:, None] - slope),
+        # Rounding can spoil inherited tilts; without any, well conditioned columns always have a bound.
+        tilts=np.where(bounded[:, None], nodes.tilts, 0.0),
+        markup=np.where(bounded & (scouted == 1), _markup(nodes, seen, need, room), nodes.markup),
+    )
+    return nodes, seen, goal - seen.bound
+
+
+def _need_and_room(space: Space, nodes: Nodes) -> tuple[IntArray, IntArray]:
+    """Return the fewest and the most terms that each node may still add."""
+    size = nodes.taken.sum(axis=1)
+    return np.maximum(space.min_terms - size, 0), space.max_terms - size
 
 
 def _chord_price(limits: FloatArray, live: BoolArray) -> FloatArray:
@@ -165,7 +195,7 @@ def _markup(nodes: Nodes, seen: Findings, need: IntArray, room: IntArray) -> Flo
     in_use = seen.share.clip(0, 1).sum(axis=1)
     dearer = (nodes.markup > 1) | ((nodes.markup == 1) & (in_use > room))
     moved = nodes.markup * (in_use + 1) / (np.where(dearer, room, need) + 1)
-    return np.where(dearer, moved.clip(min=1), moved.clip(0.01, 1))
+    return np.asarray(np.where(dearer, moved.clip(min=1), moved.clip(0.01, 1)))
 
 
 def _round(space: Space, nodes: Nodes, share: FloatArray, rows: IntArray) -> BoolArray:
@@ -199,13 +229,13 @@ def _decide(space: Space, nodes: Nodes, take: BoolArray, drop: BoolArray) -> tup
         low=nodes.low + columns * nodes.clean,
         high=nodes.high + columns,
     )
-    return decided, ~(take & drop).any(axis=1)
+    return decided, np.asarray(~(take & drop).any(axis=1))
 
 
 def _reachable(space: Space, nodes: Nodes) -> Nodes:
     """Close the ranks at which a node has no model of an allowed size."""
-    size, ranks = nodes.taken.sum(axis=1), np.arange(len(space.vectors))
-    need, room = np.maximum(space.min_terms - size, 0), space.max_terms - size
+    need, room = _need_and_room(space, nodes)
+    ranks = np.arange(len(space.vectors))
     lowest = nodes.low + need * nodes.clean
     highest = nodes.high + np.minimum(nodes.free @ space.widths, room * space.widths.max())
     highest[(room < 0) | (need > nodes.free.sum(axis=1))] = -1

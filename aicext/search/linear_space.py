@@ -68,7 +68,7 @@ class Space:
     ranks : ndarray of int, shape (columns + 1,)
         The rank of the whole model, for each rank counted from the kept terms.
     error : float
-        More than the relative error of any RSS.
+        More than rounding can change the square root of any RSS.
     """
 
     rules: Rules
@@ -92,8 +92,8 @@ class Space:
     def limits(self, rss: FloatArray) -> FloatArray:
         """Add room for rounding to the most RSS wanted at each of `ranks`. Below 0 means that none is."""
         response = self.vectors[-1]
-        root = np.sqrt(rss.clip(0, 2 * response @ response)) + 0.1 * np.sqrt(self.perfect)
-        return np.where((rss >= 0) & (np.arange(rss.size) < self.saturated), root**2 * (1 + self.error), -1.0)
+        root = np.sqrt(rss.clip(0, 2 * response @ response)) + self.error
+        return np.where((rss >= 0) & (np.arange(rss.size) < self.saturated), root**2, -1.0)
 
     def term_masks(self, models: BoolArray) -> BoolArray:
         """Turn masks of the free terms into masks of all terms, less those that the rules forbid."""
@@ -135,12 +135,10 @@ class Space:
         allowed = np.column_stack([free & (size + 1 >= self.min_terms), size >= self.min_terms]) & (limit > 0)
         return np.where(allowed, rss / limit, np.inf)
 
-    def work(self, taken: BoolArray, free: BoolArray, relaxed: BoolArray | bool) -> FloatArray:
-        """Estimate the multiplications that the kernel spends on each node."""
-        rank, width = taken @ self.widths, (free @ self.widths).astype(np.float64)
-        return np.asarray(
-            5e4 + 2 * (rank + 2) * (rank + width) * self.vectors.shape[1] + 3 * relaxed * width**3
-        )
+    def work(self, taken: BoolArray, free: BoolArray) -> FloatArray:
+        """Estimate the multiplications that the kernel spends on the residuals of each node."""
+        rank, width = taken @ self.widths, free @ self.widths
+        return np.asarray(5e4 + (rank + 4.0) * (rank + width) * self.vectors.shape[1])
 
 
 def with_term(taken: BoolArray, rows: IntArray, terms: IntArray) -> BoolArray:
@@ -169,7 +167,7 @@ def term_spans(design: Design, rules: Rules, exog: Factor) -> BoolArray | None:
 def reduce_to_space(squares: LeastSquares, spans: BoolArray, rules: Rules) -> Space:
     """Regress on the kept terms. Row t of `spans` marks the design's columns that span term t."""
     exog, free = squares.exog, np.flatnonzero(rules.free)
-    kept = exog.independent(spans[rules.keep].any(axis=0)[None])[0]
+    kept = exog.independent(np.atleast_2d(spans[rules.keep].any(axis=0)))[0]
     centred = exog.intercept is not None and bool(kept[exog.intercept])
     own = _own_columns(exog, spans, rules)
     term_of, columns = own.nonzero()
@@ -182,6 +180,8 @@ def reduce_to_space(squares: LeastSquares, spans: BoolArray, rules: Rules) -> Sp
     # A column far from zero hands the rounding error of its mean on to those that depend on it.
     shortest = lengths[entangled & (lengths > RANK_TOLERANCE)].min(initial=1.0)
     doubt = entangled * np.maximum(lengths * max(1e-6, 1e-11 / shortest), 100 * RANK_TOLERANCE)
+    response = float(np.linalg.norm(matrix[:, -1]))
+    rounding = 0.1 * RANK_TOLERANCE * float(np.linalg.norm(squares.factor.uncentred[:, -1]))
     size = int(rules.size(rules.keep))
     return Space(
         rules=rules,
@@ -193,9 +193,9 @@ def reduce_to_space(squares: LeastSquares, spans: BoolArray, rules: Rules) -> Sp
         min_terms=rules.min_terms - size,
         max_terms=rules.max_terms - size,
         saturated=squares.rows - int(kept.sum()),
-        perfect=float(0.1 * RANK_TOLERANCE * np.linalg.norm(squares.factor.uncentred[:, -1])) ** 2,
+        perfect=rounding**2,
         ranks=kept.sum() + np.arange(columns.size + 1),
-        error=_relative_error(scaled[:, :-1]),
+        error=0.1 * rounding + response * _relative_error(scaled[:, :-1], bool(entangled.any())),
     )
 
 
@@ -207,8 +207,9 @@ def _own_columns(exog: Factor, spans: BoolArray, rules: Rules) -> BoolArray:
     return np.where(useful.any(axis=1, keepdims=True), useful, own)
 
 
-def _relative_error(scaled: FloatArray) -> float:
+def _relative_error(scaled: FloatArray, aliased: bool) -> float:
+    """Rounding grows with the condition number, which only in an aliased design can be worse for a subset."""
     lengths = np.linalg.norm(scaled, axis=0)
     varying = lengths > RANK_TOLERANCE
     singular = np.linalg.svd(scaled[:, varying] / lengths[varying], compute_uv=False)
-    return float(1e-9 + 1e-15 / singular[singular > RANK_TOLERANCE].min(initial=1.0))
+    return float(1e-10 * aliased + 2e-15 / singular[singular > RANK_TOLERANCE].min(initial=1.0))
