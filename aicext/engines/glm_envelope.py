@@ -4,6 +4,7 @@ Let δ be a change of the full model's coefficients. While no row's predictor mo
 radius, each row's term lies under a parabola, and the loss of llf is at least q²/2, where q is the norm of δ
 weighted by the parabolas' curvatures. That holds for all q up to some ρ. Beyond, the loss is convex, so it is
 at least ρq/2. The least q² of a submodel is the rise in a weighted residual sum of squares.
+`glm_moments` reaches a bound of the same form by another way, and the tighter one is used.
 """
 
 from __future__ import annotations
@@ -13,12 +14,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from aicext._linalg import Factor
-from aicext._types import FloatArray
+from aicext._types import BoolArray, FloatArray
+from aicext.engines.glm_moments import curvature_share
 from aicext.engines.linear_squares import LeastSquares
-from aicext.families.glm import GlmDensity
+from aicext.families.glm import Binomial, GlmDensity, Poisson
 from aicext.families.regression import Regression
 
 _ROUNDS = 4
+_REACH_TOGETHER = 1.2  # That bound loosens slowly with its radius, so it can afford a wider one.
 _LEAST_SHARE = 0.15  # With less of the curvature left, an envelope would let through too many subsets.
 _MARGIN = 1e-6
 
@@ -64,14 +67,22 @@ class Envelope:
         return isinstance(density, GlmDensity) and density.unimodal_curvature and exog.shape[1] < len(exog)
 
     @classmethod
-    def of(cls, regression: Regression, llf: float) -> Envelope | None:
-        """Return an envelope that is tightest down to about `llf`, if there is a useful one."""
+    def of(cls, regression: Regression, kept: BoolArray, llf: float) -> Envelope | None:
+        """Bound the submodels that hold the `kept` columns, tightly down to about `llf`; None if too loosely."""
         fit, maxima = regression.fit()
         if np.isnan(maxima.llf[0]) or fit.params.size == 0 or not np.isfinite(llf):
             return None
         assert isinstance(fit.model, Regression)
+        rows, distance = (
+            _Rows.at(regression, fit.model, fit.params),
+            np.sqrt(max(2 * (maxima.llf[0] - llf), 1)),
+        )
+        if not rows.curvature.any():
+            return None
         with np.errstate(all="ignore"):
-            return _Rows.at(fit.model, fit.params).envelope(regression, max(2 * (maxima.llf[0] - llf), 1.0))
+            found = [rows.one_by_one(distance), rows.together(kept, _REACH_TOGETHER * distance)]
+        best = max(filter(None, found), key=lambda envelope: envelope.squares.factor.mass, default=None)
+        return best if best and best.squares.factor.mass > _LEAST_SHARE * rows.curvature.sum() else None
 
 
 @dataclass(frozen=True)
@@ -79,49 +90,64 @@ class _Rows:
     """The rows of the full fit. Those that separation has fitted exactly are only held to a probability of 1."""
 
     model: Regression
-    params: FloatArray
+    exog: FloatArray
+    linear: FloatArray
     eta: FloatArray
     slope: FloatArray
     curvature: FloatArray
     peak: float
 
     @classmethod
-    def at(cls, model: Regression, params: FloatArray) -> _Rows:
+    def at(cls, original: Regression, model: Regression, params: FloatArray) -> _Rows:
         (eta,) = model.predictors(params)
-        terms, ((slope,), ((bend,),)) = model.density.expand(model.endog, [eta], model.weights)
+        with np.errstate(all="ignore"):
+            terms, ((slope,), ((bend,),)) = model.density.expand(model.endog, [eta], model.weights)
         freq = np.where(terms > -1e-7, 0.0, model.freq)
-        return cls(replace(model, freq=freq), params, eta, freq * slope, -freq * bend, float(freq @ terms))
+        exog, linear = original.exogs[0][original.mass > 0], model.exogs[0] @ params
+        return cls(
+            replace(model, freq=freq), exog, linear, eta, freq * slope, -freq * bend, float(freq @ terms)
+        )
 
-    def envelope(self, original: Regression, squared_radius: float) -> Envelope | None:
+    def one_by_one(self, distance: float) -> Envelope | None:
+        """Put each row under a parabola of its own."""
         model, counted = self.model, self.model.freq > 0
         assert isinstance(model.density, GlmDensity)
-        rows = original.mass > 0
-        exog, weights = original.exogs[0][rows], self.curvature
-        if not counted.any():
-            return None
         # The radii depend on the curvatures and these on the radii. Any radii give a valid bound.
-        leverage = _leverage(exog, weights)[0]
+        scaled = _whitened(self.exog, self.curvature)
         for _ in range(_ROUNDS):
-            radii = np.maximum(np.sqrt(squared_radius * leverage), 0.01)
-            weights = model.freq * model.density.least_curvature(model.endog, self.eta, model.weights, radii)
-            weights = np.where(counted, weights, 0.0)
+            radii = np.maximum(distance * np.linalg.norm(scaled, axis=1), 0.01)
+            least = model.density.least_curvature(model.endog, self.eta, model.weights, radii)
+            weights = np.where(counted, model.freq * least, 0.0)
             if not (weights[counted] > 0).all():
                 return None
-            leverage, scaled = _leverage(exog, weights)
-        radius = float((radii / np.sqrt(leverage))[counted].min())
+            scaled = _whitened(self.exog, weights)
+        radius = float((radii / np.linalg.norm(scaled, axis=1))[counted].min())
         slope = float(np.linalg.norm(self.slope @ scaled))
-        if not (weights.sum() > _LEAST_SHARE * self.curvature.sum() and slope < radius / 100):
+        return self._envelope(weights, self.peak, radius, slope) if slope < radius / 100 else None
+
+    def together(self, kept: BoolArray, distance: float) -> Envelope | None:
+        """Keep a share of the Hessian. That is tighter where many rows share the leverage."""
+        density = self.model.density
+        if not (isinstance(density, Binomial | Poisson) and density.canonical):
             return None
-        squares = LeastSquares.of(exog, model.exogs[0] @ self.params, freq=weights)
+        mean = density.mean([self.eta]) if isinstance(density, Binomial) else np.zeros(self.eta.size)
+        share, margin = curvature_share(
+            self.exog, kept, self.linear, self.slope, self.curvature, mean, distance
+        )
+        if share == 0:
+            return None
+        return self._envelope(share * self.curvature, self.peak + margin, distance * np.sqrt(share), 0.0)
+
+    def _envelope(self, weights: FloatArray, peak: float, radius: float, slope: float) -> Envelope:
+        squares = LeastSquares.of(self.exog, self.linear, freq=weights)
         # The full model fits this response exactly. A residual of its own keeps that from counting as perfect.
         root = squares.factor.centred.copy()
-        root[-1, -1] = np.hypot(root[-1, -1], np.sqrt(squared_radius))
-        squares = replace(squares, factor=replace(squares.factor, centred=root), rows=exog.size + 2)
-        return Envelope(squares, squared_radius, self.peak + _MARGIN, radius, slope)
+        root[-1, -1] = np.hypot(root[-1, -1], radius)
+        squares = replace(squares, factor=replace(squares.factor, centred=root), rows=self.exog.size + 2)
+        return Envelope(squares, radius**2, peak + _MARGIN, radius, slope)
 
 
-def _leverage(exog: FloatArray, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """Return x'(X'WX)⁻¹x for each row, and the columns in coordinates where X'WX is the identity."""
+def _whitened(exog: FloatArray, weights: FloatArray) -> FloatArray:
+    """Return the columns in coordinates where X'WX is the identity."""
     factor = Factor.of(exog, weights)
-    scaled = factor.basis.apply(exog) / np.sqrt(factor.mass)
-    return np.vecdot(scaled, scaled), scaled
+    return np.asarray(factor.basis.apply(exog) / np.sqrt(factor.mass))

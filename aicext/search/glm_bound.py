@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from aicext._types import BoolArray
+from aicext._types import BoolArray, FloatArray
 from aicext.engines.glm import GlmEngine
 from aicext.engines.glm_envelope import Envelope
 from aicext.scoring import Scorer
 from aicext.search.branch import branch_and_bound
 from aicext.search.limits import Bar
 from aicext.search.linear_frontier import Frontier
-from aicext.search.linear_space import reduce_to_space, term_spans
+from aicext.search.linear_space import Space, reduce_to_space, term_spans
 from aicext.search.protocol import Clock
 from aicext.search.rules import Rules
 from aicext.search.shortlist import Shortlist
@@ -23,7 +23,7 @@ from aicext.search.stepwise import neighbours
 _TERMS_WORTH_THE_KERNEL = 15  # With fewer, loading it would take longer than the general search does.
 _FITS_AT_ONCE = 32
 _FITS_WORTH_CEILINGS = 4
-_SPARE_PARAMETERS = 1
+_SPARE_PARAMETERS = 2
 
 
 def glm_branch_and_bound(scorer: Scorer, rules: Rules, shortlist: Shortlist, clock: Clock) -> float:
@@ -40,7 +40,8 @@ def glm_branch_and_bound(scorer: Scorer, rules: Rules, shortlist: Shortlist, clo
         _fill(scorer, rules, shortlist, clock)
         if shortlist.held is not None and shortlist.threshold < np.inf and not clock.expired():
             k = max(shortlist.held.k.min() - _SPARE_PARAMETERS, 0)
-            envelope = Envelope.of(regression, float(scorer.required_llf(shortlist.threshold, k)))
+            llf = float(scorer.required_llf(shortlist.threshold, k))
+            envelope = Envelope.of(regression, spans[rules.keep].any(axis=0), llf)
     if spans is None or envelope is None:
         return branch_and_bound(scorer, rules, shortlist, clock)
     bar = Bar(scorer, shortlist, regression.size + int(spans.sum()))
@@ -79,13 +80,20 @@ class _Search:
     def run(self, spans: BoolArray) -> float:
         space = reduce_to_space(self.envelope.squares, spans, self.rules)
         space.load_kernel(self.clock)
-        frontier, unfitted = Frontier(space), np.inf
-        while frontier.open and unfitted == np.inf and not self.clock.expired():
-            limits = space.limits(self.envelope.rss(self.bar.required[space.ranks]))
-            unfitted = self._fit(space.term_masks(frontier.step(limits)))
-        least = frontier.least() * (1 - space.error)
-        reached = np.isfinite(least)
-        return min(unfitted, self.bar.floor(self.envelope.llf(least[reached]), space.ranks[reached]))
+        bands = [(band, Frontier(space)) for band in _bands(self._limits(space))]
+        floor = np.inf
+        while floor == np.inf and any(frontier.open for _, frontier in bands) and not self.clock.expired():
+            limits = self._limits(space)
+            found = [frontier.step(np.where(band, limits, -1.0)) for band, frontier in bands if frontier.open]
+            floor = self._fit(space.term_masks(np.concatenate(found)))
+        for band, frontier in bands:
+            least = frontier.least() * (1 - space.error)
+            reached = band & np.isfinite(least)
+            floor = min(floor, self.bar.floor(self.envelope.llf(least[reached]), space.ranks[reached]))
+        return floor
+
+    def _limits(self, space: Space) -> FloatArray:
+        return space.limits(self.envelope.rss(self.bar.required[space.ranks]))
 
     def _fit(self, subsets: BoolArray) -> float:
         """Fit the new subsets that may enter, the likeliest first. Return a floor of any that time leaves."""
@@ -118,3 +126,26 @@ class _Search:
             masks = masks if ceilings is None else masks[self.bar.within_reach(*ceilings)]
         if len(masks):
             self.shortlist.offer(scorer.score(masks))
+
+
+def _bands(limits: FloatArray) -> list[BoolArray]:
+    """Split the ranks into runs whose limits are nearly in line, to be searched apart.
+
+    The search charges one price for a column, but the envelope's limits curve upwards as the rank falls.
+    Further from the best there is more room to spare.
+    """
+    ranks, bands, tolerance = np.arange(limits.size), [], 0.5
+    live = np.flatnonzero(limits >= 0)
+    stop = int(live[-1]) + 1 if live.size else 0
+    while stop > 0:
+        start = stop - 1
+        while start > 0 and _sag(limits[start - 1 : stop]) <= tolerance:
+            start -= 1
+        bands.append((start <= ranks) & (ranks < stop))
+        stop, tolerance = start, 4 * tolerance
+    return bands
+
+
+def _sag(values: FloatArray) -> float:
+    """Return how far values fall below the chord between their ends."""
+    return float((np.linspace(values[0], values[-1], values.size) - values).max())

@@ -1,0 +1,102 @@
+"""How far a canonical likelihood can stray from the quadratic at its peak, when the rows' errors cancel.
+
+In coordinates where the negated Hessian is the identity, a step u of length q loses at least
+
+    q²/2 + T(u, u, u)/6 − Σ b (z·u)⁴ − γq,
+
+with T the negated third derivatives, z a row, b a bound on its fourth derivative over 24, and γ the norm of
+the gradient. Split T into 3(v·u)q² and a part without trace, of norm at most τ, and let λ bound the quartic.
+A submodel's u is its Wald step, of squared length Q, plus some e within the submodel. The Wald step is
+orthogonal to the intercept, and its product with the coefficients is −Q, so only the rest v' of v can
+work against it. For q ≤ ρ the loss is then at least (s q − |v| ρ |e|) q/2, where s = 1 − |v'|ρ − τρ/3 − 2λρ²,
+and whatever e is, that is at least √(s² − |v|²ρ²) Q/2. Convexity carries this beyond ρ.
+"""
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator, eigsh
+
+from aicext._linalg import Factor
+from aicext._types import BoolArray, FloatArray
+from aicext.families.batch import CrossProducts, blocks
+
+_WIDTHS = range(4, 121)  # With more columns, the third derivatives cost more than they save.
+
+
+def curvature_share(
+    exog: FloatArray,
+    kept: BoolArray,
+    linear: FloatArray,
+    slope: FloatArray,
+    curvature: FloatArray,
+    mean: FloatArray,
+    radius: float,
+) -> tuple[float, float]:
+    """Return a share s of the Hessian, and a margin, with loss ≥ s √Q min(√Q, radius)/2 − margin.
+
+    Parameters
+    ----------
+    exog : ndarray, shape (n, p)
+    kept : ndarray of bool, shape (p,)
+        The columns that every submodel holds.
+    linear, slope, curvature : ndarray, shape (n,)
+        Each row's predictor less its offset, and the first and negated second derivative of its term.
+    mean : ndarray, shape (n,)
+        The probabilities of a logit; all 0 for a Poisson, which is a logit in that limit.
+    """
+    factor = Factor.of(exog, curvature)
+    rows = factor.basis.apply(exog) / np.sqrt(factor.mass)
+    if rows.shape[1] not in _WIDTHS:
+        return 0.0, 0.0
+    trace, rest = _split_trace(rows, curvature * (1 - 2 * mean))
+    first = int(factor.intercept is not None and kept[factor.intercept])
+    coefficients, against = ((curvature * linear) @ rows)[first:], trace[first:]
+    # A negative multiple of the coefficients only adds to the loss.
+    against = against - min(against @ coefficients, 0) / (coefficients @ coefficients or 1.0) * coefficients
+    quartic = _quartic_norm(rows, _fourth(curvature, mean, radius * np.linalg.norm(rows, axis=1)))
+    gradient = float(np.linalg.norm(slope @ rows))
+    share = (
+        1 - (np.linalg.norm(against) + rest / 3) * radius - 2 * quartic * radius**2 - 2 * gradient / radius
+    )
+    tilt = np.linalg.norm(trace) * radius
+    return float(np.sqrt(share**2 - tilt**2)) if share > tilt else 0.0, gradient * radius
+
+
+def _split_trace(rows: FloatArray, third: FloatArray) -> tuple[FloatArray, float]:
+    """Return v, and a bound on the norm of the rest of the tensor: that of its unfolding into a matrix."""
+    nobs, width = rows.shape
+    tensor = np.zeros((width,) * 3)
+    for block in blocks(nobs, CrossProducts.rows_for(width, width)):
+        piece = rows[block]
+        tensor += CrossProducts(piece, piece, width)(piece.T * third[block])
+    trace = np.einsum("ijj->i", tensor) / (width + 2)
+    spread = trace[:, None, None] * np.eye(width)
+    unfolded = (tensor - spread - spread.transpose(1, 0, 2) - spread.transpose(1, 2, 0)).reshape(width, -1)
+    return trace, float(np.sqrt(np.linalg.eigvalsh(unfolded @ unfolded.T)[-1]))
+
+
+def _fourth(curvature: FloatArray, mean: FloatArray, reach: FloatArray) -> FloatArray:
+    """Return b. One trial's curvature w has second derivative w(1 − 6w), and log w a slope of at most 1."""
+    own = mean * (1 - mean)
+    most = np.minimum(own * np.exp(np.minimum(reach, 700)), 0.25)
+    return np.where(most > 1 / 6, curvature / own * most * (6 * most - 1) / 24, 0.0)
+
+
+def _quartic_norm(rows: FloatArray, fourth: FloatArray) -> float:
+    """Bound Σ b (z·u)⁴ over unit u, by splitting uu' into a multiple of the identity and a part without trace."""
+    if not fourth.any():
+        return 0.0
+    width = rows.shape[1]
+    identity = np.eye(width)
+
+    def traceless(matrix: FloatArray) -> FloatArray:
+        return np.asarray(matrix - np.trace(matrix) / width * identity)
+
+    def apply(vector: FloatArray) -> FloatArray:
+        values = np.vecdot(rows @ traceless(vector.reshape(width, width)), rows)
+        return traceless(rows.T * (fourth * values) @ rows).ravel()
+
+    operator = LinearOperator((width**2, width**2), apply, dtype=np.float64)
+    start = np.random.default_rng(0).normal(size=width**2)
+    largest = 1.05 * eigsh(operator, k=1, v0=start, tol=1e-3, return_eigenvectors=False)[0]
+    level = fourth @ (np.vecdot(rows, rows) / width) ** 2
+    return float((np.sqrt(largest) + np.sqrt(level)) ** 2)
