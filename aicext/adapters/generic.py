@@ -19,7 +19,7 @@ from aicext._types import BoolArray, FloatArray, IntArray, Model, Result
 from aicext.adapters import checks
 from aicext.adapters.arguments import COVARIANCE_KEYWORDS, OPTIMIZER_KEYWORDS, check_keywords, named_keywords
 from aicext.adapters.covariance import carry_over, check_cov_type, inverse_twin, observed_twin
-from aicext.adapters.numerical import STEP, Summit, climb, derivatives
+from aicext.adapters.numerical import STEP, Summit, climb, derivatives, without_noise
 from aicext.adapters.protocol import Adapter, Likelihood, Observations
 from aicext.adapters.regression import widened
 from aicext.errors import AicextError
@@ -118,8 +118,11 @@ def _highest(model: Model, starts: list[FloatArray]) -> Summit:
         warnings.simplefilter("ignore")
         if basis.kept.size < exog.shape[1]:
             starts = [_without_aliased(model, exog, start) for start in starts]
-        summits = [climb(model.loglike, start, directions) for start in starts + _rough(model, exog, size)]
-    summit = max(summits, key=lambda each: each.llf + 1e-6 * each.reached)
+        summits = [
+            climb(without_noise(model.loglike), start, directions)
+            for start in starts + _rough(model, exog, size)
+        ]
+    summit = max(summits, key=lambda each: each.llf + 1e-3 * each.reached)
     checks.check_status(model, _status(model, summit))
     return summit
 

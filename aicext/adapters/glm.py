@@ -87,15 +87,21 @@ class GlmAdapter(RegressionAdapter):
     def check_result(self, result: Result) -> None:
         model = result.model
         _check_not_quasi(model, result.scale)
+        family = _fresh(model.family)
+        family.n = model.n_trials
+        with np.errstate(all="ignore"):
+            mean = model.predict(np.asarray(result.params))
+            deviance = family.deviance(model.endog, mean, model.var_weights, model.freq_weights)
+            pearson = np.sum(model.iweights * (model.endog - mean) ** 2 / family.variance(mean))
+        # What the fit recorded: a deviance at each iteration, or a scale from either statistic.
         history = getattr(result, "fit_history", {}).get("deviance", [])
-        if len(history) > 2 and isinstance(model.family, _DISCRETE):
-            family = _fresh(model.family)
-            family.n = model.n_trials
-            with np.errstate(all="ignore"):
-                mean = model.predict(np.asarray(result.params))
-                deviance = family.deviance(model.endog, mean, model.var_weights, model.freq_weights)
-            if np.isfinite(deviance):
-                checks.check_unchanged(model, history[-1], deviance, slack=1e-3)
+        if isinstance(family, _DISCRETE):
+            if len(history) > 2 and np.isfinite(deviance):
+                checks.check_unchanged(model, history[-1], deviance, slack=1e-3 + 1e-7 * deviance)
+        elif not isinstance(model.scaletype, float) and np.isfinite([pearson, deviance, result.scale]).all():
+            recorded = result.scale * result.df_resid
+            nearer = min(pearson, deviance, key=lambda statistic: abs(statistic - recorded))
+            checks.check_unchanged(model, recorded, nearer, slack=1e-5 * recorded)
 
     def link(self, model: Model) -> families.links.Link:
         return model.family.link

@@ -12,7 +12,7 @@ from aicext._types import FloatArray, Model, Result
 from aicext.adapters import checks
 from aicext.adapters.covariance import carry_over, covariance_options
 from aicext.adapters.protocol import Adapter, Observations
-from aicext.adapters.regression import Peak, RegressionAdapter
+from aicext.adapters.regression import Peak, RegressionAdapter, llf_at
 from aicext.families.gaussian import Gaussian
 from aicext.families.regression import Regression
 from aicext.families.rowwise import RowFit
@@ -39,8 +39,19 @@ class LeastSquaresAdapter(RegressionAdapter):
         return checks.observed(model, model.endog, "density", used=None if weights is None else weights > 0)
 
     def check_result(self, result: Result) -> None:
-        # The whitened response is a copy that was made before the fit.
-        checks.check_unchanged(result.model, result.model.wendog, result.model.whiten(result.model.endog))
+        model = result.model
+        checks.check_unchanged(model, model.wendog, model.whiten(model.endog))
+
+    def peak_of(self, result: Result) -> Peak:
+        peak = super().peak_of(result)
+        # OLS keeps no copy to check against, but it has no optimiser to fall short: only rounding can.
+        factor = peak.original.factors[0]
+        if factor.basis.kept.size:
+            condition = np.linalg.cond(factor.uncentred[:, factor.basis.kept])
+            rounding = 1e-14 * condition * np.linalg.norm(result.model.wendog) / np.exp(peak.params[-1])
+            reached = llf_at(peak, np.asarray(result.params, dtype=np.float64))
+            checks.check_unchanged(result.model, reached, peak.llf, slack=1e-7 + rounding + rounding**2)
+        return peak
 
     def constant(self, model: Model) -> float:
         return -0.5 * float(np.linalg.slogdet(model.sigma)[1]) if _correlated(model) else 0.0

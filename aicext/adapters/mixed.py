@@ -189,7 +189,7 @@ class _Profile:
     def llf_at(self, fe_params: FloatArray, roots: FloatArray) -> float:
         """Return the log likelihood at given fixed effects."""
         solution = self.solve(roots)
-        shift = self.model.exog @ fe_params @ self.columns / self.nobs - self.least_squares
+        shift = (self.model.exog @ fe_params - self.columns @ self.least_squares) @ self.columns / self.nobs
         rss = np.sum((solution.root @ np.append(-shift, 1)) ** 2)
         return float(profile_llf(rss, self.nobs, -solution.log_determinant))
 

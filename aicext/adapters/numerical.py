@@ -24,6 +24,8 @@ STEP = 3e-3
 _MOST_STEPS = 150
 _GAIN = 1e-8
 _MOST_STRETCH = 30.0
+_NOISE = 1e-4
+_JITTERS = (3e-15, 1.1e-14, 4.3e-14)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,9 +66,30 @@ def climb(loglike: Objective, start: FloatArray, basis: FloatArray) -> Summit:
                 break
             # Newton's method stalls at a kink or an edge, where a simplex does not.
             before, here = here.llf, _simplex(guarded, here)
-            if here.llf - before < 1e-6:
+            if here.llf - before < _NOISE:
                 return Summit(here.params, here.llf, here.basis, reached=True)
     return here
+
+
+def without_noise(loglike: Objective) -> Objective:
+    """Return `loglike`, but −inf at a new record that is mere rounding error.
+
+    A formula such as log Γ(ν + ½) − log Γ(ν) loses all its digits as ν grows, and a climb would pick the
+    luckiest error. A true value does not bend when the parameters change in their last digits.
+    """
+    record = -np.inf
+
+    def checked(params: FloatArray) -> float:
+        nonlocal record
+        llf = loglike(params)
+        if llf > record + _NOISE:
+            bends = [loglike(params * (1 + h)) + loglike(params * (1 - h)) - 2 * llf for h in _JITTERS]
+            if np.max(np.abs(bends), where=np.isfinite(bends), initial=0) > _NOISE + 1e-10 * abs(llf):
+                return -np.inf
+            record = llf
+        return llf
+
+    return checked
 
 
 def derivatives(

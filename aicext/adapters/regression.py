@@ -143,7 +143,7 @@ class RegressionAdapter(Adapter):
         usable = given.size == regression.size and np.isfinite(given).all()
         peak = self._climb(regression, given if usable else None)
         checks.check_status(model, peak.status)
-        checks.check_reached(model, _llf_at(peak, given), peak.llf)
+        checks.check_reached(model, llf_at(peak, given), peak.llf)
         return peak
 
     def _counted(self, model: Model, peak: Peak) -> Likelihood:
@@ -166,7 +166,7 @@ class RegressionAdapter(Adapter):
         return replace(peak, params=others.params[best], llf=float(others.llf[best]), status=status)
 
 
-def _llf_at(peak: Peak, given: FloatArray) -> float:
+def llf_at(peak: Peak, given: FloatArray) -> float:
     """Return the log likelihood at a user's parameters, with the best dispersion if they lack one."""
     regression = peak.original
     params = np.concatenate([given, peak.original_params[given.size :]])

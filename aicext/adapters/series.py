@@ -74,8 +74,7 @@ class ArimaAdapter(FittedOnlyAdapter):
 
     def likelihood(self, result: Result) -> Likelihood:
         nobs = len(self.observations(result.model).response)
-        # Evaluating a state space model changes it.
-        model, given = copy.deepcopy(result.model), np.array(result.params, dtype=np.float64)
+        model, given = _private_copy(result.model), np.array(result.params, dtype=np.float64)
         free = ~np.isin(model.param_names, result.fixed_params)
 
         def constrained(unconstrained: FloatArray) -> FloatArray:
@@ -102,6 +101,14 @@ class ArimaAdapter(FittedOnlyAdapter):
     def coefficients(self, result: Result) -> BoolArray:
         names = result.model.param_names
         return np.array([name != "sigma2" and not name.startswith("var.") for name in names], dtype=bool)
+
+
+def _private_copy(model: Model) -> Model:
+    """Return a state space model to evaluate, since that changes it."""
+    model = copy.deepcopy(model)
+    # Once copied or unpickled, the compiled filter no longer sees new parameters. This has it rebuilt.
+    model.ssm._representations, model.ssm._statespaces = {}, {}
+    return model
 
 
 def _burn_in(rows: int) -> str:

@@ -1,0 +1,34 @@
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula
+
+
+@pytest.fixture
+def data():
+    """One response of every kind, each depending on x but not on z."""
+    rng, nobs = np.random.default_rng(4), 240
+    frame = pd.DataFrame({"x": rng.normal(size=nobs), "z": rng.normal(size=nobs), "one": 1.0})
+    mean, latent = np.exp(1 + frame.x / 2), frame.x + rng.logistic(size=nobs)
+    frame["w"], frame["g"] = rng.integers(1, 5, nobs), np.arange(nobs) % 20
+    frame["y"] = 1 + frame.x + rng.normal(size=20)[frame.g] + rng.normal(size=nobs)
+    frame["amount"] = rng.gamma(4, mean / 4)
+    frame["hits"] = rng.negative_binomial(3, 3 / (3 + mean))
+    frame["sparse"] = frame.hits * (rng.random(nobs) > 0.3)
+    frame["seen"] = 1 + frame.hits
+    frame["claim"] = rng.gamma(2 * rng.poisson(mean / 2), 1.0)
+    frame["yes"], frame["grade"] = 1 * (latent > 0), np.digitize(latent, [-1, 0, 1.5])
+    frame["wins"] = rng.binomial(frame.w, 1 / (1 + np.exp(-frame.x)))
+    frame["losses"] = frame.w - frame.wins
+    frame["share"] = rng.beta(mean, 3)
+    return frame
+
+
+ENGINES = ["patsy", "formulaic"] if hasattr(statsmodels.formula, "options") else ["patsy"]
+
+
+@pytest.fixture(params=ENGINES)
+def engine(request, monkeypatch):
+    """Run a test under each formula engine that this statsmodels has."""
+    if len(ENGINES) > 1:
+        monkeypatch.setattr(statsmodels.formula.options, "formula_engine", request.param)

@@ -1,0 +1,127 @@
+import pickle
+import re
+
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from scipy import linalg, signal, special, stats
+from statsmodels.tsa.api import ARIMA, SARIMAX, AutoReg
+
+import aicext
+from aicext import AicextError, FitError, IncomparableError, likelihood
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:statsmodels", "ignore::RuntimeWarning")
+
+
+@pytest.fixture
+def series():
+    return signal.lfilter([1, 0.3], [1, -0.6], np.random.default_rng(0).normal(size=120))
+
+
+def ar1_density(values, phi, variance):
+    return stats.multivariate_normal.logpdf(
+        values, cov=linalg.toeplitz(phi ** np.arange(len(values))) * variance / (1 - phi**2)
+    )
+
+
+@pytest.mark.parametrize(("trend", "k"), [("c", 3), ("n", 2)])
+def test_arima(trend, k, series):
+    result = ARIMA(series, order=(1, 0, 0), trend=trend).fit()
+    found, mean = likelihood(result), result.params[0] * (trend == "c")
+    assert (found.llf, found.k, found.nobs) == pytest.approx(
+        (ar1_density(series - mean, *result.params[-2:]), k, 120), abs=1e-4
+    )
+    concentrated = likelihood(ARIMA(series, order=(1, 0, 0), trend=trend, concentrate_scale=True).fit())
+    assert (concentrated.llf, concentrated.k) == pytest.approx((found.llf, k))
+
+
+@pytest.mark.parametrize("keywords", [{}, {"simple_differencing": True}])
+def test_differenced_rows_do_not_count(keywords, series):
+    result = SARIMAX(series.cumsum(), order=(1, 1, 0), **keywords).fit(disp=False)
+    found = likelihood(result)
+    assert (found.llf, found.k, found.nobs) == pytest.approx(
+        (ar1_density(series[1:], *result.params), 2, 119), abs=1e-3
+    )
+
+
+def test_fixed_parameters_and_missing_values_do_not_count(series):
+    series[5] = np.nan
+    result = ARIMA(series, order=(1, 0, 1)).fit_constrained({"const": 0})
+    found = likelihood(result)
+    assert (found.llf, found.k, found.nobs) == pytest.approx((result.llf, 3, 119), abs=1e-4)
+
+
+def test_white_noise_compares_with_least_squares(series):
+    fits = {
+        "arima": ARIMA(series).fit(),
+        "ols": sm.OLS(series, np.ones(120)).fit(),
+        "ar": AutoReg(series, 0).fit(),
+    }
+    assert aicext.compare(fits).table.delta.max() < 1e-6
+
+
+@pytest.mark.parametrize("carry", [lambda result: result, lambda result: pickle.loads(pickle.dumps(result))])
+def test_a_short_fit_is_refused_with_a_start_that_works(carry, series):
+    model = SARIMAX(series, order=(2, 0, 1))
+    with pytest.raises(FitError, match="not at its maximum") as refusal:
+        likelihood(carry(model.smooth([0.1, 0.1, 0.1, 2.0])))
+    start = [float(value) for value in re.search(r"\[(.*)\]", str(refusal.value))[1].split(",")]
+    assert likelihood(model.fit(start, disp=False)).llf > likelihood(SARIMAX(series).fit(disp=False)).llf
+
+
+@pytest.mark.parametrize(("trend", "k"), [("c", 4), ("n", 3)])
+def test_autoreg(trend, k, series):
+    result = AutoReg(series, 2, trend=trend, hold_back=5).fit()
+    found = likelihood(result)
+    assert (found.llf, found.k, found.nobs) == pytest.approx(
+        (stats.norm.logpdf(result.resid, 0, result.sigma2**0.5).sum(), k, 115)
+    )
+    assert len(aicext.compare({"two": result, "one": AutoReg(series, 1, hold_back=5).fit()}).table) == 2
+    with pytest.raises(AicextError, match="independent"):
+        aicext.tic(result)
+
+
+@pytest.mark.parametrize(
+    ("rival", "reason"),
+    [
+        (lambda y: ARIMA(y, order=(1, 1, 0)).fit(), "differencing"),
+        (lambda y: SARIMAX(y, enforce_stationarity=False).fit(disp=False), "burn-in"),
+        (lambda y: AutoReg(y, 2).fit(), "hold_back"),
+    ],
+)
+def test_different_conditioning_is_refused(rival, reason, series):
+    with pytest.raises(IncomparableError, match=reason):
+        aicext.compare({"plain": ARIMA(series, order=(1, 0, 0)).fit(), "rival": rival(series)})
+
+
+def cox(data, columns=("x",), **keywords):
+    return sm.PHReg(data.amount, data[list(columns)], **{"status": data.yes, **keywords}).fit()
+
+
+def test_cox_counts_events(data):
+    result = cox(data)
+    eta = data.x * result.params[0]
+    expected = sum(
+        eta[i] - special.logsumexp(eta[data.amount >= data.amount[i]]) for i in data.index[data.yes == 1]
+    )
+    found = likelihood(result)
+    assert (found.llf, found.k, found.nobs) == pytest.approx((expected, 1, data.yes.sum()))
+    assert aicext.compare({"x": result, "z": cox(data, "z")}).table.model[0] == "x"
+
+
+@pytest.mark.parametrize(
+    ("keywords", "reason"),
+    [
+        ({"ties": "efron"}, "ties"),
+        ({"strata": np.arange(240) % 2}, "strata"),
+        ({"status": np.ones(240)}, "response"),
+    ],
+)
+def test_cox_rivals_must_share_their_risk_sets(keywords, reason, data):
+    with pytest.raises(IncomparableError, match=reason):
+        aicext.compare({"plain": cox(data), "rival": cox(data, **keywords)})
+
+
+def test_a_short_cox_fit_is_refused(data):
+    with pytest.raises(FitError, match="not at its maximum"):
+        likelihood(sm.PHReg(data.amount, data[["x"]]).fit(method="nm", maxiter=2))
