@@ -12,14 +12,15 @@ from scipy import stats
 from statsmodels.genmod.generalized_linear_model import GLM
 
 from aicext._types import FloatArray, IntArray, Model, Result
-from aicext.adapters import Observations
 from aicext.candidates import Candidate
-from aicext.design import as_frame
+from aicext.design import Environment, as_frame
 from aicext.engines.fitted import Fitted
 from aicext.errors import AicextError
 from aicext.families.cauchy import Cauchy
 from aicext.families.regression import Regression
-from aicext.mell.clusters import on_rows
+from aicext.inference.regressors import Regressors
+from aicext.problem import Part
+from aicext.search.enumerate import Listed
 from aicext.simulate import quadrature
 from aicext.simulate.contest import Contest, Entrant
 from aicext.simulate.measure import Case
@@ -49,8 +50,10 @@ class _Rival:
 class FittedTruth(Truth):
     """Responses drawn from a fit at the maximum of its likelihood, with the regressors held fixed."""
 
-    def __init__(self, result: Result, data: Any, contest: Contest, nobs: int | None) -> None:
-        fitted = Fitted(result)
+    def __init__(
+        self, result: Result, data: Any, contest: Contest, nobs: int | None, environment: Environment
+    ) -> None:
+        fitted = Fitted(result, environment)
         fit = fitted.rowwise(Fitted.MASKS[0])
         if not isinstance(fit.model, Regression):
             raise AicextError(f"{fitted.model_name} cannot be simulated: its density is not known.")
@@ -61,7 +64,7 @@ class FittedTruth(Truth):
         self._left, self._params = fitted.left, fit.params
         frame = _frame(result.model, fitted.observations.labels, fit.model.endog.size, data)
         if contest.shared.model is None and contest.shared.family is None:
-            contest = _like(result.model, fitted.observations, contest)
+            contest = _like(fitted, contest)
         try:
             entrants = contest.on(frame)
         except AicextError as error:
@@ -176,20 +179,17 @@ def _frame(model: Model, labels: pd.Index[Any] | None, rows: int, data: Any) -> 
     return frame
 
 
-def _like(model: Model, seen: Observations, contest: Contest) -> Contest:
+def _like(fitted: Fitted, contest: Contest) -> Contest:
     """Give the truth's class, family, offset and weights to the candidates that name no model."""
+    own = Regressors(Part(fitted, Listed(Fitted.MASKS)))
+    model = own.model
     settings: dict[str, Any] = {
         "model": type(model),
         "family": model.family if isinstance(model, GLM) else None,
     }
-    counted = on_rows(np.arange(len(model.endog)), model, seen)
-    # A GLM's `weights` are those of its last iteration.
-    for keyword in ("offset", "exposure", "var_weights" if isinstance(model, GLM) else "weights"):
-        values = np.asarray(getattr(model, keyword, None))
-        # statsmodels keeps weights of 1 where none were given, and the log of an exposure.
-        given = np.ndim(values) == 1 and (keyword in ("offset", "exposure") or np.any(values != 1))
-        if given and getattr(contest.shared, keyword) is None:
-            settings[keyword] = np.exp(values)[counted] if keyword == "exposure" else values[counted]
+    for keyword in ("offset", "exposure", "weights", "var_weights"):
+        if own.has(keyword) and getattr(contest.shared, keyword) is None:
+            settings[keyword] = own.aligned(keyword)
     candidates = [Candidate(each) if isinstance(each, str) else each for each in contest.candidates]
     for place, candidate in enumerate(candidates):
         if candidate.model is None and candidate.family is None:

@@ -107,8 +107,12 @@ def simulate_mell(
     )
     labels, entries = _entries(candidates)
     first_seed, seed = spawn_seeds(rng, 2)
-    contest = Contest.of(entries, shared, capture(eval_env, 1))
-    source = _source(truth, contest, nobs, data, np.random.default_rng(first_seed))
+    environment = capture(eval_env, 1)
+    contest = Contest.of(entries, shared, environment)
+    if hasattr(truth, "model") and hasattr(truth, "params"):
+        source: Truth = FittedTruth(truth, data, contest, nobs, environment)
+    else:
+        source = _source(truth, contest, nobs, data, np.random.default_rng(first_seed))
     blocks = _run(source, reps, seed, n_jobs, progress)
     labels = labels or distinct_labels(source.formulas, source.models)
     table, left_out = tabulate(labels, list(zip(*blocks, strict=True)), selector.penalised)
@@ -131,8 +135,6 @@ def _entries(candidates: Any) -> tuple[list[str], list[str | Candidate]]:
 
 
 def _source(truth: Any, contest: Contest, nobs: int | None, data: Any, rng: np.random.Generator) -> Truth:
-    if hasattr(truth, "model") and hasattr(truth, "params"):
-        return FittedTruth(truth, data, contest, nobs)
     is_distribution = hasattr(truth, "rvs") and hasattr(truth, "ppf")
     if not (is_distribution or callable(truth)):
         raise AicextError(
