@@ -3,6 +3,7 @@
 import sys
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeAlias, TypeVar
@@ -19,6 +20,7 @@ Answer = TypeVar("Answer")
 Advance: TypeAlias = Callable[[float], object]
 
 _SECONDS_BEFORE_A_BAR = 2.0
+_MOST_THREADS = 4  # More would only queue for the interpreter's lock.
 
 
 def settled(rng: Seed) -> Seed:
@@ -61,6 +63,26 @@ def one_blas_thread() -> Iterator[None]:
     """Keep BLAS to one thread: small products are slower on several, and workers share the cores."""
     with _thread_pools().limit(limits=1, user_api="blas"):
         yield
+
+
+def thread_map(function: Callable[[Item], Answer], items: Sequence[Item]) -> list[Answer]:
+    """Apply `function`, with NumPy's warnings off, on as many threads as BLAS may use at this moment.
+
+    So the usual limits hold: ``OMP_NUM_THREADS``, threadpoolctl, and the one thread of a worker.
+    """
+
+    def quietly(item: Item) -> Answer:
+        with np.errstate(all="ignore"):
+            return function(item)
+
+    allowed = min((pool["num_threads"] for pool in _thread_pools().select(user_api="blas").info()), default=1)
+    if allowed == 1:
+        return [quietly(item) for item in items]
+    with one_blas_thread():
+        if len(items) < 2:
+            return [quietly(item) for item in items]
+        with ThreadPoolExecutor(min(allowed, _MOST_THREADS)) as threads:
+            return list(threads.map(quietly, items))
 
 
 def ignore(_: float) -> None:

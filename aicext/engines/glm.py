@@ -16,12 +16,13 @@ from aicext.engines.refit import RefitEngine
 from aicext.engines.subject import Subject
 from aicext.families.beta import Beta
 from aicext.families.categorical import Categorical
-from aicext.families.counts import NegativeBinomialP
+from aicext.families.counts import GeneralizedPoisson, NegativeBinomialP
 from aicext.families.glm import GlmDensity
 from aicext.families.regression import Regression
+from aicext.families.zeros import Truncated
 
 # The others need several starts, or have the formula's terms in more than their leading predictors.
-_SERVED = (GlmDensity, Categorical, NegativeBinomialP, Beta)
+_SERVED = (GlmDensity, Categorical, NegativeBinomialP, GeneralizedPoisson, Truncated, Beta)
 _CELLS_PER_BATCH = 1 << 27
 
 

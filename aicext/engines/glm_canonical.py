@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from aicext._parallel import thread_map
 from aicext._types import BoolArray, FloatArray, IntArray
 from aicext.families.batch import CrossProducts, blocks, exceeds, restrict, solve
 from aicext.families.conditioning import Coordinates
 from aicext.families.glm import Binomial, Poisson
 from aicext.families.regression import Regression
-from aicext.families.threads import thread_map
 
 _MOST_COLUMNS = 150
 _MOST_CELLS = 1 << 25
@@ -113,7 +113,7 @@ class Canonical:
         return np.asarray(scaled @ scaled.T)
 
     def _covers(self, free: BoolArray) -> BoolArray:
-        return free.any(axis=1) if self._intercept is None else free[:, self._intercept]
+        return np.asarray(free.any(axis=1)) if self._intercept is None else free[:, self._intercept]
 
     def fit(self, free: BoolArray) -> tuple[FloatArray, FloatArray]:
         """Return llf and standardised coefficients for masks of independent columns; llf is NaN if unsure."""
@@ -129,7 +129,7 @@ class Canonical:
     def _fit(self, free: BoolArray) -> tuple[FloatArray, FloatArray]:
         """Take rough Newton steps, then one exact step whose error has a bound."""
         llf, params = np.full(len(free), np.nan), np.zeros(free.shape)
-        used = slice(None) if free.any(axis=0).all() else free.any(axis=0)
+        used = slice(None) if free.any(axis=0).all() else np.asarray(free.any(axis=0))
         fits, point, curvature, moved = self._approach(used, free[:, used])
         value, expected = self._exact(self._columns[used], point)
         gradient = (self._observed[used] - expected) * free[fits][:, used]
@@ -175,7 +175,7 @@ class Canonical:
         """Tell which negated Hessians, with 1 on the diagonal where not free, are far from singular."""
         root = curvature.diagonal(axis1=1, axis2=2) ** -0.5
         scaled = curvature * root[:, :, None] * root[:, None, :]
-        sound = np.isfinite(scaled.sum(axis=(1, 2)))
+        sound: BoolArray = np.isfinite(scaled.sum(axis=(1, 2)))
         sound[sound] = exceeds(scaled[sound], self._least_curvature)
         return sound
 
@@ -221,7 +221,7 @@ class Canonical:
                 expected[fits] += mean @ weighted
         return value, expected
 
-    def move_to(self, free: BoolArray) -> float:
+    def _move_to(self, free: BoolArray) -> float:
         """Start later fits from the maximum of one mask, and return its llf; NaN if unsure, and stay."""
         if self._parent is not None and np.array_equal(self._parent[0], free):
             return self._parent[1]
@@ -244,7 +244,7 @@ class Canonical:
         Any means in range that reproduce a mask's column totals bound its likelihood, and a Newton step
         from the parent, taken on the scale of the means, does reproduce them.
         """
-        llf = self.move_to(parent)
+        llf = self._move_to(parent)
         if np.isnan(llf):
             return None
         anchor, ceilings = self._anchor, np.full(len(free), np.inf)
@@ -266,9 +266,9 @@ class Canonical:
         return ceilings
 
     def _divergence(self, steps: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """Bound the divergence of the stepped means from the parent's; past an overshoot of 1 they leave the range.
+        """Bound the stepped means' divergence from the parent's. Past an overshoot of 1 they are invalid.
 
-        It rests on (1 + u) log(1 + u) − u ≤ u²/2 − u³/6 + u⁴/3 for u ≥ −1, where u is a mean's relative change.
+        For a mean's relative change u ≥ −1, (1 + u) log(1 + u) − u ≤ u²/2 − u³/6 + u⁴/3.
         """
         divergence = np.vecdot(steps @ self._anchor.curvature, steps) / 2
         overshoot = np.zeros(len(steps))

@@ -68,7 +68,7 @@ class Envelope:
 
     @classmethod
     def of(cls, regression: Regression, kept: BoolArray, llf: float) -> Envelope | None:
-        """Bound the submodels that hold the `kept` columns, tightly down to about `llf`; None if too loosely."""
+        """Bound submodels with the `kept` columns, most tightly down to `llf`; None if that is no use."""
         fit, maxima = regression.fit()
         if np.isnan(maxima.llf[0]) or fit.params.size == 0 or not np.isfinite(llf):
             return None
@@ -87,7 +87,7 @@ class Envelope:
 
 @dataclass(frozen=True)
 class _Rows:
-    """The rows of the full fit. Those that separation has fitted exactly are only held to a probability of 1."""
+    """The rows of the full fit. Those that separation fits exactly are left out: no term exceeds 0."""
 
     model: Regression
     exog: FloatArray
@@ -140,7 +140,7 @@ class _Rows:
 
     def _envelope(self, weights: FloatArray, peak: float, radius: float, slope: float) -> Envelope:
         squares = LeastSquares.of(self.exog, self.linear, freq=weights)
-        # The full model fits this response exactly. A residual of its own keeps that from counting as perfect.
+        # The full model fits this response exactly. An added residual keeps that from counting as perfect.
         root = squares.factor.centred.copy()
         root[-1, -1] = np.hypot(root[-1, -1], radius)
         squares = replace(squares, factor=replace(squares.factor, centred=root), rows=self.exog.size + 2)

@@ -82,7 +82,7 @@ def _fourth(curvature: FloatArray, mean: FloatArray, reach: FloatArray) -> Float
 
 
 def _quartic_norm(rows: FloatArray, fourth: FloatArray) -> float:
-    """Bound Σ b (z·u)⁴ over unit u, by splitting uu' into a multiple of the identity and a part without trace."""
+    """Bound Σ b (z·u)⁴ over unit u, by splitting uu' into its trace and the rest."""
     if not fourth.any():
         return 0.0
     width = rows.shape[1]

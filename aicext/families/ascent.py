@@ -117,7 +117,7 @@ def _climb_stretched(alone: Batch, start: FloatArray) -> Ascent:
         change = block_diag(*changes)
         exogs = tuple(exog @ part for exog, part in zip(alone.exogs, changes, strict=True))
         stretched = replace(alone, exogs=exogs, free=np.ones((1, change.shape[1]), dtype=bool))
-        reached = climb(stretched, ascent.params @ (change / np.vecdot(change, change, axis=0)))
+        reached = climb(stretched, ascent.params @ (change / (change**2).sum(axis=0)))
         gained = reached.llf[0] - here.llf[0]
         ascent = replace(reached, params=reached.params @ change.T)
         if not (ascent.flat[0] and gained > 1e-8):

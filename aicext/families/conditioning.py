@@ -10,13 +10,13 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from aicext._linalg import Factor, unique_rows
+from aicext._parallel import thread_map
 from aicext._status import Status, failed
 from aicext._types import BoolArray, FloatArray, IntArray
 from aicext.families.ascent import ascend, is_least_squares, least_squares
 from aicext.families.batch import Batch, blocks, exceeds, of_fits, spans_of
 from aicext.families.newton import Ascent
 from aicext.families.rowwise import Maxima
-from aicext.families.threads import thread_map
 
 Made = TypeVar("Made")
 

@@ -50,7 +50,9 @@ def profile_llf(rss: ArrayLike, nobs: ArrayLike, log_weights: ArrayLike = 0.0) -
     """Return the log likelihood at the best scale, from the weighted RSS and the summed log weights."""
     count = np.asarray(nobs, dtype=np.float64)
     with np.errstate(divide="ignore"):
-        return np.asarray(0.5 * (np.asarray(log_weights) - count * (_LOG_TWO_PI + 1 + np.log(rss / count))))
+        return np.asarray(
+            0.5 * (np.asarray(log_weights) - count * (_LOG_TWO_PI + 1 + np.log(np.divide(rss, count))))
+        )
 
 
 def profile_rss(llf: ArrayLike, nobs: float, log_weights: float = 0.0) -> FloatArray:

@@ -127,7 +127,7 @@ def _steps(batch: Batch, here: Expansion) -> _Steps:
     for place, span in enumerate(batch.spans):
         flat[:, place] = share[:, span].sum(axis=1) > 0.01
     step = (vectors @ lengths[:, :, None])[:, :, 0]
-    return _Steps(step * scale * batch.free, gain, ~upward.any(axis=1), flat)
+    return _Steps(step * scale * batch.free, gain, ~upward[:, 0], flat)
 
 
 def _judge(
@@ -151,7 +151,7 @@ def _judge(
         np.where(polish[:, None], params + steps.step, params),
         np.where(polish, llf + steps.gain / 2, llf),
         status,
-        steps.flat.any(axis=1),
+        np.asarray(steps.flat.any(axis=1)),
     )
     return peak | drifted | stalled | (blocked >= 8), state
 
@@ -198,5 +198,5 @@ def _shorten(batch: Batch, params: FloatArray, step: FloatArray) -> FloatArray:
         return step
     share = np.minimum(1, np.maximum(_STRIDE, batch.extent(params) / 2) / change)
     if batch.decoupled:
-        return step * np.repeat(share, [exog.shape[1] for exog in batch.exogs], axis=1)
+        return np.asarray(step * np.repeat(share, [exog.shape[1] for exog in batch.exogs], axis=1))
     return np.asarray(step * share.min(axis=1, keepdims=True))

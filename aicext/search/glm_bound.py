@@ -29,7 +29,7 @@ _SPARE_PARAMETERS = 2
 def glm_branch_and_bound(scorer: Scorer, rules: Rules, shortlist: Shortlist, clock: Clock) -> float:
     """Offer `shortlist` every subset that can enter it.
 
-    Returns a lower bound on the criterion of all that `clock` left no time for; inf if the search is complete.
+    Returns a lower bound on the criterion of all that `clock` left no time for; inf if there is nothing.
     """
     engine = scorer.engine
     assert isinstance(engine, GlmEngine)
@@ -41,7 +41,7 @@ def glm_branch_and_bound(scorer: Scorer, rules: Rules, shortlist: Shortlist, clo
         if shortlist.held is not None and shortlist.threshold < np.inf and not clock.expired():
             k = max(shortlist.held.k.min() - _SPARE_PARAMETERS, 0)
             llf = float(scorer.required_llf(shortlist.threshold, k))
-            envelope = Envelope.of(regression, spans[rules.keep].any(axis=0), llf)
+            envelope = Envelope.of(regression, rules.keep @ spans, llf)
     if spans is None or envelope is None:
         return branch_and_bound(scorer, rules, shortlist, clock)
     bar = Bar(scorer, shortlist, regression.size + int(spans.sum()))
@@ -87,7 +87,7 @@ class _Search:
             found = [frontier.step(np.where(band, limits, -1.0)) for band, frontier in bands if frontier.open]
             floor = self._fit(space.term_masks(np.concatenate(found)))
         for band, frontier in bands:
-            least = frontier.least() * (1 - space.error)
+            least = frontier.least()
             reached = band & np.isfinite(least)
             floor = min(floor, self.bar.floor(self.envelope.llf(least[reached]), space.ranks[reached]))
         return floor
@@ -119,7 +119,7 @@ class _Search:
         return np.inf
 
     def _offer(self, masks: BoolArray) -> None:
-        """Fit the candidates that the engine's own ceilings, which are tighter near the best, leave a chance."""
+        """Fit the candidates that also pass the engine's ceilings, which are tighter near the best."""
         scorer, held = self.scorer, self.shortlist.held
         if held is not None and len(masks) > _FITS_WORTH_CEILINGS:
             ceilings = scorer.engine.ceilings(held.masks[0], masks, scorer.counts, scorer.endog)

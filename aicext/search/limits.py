@@ -29,7 +29,7 @@ class Bar:
 
     @property
     def required(self) -> FloatArray:
-        """For each k, the least llf with which that or any larger k enters: a criterion need not rise with k."""
+        """The least llf with which each k, or any larger one, enters: a criterion need not rise with k."""
         if self._threshold != self.shortlist.threshold:
             self._threshold = self.shortlist.threshold
             required = self.scorer.required_llf(self._threshold, np.arange(self.most_k + 1))

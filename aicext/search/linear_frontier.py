@@ -6,8 +6,8 @@ from itertools import count
 
 import numpy as np
 
+from aicext._parallel import thread_map
 from aicext._types import BoolArray, FloatArray, IntArray
-from aicext.families.threads import thread_map
 from aicext.search.linear_nodes import Nodes, expand
 from aicext.search.linear_space import Space
 

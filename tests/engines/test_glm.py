@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
+from statsmodels.discrete.truncated_model import TruncatedLFPoisson
 from statsmodels.othermod.betareg import BetaModel
 from threadpoolctl import threadpool_limits
 
@@ -40,6 +41,8 @@ MODELS = {
     "Probit": ("hit", sm.Probit, None, {}),
     "Poisson": ("count", sm.Poisson, None, {"offset": "shift"}),
     "NegativeBinomial": ("count", sm.NegativeBinomial, None, {}),
+    "GeneralizedPoisson": ("times", sm.GeneralizedPoisson, None, {}),
+    "Truncated": ("times", TruncatedLFPoisson, None, {}),
     "BetaModel": ("share", BetaModel, None, {}),
     "MNLogit": ("label", sm.MNLogit, None, {}),
     "CategoricalModel": ("label", aicext.CategoricalModel, None, {"freq_weights": "times"}),
