@@ -40,7 +40,8 @@ def check_comparable(observations: Mapping[Any, Observations]) -> None:
     firsts: dict[tuple[object, ...], Any] = {}
     pairs = []
     for label, rows in observations.items():
-        kind = (rows.measure, rows.nominal, rows.labels is None, rows.trials is None, np.shape(rows.kept))
+        given = None if rows.kept is None else rows.kept.size
+        kind = (rows.measure, rows.nominal, rows.labels is None, rows.trials is None, given)
         pairs.append((firsts.setdefault(kind, label), label))
     for first, second in [*combinations(firsts.values(), 2), *pairs]:
         if observations[first] is not observations[second]:
@@ -51,8 +52,9 @@ def check_comparable(observations: Mapping[Any, Observations]) -> None:
     unknown = [label for label, rows in observations.items() if rows.measure is None]
     if unknown and len({(rows.measure, rows.source) for rows in observations.values()}) > 1:
         warn(
-            f"It could not be checked whether the likelihood of {listing(unknown)} is a probability mass or a "
-            "density. The ranking is valid only if all candidates are of one kind, with their constants included."
+            f"It could not be checked whether the likelihood of {listing(unknown)} is a probability mass "
+            "or a density. The ranking is valid only if all candidates are of one kind, with their "
+            "constants included."
         )
 
 
@@ -86,16 +88,17 @@ def _shared_codes(first: pd.Index[Any], second: pd.Index[Any]) -> IntArray:
     codes = pd.factorize(both, use_na_sentinel=False)[0].reshape(2, -1)
     surplus = np.bincount(codes[0], minlength=codes.size) - np.bincount(codes[1], minlength=codes.size)
     if surplus.any():
+        one, other = listing(first[surplus[codes[0]] > 0], 3), listing(second[surplus[codes[1]] < 0], 3)
         raise _Mismatch(
-            f"they use different rows, though as many: only the first has {listing(first[surplus[codes[0]] > 0], 3)}, "
-            f"and only the second {listing(second[surplus[codes[1]] < 0], 3)}. {_SAME_ROWS}"
+            f"they use different rows, though as many: only the first has {one}, and only the second "
+            f"{other}. {_SAME_ROWS}"
         )
     return codes
 
 
 def _sorting(rows: Observations, codes: IntArray) -> IntArray:
     """Sort by label, and rows that share one by their values."""
-    values = [each for each in (rows.freq, rows.trials) if each is not None]
+    values: list[NDArray[Any]] = [each for each in (rows.freq, rows.trials) if each is not None]
     values += [pd.factorize(column, sort=True)[0] for column in rows.response.reshape(len(codes), -1).T]
     return np.lexsort([*values, codes])
 
@@ -124,8 +127,8 @@ def _check_pair(first: Observations, second: Observations) -> None:
 def _check_kinds(first: Observations, second: Observations) -> None:
     if first.measure and second.measure and first.measure != second.measure:
         raise _Mismatch(
-            f"the first gives {_MEASURES[first.measure]} and the second {_MEASURES[second.measure]}, which are "
-            "in different units. Rank each kind on its own; a rival for counts is the negative binomial."
+            f"the first gives {_MEASURES[first.measure]} and the second {_MEASURES[second.measure]}, "
+            "which are in different units. Rank each kind on its own, or choose models of one kind."
         )
     if first.conditioning != second.conditioning:
         one, other = (rows.conditioning or "every row as it is" for rows in (first, second))

@@ -57,7 +57,7 @@ def carry_over(twin: Result, result: Result, jacobian: FloatArray) -> None:
 
     An aliased column has covariance 0 and standard error NaN.
     """
-    vars(result).update({name: vars(twin)[name] for name in _SETTINGS if name in vars(twin)})
+    result.__dict__.update({name: vars(twin)[name] for name in _SETTINGS if name in vars(twin)})
     result.use_t = twin.use_t
     result.normalized_cov_params = jacobian @ twin.normalized_cov_params @ jacobian.T
     covariance = (

@@ -54,7 +54,7 @@ def _cox_maximum(model: Model, start: FloatArray, change: FloatArray) -> tuple[f
         jac=lambda move: -model.score(start + change @ move) @ change,
         hess=lambda move: -change.T @ model.hessian(start + change @ move) @ change,
         method="trust-exact",
-        options={"gtol": 1e-6},
+        tol=1e-6,
     )
     if not np.abs(found.jac).max() < 1e-3:
         return -float(found.fun), Status.NO_MAXIMUM

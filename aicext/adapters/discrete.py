@@ -25,7 +25,7 @@ from aicext.families.regression import Regression
 from aicext.families.rowwise import RowFit
 from aicext.families.zeros import Inflated
 
-_SHARES_OF_EXTRA_ZEROS = (0.05, 0.5, 1.0)
+_SHARES_OF_EXTRA_ZEROS = (0.05, 1.0)
 
 
 class FormAdapter(RegressionAdapter):
@@ -112,8 +112,8 @@ class OrderedAdapter(FormAdapter):
         if holds_labels(one_column(endog, model_class)):
             if len(endog.cat.categories) > 2 and not endog.cat.ordered:
                 raise AicextError(
-                    f"The labels of {endog.name!r} ({listing(endog.cat.categories)}) have no order. Give them one "
-                    "with pd.Categorical(..., categories=[...], ordered=True)."
+                    f"The labels of {endog.name!r} ({listing(endog.cat.categories)}) have no order. "
+                    "Give them one with pd.Categorical(..., categories=[...], ordered=True)."
                 )
             endog = endog.cat.as_ordered()
         varying = ~(np.asarray(exog) == 1).all(axis=0)

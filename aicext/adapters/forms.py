@@ -124,7 +124,8 @@ def _check_levels(model: Model, levels: int) -> None:
         )
     if not 2 <= levels <= MOST_LEVELS:
         raise AicextError(
-            f"{name} has {levels:,} labels, where 2 to {MOST_LEVELS} are supported. Merge labels, or model it as a number."
+            f"{name} has {levels:,} labels, where 2 to {MOST_LEVELS} are supported. "
+            "Merge labels, or model it as a number."
         )
 
 
@@ -158,7 +159,8 @@ def _inflated(model: Model) -> Form:
 def _truncated(model: Model) -> Form:
     if getattr(model, "exposure", None) is not None:
         raise AicextError(
-            f"statsmodels' {type(model).__name__} takes the log of exposure twice. Give its log as offset= instead."
+            f"statsmodels' {type(model).__name__} takes the log of exposure twice. "
+            "Give its log as offset= instead."
         )
     base = form_of(model.model_main)
     return Form(Truncated(base.density, model.trunc) if model.trunc >= 0 else base.density, base.predictors)

@@ -47,7 +47,7 @@ class GenericAdapter(Adapter):
 
     def fit(self, model: Model, start: FloatArray | None, fit_kwargs: Mapping[str, Any]) -> Result:
         result, summit = self._fit(model, start, fit_kwargs)
-        inner = getattr(result, "_results", result)
+        inner: Result = getattr(result, "_results", result)
         inner.params, inner._cache = summit.params, {}
         inner.mle_retvals = {"converged": True, "fopt": -summit.llf / len(model.endog)}
         if fit_kwargs.get("cov_type", "nonrobust") == "nonrobust":

@@ -25,7 +25,7 @@ _DISCRETE = (families.Binomial, families.Poisson, families.NegativeBinomial)
 
 
 class GlmAdapter(RegressionAdapter):
-    """Any dispersion is estimated by maximum likelihood and counted. Rates and shares are scored as counts."""
+    """Any dispersion is estimated by maximum likelihood and counted. Rates and shares become counts."""
 
     fit_keywords = ("scale", *RegressionAdapter.fit_keywords)
 
@@ -159,8 +159,8 @@ def _density(family: families.Family) -> GlmDensity:
         return density_of(family)
     if not 1 < family.var_power < 2:
         raise AicextError(
-            f"The Tweedie likelihood is known for 1 < var_power < 2, not {family.var_power:g}. The powers 0, 1, 2 "
-            "and 3 are the Gaussian, Poisson, Gamma and InverseGaussian families."
+            f"The Tweedie likelihood is known for 1 < var_power < 2, not {family.var_power:g}. "
+            "The powers 0, 1, 2 and 3 are the Gaussian, Poisson, Gamma and InverseGaussian families."
         )
     return Tweedie(family.link, float(family.var_power))
 
@@ -168,14 +168,14 @@ def _density(family: families.Family) -> GlmDensity:
 def _check_not_quasi(model: Model, scale: object) -> None:
     if isinstance(model.family, _DISCRETE) and scale is not None and scale != 1:
         raise AicextError(
-            f"A {type(model.family).__name__} GLM with scale= is a quasi-likelihood, which has no AIC. Leave out "
-            "scale=, and for overdispersed counts use criterion='qaic' or model=sm.NegativeBinomial."
+            f"A {type(model.family).__name__} GLM with scale= is a quasi-likelihood, which has no AIC. "
+            "Leave out scale=; for overdispersed counts use criterion='qaic' or model=sm.NegativeBinomial."
         )
 
 
 def _trials(model: Model, var_weights: FloatArray) -> FloatArray:
     trials = np.asarray(model.n_trials * var_weights, dtype=np.float64)
-    way_out = "Give successes and failures, or shares with their trials as var_weights; use freq_weights to repeat rows."
+    way_out = "To repeat rows, use freq_weights."
     checks.check_response(model, checks.is_count(trials), "whole numbers of trials", way_out)
     return np.rint(trials)
 
@@ -187,7 +187,7 @@ def _response(model: Model, weights: FloatArray, used: BoolArray) -> FloatArray:
     checks.check_finite(model, response=endog)
     if isinstance(family, families.Binomial):
         valid = (checks.is_count(endog * weights) & (endog <= 1))[used]
-        way_out = "Give successes and failures, or shares with their trials as var_weights; for a plain fraction use BetaModel."
+        way_out = "Give successes and failures, or the trials as var_weights; for a fraction use BetaModel."
         checks.check_response(model, valid, "0 and 1, or whole numbers of successes", way_out)
         return np.rint(endog * weights)
     if isinstance(family, _DISCRETE):

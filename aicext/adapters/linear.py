@@ -84,7 +84,7 @@ class LeastSquaresAdapter(RegressionAdapter):
 
 def _correlated(model: Model) -> bool:
     sigma = getattr(model, "sigma", None)
-    return np.ndim(sigma) == 2 and np.count_nonzero(model.sigma) > len(model.sigma)
+    return sigma is not None and sigma.ndim == 2 and bool(np.count_nonzero(sigma) > len(sigma))
 
 
 def _precision(model: Model) -> FloatArray | None:

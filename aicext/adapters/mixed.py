@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy.linalg import block_diag
 from statsmodels.genmod.families import links
 from statsmodels.regression.mixed_linear_model import MixedLMParams, MixedLMResults, MixedLMResultsWrapper
@@ -62,7 +61,7 @@ class MixedAdapter(Adapter):
                 "smf.mixedlm(...).fit(reml=False)."
             )
         check_keywords(model_class.__name__, keywords, named_keywords(model_class))
-        if np.ndim(keywords.get("groups")) != 1:
+        if np.ndim(keywords.get("groups", 0)) != 1:
             raise AicextError("MixedLM needs groups=, the one column that names each row's group.")
         return model_class(as_numbers(endog, model_class), exog, **keywords)
 
@@ -96,7 +95,7 @@ def _free_entries(result: Result) -> BoolArray | None:
     if result.freepat is None:
         return None
     lower, ratios = np.tril_indices(result.k_re), result.params_object
-    free = np.append(np.asarray(result.freepat.cov_re)[lower], result.freepat.vcomp) != 0
+    free: BoolArray = np.append(np.asarray(result.freepat.cov_re)[lower], result.freepat.vcomp) != 0
     pattern = np.tril(result.freepat.cov_re) != 0
     pattern |= pattern.T
     held = np.append(ratios.cov_re[lower], ratios.vcomp)[~free]
@@ -155,7 +154,9 @@ class _Profile:
             for group, matrix in zip(groups, matrices, strict=True):
                 rows[group, start : start + matrix.shape[1]] = (matrix @ np.eye(matrix.shape[1])) / unit
         roots = np.zeros((len(groups), rows.shape[1], rows.shape[1]))
-        for length, alike in pd.Series(map(len, groups)).groupby(list(map(len, groups))).indices.items():
+        lengths = np.array([len(group) for group in groups])
+        for length in np.unique(lengths):
+            alike = np.flatnonzero(lengths == length)
             root = np.linalg.qr(rows[[groups[place] for place in alike]], mode="r")
             roots[alike, : min(length, rows.shape[1])] = root
         self.random, self.fixed = roots[:, :size, :size].copy(), roots[:, :size, size:].copy()
@@ -214,7 +215,8 @@ class _Profile:
         inverse = np.linalg.inv(self.change)
         covariance = inverse @ ratios.cov_re @ inverse.T
         factor = np.linalg.cholesky(covariance + 1e-12 * (1 + covariance.trace()) * np.eye(len(covariance)))
-        return np.append(factor[self.lower], np.sqrt(np.maximum(ratios.vcomp, 0)) * self.units) * self.free
+        roots = np.append(factor[self.lower], np.sqrt(np.maximum(ratios.vcomp, 0)) * self.units)
+        return np.where(self.free, roots, 0.0)
 
     def ratios(self, roots: FloatArray) -> MixedLMParams:
         """Return statsmodels' parameters. It cannot predict with a variance of exactly 0, so none is."""
@@ -268,7 +270,7 @@ def _result(model: Model, profile: _Profile, summit: Summit) -> Result:
     if profile.status(summit) & Status.BOUNDARY:
         normalized[model.k_fe :] = normalized[:, model.k_fe :] = np.nan
 
-    vars(model).update(reml=False, cov_pen=None, fe_pen=None, _freepat=None, _cov_sing=0)
+    model.__dict__.update(reml=False, cov_pen=None, fe_pen=None, _freepat=None, _cov_sing=0)
     result = MixedLMResults(model, packed(summit.params), normalized)
     vars(result).update(
         {

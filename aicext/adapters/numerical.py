@@ -164,11 +164,13 @@ def _line_search(
 def _simplex(loglike: Objective, here: Summit) -> Summit:
     size = here.basis.shape[1]
     corners = np.vstack([np.zeros(size), np.eye(size)])
-    options = {"initial_simplex": corners, "xatol": 1e-6, "fatol": 1e-9, "adaptive": size > 2}
-    found = optimize.minimize(
+    move, lowest, *_ = optimize.fmin(
         lambda move: -loglike(here.params + here.basis @ move),
         corners[0],
-        method="Nelder-Mead",
-        options=options,
+        xtol=1e-6,
+        ftol=1e-9,
+        full_output=True,
+        disp=False,
+        initial_simplex=corners,
     )
-    return Summit(here.params + here.basis @ found.x, -float(found.fun), here.basis, reached=False)
+    return Summit(here.params + here.basis @ move, -float(lowest), here.basis, reached=False)

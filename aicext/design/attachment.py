@@ -129,6 +129,8 @@ class _FormulaArrayData(_WithFormula, ModelData):  # type: ignore[misc]
 
 def attach(model: Model, text: str, attachment: Attachment, raw: Table | None) -> None:
     """Give `model` a formula, and the raw columns behind it if they are in memory."""
+    if not isinstance(getattr(model, "data", None), ModelData):
+        return  # Only statsmodels' models have a place for one.
     width = 0 if model.exog is None else model.exog.shape[1]
     if attachment.terms[:1] == (INTERCEPT,) and width == sum(attachment.encoder.widths) - 1:
         # An ordered model has thresholds in place of the intercept.

@@ -26,7 +26,7 @@ class Beta(JetDensity):
 
     def terms(self, endog: FloatArray, eta: Sequence[Jet]) -> Jet:
         inverse, log_precision = invert(self.link), eta[1].apply(invert(self.precision_link).log_mean)
-        terms = log_precision.apply(_remainder) + (log_precision - np.log(2 * np.pi)) * 0.5
+        terms = log_precision.apply(_remainder) + (log_precision - float(np.log(2 * np.pi))) * 0.5
         for curve, log_endog in (
             (inverse.log_mean, np.log(endog)),
             (inverse.log_complement, np.log1p(-endog)),

@@ -28,7 +28,10 @@ class Ordered(JetDensity):
         upper = lower = eta[0] * -1.0
         for code, log_rise in enumerate(eta[1:], start=1):
             rise = log_rise.exp()
-            upper, lower = upper + rise * (1.0 * (endog >= code)), lower + rise * (1.0 * (endog > code))
+            upper, lower = (
+                upper + rise * (endog >= code).astype(float),
+                lower + rise * (endog > code).astype(float),
+            )
         high = np.where(endog < self.levels - 1, upper.value, np.inf)
         low = np.where(endog > 0, lower.value, -np.inf)
         # The difference is taken in the nearer tail, where it keeps its digits.

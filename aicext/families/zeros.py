@@ -13,7 +13,7 @@ from aicext.families.density import Density, Predictors
 from aicext.families.jet import Jet, JetDensity
 from aicext.families.links import Link, invert
 
-_Predictor = TypeVar("_Predictor", Jet, FloatArray)
+_Predictor = TypeVar("_Predictor")
 _ZERO = np.zeros(1)
 _TAIL_TERMS = 30
 
@@ -111,7 +111,7 @@ class Hurdle(JetDensity):
         return 2
 
     def _split(self, eta: Sequence[_Predictor]) -> tuple[list[_Predictor], list[_Predictor]]:
-        end = 2 + self.positive_shapes
+        end: int = 2 + self.positive_shapes
         return [eta[0], *eta[2:end]], [eta[1], *eta[end:]]
 
     def terms(self, endog: FloatArray, eta: Sequence[Jet]) -> Jet:

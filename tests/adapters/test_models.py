@@ -234,7 +234,8 @@ def test_a_plain_statsmodels_fit_scores_the_same_maximum(case, data):
     model = adapter_for(case.model).build(case.model, data[case.response], data[["one", "x"]], case.keywords)
     options = {} if case.model in (sm.OLS, sm.GLS, sm.GLM) else {"disp": False, "maxiter": 2000}
     if case.response == "seen":
-        options["start_params"] = np.asarray(ours.params) * 1.05
+        # The gradient methods go astray on truncated models.
+        options |= {"start_params": np.asarray(ours.params) * 1.05, "method": "nm"}
     plain = model.fit(**options)
     assert aicext.likelihood(plain).llf == pytest.approx(aicext.likelihood(ours).llf, abs=1e-7)
     assert type(plain) is type(ours)

@@ -229,7 +229,7 @@ def test_a_cubic_in_calendar_years():
 def test_a_fit_spoiled_by_the_pseudo_inverse_is_refused():
     x = np.linspace(-9, -3, 80)
     endog = np.sin(2 * x) + np.random.default_rng(0).normal(0, 0.003, 80)
-    with pytest.raises(FitError, match="not at its maximum.*centring"):
+    with pytest.raises(FitError, match=r"not at its maximum.*centring"):
         likelihood(sm.OLS(endog, np.vander(x, 12)).fit())
 
 
