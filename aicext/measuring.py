@@ -107,18 +107,16 @@ class Bench:
 
     def _unpredictable(self, part: Part, masks: BoolArray) -> BoolArray:
         candidates, marked = self.candidates(part), np.zeros(self.units.freq.size, dtype=bool)
-        if (
-            len(masks) == 0
-            or not (all_at_once := unpredictable(candidates.designs(masks.any(axis=0)), self.units)).any()
-        ):
+        if len(masks) == 0:
             return marked
+        all_at_once = unpredictable(candidates.designs(np.asarray(masks.any(axis=0))), self.units)
         for mask in masks:
+            if (marked >= all_at_once).all():
+                break
             own = all_at_once if len(masks) == 1 else unpredictable(candidates.designs(mask), self.units)
             # Such a candidate gets no estimate, and the others keep their rows.
             if not too_many(own, self.units):
                 marked |= own
-            if (marked >= all_at_once).all():
-                break
         return marked
 
     def notes(self, methods: list[Method]) -> list[str]:
@@ -219,15 +217,14 @@ class MeasuredBias:
         for place, estimate in measured.remarkable.items():
             if estimate.reason:
                 raise AicextError(
-                    f"{self._about(bench, part, masks[place], estimate)} A ranking without it would mislead: drop "
-                    'it from the candidates, or rank by "aicc" and look at .bias("parametric").'
+                    f"{self._about(bench, part, masks[place], estimate)} To rank the others, take this one "
+                    'out of the candidates; to rank them all, use "aicc" and look at .bias("parametric").'
                 )
         if measured.remarkable and bench is self.bench and not self._warned:
             self._warned.add(part)
             place, estimate = next(iter(measured.remarkable.items()))
-            warn(
-                f"{self._about(bench, part, masks[place], estimate)} Other candidates may share this; see .bias()."
-            )
+            about = self._about(bench, part, masks[place], estimate)
+            warn(f"{about} Other candidates may share this; see .bias().")
         return measured.value + measured.unscored_llf
 
     def _about(self, bench: Bench, part: Part, mask: BoolArray, estimate: Estimate) -> str:

@@ -210,7 +210,9 @@ class Selection:
         -------
         DataFrame
             On the index of `table`: ``model``, ``k``, ``aicc_penalty``, and for each method its estimate,
-            its standard error and the rank that it would give.
+            its standard error and the rank that it would give among these rows, as in ``loo``, ``loo_se``
+            and ``loo_rank``. It prints, and holds in ``attrs["notes"]``, what is assumed independent, which
+            rows "loo" leaves out for every model, and why an estimate is NaN.
         """
         return bias.bias_table(self._ranking, methods, top, cluster, reps, rng, n_jobs)
 

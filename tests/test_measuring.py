@@ -201,3 +201,14 @@ def test_dependent_rows_are_refused_as_a_criterion():
 def test_bad_arguments_are_named(options, message):
     with pytest.raises(AicextError, match=message):
         aicext.compare(["y ~ x0"], sample(12, 20)).bias(**options)
+
+
+@pytest.mark.parametrize("criterion", ["tic", "loo"])
+def test_each_equation_of_a_multinomial_model_gets_the_candidates_columns(criterion):
+    data = sample(13, 90)
+    for formula, value in by_model(
+        aicext.all_subsets("f ~ x0 + x1", data, model=sm.MNLogit, criterion=criterion)
+    ).items():
+        assert value == pytest.approx(
+            aicext.bias(smf.mnlogit(formula, data).fit(disp=0), criterion).criterion
+        )

@@ -34,7 +34,7 @@ class BiasTable(pd.DataFrame):
         return "\n".join([table, *notes])
 
     def _repr_html_(self) -> str | None:
-        table = pd.DataFrame(self)._repr_html_()  # type: ignore[operator]
+        table: str | None = pd.DataFrame(self)._repr_html_()  # type: ignore[operator]
         return table and table + "".join(
             f"<p>{html.escape(note)}</p>" for note in self.attrs.get("notes", ())
         )

@@ -50,7 +50,7 @@ class Inquiry:
     @property
     def part(self) -> Part:
         """The winner's part."""
-        return self.ranking.problem.parts[self.ranking.part[0]]
+        return self.ranking.problem.parts[int(self.ranking.part[0])]
 
     @property
     def criterion(self) -> str:
@@ -128,7 +128,8 @@ def still_falling(inquiry: Inquiry) -> Verdict:
         False,
         drop,
         f"The largest candidate is the best{by}, so {inquiry.criterion} may still be falling. Try larger "
-        "models. If it keeps falling, suspect the class of models: try another family, link or transformation.",
+        "models. If it keeps falling, suspect the class of models: try another family, link or "
+        "transformation.",
     )
 
 
@@ -138,12 +139,13 @@ def large_search(inquiry: Inquiry) -> Verdict:
     space = sum(part.search.space for part in (problem.narrowed_from or problem).parts)
     count = f"{space:,.0f}" if space < 1e12 else f"about {space:.0e}"
     if space <= _LARGE_SEARCH:
-        return Verdict(True, space, f"The best model was chosen from only {count}.")
+        return Verdict(True, space, f"The number of candidates, {count}, is small.")
     return Verdict(
         False,
         space,
-        f"The best model was chosen from {count}, so it owes some of its lead to luck: its bias exceeds k, and "
-        "its p-values and intervals are too confident. Use .bootstrap(), which repeats the search, or .average().",
+        f"The best model was chosen from {count} candidates, so it owes some of its lead to luck: its bias "
+        "exceeds k, and its p-values and intervals are too confident. Use .bootstrap(), which repeats the "
+        "search, or .average().",
     )
 
 
@@ -160,7 +162,8 @@ def lost_rows(inquiry: Inquiry) -> Verdict:
         return Verdict(
             None,
             np.nan,
-            f"{design.n_dropped:,} of {total:,} rows were left out; those that the best model could use were not counted.",
+            f"{design.n_dropped:,} of {total:,} rows were left out; those that the best model could use "
+            "were not counted.",
         )
     keys = [*subject.spec.aligned.values(), *subject.spec.cov_aligned.values()]
     own = design.available(design.formula(subject.response, inquiry.ranking.mask(0)), keys)
@@ -175,7 +178,7 @@ def lost_rows(inquiry: Inquiry) -> Verdict:
     return Verdict(
         False,
         gain,
-        f"{gain:,} of the {own.nobs:,} rows that the best model could use were lost to columns that it does not "
-        f"use ({listing(unused)}). Select again without those columns, or refit it with "
+        f"{gain:,} of the {own.nobs:,} rows that the best model could use were lost to columns that it "
+        f"does not use ({listing(unused)}). Select again without those columns, or refit it with "
         '.result(0, rows="available").',
     )

@@ -68,7 +68,10 @@ class Diagnosis:
         table = self.checks.assign(verdict=verdicts)[["check", "verdict", "message"]]
         table = pd.concat([table[verdicts == verdict] for verdict in ("CAUTION", "unknown", "ok")])
         cautions = int((verdicts == "CAUTION").sum())
-        title = f"Can this ranking be trusted? {cautions or 'None'} of {len(table)} checks call{'s' * (cautions < 2)} for caution."
+        answer = (
+            f"{cautions or 'None'} of {len(table)} checks {'calls' if cautions < 2 else 'call'} for caution."
+        )
+        title = f"Can this ranking be trusted? {answer}"
         return Report(title, {}, table, text_columns=list(table.columns))
 
     def __repr__(self) -> str:

@@ -28,7 +28,8 @@ def measured_bias(inquiry: Inquiry) -> Verdict:
     estimate = METHODS["tic"].estimate(case, Draws())
     if estimate.reason:
         raise AicextError(f"The bias has no estimate, because {estimate.reason}.")
-    measured = f'The best model has k = {k}, and a bias of {estimate.value:.1f} by "tic", measured by {case.units.word}.'
+    word = case.units.word
+    measured = f'The best model has k = {k}, and "tic" measures a bias of {estimate.value:.1f} by {word}.'
     if criterion.penalised is None:
         return Verdict(True, estimate.value, f"{measured} The ranking uses a measured bias already.")
     if criterion.c_hat is not None and criterion.c_hat > 1:
@@ -36,30 +37,26 @@ def measured_bias(inquiry: Inquiry) -> Verdict:
         return Verdict(
             None, estimate.value, f'{measured} {expected}, which cannot be simulated. Compare .rerank("loo").'
         )
-    simulated = k + simulated_excess(case, Draws(inquiry.reps, inquiry.rng))
-    low, middle, high = np.quantile(simulated, [_LEVEL, 0.5, 1 - _LEVEL])
+    ok, words = _calibrated(estimate.value, case, Draws(inquiry.reps, inquiry.rng))
+    return Verdict(ok, estimate.value, f"{measured} {words}")
+
+
+def _calibrated(trace: float, case: Case, draws: Draws) -> tuple[bool, str]:
+    k, by_row = case.fit.params.size, case.units.clusters is None
+    low, middle, high = np.quantile(k + simulated_excess(case, draws), [_LEVEL, 0.5, 1 - _LEVEL])
     # In a large sample the range shrinks to nothing, and a difference that moves no ranking is no fault.
     slack = max(0.5, 0.1 * k)
     low, high = max(min(low, middle - slack), 0), max(high, middle + slack)
     usual = f"If the model were right, {low:.1f} to {high:.1f} would be usual."
-    if low <= estimate.value <= high:
-        rows = (
-            " Rows are assumed independent; if they come in groups, give cluster=."
-            if case.units.clusters is None
-            else ""
-        )
-        return Verdict(True, estimate.value, f"{measured} {usual}{rows}")
-    causes = (
-        "heavy tails, outliers or unequal variances"
-        if case.units.clusters is None
-        else "dependence within clusters"
-    )
+    if low <= trace <= high:
+        return True, usual + by_row * " Rows are assumed independent; if they come in groups, give cluster=."
+    causes = "heavy tails, outliers or unequal variances" if by_row else "dependence within clusters"
     effect = (
         f"So k charges too little, and large models are favoured. Look for {causes}"
-        if estimate.value > high
+        if trace > high
         else "So k charges too much, and small models are favoured. Look for a distribution that fits better"
     )
-    return Verdict(False, estimate.value, f'{measured} {usual} {effect}, or use .rerank("loo").')
+    return False, f'{usual} {effect}, or use .rerank("loo").'
 
 
 def overdispersion(inquiry: Inquiry) -> Verdict:
@@ -77,27 +74,27 @@ def overdispersion(inquiry: Inquiry) -> Verdict:
     model = fits.subject.regression if isinstance(fits, Engine) else inquiry.winner.model
     if not isinstance(model, Regression) or not _counts(model):
         return not_counts
+    return _dispersion_verdict(inquiry, poisson=isinstance(model.density, Poisson))
+
+
+def _dispersion_verdict(inquiry: Inquiry, poisson: bool) -> Verdict:
+    criterion, name = inquiry.ranking.problem.criterion, inquiry.criterion
     c_hat, p_value = _pearson(inquiry.winner)
-    if inquiry.ranking.problem.criterion.quasi:
+    if criterion.quasi:
         return Verdict(
-            True,
-            c_hat,
-            f"c_hat is {c_hat:.2f} for the best model; {inquiry.criterion} allows for overdispersion.",
+            True, c_hat, f"The best model has c_hat = {c_hat:.2f}; {name} allows for overdispersion."
         )
     if c_hat < _LEAST_OVERDISPERSION or p_value > _LEVEL:
         return Verdict(True, c_hat, f"The counts show no clear overdispersion (c_hat = {c_hat:.2f}).")
-    found = f"The counts vary {c_hat:.1f} times as much as the best model allows (c_hat)"
-    other = "model=sm.NegativeBinomial" if isinstance(model.density, Poisson) else "a model with more spread"
-    if inquiry.ranking.problem.criterion.penalised is None:
-        return Verdict(
-            False,
-            c_hat,
-            f"{found}. The ranking allows for that, but its weights and the standard errors do not. Try {other}.",
-        )
+    other = ", or model=sm.NegativeBinomial" if poisson else ""
+    effect = "its standard errors are too small"
+    if criterion.penalised is not None:
+        effect += f" and {name} favours large models"
     return Verdict(
         False,
         c_hat,
-        f'{found}, so {inquiry.criterion} favours large models and the standard errors are too small. Use .rerank("qaic"), or try {other}.',
+        f"The counts are overdispersed: they vary {c_hat:.1f} times as much as the best model allows, so "
+        f'{effect}. Use .rerank("qaic"){other}.',
     )
 
 

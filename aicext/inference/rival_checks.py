@@ -51,7 +51,8 @@ def _submodel(inquiry: Inquiry, mask: BoolArray) -> str:
     if len(label) <= LONGEST_LABEL:
         return repr(label)
     best, own = part.fits.term_masks(np.stack([inquiry.ranking.mask(0), mask]))
-    return f"the model without {listing((part.fits.terms[term].name for term in np.flatnonzero(best > own)), 10)}"
+    dropped = [part.fits.terms[term].name for term in np.flatnonzero(best > own)]
+    return f"the model without {listing(dropped, most=10)}"
 
 
 def _among_those_kept(inquiry: Inquiry, name: str) -> str:
@@ -98,9 +99,9 @@ def consistency(inquiry: Inquiry) -> Verdict:
         return Verdict(
             False,
             choice.lead,
-            f"BIC prefers a smaller model, {choice.label} (k = {choice.k}), to the best one (k = {ranking.k[0]}), "
-            f"by {choice.lead:.1f}.{known} {inquiry.criterion} aims to predict, and keeps some useless terms at any n. "
-            "To say which terms are real, trust only those that both keep.",
+            f"BIC prefers a smaller model by {choice.lead:.1f}: {choice.label}, with k = {choice.k} against "
+            f"{ranking.k[0]}.{known} {inquiry.criterion} aims to predict, and keeps some useless terms at "
+            "any n. To say which terms are real, trust only those that both keep.",
         )
     if ranking.partial:
         start = "No smaller model in the table is better by BIC, but one that was not kept may be."
@@ -146,6 +147,8 @@ def _nesting(inquiry: Inquiry, rows: IntArray) -> tuple[BoolArray, BoolArray]:
     ranking = inquiry.ranking
     kinds = [(part.fits.model_name, part.fits.left and part.fits.left.code) for part in ranking.problem.parts]
     alike = np.array([kind == kinds[ranking.part[0]] for kind in kinds])[ranking.part[rows]]
+    # Fits to arrays share their columns' names by chance, but a wider model never has the lower likelihood.
+    alike &= (ranking.llf[rows] - ranking.llf[0]) * (ranking.k[rows] - ranking.k[0]) >= -1e-6
     best, terms = ranking.term_masks(np.array([0]))[0], ranking.term_masks(rows)
     padded = (
         alike & (terms >= best).all(axis=1) & (terms > best).any(axis=1) & (ranking.k[rows] >= ranking.k[0])
@@ -169,9 +172,10 @@ def _padding(inquiry: Inquiry, rows: IntArray) -> str:
     added = ranking.term_masks(rows).any(axis=0) & ~ranking.term_masks(np.array([0]))[0]
     names = listing(term.name for term, new in zip(ranking.terms, added, strict=True) if new)
     subject = f"One rival, {inquiry.label(rows[0])}, is" if rows.size == 1 else f"{rows.size:,} rivals are"
+    extra = "a term" if added.sum() == 1 else "terms"
     return (
-        f"{subject} within {_CLOSE:g} only by being the best model plus {'a term' if added.sum() == 1 else 'terms'} "
-        f"({names}) that did not earn the penalty. Any useless term scores like that, so do not report it as support."
+        f"{subject} within {_CLOSE:g} only by being the best model plus {extra} ({names}) that did not earn "
+        "the penalty. Any useless term scores like that, so do not report it as support."
     )
 
 

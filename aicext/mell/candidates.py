@@ -57,17 +57,18 @@ class Candidates:
             yield from map(self._through_adapter, masks)
             return
         model, columns = simple
-        width = columns.shape[1]
+        equations = model.density.carrying
+        width = equations * columns.shape[1]
         free = np.ones((len(masks), model.size), dtype=bool)
-        free[:, :width] = columns
+        free[:, :width] = np.tile(columns, equations)
         maxima = model.maximize(masks=free)
         for mask, held, params, status in zip(masks, columns, maxima.params, maxima.status, strict=True):
             if status & Status.NO_MAXIMUM:
                 yield self._through_adapter(mask)
                 continue
             basis = Coordinates.orthogonal(model.exogs[0], model.factors[0], held)
-            converted = np.concatenate([basis.from_original @ params[:width], params[width:]])
-            yield RowFit(model.with_exog(basis.exog), converted)
+            coefficients = params[:width].reshape(equations, -1) @ basis.from_original.T
+            yield RowFit(model.with_exog(basis.exog), np.append(coefficients, params[width:]))
 
     def designs(self, mask: BoolArray) -> list[FloatArray]:
         """Return the design matrices behind a mask, which need not be one that could be fitted."""

@@ -51,8 +51,8 @@ def _column(fits: Fits, name: str, data: Any) -> Any:
     frame = pd.DataFrame() if data is None else as_frame(data)
     if name not in frame.columns:
         raise AicextError(
-            f"cluster={name!r} is not among the columns that were kept with the fit.{suggestion(name, frame.columns)} "
-            f"Give the values themselves, as in cluster=data[{name!r}]."
+            f"cluster={name!r} is not among the columns that were kept with the fit."
+            f"{suggestion(name, frame.columns)} Give the values themselves, as in cluster=data[{name!r}]."
         )
     return frame[name]
 

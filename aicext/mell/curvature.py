@@ -6,12 +6,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from aicext._status import Status, StatusArray
 from aicext._types import BoolArray, FloatArray
+from aicext.families.regression import Regression
 from aicext.families.rowwise import RowModel
 
 _ROUNDING = 1e-11
 _VANISHING = 1e-4
 _SUSPICIOUS_LOSS = 3.0
+
+IMPOSSIBLE_LOSS = 12.0
+"""A fit stops with a probability near 1e-9 where its limit has 0, which costs a row more than this."""
 
 
 @dataclass(frozen=True)
@@ -74,3 +79,9 @@ def ruled_out(model: RowModel, params: FloatArray, counts: FloatArray, losses: F
         scores = model.take(suspects).score_obs(params)
         marked[suspects] = ~(np.linalg.norm(scores @ flat, axis=1) <= 1e-3 * np.linalg.norm(scores, axis=1))
     return marked
+
+
+def at_end_of_range(model: RowModel, status: StatusArray, losses: FloatArray) -> BoolArray:
+    """Mark the losses that come from a refit's mean at the end of its range, and so are really infinite."""
+    limited = isinstance(model, Regression) and bool(np.isfinite(model.density.limits).any())
+    return limited & (status & Status.BOUNDARY > 0) & (losses > IMPOSSIBLE_LOSS)

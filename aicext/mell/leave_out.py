@@ -1,17 +1,17 @@
 """The bias as llf less the leave-one-out log likelihood."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from aicext._parallel import parallel_map
-from aicext._status import Status, failed
+from aicext._status import Status, StatusArray, failed
 from aicext._types import BoolArray, FloatArray, IntArray
 from aicext.families.batch import blocks
 from aicext.families.regression import Regression
 from aicext.mell import linear, newton_step
-from aicext.mell.curvature import ruled_out
+from aicext.mell.curvature import at_end_of_range, ruled_out
 from aicext.mell.leverage import unpredictable
 from aicext.mell.units import CELLS_PER_TASK, Case, Draws, Estimate
 
@@ -21,6 +21,10 @@ _INFLUENTIAL_LEVERAGE = 0.1
 _FIRST_REFITS = 16
 _TOLERANCE = 2e-3
 _CERTAIN = 1e-4  # A row whose log likelihood is this close to 0 is predicted with certainty.
+_ON_A_BOUNDARY = (
+    "The maximum lies on a boundary, which the approximation of the refits ignores, so the estimate may be "
+    "too large by about 1 for each estimate that is held there."
+)
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,7 @@ class _Refits:
 
     rows: IntArray
     losses: FloatArray
-    status: np.ndarray
+    status: StatusArray
 
 
 def estimate(case: Case, draws: Draws) -> Estimate:
@@ -46,6 +50,8 @@ def estimate(case: Case, draws: Draws) -> Estimate:
     elif isinstance(model, Regression):
         step = newton_step.step(case, model)
         rough, refits = step.losses, list(_refit_until_accurate(case, step, draws))
+        if not case.curvature.stationary and not _refits_all(case):
+            return replace(_combine(case, rough, refits), doubts=(_ON_A_BOUNDARY,))
     else:
         rough = ((case.scores @ case.curvature.whitening) ** 2).sum(axis=1)
         refits = _refit(case, np.arange(units.count), draws)
@@ -57,10 +63,15 @@ def of_linear(residuals: linear.Residuals, scored: FloatArray) -> FloatArray:
     return np.asarray(np.where(scored > 0, residuals.losses(), 0.0) @ scored)
 
 
+def _refits_all(case: Case) -> bool:
+    no_curvature = case.curvature.whitening.size + case.curvature.flat.size == 0
+    return case.units.count * case.units.freq.size <= _CHEAP_CELLS or no_curvature
+
+
 def _refit_until_accurate(case: Case, step: newton_step.Step, draws: Draws) -> Iterator[_Refits]:
     """Refit the most influential units first, until their errors show that the rest need no refit."""
     units = case.units
-    if units.count * units.freq.size <= _CHEAP_CELLS or not case.curvature.stationary:
+    if _refits_all(case):
         yield from _refit(case, np.arange(units.count), draws)
         return
     size = np.abs(units.total(step.losses))
@@ -106,7 +117,7 @@ def _without(case: Case, chosen: IntArray) -> _Refits:
     fits, rows = np.nonzero(absent)
     with np.errstate(all="ignore"):
         losses = case.terms[rows] - model.take(rows).loglikeobs(maxima.params)[fits, np.arange(rows.size)]
-    losses[np.isnan(losses)] = np.inf
+    losses[np.isnan(losses) | at_end_of_range(model, maxima.status[fits], losses)] = np.inf
     for fit in np.flatnonzero(maxima.status & Status.SEPARATED):
         own = fits == fit
         every = np.zeros(units.freq.size)
@@ -160,4 +171,4 @@ def _stand_ins(case: Case, rough: FloatArray) -> FloatArray:
 
 def _count_units(case: Case, rows: BoolArray) -> int:
     units = case.units
-    return round(units.freq @ rows) if units.clusters is None else np.unique(units.clusters[rows]).size
+    return round(units.freq[rows].sum()) if units.clusters is None else np.unique(units.clusters[rows]).size

@@ -36,7 +36,8 @@ def rare_levels(result: Result, units: Units) -> str:
 
 def _rare(name: str, values: NDArray[Any], seen: Observations, units: Units) -> Iterator[tuple[float, str]]:
     """Yield the levels with few units, and those whose counts or labels differ in only a few."""
-    for level, rows in pd.Series(values).groupby(values).indices.items():
+    for level, places in pd.Series(values).groupby(values).indices.items():
+        rows = np.asarray(places)
         size = _size(rows, units)
         if size <= _RARE:
             yield size, f"{name} = {str(level)!r} has {size:g} {units.word}{'s' * (size != 1)}"

@@ -118,7 +118,7 @@ def bias(
     >>> import aicext
     >>> fit = aicext.GaussianModel([-1.1, -0.4, -0.2, -0.02, 0.02, 0.71, 1.35, 1.46, 1.74, 3.89]).fit()
     >>> round(aicext.bias(fit, "tic").estimate, 2)
-    2.14
+    2.17
     """
     chosen = method_named(method)
     check_count("reps", reps, least=2)

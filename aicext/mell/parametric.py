@@ -4,11 +4,14 @@ A replicate is what the refit gains over the fit on its own sample, plus what it
 The third part of the bias, the fit on one sample against the other, has mean 0 and is left out.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from aicext._types import FloatArray
 from aicext.errors import AicextError
 from aicext.families.rowwise import RowFit
+from aicext.mell.curvature import IMPOSSIBLE_LOSS, at_end_of_range
 from aicext.mell.linear import is_linear
 from aicext.mell.replicates import Task, mean_of, replicate, unusable
 from aicext.mell.units import Case, Draws, Estimate, Units
@@ -24,7 +27,14 @@ def estimate(case: Case, draws: Draws) -> Estimate:
     if is_linear(case.model) and nobs <= k + 1:
         return Estimate.missing(f"the bias of a linear model with k = {k} and n = {nobs:g} is infinite")
     case = _expanded(case)
-    return mean_of(replicate(_replicates, case, case.units.freq.size, draws))
+    found = mean_of(replicate(_replicates, case, case.units.freq.size, draws))
+    if not case.curvature.n_flat:
+        return found
+    doubt = (
+        f"{case.curvature.n_flat} of the {k} parameters are infinite or at a boundary, and draws from the "
+        "fit understate their bias."
+    )
+    return replace(found, doubts=(doubt, *found.doubts))
 
 
 def _expanded(case: Case) -> Case:
@@ -34,8 +44,8 @@ def _expanded(case: Case) -> Case:
         return case
     if freq.sum() > MOST_COPIES:
         raise AicextError(
-            f'"parametric" draws a response for each of the {freq.sum():,.0f} rows that the frequency weights '
-            f'stand for, and takes at most {MOST_COPIES:,}. Use "loo", "tic" or "eic".'
+            f'"parametric" draws a response for each of the {freq.sum():,.0f} rows that the frequency '
+            f'weights stand for, and takes at most {MOST_COPIES:,}. Use "loo", "tic" or "eic".'
         )
     model = case.model.take(np.repeat(np.arange(freq.size), freq.astype(np.intp)))
     return Case(RowFit(model, case.fit.params), Units(model.freq))
@@ -49,6 +59,7 @@ def _replicates(case: Case, task: Task) -> FloatArray:
     with np.errstate(all="ignore"):
         gained = maxima.llf - model.loglikeobs(params, sample).sum(axis=1)
         losses = model.loglikeobs(params, fresh) - model.loglikeobs(maxima.params, fresh)
-        # Newton's method leaves a separated outcome a probability near 1e-9, which no draw from the fit has.
-        lost = unusable(case, maxima, lambda fit: bool(losses[fit].max() > 12))
+        worst = losses.max(axis=1)
+        lost = unusable(case, maxima, lambda fit: bool(worst[fit] > IMPOSSIBLE_LOSS))
+        lost |= at_end_of_range(model, maxima.status, worst)
         return np.where(lost, np.nan, gained + losses.sum(axis=1))

@@ -15,7 +15,7 @@ from aicext._parallel import resample_counts
 from aicext._types import FloatArray, Seed
 from aicext.families.batch import CrossProducts, exceeds, solve
 from aicext.families.regression import Regression
-from aicext.mell.curvature import ruled_out
+from aicext.mell.curvature import at_end_of_range, ruled_out
 from aicext.mell.linear import Standardised, is_linear, standardised
 from aicext.mell.replicates import Task, mean_of, replicate, unusable
 from aicext.mell.takeuchi import trace
@@ -54,6 +54,7 @@ def _replicates(case: Case, task: Task) -> FloatArray:
             maxima,
             lambda fit: bool(ruled_out(model, maxima.params[fit], counts[fit], losses[fit]).any()),
         )
+        lost |= at_end_of_range(model, maxima.status, losses.max(axis=1))
         return np.stack([np.where(lost, np.nan, -np.vecdot(extra, losses)), np.vecdot(scores, scores)])
 
 

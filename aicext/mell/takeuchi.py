@@ -6,6 +6,8 @@ from aicext._types import FloatArray
 from aicext.mell.linear import Residuals
 from aicext.mell.units import Case, Draws, Estimate
 
+_ROUNDING = 1e-10
+
 
 def estimate(case: Case, draws: Draws) -> Estimate:
     """Return the trace over all parameters."""
@@ -25,19 +27,29 @@ def estimate(case: Case, draws: Draws) -> Estimate:
             f"{curvature.n_flat} of the {case.fit.params.size} parameters are infinite or at a boundary, "
             "where the trace says nothing; each counts 1, as in AIC."
         )
-    return Estimate(trace(case) + curvature.n_flat, doubts=tuple(doubts))
+    covariance = _covariance(case)
+    if unseen := np.count_nonzero(np.linalg.eigvalsh(covariance) < _ROUNDING):
+        doubts.append(
+            f"{unseen} of the {case.fit.params.size} parameters rest on a single {units.word} each, as for a "
+            'rare level, and the trace charges nothing for them. Use "loo".'
+        )
+    return Estimate(float(covariance.trace()) + curvature.n_flat, doubts=tuple(doubts))
 
 
 def trace(case: Case) -> float:
     """Return the trace over the parameters that the data determine."""
+    return float(_covariance(case).trace())
+
+
+def _covariance(case: Case) -> FloatArray:
+    """Return K in the coordinates where J is the identity."""
     units = case.units
-    squares = (units.total(case.scores @ case.curvature.whitening) ** 2).sum(axis=1)
-    return float(units.freq @ squares if units.clusters is None else squares.sum())
+    scores = units.total(case.scores @ case.curvature.whitening)
+    return np.asarray((scores.T * units.freq if units.clusters is None else scores.T) @ scores)
 
 
 def of_linear(residuals: Residuals, scored: FloatArray) -> FloatArray:
-    """Return the trace of many linear models by row."""
-    squares = residuals.standardised
-    return np.asarray(
-        (squares * residuals.leverage + (squares - 1) ** 2 / (2 * residuals.nobs)) @ residuals.freq
-    )
+    """Return the trace of many linear models by row; NaN for those that fit a row exactly."""
+    squares, freq = residuals.standardised, residuals.freq
+    traces = (squares * residuals.leverage + (squares - 1) ** 2 / (2 * residuals.nobs)) @ freq
+    return np.where(residuals.leverage.max(axis=1) < 1 - _ROUNDING, traces, np.nan)

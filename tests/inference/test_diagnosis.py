@@ -122,7 +122,7 @@ def test_the_same_model_twice_is_no_close_call():
 def test_bic_choosing_a_smaller_model(cement):
     row = check(cement, "consistency")
     assert not row.ok
-    assert "'y ~ x1 + x2' (k = 4)" in row.message
+    assert "'y ~ x1 + x2', with k = 4 against 5" in row.message
     assert check(cement.rerank("bic"), "consistency").ok
 
 

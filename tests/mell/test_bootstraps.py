@@ -132,6 +132,7 @@ def test_a_replicate_that_rules_out_a_rare_label_fails(method):
     assert found.n_failed == pytest.approx(300 / np.e, rel=0.25)
 
 
+@pytest.mark.filterwarnings("ignore:.*draws from the fit understate their bias")
 @pytest.mark.parametrize("method", ["eic", "parametric"])
 def test_a_separation_that_the_fit_has_already_fails_no_replicate(method):
     data = sample(5, 120)
@@ -170,3 +171,19 @@ def test_memory_does_not_grow_with_the_replicates():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 10_000 * 1000 * 8 / 5
+
+
+def test_draws_from_a_separated_fit_are_doubted():
+    data = dataset("datasets/mtcars")
+    selection = aicext.compare(["am ~ wt + qsec"], data, family=sm.families.Binomial())
+    with pytest.warns(AicextWarning, match="3 of the 3 parameters are infinite"):
+        selection.bias("parametric", reps=20, rng=0)
+
+
+def test_a_probability_of_one_for_a_row_without_the_event_fails_the_replicate():
+    data = {"x": [0] * 40 + [1] * 20, "hit": [0, 0, 0, 1] * 10 + [1] * 17 + [0] * 3}
+    selection = aicext.compare(["hit ~ x"], data, family=sm.families.Binomial(sm.families.links.Log()))
+    logit = aicext.compare(["hit ~ x"], data, family=sm.families.Binomial())
+    with pytest.warns(AicextWarning, match="no finite value"):
+        tables = [each.bias("eic", reps=100, rng=0) for each in (selection, logit)]
+    assert tables[0].eic[0] == pytest.approx(tables[1].eic[0], rel=1e-4)

@@ -170,3 +170,14 @@ def test_complete_separation_is_not_free(n):
     selection = aicext.compare(["hit ~ x0 + x1 + x2 + x3"], data, family=sm.families.Binomial())
     with pytest.warns(AicextWarning, match="no finite prediction"):
         assert 3 < selection.bias("loo").loo[0] < 10 * np.log(n)
+
+
+@pytest.mark.filterwarnings("ignore:The .* link function does not respect")
+def test_an_approximation_on_a_boundary_is_doubted_and_close(monkeypatch):
+    data = {"x": np.arange(12.0), "count": [0, 0, 0, 0, 1, 0, 3, 5, 4, 9, 8, 12]}
+    selection = aicext.compare(["count ~ x"], data, family=sm.families.Poisson(sm.families.links.Identity()))
+    with pytest.warns(AicextWarning, match="no finite prediction"):
+        exact = selection.bias("loo").loo[0]
+    monkeypatch.setattr(leave_out, "_CHEAP_CELLS", 0)
+    with pytest.warns(AicextWarning, match="lies on a boundary"):
+        assert selection.bias("loo").loo[0] == pytest.approx(exact, abs=1.5)

@@ -92,3 +92,10 @@ def test_a_mean_at_the_end_of_its_range_has_no_trace():
 def test_fewer_clusters_than_parameters_give_no_trace():
     with pytest.warns(AicextWarning, match="3 clusters cannot show the covariance of 4 parameters"):
         assert np.isnan(aicext.bias(smf.ols("y ~ x0 + x1", sample(5, 40)).fit(), "tic", cluster="g").estimate)
+
+
+def test_a_level_of_one_row_is_not_charged_and_that_is_said():
+    data = sample(6, 40)
+    data.loc[3, "g"] = "z"
+    with pytest.warns(AicextWarning, match="'y ~ g': 1 of the 5 parameters rest on a single row"):
+        aicext.all_subsets("y ~ g", data, criterion="tic")
