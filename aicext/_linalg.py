@@ -219,16 +219,17 @@ def _entangled(scaled: FloatArray) -> BoolArray:
     """Mark the columns that may take part in a dependence; only they can lower a subset's rank."""
     if _rank(scaled) == scaled.shape[1]:
         return np.zeros(scaled.shape[1], dtype=bool)
-    _, singular, right = np.linalg.svd(scaled, full_matrices=False)
-    share = np.linalg.norm(right[singular <= RANK_TOLERANCE], axis=0)
+    _, singular, right = np.linalg.svd(scaled)
+    share = np.linalg.norm(right[np.count_nonzero(singular > RANK_TOLERANCE) :], axis=0)
     lengths = np.linalg.norm(scaled, axis=0)
     return np.asarray((share * lengths > RANK_TOLERANCE / 10) | (share > 1e-6))
 
 
 def _dependence(scaled: FloatArray, columns: IntArray) -> tuple[FloatArray, IntArray]:
     """Return a factor of the entangled ones among `columns`, and which they are."""
+    scaled = scaled[scaled.any(axis=1)]
     entangled = columns[_entangled(scaled[:, columns])]
-    root = triangle(scaled[scaled.any(axis=1)][:, entangled])
+    root = triangle(scaled[:, entangled])
     return root[root.any(axis=1)], entangled
 
 

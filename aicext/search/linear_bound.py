@@ -13,8 +13,6 @@ from aicext.search.protocol import Clock
 from aicext.search.rules import Rules
 from aicext.search.shortlist import Shortlist
 
-_SHARE_OF_LOCAL_SEARCH = 0.1
-
 
 def linear_branch_and_bound(scorer: Scorer, rules: Rules, shortlist: Shortlist, clock: Clock) -> float:
     """Offer `shortlist` every subset that can enter it.
@@ -35,7 +33,5 @@ def linear_branch_and_bound(scorer: Scorer, rules: Rules, shortlist: Shortlist, 
     while frontier.open and not clock.expired():
         # Until the list is full nothing is pruned, and only the leaves can fill it.
         entrants.offer(frontier.step(entrants.limits, depth_first=shortlist.threshold == np.inf))
-        local.polish()
-        while local.work < _SHARE_OF_LOCAL_SEARCH * frontier.work and not clock.expired():
-            local.kick()
+        local.keep_pace(frontier.work)
     return entrants.floor(frontier.least())

@@ -124,7 +124,8 @@ def _one_step_from_the_end(space: Space, taken: BoolArray, free: BoolArray) -> t
     """Split nodes that add at most two terms into nodes that add at most one, by the first that they add."""
     pairs = taken.sum(axis=1, keepdims=True) + 2 <= space.max_terms
     rows, first = (free & pairs).nonzero()
-    begun = taken[rows] | (space.closure[first] > 0)
+    begun = with_term(taken, rows, first)
+    begun |= space.needs(begun)
     later = free[rows] & ~begun & (np.arange(taken.shape[1]) > first[:, None])
     return np.concatenate([taken, begun]), np.concatenate([free & ~pairs, later])
 
@@ -203,7 +204,7 @@ def _round(space: Space, nodes: Nodes, share: FloatArray, rows: IntArray) -> Boo
     preference = np.where(nodes.free[rows], share[rows], np.where(nodes.taken[rows], np.inf, -np.inf))
     size = (preference > 0.5).sum(axis=1, keepdims=True).clip(space.min_terms, space.max_terms)
     chosen = (-preference).argsort(axis=1).argsort(axis=1) < size
-    return np.asarray(~chosen @ space.closure.T == 0)
+    return np.asarray(chosen & ~space.needed_by(~chosen))
 
 
 def _branch(space: Space, nodes: Nodes, urgency: FloatArray, bounded: BoolArray) -> Nodes:
@@ -220,8 +221,9 @@ def _branch(space: Space, nodes: Nodes, urgency: FloatArray, bounded: BoolArray)
 
 def _decide(space: Space, nodes: Nodes, take: BoolArray, drop: BoolArray) -> tuple[Nodes, BoolArray]:
     """Take and drop free terms, with all that the rules make follow. Tell where that is consistent."""
-    take = ((take & nodes.free) @ space.closure > 0) & nodes.free
-    drop = ((drop & nodes.free) @ space.closure.T + take @ space.excludes > 0) & nodes.free
+    take, drop = take & nodes.free, drop & nodes.free
+    take |= space.needs(take) & nodes.free
+    drop |= (space.needed_by(drop) | space.excludes(take)) & nodes.free
     columns = take @ space.widths
     decided = nodes._replace(
         taken=nodes.taken | take,

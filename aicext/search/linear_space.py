@@ -1,18 +1,18 @@
-"""A linear search as plain arrays, which is all that the compiled kernel sees of it."""
+"""A least squares search reduced to the plain arrays that the compiled kernel works on."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from aicext._linalg import RANK_TOLERANCE, Factor, triangle
 from aicext._types import BoolArray, FloatArray, IntArray
 from aicext.design import Design
 from aicext.engines.linear_squares import LeastSquares
 from aicext.search.protocol import Clock
-from aicext.search.rules import Rules
+from aicext.search.rules import Rules, reached
 
 
 class Findings(NamedTuple):
@@ -59,8 +59,8 @@ class Space:
         Term t has ``vectors[starts[t]:starts[t + 1]]``, at least one.
     doubt : ndarray, shape (columns + 1,)
         A column whose residual is no longer than this may be aliased; 0 for one that never is.
-    closure, excludes : ndarray, shape (terms, terms)
-        As in `Rules`, as numbers so that products are fast.
+    needs, needed_by, excludes : callable
+        Take masks of terms to the terms that any of them needs, is needed by, or excludes.
     saturated : int
         The rank at which a model fits every row.
     perfect : float
@@ -75,8 +75,9 @@ class Space:
     vectors: FloatArray
     starts: IntArray
     doubt: FloatArray
-    closure: NDArray[np.float32]
-    excludes: NDArray[np.float32]
+    needs: Callable[[BoolArray], BoolArray]
+    needed_by: Callable[[BoolArray], BoolArray]
+    excludes: Callable[[BoolArray], BoolArray]
     min_terms: int
     max_terms: int
     saturated: int
@@ -126,7 +127,7 @@ class Space:
         inf where the rules forbid it. `taken` must hold all that its terms need.
         """
         count, size = len(taken), taken.sum(axis=1, keepdims=True)
-        free = free & (size < self.max_terms) & (taken @ self.excludes == 0) & (~taken @ self.closure.T == 1)
+        free = free & (size < self.max_terms) & ~self.excludes(taken) & ~self.needed_by(~taken)
         seen = self.examine(taken, free, np.zeros(count, bool), np.zeros((count, 3)), np.empty((count, 0)))
         rss = np.column_stack([seen.added_rss, seen.rss])
         rank = np.column_stack([seen.low[:, None] + seen.added_rank, seen.low]).astype(np.intp)
@@ -159,7 +160,7 @@ def term_spans(design: Design, rules: Rules, exog: Factor) -> BoolArray | None:
     for closure in rules.closure[varying]:
         pairs = closure | rules.closure | rules.keep
         coded = exog.independent(design.column_masks(design.code(pairs)))
-        if (coded.sum(axis=1) != exog.independent(pairs @ spans).sum(axis=1)).any():
+        if (coded.sum(axis=1) != exog.independent(reached(pairs, spans)).sum(axis=1)).any():
             return None
     return spans
 
@@ -188,8 +189,9 @@ def reduce_to_space(squares: LeastSquares, spans: BoolArray, rules: Rules) -> Sp
         vectors=np.ascontiguousarray(residuals[residuals.any(axis=1)].T),
         starts=np.searchsorted(term_of, np.arange(free.size + 1)),
         doubt=np.append(doubt[columns], 0.0),
-        closure=rules.closure[np.ix_(free, free)].astype(np.float32),
-        excludes=rules.excludes[np.ix_(free, free)].astype(np.float32),
+        needs=partial(reached, relation=rules.needs[np.ix_(free, free)]),
+        needed_by=partial(reached, relation=rules.needs.T[np.ix_(free, free)]),
+        excludes=partial(reached, relation=rules.excludes[np.ix_(free, free)]),
         min_terms=rules.min_terms - size,
         max_terms=rules.max_terms - size,
         saturated=squares.rows - int(kept.sum()),
@@ -202,7 +204,7 @@ def reduce_to_space(squares: LeastSquares, spans: BoolArray, rules: Rules) -> Sp
 def _own_columns(exog: Factor, spans: BoolArray, rules: Rules) -> BoolArray:
     """Return each free term's columns, less those aliased in every model that holds it (empty cells)."""
     own = spans[rules.free]
-    context = (rules.closure[rules.free] | rules.keep).astype(np.float32) @ spans.astype(np.float32) > 0
+    context = reached(rules.closure[rules.free] | rules.keep, spans)
     useful = own & exog.independent(context)
     return np.where(useful.any(axis=1, keepdims=True), useful, own)
 
@@ -211,5 +213,5 @@ def _relative_error(scaled: FloatArray, aliased: bool) -> float:
     """Rounding grows with the condition number, which only in an aliased design can be worse for a subset."""
     lengths = np.linalg.norm(scaled, axis=0)
     varying = lengths > RANK_TOLERANCE
-    singular = np.linalg.svd(scaled[:, varying] / lengths[varying], compute_uv=False)
+    singular = np.linalg.svd(scaled[np.ix_(scaled.any(axis=1), varying)] / lengths[varying], compute_uv=False)
     return float(1e-10 * aliased + 2e-15 / singular[singular > RANK_TOLERANCE].min(initial=1.0))

@@ -264,7 +264,7 @@ def test_local_search_swaps_its_way_past_a_decoy():
     shortlist.offer(scorer(np.isin(np.arange(301), [0, 1, 11, 101])[None]))
     LocalSearch(
         LinearList(scorer, shortlist, scorer.engine.squares, space_of(scorer, rules)), Clock()
-    ).polish()
+    ).keep_pace(0)
     assert np.flatnonzero(shortlist.held.masks[0]).tolist() == [0, 11, 101, 201]
 
 
