@@ -59,6 +59,11 @@ def _unless_ones(values: FloatArray | None, used: BoolArray) -> FloatArray | Non
     return None if values is None or (values[used] == 1).all() else np.asarray(values[used], dtype=np.float64)
 
 
+def params_of(result: Result) -> FloatArray:
+    """Return a flat copy of the estimates, from behind the wrapper: labelling can turn them into NaN."""
+    return np.array(getattr(result, "_results", result).params, dtype=np.float64).ravel(order="F")
+
+
 def check_data(model: Model) -> None:
     """Refuse a model whose data are gone."""
     if model.endog is None:
@@ -130,7 +135,7 @@ def check_objective(result: Result) -> None:
     model, objective = result.model, getattr(result, "mle_retvals", {}).get("fopt")
     if objective is not None:
         with np.errstate(all="ignore"):
-            now = model.loglike(np.array(result.params).ravel(order="F"))
+            now = model.loglike(params_of(result))
         if np.isfinite(now):
             check_unchanged(model, -objective * len(model.endog), now, slack=1e-3)
 

@@ -28,7 +28,7 @@ class CoxAdapter(FittedOnlyAdapter):
         model = result.model
         checks.check_data(model)
         checks.check_unpenalised(result)
-        given, rows = np.array(result.params, dtype=np.float64), np.concatenate(model.surv.stratum_rows)
+        given, rows = checks.params_of(result), np.concatenate(model.surv.stratum_rows)
         checks.check_unchanged(model, np.concatenate(model.surv.time_s), model.endog[rows])
         # Whatever is constant within each stratum cancels, so its indicators come first in the rank.
         strata = np.repeat(np.eye(model.surv.nstrat), [len(each) for each in model.surv.stratum_rows], axis=0)
@@ -48,13 +48,18 @@ class CoxAdapter(FittedOnlyAdapter):
 def _cox_maximum(model: Model, start: FloatArray, change: FloatArray) -> tuple[float, np.uint8]:
     if not change.size:
         return float(model.loglike(start)), Status.OK
+
+    def loss(move: FloatArray) -> float:
+        return -float(model.loglike(start + change @ move))
+
+    def slope(move: FloatArray) -> FloatArray:
+        return np.asarray(-model.score(start + change @ move) @ change)
+
+    def bend(move: FloatArray) -> FloatArray:
+        return np.asarray(-change.T @ model.hessian(start + change @ move) @ change)
+
     found = optimize.minimize(
-        lambda move: -model.loglike(start + change @ move),
-        np.zeros(change.shape[1]),
-        jac=lambda move: -model.score(start + change @ move) @ change,
-        hess=lambda move: -change.T @ model.hessian(start + change @ move) @ change,
-        method="trust-exact",
-        tol=1e-6,
+        loss, np.zeros(change.shape[1]), method="trust-exact", jac=slope, hess=bend, tol=1e-6
     )
     if not np.abs(found.jac).max() < 1e-3:
         return -float(found.fun), Status.NO_MAXIMUM

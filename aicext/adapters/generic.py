@@ -75,7 +75,7 @@ class GenericAdapter(Adapter):
         with warnings.catch_warnings(), redirect_stdout(io.StringIO()):
             warnings.simplefilter("ignore")
             result = model.fit(**options)
-        first = np.array(result.params, dtype=np.float64)
+        first = checks.params_of(result)
         hints = [start] if start is not None and start.shape == first.shape else []
         return result, _highest(model, [first, *hints])
 
@@ -84,7 +84,7 @@ class GenericAdapter(Adapter):
         checks.check_data(model)
         checks.check_unpenalised(result)
         checks.check_objective(result)
-        given = np.array(result.params, dtype=np.float64)
+        given = checks.params_of(result)
         summit = _highest(model, [given])
         with np.errstate(all="ignore"):
             checks.check_reached(model, float(model.loglike(given)), summit.llf)

@@ -90,7 +90,7 @@ class GlmAdapter(RegressionAdapter):
         family = _fresh(model.family)
         family.n = model.n_trials
         with np.errstate(all="ignore"):
-            mean = model.predict(np.asarray(result.params))
+            mean = np.asarray(model.predict(checks.params_of(result)))
             deviance = family.deviance(model.endog, mean, model.var_weights, model.freq_weights)
             pearson = np.sum(model.iweights * (model.endog - mean) ** 2 / family.variance(mean))
         # What the fit recorded: a deviance at each iteration, or a scale from either statistic.

@@ -49,7 +49,7 @@ class LeastSquaresAdapter(RegressionAdapter):
         if factor.basis.kept.size:
             condition = np.linalg.cond(factor.uncentred[:, factor.basis.kept])
             rounding = 1e-14 * condition * np.linalg.norm(result.model.wendog) / np.exp(peak.params[-1])
-            reached = llf_at(peak, np.asarray(result.params, dtype=np.float64))
+            reached = llf_at(peak, checks.params_of(result))
             checks.check_unchanged(result.model, reached, peak.llf, slack=1e-7 + rounding + rounding**2)
         return peak
 

@@ -162,15 +162,12 @@ def _line_search(
 
 
 def _simplex(loglike: Objective, here: Summit) -> Summit:
-    size = here.basis.shape[1]
-    corners = np.vstack([np.zeros(size), np.eye(size)])
+    def loss(move: FloatArray) -> float:
+        return -loglike(here.params + here.basis @ move)
+
+    origin = np.zeros(here.basis.shape[1])
+    corners = np.vstack([origin, np.eye(origin.size)])
     move, lowest, *_ = optimize.fmin(
-        lambda move: -loglike(here.params + here.basis @ move),
-        corners[0],
-        xtol=1e-6,
-        ftol=1e-9,
-        full_output=True,
-        disp=False,
-        initial_simplex=corners,
+        loss, origin, xtol=1e-6, ftol=1e-9, full_output=True, disp=0, initial_simplex=corners
     )
     return Summit(here.params + here.basis @ move, -float(lowest), here.basis, reached=False)

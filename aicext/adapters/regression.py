@@ -139,7 +139,7 @@ class RegressionAdapter(Adapter):
         checks.check_finite(model, design=model.exog, offset=regression.offset)
         self.check_result(result)
         with np.errstate(all="ignore"):
-            given = self.imported(model, np.array(result.params, dtype=np.float64).ravel(order="F"))
+            given = self.imported(model, checks.params_of(result))
         usable = given.size == regression.size and np.isfinite(given).all()
         peak = self._climb(regression, given if usable else None)
         checks.check_status(model, peak.status)

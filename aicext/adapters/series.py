@@ -74,7 +74,7 @@ class ArimaAdapter(FittedOnlyAdapter):
 
     def likelihood(self, result: Result) -> Likelihood:
         nobs = len(self.observations(result.model).response)
-        model, given = _private_copy(result.model), np.array(result.params, dtype=np.float64)
+        model, given = _private_copy(result.model), checks.params_of(result)
         free = ~np.isin(model.param_names, result.fixed_params)
 
         def constrained(unconstrained: FloatArray) -> FloatArray:
