@@ -62,7 +62,10 @@ class Method:
         """Put into sentences why an estimate is missing, or what is doubtful about it."""
         if estimate.reason:
             rare = rare_levels(result(), units)
-            return [f"No estimate, because {estimate.reason}.{rare} {self.way_out}"]
+            but = (
+                ' But "parametric" ignores clusters.' if self.clusters and units.clusters is not None else ""
+            )
+            return [f"No estimate, because {estimate.reason}.{rare} {self.way_out}{but}"]
         remarks = list(estimate.doubts)
         if estimate.approximated is not None:
             remarks.append(
