@@ -153,6 +153,7 @@ class Canonical:
         curvature = restrict((anchor.curvature[used][:, used] + ridge)[None], free).copy()
         point = solve(curvature, anchor.pull[used] * free)
         fits, moved = np.arange(len(free)), np.full(len(free), np.inf)
+        last_gain = np.full(len(free), np.inf)
         for _ in range(_MOST_STEPS):
             expected, whole = self._rough(columns, point[fits])
             gradient, whole = (
@@ -162,9 +163,13 @@ class Canonical:
             step = solve(whole, gradient)
             length = np.linalg.norm(step, axis=1)
             point[fits] += step / np.maximum(length, 1)[:, None]
-            close = (np.vecdot(step, gradient) < 2e-3) & (length * self._longest_row < 0.1)
+            gain = np.vecdot(step, gradient)
+            close = (gain < 2e-3) & (length * self._longest_row < 0.1)
             curvature[fits[close]], moved[fits[close]] = whole[close], length[close]
-            fits = fits[~close & np.isfinite(length)]
+            # Small gains that shrink slowly mean separation, which takes many steps and more digits.
+            creeping = (gain < 2) & (gain > 0.25 * last_gain)
+            going = ~close & ~creeping & np.isfinite(length)
+            fits, last_gain = fits[going], gain[going]
             if fits.size == 0:
                 break
         fits = np.flatnonzero(np.isfinite(moved))

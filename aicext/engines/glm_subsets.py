@@ -90,12 +90,12 @@ class Subsets:
 
     @cached_property
     def _anchor(self) -> tuple[FloatArray, FloatArray] | None:
-        """The full model's peak and its negated Hessian, in standardised coordinates."""
+        """The full model's peak, or a point near its supremum, and the negated Hessian; both standardised."""
         regression = self.regression
         if regression.size > min(_MOST_ANCHORED, np.count_nonzero(regression.mass) / 3):
             return None
         full = regression.maximize()
-        if full.status[0] > Status.ALIASED:
+        if full.status[0] >= Status.BOUNDARY:
             return None
         params = full.params @ block_diag(*(part.from_original for part in self._coordinates)).T
         curvature = self._observed_information(params)[0]
