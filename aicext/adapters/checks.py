@@ -61,7 +61,8 @@ def _unless_ones(values: FloatArray | None, used: BoolArray) -> FloatArray | Non
 
 def params_of(result: Result) -> FloatArray:
     """Return a flat copy of the estimates, from behind the wrapper: labelling can turn them into NaN."""
-    return np.array(getattr(result, "_results", result).params, dtype=np.float64).ravel(order="F")
+    inner: Result = getattr(result, "_results", result)
+    return np.array(inner.params, dtype=np.float64).ravel(order="F")
 
 
 def check_data(model: Model) -> None:
