@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from aicext._linalg import Factor
 from aicext._types import BoolArray, FloatArray
 from aicext.engines.glm import GlmEngine
 from aicext.engines.glm_envelope import Envelope
@@ -45,7 +46,7 @@ def glm_branch_and_bound(scorer: Scorer, rules: Rules, shortlist: Shortlist, clo
     if spans is None or envelope is None:
         return branch_and_bound(scorer, rules, shortlist, clock)
     bar = Bar(scorer, shortlist, regression.size + int(spans.sum()))
-    return _Search(scorer, rules, shortlist, clock, envelope, bar).run(spans)
+    return _Search(scorer, rules, shortlist, clock, envelope, regression.factors[0], bar).run(spans)
 
 
 def _fill(scorer: Scorer, rules: Rules, shortlist: Shortlist, clock: Clock) -> None:
@@ -67,13 +68,14 @@ def _fill(scorer: Scorer, rules: Rules, shortlist: Shortlist, clock: Clock) -> N
 
 @dataclass
 class _Search:
-    """The envelope's rank is only a lower bound on k, since it leaves out rows that separation fits."""
+    """`factor` gives k. The envelope's rank may be lower, as it leaves out rows that separation fits."""
 
     scorer: Scorer
     rules: Rules
     shortlist: Shortlist
     clock: Clock
     envelope: Envelope
+    factor: Factor
     bar: Bar
     _seen: set[bytes] = field(default_factory=set)
 
@@ -107,8 +109,9 @@ class _Search:
             return np.inf
         design, squares = self.scorer.engine.subject.design, self.envelope.squares
         masks = design.code(subsets[list(fresh.values())])
-        kept = squares.exog.independent(design.column_masks(masks))
-        ceiling, rank = self.envelope.llf(squares.rss(kept)), kept.sum(axis=1)
+        columns = design.column_masks(masks)
+        ceiling = self.envelope.llf(squares.rss(squares.exog.independent(columns)))
+        rank = self.factor.independent(columns).sum(axis=1)
         waiting = np.argsort(self.bar.required[rank] - ceiling, kind="stable")
         step = min(_FITS_AT_ONCE, self.scorer.engine.batch)
         while (waiting := waiting[self.bar.within_reach(ceiling[waiting], rank[waiting])]).size:

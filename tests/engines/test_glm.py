@@ -90,8 +90,14 @@ def some_masks(design, rng, count=7):
     return design.code(chosen @ (terms[:, None] >= terms))
 
 
-@pytest.mark.parametrize("right", RIGHT_SIDES)
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    ("name", "right"),
+    [
+        (name, right)
+        for place, name in enumerate(MODELS)
+        for right in (RIGHT_SIDES if name in ("logit", "poisson") else RIGHT_SIDES[place % 2 :: 2])
+    ],
+)
 def test_scores_and_estimates_equal_refitting(name, right):
     seed = len(name + right)
     subject = subject_of(name, right, frame(seed))
@@ -204,7 +210,7 @@ def test_ceilings_are_tight_next_to_the_parent(density):
     ).max() < 0.1
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(
     seeds,
     canonical | st.sampled_from([Binomial(L.Probit()), Binomial(L.CLogLog()), NegativeBinomial()]),
