@@ -50,9 +50,9 @@ class SelectionBootstrap:
         The share of resamples whose winner holds each term.
     bias, bias_se : float
         How far the winner's llf overstates its MELL, with the search counted in, and the Monte Carlo
-        error of that. It comes from as many subsamples of two thirds of the units, each winner being
-        tried on the other third. It is NaN if over a tenth of them fail, if one dominates the sum,
-        or with ``bias=False``.
+        error of that. It comes from as many subsamples, each winner being tried on the units left out:
+        a third of them, or down to a tenth where there are few per parameter. It is NaN if over a tenth
+        of the subsamples fail, if one dominates the sum, or with ``bias=False``.
     winner : str
         The winner on the data.
     k : int
@@ -141,11 +141,11 @@ class _Replicate:
 
 @dataclass(frozen=True, eq=False)
 class _Job:
-    """All that a worker needs. `baseline` holds the row terms of the data's winner, if the bias is wanted."""
+    """All that a worker needs. `plan` is None if the bias is not wanted."""
 
     reselect: Reselector
     units: Units
-    baseline: FloatArray | None
+    plan: search_bias.Plan | None
 
     @cached_property
     def estimators(self) -> list[Estimator | None]:
@@ -156,8 +156,8 @@ class _Job:
         seed, reps = task
         rng = np.random.default_rng(seed)
         resamples, optimisms = draw_counts(self.units, rng, reps), np.full(reps, np.nan)
-        if self.baseline is not None:
-            optimisms = search_bias.optimisms(self.reselect, self.units, self.baseline, rng, reps)
+        if self.plan is not None:
+            optimisms = search_bias.optimisms(self.reselect, self.units, self.plan, rng, reps)
         return list(map(self._replicate, self.reselect(resamples), resamples, optimisms))
 
     def _replicate(self, winner: Winner | str, counts: FloatArray, optimism: float) -> _Replicate:
@@ -174,8 +174,8 @@ def bootstrap(
     check_count("reps", reps, least=2)
     problem, best = whole_problem(ranking), Winner.of(ranking)
     units = _units(problem)
-    baseline = search_bias.row_terms(problem.parts[best.part], best.mask) if bias else None
-    job = _Job(Reselector(problem), units, baseline)
+    plan = search_bias.Plan.of(problem.parts[best.part], best, units) if bias else None
+    job = _Job(Reselector(problem), units, plan)
     replicates = _run(
         job,
         int(reps),
@@ -217,6 +217,11 @@ def bootstrap(
 
 def _units(problem: Problem) -> Units:
     for part in problem.parts:
+        if isinstance(part.fits, Engine) and not part.fits.subject.design.in_memory:
+            raise AicextError(
+                "The bootstrap needs the rows in memory, but the data are a Dask frame. "
+                "Pass data.compute(), or a sample that fits."
+            )
         check_measurable(part.fits)
     seen = problem.parts[0].fits.observations
     freq = np.ones(len(seen.response)) if seen.freq is None else seen.freq
@@ -247,11 +252,12 @@ def _model_frequency(problem: Problem, winners: Sequence[Winner]) -> pd.Series[f
     )
     wins.update(winner.label for winner in winners)
     labels, counts = zip(*wins.most_common(), strict=True)
-    return pd.Series(np.array(counts) / len(winners), pd.Index(labels, name="model"), name="frequency")
+    shares: FloatArray = np.array(counts) / len(winners)
+    return pd.Series(shares, pd.Index(labels, name="model"), name="frequency")
 
 
 def _term_frequency(ranking: Ranking, winners: Sequence[Winner]) -> pd.Series[float]:
-    shares = np.mean([winner.terms for winner in winners], axis=0)
+    shares: FloatArray = np.mean([winner.terms for winner in winners], axis=0)
     shown = [bool(term.factors) or share < 1 for term, share in zip(ranking.terms, shares, strict=True)]
     names = pd.Index([term.name for term in ranking.terms], name="term")
     return pd.Series(shares, names, name="frequency").loc[np.array(shown, dtype=bool)]

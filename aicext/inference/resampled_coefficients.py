@@ -143,7 +143,9 @@ def pooled(problem: Problem, winners: Sequence[Winner], found: Sequence[Coeffici
     seen = dict.fromkeys(name for names in held for name in names)
     # Where each label has its own equation, a column's name alone is no coefficient.
     labelled = any(split_equation(name, columns)[0] for name in seen)
-    names = pd.Index(list(seen if labelled else columns | seen), dtype=object)
+    # A column that winners hold without a coefficient is the intercept of an ordered model.
+    plain = {name: None for name in columns if name in seen or name not in pool.names}
+    names = pd.Index(list(seen if labelled else plain | seen), dtype=object)
     column_of = pd.Index([split_equation(name, columns)[1] for name in names], dtype=object)
     params = np.zeros((len(winners), len(names)))
     place_of = {name: place for place, name in enumerate(names)}

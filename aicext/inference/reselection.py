@@ -10,16 +10,18 @@ import numpy as np
 from aicext._status import Status
 from aicext._types import BoolArray, FloatArray
 from aicext.engines.fitted import Fitted
+from aicext.engines.protocol import Engine
 from aicext.errors import AicextError
 from aicext.families.rowwise import Maxima, RowModel
 from aicext.mell.candidates import Candidates
 from aicext.problem import Part, Problem, Ranking, Resample
 from aicext.scoring import Scored
 from aicext.search.best import BestSubsets
-from aicext.search.enumerate import Listed
-from aicext.search.protocol import Found
+from aicext.search.enumerate import AllSubsets, Listed
+from aicext.search.protocol import Found, Search
 
 _FEW = 8
+_MOST_ROWS_BATCHED = 2000
 
 
 @dataclass(frozen=True)
@@ -65,21 +67,23 @@ class Winner:
 def whole_problem(ranking: Ranking) -> Problem:
     """Return the selection that led to a ranking, with searches that look for the winner alone."""
     problem = ranking.problem.narrowed_from or ranking.problem
-    parts = (
-        replace(part, search=replace(part.search, top=1, delta=None))
-        if isinstance(part.search, BestSubsets)
-        else part
-        for part in problem.parts
-    )
-    return replace(problem, parts=tuple(parts))
+    return replace(problem, parts=tuple(replace(part, search=_quickest(part)) for part in problem.parts))
+
+
+def _quickest(part: Part) -> Search:
+    search = part.search
+    if isinstance(search, AllSubsets | BestSubsets) and search.count[1] and search.space <= _FEW:
+        assert isinstance(part.fits, Engine)
+        return Listed(part.fits.subject.design.code(search.subsets))
+    return replace(search, top=1, delta=None) if isinstance(search, BestSubsets) else search
 
 
 @dataclass(frozen=True, eq=False)
 class Reselector:
     """Solves a problem on many row counts.
 
-    An engine fits many candidates to one resample at once. Where there are only a few, it is quicker to
-    fit each to many resamples at once.
+    An engine fits many candidates to one resample at once. Where there are only a few, and few rows,
+    it is quicker to fit each to many resamples at once.
     """
 
     problem: Problem
@@ -115,6 +119,8 @@ def _few_models(part: Part) -> list[tuple[RowModel, FloatArray | None]]:
     if isinstance(part.fits, Fitted):
         fit = part.fits.rowwise(Fitted.MASKS[0])
         return [(fit.model, fit.params)]
+    if len(part.fits.observations.response) > _MOST_ROWS_BATCHED:
+        return []
     simple = Candidates(part.fits).regression(part.search.masks)
     return (
         []

@@ -4,13 +4,14 @@ A resample comes from a world in which every estimated effect is real, so its se
 than the user's had: on noise the bootstrap overstates the bias by a quarter. A subsample drawn without
 replacement is a sample from the true world, and the rows that it leaves out are new data. So the
 winner's log likelihood on its own units, less that on the others scaled to as many units, is exactly
-unbiased for the same selection on a sample of that size, whatever the truth is. Leaving out a third
-keeps that size near n, and keeps the estimate from hanging on a few close calls.
+unbiased for the same selection on a sample of that size, whatever the truth is. Leaving out more
+keeps the estimate from hanging on a few close calls, and leaving out less keeps that size near n.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -25,24 +26,38 @@ from aicext.mell.resampled import drawn_rows
 from aicext.mell.units import Case, Units
 from aicext.problem import Part
 
-_LEFT_OUT = 1 / 3
 
+@dataclass(frozen=True)
+class Plan:
+    """What the data's winner decides.
 
-def row_terms(part: Part, mask: BoolArray) -> FloatArray:
-    """Return each row's log likelihood under a candidate's fit to all the data, in the common order."""
-    (fit,) = Candidates(part.fits).fitted(mask[None])
-    return part.common_order(fit.model.loglikeobs(fit.params) + part.row_jacobian)
+    Attributes
+    ----------
+    baseline : ndarray
+        Its log likelihood of each row. Any fixed values cancel on average, and these take most of the
+        noise with them.
+    share : float
+        The share of the units that a subsample leaves out.
+    """
+
+    baseline: FloatArray
+    share: float
+
+    @classmethod
+    def of(cls, part: Part, winner: Winner, units: Units) -> Plan:
+        """Leave out a third, or as little as a tenth where a smaller sample would have much more bias."""
+        (fit,) = Candidates(part.fits).fitted(winner.mask[None])
+        # With random regressors the bias grows as 1 / (1 - 2(k + 1)/n). These odds add about a tenth to it.
+        size = units.freq.sum() if units.clusters is None else units.count
+        odds = np.clip(0.1 * (size / (2 * winner.k + 2) - 1), 1 / 9, 1 / 2)
+        return cls(part.common_order(fit.model.loglikeobs(fit.params) + part.row_jacobian), odds / (1 + odds))
 
 
 def optimisms(
-    reselect: Reselector, units: Units, baseline: FloatArray, rng: np.random.Generator, reps: int
+    reselect: Reselector, units: Units, plan: Plan, rng: np.random.Generator, reps: int
 ) -> FloatArray:
-    """Repeat the selection on subsamples, and return each winner's optimism; NaN for a failure.
-
-    `baseline` is any fixed value for each row. It cancels on average, and the closer it is to the
-    winners' terms, the more noise goes with it.
-    """
-    counts, ratios = subsamples(units, rng, reps)
+    """Repeat the selection on subsamples, and return each winner's optimism; NaN for a failure."""
+    counts, ratios = subsamples(units, plan.share, rng, reps)
     winners = {rep: winner for rep, winner in enumerate(reselect(counts)) if isinstance(winner, Winner)}
     values = np.full(reps, np.nan)
     for place, part in enumerate(reselect.problem.parts):
@@ -52,18 +67,20 @@ def optimisms(
             terms = _refitted_terms(part, list(own.values()), part.own_order(counts[won]))
             signs = counts[won] - ratios[won, None] * (units.freq - counts[won])
             with np.errstate(invalid="ignore"):
-                values[won] = np.vecdot(signs, part.common_order(terms + part.row_jacobian) - baseline)
+                values[won] = np.vecdot(signs, part.common_order(terms + part.row_jacobian) - plan.baseline)
     return values
 
 
-def subsamples(units: Units, rng: np.random.Generator, reps: int) -> tuple[FloatArray, FloatArray]:
+def subsamples(
+    units: Units, share: float, rng: np.random.Generator, reps: int
+) -> tuple[FloatArray, FloatArray]:
     """Return the row counts of each subsample, and the ratio of the units in it to those left out."""
     freq, copies = units.freq, round(units.freq.sum())
     if units.clusters is None and drawn_rows(units) != copies:
-        out = rng.binomial(freq.astype(np.int64), _LEFT_OUT, (reps, freq.size))
+        out = rng.binomial(freq.astype(np.int64), share, (reps, freq.size))
         return freq - out, copies / out.sum(axis=1) - 1
     total = copies if units.clusters is None else units.count
-    left_out = max(round(total * _LEFT_OUT), 1)
+    left_out = max(round(total * share), 1)
     kept = rng.permuted(np.tile(np.arange(total) >= left_out, (reps, 1)), axis=1).astype(np.float64)
     if units.clusters is None:
         counts = np.add.reduceat(kept, (np.cumsum(freq) - freq).astype(np.intp), axis=1)

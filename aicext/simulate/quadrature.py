@@ -82,7 +82,7 @@ def _gauss_legendre(distribution: Any, order: int) -> Nodes:
     lowest, highest = distribution.support()
     inside = (values > lowest) & (values < highest)
     values, first, place = np.unique(values[inside], return_index=True, return_inverse=True)
-    mass = np.bincount(place, mass[inside])
+    mass = np.bincount(place, mass[inside]).astype(np.float64)
     return Nodes(values[:, None], mass[:, None] / mass.sum(), tail[inside][first])
 
 

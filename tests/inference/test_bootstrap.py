@@ -1,6 +1,7 @@
 import itertools
 import pickle
 
+import dask.dataframe as dd
 import joblib
 import numpy as np
 import pandas as pd
@@ -11,11 +12,11 @@ from distributed import Client, LocalCluster
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
+from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import aicext
 from aicext import AicextError, AicextWarning, Candidate
-from aicext.inference import bootstrap, search_bias
-from aicext.inference.reselection import Reselector
+from aicext.inference import bootstrap, reselection, search_bias
 from aicext.mell.units import Units
 from aicext.problem import Resample
 
@@ -73,11 +74,13 @@ def assert_same(first, second, **tolerance):
     assert first.bias == pytest.approx(second.bias, rel=1e-6)
 
 
-@pytest.mark.parametrize("search", [aicext.compare, aicext.all_subsets, aicext.best_subsets])
+@pytest.mark.parametrize("search", [aicext.compare, aicext.best_subsets])
 @pytest.mark.parametrize(
     ("left", "family"), [("y", sm.families.Gaussian()), ("count", sm.families.Poisson())]
 )
-def test_it_equals_a_loop_of_statsmodels_fits(data, drawn, search, left, family):
+@pytest.mark.parametrize("few", [0, 8])
+def test_it_equals_a_loop_of_statsmodels_fits(data, drawn, monkeypatch, search, left, family, few):
+    monkeypatch.setattr(reselection, "_FEW", few)
     formulas = subsets(left, "ab")
     boot = search(formulas if search is aicext.compare else formulas[-1], data, family=family).bootstrap(
         20, rng=0
@@ -145,7 +148,7 @@ def test_batches_of_resamples_equal_one_at_a_time(seed, left):
     frame = sample(seed, 40).assign(rare=["u", *["v", "w"] * 19, "v"])
     problem = aicext.compare(subsets(left, ["a", "b", "rare"]), frame, **model)._ranking.problem
     counts = np.random.default_rng(seed).poisson(1.0, (4, 40)).astype(float)
-    for winner, own in zip(Reselector(problem)(counts), counts, strict=True):
+    for winner, own in zip(reselection.Reselector(problem)(counts), counts, strict=True):
         ranking = problem.solve(Resample(own))
         assert (winner.label, winner.k) == (ranking.labels()[0], ranking.k[0])
 
@@ -157,6 +160,17 @@ def test_frequency_weights_equal_the_expanded_data(data):
     )
     plain = aicext.all_subsets("count ~ a + b", expanded(data, freq), family=poisson)
     assert_same(weighted.bootstrap(30, rng=0), plain.bootstrap(30, rng=0), atol=1e-6)
+
+
+def test_few_rows_per_parameter_leave_fewer_out(data, drawn):
+    aicext.compare(["y ~ a + b + c"], data[:20]).bootstrap(4, rng=0)
+    assert {counts.sum() for counts in drawn["subsamples"]} == {18}
+
+
+def test_an_ordered_model_has_no_interval_for_an_intercept(data):
+    frame = data.assign(y=pd.qcut(data.y, 3, labels=list("lmh")))
+    boot = aicext.compare(["y ~ a"], frame, model=OrderedModel).bootstrap(2, bias=False, rng=0)
+    assert list(boot.conf_int().index) == ["a"]
 
 
 def test_huge_frequencies_are_not_expanded(data):
@@ -175,7 +189,9 @@ def test_clusters_are_drawn_whole(data):
 
 
 def test_subsamples_weigh_the_units_in_and_out_alike():
-    counts, ratios = search_bias.subsamples(Units(np.array([1.0, 5, 2, 3])), np.random.default_rng(0), 50)
+    counts, ratios = search_bias.subsamples(
+        Units(np.array([1.0, 5, 2, 3])), 1 / 3, np.random.default_rng(0), 50
+    )
     assert set(counts.sum(axis=1)) == {7}
     assert set(ratios) == {7 / 4}
     assert (counts <= [1, 5, 2, 3]).all()
@@ -272,6 +288,8 @@ def test_print_and_pickle(data):
 
 def test_refusals(data):
     selection = aicext.compare(["y ~ a"], data)
+    with pytest.raises(AicextError, match="bootstrap needs the rows in memory"):
+        aicext.compare(["y ~ a"], dd.from_pandas(data, npartitions=2)).bootstrap(5)
     with pytest.raises(AicextError, match="reps must be"):
         selection.bootstrap(1)
     with pytest.raises(AicextError, match="alpha must"):
