@@ -12,7 +12,7 @@ from aicext._linalg import unique_rows
 from aicext._status import StatusArray, describe, failed
 from aicext._types import BoolArray, FloatArray, IntArray, Seed
 from aicext.criteria import akaike_weights
-from aicext.design import Design, Term
+from aicext.design import Design, Portable, Term
 from aicext.engines.protocol import Engine, Fits
 from aicext.errors import AicextError
 from aicext.scoring import Criterion, Scorer, best_first
@@ -143,7 +143,7 @@ class Problem:
 
 
 @dataclass(frozen=True, eq=False)
-class Ranking:
+class Ranking(Portable):
     """The candidates with a valid score, best first. A *row* is a place in this order.
 
     Attributes

@@ -287,16 +287,8 @@ class Selection:
         return summary.glance(self._ranking).as_html()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Formulas may call the user's lambdas and local functions, which pickle alone refuses.
-        import cloudpickle
-
-        return _unpickled, (cloudpickle.dumps(self._ranking),)
-
-
-def _unpickled(payload: bytes) -> Selection:
-    import cloudpickle
-
-    return Selection(cloudpickle.loads(payload))
+        # What was built on demand can be built again.
+        return Selection, (self._ranking,)
 
 
 def announced(ranking: Ranking) -> Selection:

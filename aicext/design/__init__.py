@@ -5,6 +5,7 @@ from aicext.design.design import Design
 from aicext.design.fitted import LeftSide, fitted_exog, fitted_response, fitted_terms
 from aicext.design.frames import as_frame, match_rows
 from aicext.design.names import Environment, capture
+from aicext.design.pickling import Portable
 from aicext.design.rows import Rows
 from aicext.design.values import INTERCEPT, MAX_COLUMNS, Block, Formula, Response, Term
 
@@ -16,6 +17,7 @@ __all__ = [
     "Environment",
     "Formula",
     "LeftSide",
+    "Portable",
     "Response",
     "Rows",
     "Term",

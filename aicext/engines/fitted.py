@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from aicext._linalg import Factor
 from aicext._status import Status, describe
 from aicext._types import BoolArray, FloatArray, Result
 from aicext.adapters import Adapter, Observations, adapter_for
@@ -59,7 +60,7 @@ class Fitted(Fits):
     def _rowwise(self) -> RowFit:
         return self.adapter.rowwise(self._result)
 
-    @property
+    @cached_property
     def adapter(self) -> Adapter:
         return adapter_for(type(self._result.model))
 
@@ -119,11 +120,12 @@ def estimates_of(result: Result, adapter: Adapter) -> Estimates:
     params = np.asarray(result.params, dtype=np.float64).ravel(order="F")[chosen]
     cov = np.asarray(result.cov_params(), dtype=np.float64)[np.ix_(chosen, chosen)]
     likelihood = adapter.likelihood(result)
-    aliased = np.zeros(chosen.size, dtype=bool)
+    aliased, rank = np.zeros(chosen.size, dtype=bool), min(chosen.size, likelihood.k)
     if describe(Status.ALIASED) in likelihood.notes:
         # Without a dropped column, a pseudo-inverse has shared the effect out and no coefficient is safe.
         dropped = (params == 0) | np.isnan(params)
         aliased = dropped if dropped.any() else ~aliased
+        rank = int((~dropped if dropped.any() else Factor.of(result.model.exog).independent()).sum())
         params, cov = np.where(dropped, 0, params), np.where(dropped | dropped[:, None], 0, cov)
     names = _parameter_names(result)
     return Estimates(
@@ -132,12 +134,7 @@ def estimates_of(result: Result, adapter: Adapter) -> Estimates:
         held=np.ones((1, chosen.size), dtype=bool),
         aliased=aliased[None],
         cov=cov[None],
-        df_resid=np.array(
-            [
-                likelihood.nobs
-                - min(chosen.size - int(np.count_nonzero(aliased & (params == 0))), likelihood.k)
-            ]
-        ),
+        df_resid=np.array([likelihood.nobs - rank]),
         dispersion=np.array([float(getattr(result, "scale", 1.0))]),
     )
 

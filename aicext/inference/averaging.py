@@ -265,16 +265,7 @@ class AveragedResults:
         return self._report().as_html()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Formulas may call the user's lambdas and local functions, which pickle alone refuses.
-        import cloudpickle
-
-        return _unpickled, (cloudpickle.dumps(self._ranking), self.kind)
-
-
-def _unpickled(payload: bytes, kind: Kind) -> AveragedResults:
-    import cloudpickle
-
-    return AveragedResults(cloudpickle.loads(payload), kind)
+        return AveragedResults, (self._ranking, self.kind)
 
 
 def _digits(values: Any) -> list[str]:

@@ -55,11 +55,12 @@ class BestSubsets(RuledSearch):
         return Found(scored, exact, 0.0 if exact else shortlist.threshold - floor)
 
     def _search(self, scorer: Scorer, shortlist: Shortlist, clock: Clock) -> float:
+        if isinstance(scorer.engine, LinearEngine):
+            # Its kernel makes its own stepwise start, far sooner than `walk` could.
+            return linear_branch_and_bound(scorer, self.rules, shortlist, clock)
         path = walk(scorer, self.rules, self.rules.keep, "both", clock)
         shortlist.offer(path.take(np.flatnonzero(self.rules.allows(scorer.engine.term_masks(path.masks)))))
-        if isinstance(scorer.engine, GlmEngine):
-            return glm_branch_and_bound(scorer, self.rules, shortlist, clock)
-        search = linear_branch_and_bound if isinstance(scorer.engine, LinearEngine) else branch_and_bound
+        search = glm_branch_and_bound if isinstance(scorer.engine, GlmEngine) else branch_and_bound
         return search(scorer, self.rules, shortlist, clock)
 
 
