@@ -11,6 +11,7 @@ from statsmodels.genmod import families
 from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.regression.linear_model import OLS, WLS
 
+from aicext._parallel import one_blas_thread
 from aicext._status import Status
 from aicext._types import BoolArray, FloatArray, Result
 from aicext.design import Rows
@@ -52,13 +53,15 @@ class LinearEngine(Engine):
     def squares(self) -> LeastSquares:
         """The rows, reduced in one pass."""
         reduce_rows = partial(_reduce, self.subject.response, self._keys)
-        return self.subject.design.reduce(reduce_rows, LeastSquares.merge)
+        with one_blas_thread():
+            return self.subject.design.reduce(reduce_rows, LeastSquares.merge)
 
     @property
     def nobs(self) -> float:
         """The sum of the frequency weights."""
         return self.squares.nobs
 
+    @one_blas_thread()
     def score(
         self, masks: BoolArray, counts: FloatArray | None = None, endog: FloatArray | None = None
     ) -> Scores:
@@ -77,6 +80,7 @@ class LinearEngine(Engine):
             status[rows] = Status.ALIASED * (rank < row_sums(held)) | Status.PERFECT_FIT * perfect
         return Scores(llf, k, status)
 
+    @one_blas_thread()
     def estimates(self, masks: BoolArray, counts: FloatArray | None = None) -> Estimates:
         squares, design = self.squares_of(counts, None), self.subject.design
         held = design.column_masks(masks)
@@ -84,8 +88,8 @@ class LinearEngine(Engine):
         rss, params, cov = squares.solve(kept)
         rank = row_sums(kept)
         perfect = squares.perfect(rss, rank)
-        params[perfect] = rss[perfect] = np.nan
         df_resid = squares.nobs - rank.astype(np.float64)
+        params[perfect] = rss[perfect] = df_resid[perfect] = np.nan
         dispersion = rss / (squares.nobs if self.subject.spec.model is GaussianModel else df_resid)
         cov *= dispersion[:, None, None]
         return Estimates(tuple(design.column_names), params, held, held & ~kept, cov, df_resid, dispersion)

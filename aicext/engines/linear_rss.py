@@ -1,8 +1,9 @@
 """Residual sums of squares of many subsets of columns, from one matrix with their cross product.
 
 Throughout, `root` has the response as its last column, and each row of `masks` picks independent
-columns among the others. There are two routes, and the cheaper one is taken:
+columns among the others. There are three routes, and the cheapest is taken:
 
+- A few small subsets are factorised one by one.
 - A tree decides one column after another for all subsets at once, and those that agree so far
   share the work. It suits many subsets of few columns.
 - Around a base that most subsets are close to, each costs only as much as it differs from the base.
@@ -21,7 +22,8 @@ _CELLS_PER_BATCH = 1 << 20
 # With unit columns, cross products lose a relative 1e-16 / (least eigenvalue) of any RSS.
 _SAFE_EIGENVALUE = 1e-5
 _LARGEST_SAFE_INVERSE = 1e5
-_TOO_FEW_FOR_A_TREE = 24
+_FEW_SUBSETS = 24
+_FEW_COLUMNS = 40
 
 Step: TypeAlias = Callable[[FloatArray], FloatArray]
 """Decides the first column for a stack of matrices (size, size, nodes), which shrink by one."""
@@ -62,7 +64,10 @@ def picked(masks: BoolArray) -> IntArray:
 def _cheaper_route(root: FloatArray, by_column: BoolArray, uses: IntArray) -> FloatArray:
     """Choose by rough costs in microseconds."""
     width, count = by_column.shape
-    if count > _TOO_FEW_FOR_A_TREE:
+    if count <= _FEW_SUBSETS and width <= _FEW_COLUMNS:
+        subsets = np.vstack([by_column, np.ones(count, dtype=bool)]).T
+        return np.array([lapack.dgeqrf(root[:, kept])[0].diagonal()[-1] ** 2 for kept in subsets])
+    if count > _FEW_SUBSETS:
         changes = np.minimum(uses, count - uses).sum() / count + 1
         around = 50 * changes + count * (1 + width * changes * (0.01 + changes * 2e-4))
         nodes = np.minimum(count, 2.0 ** np.minimum(np.arange(width), 62))

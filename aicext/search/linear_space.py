@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from aicext._linalg import RANK_TOLERANCE, Factor, triangle
+from aicext._parallel import one_blas_thread
 from aicext._types import BoolArray, FloatArray, IntArray
 from aicext.design import Design
 from aicext.engines.linear_squares import LeastSquares
@@ -165,6 +166,7 @@ def term_spans(design: Design, rules: Rules, exog: Factor) -> BoolArray | None:
     return spans
 
 
+@one_blas_thread()
 def reduce_to_space(squares: LeastSquares, spans: BoolArray, rules: Rules) -> Space:
     """Regress on the kept terms. Row t of `spans` marks the design's columns that span term t."""
     exog, free = squares.exog, np.flatnonzero(rules.free)
