@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from aicext._linalg import Factor
+from aicext._status import Status
 from aicext._types import BoolArray, FloatArray
 from aicext.engines.glm import GlmEngine
 from aicext.engines.glm_envelope import Envelope
-from aicext.scoring import Scorer
+from aicext.scoring import Scored, Scorer
 from aicext.search.branch import branch_and_bound
 from aicext.search.limits import Bar
 from aicext.search.linear_frontier import Frontier
@@ -77,11 +78,13 @@ class _Search:
     envelope: Envelope
     factor: Factor
     bar: Bar
+    _parent: Scored | None = None
     _seen: set[bytes] = field(default_factory=set)
 
     def run(self, spans: BoolArray) -> float:
         space = reduce_to_space(self.envelope.squares, spans, self.rules)
         space.load_kernel(self.clock)
+        self._follow(self.shortlist.held)
         bands = [(band, Frontier(space)) for band in _bands(self._limits(space))]
         floor = np.inf
         while floor == np.inf and any(frontier.open for _, frontier in bands) and not self.clock.expired():
@@ -123,12 +126,21 @@ class _Search:
 
     def _offer(self, masks: BoolArray) -> None:
         """Fit the candidates that also pass the engine's ceilings, which are tighter near the best."""
-        scorer, held = self.scorer, self.shortlist.held
-        if held is not None and len(masks) > _FITS_WORTH_CEILINGS:
-            ceilings = scorer.engine.ceilings(held.masks[0], masks, scorer.counts, scorer.endog)
+        scorer, parent = self.scorer, self._parent
+        if parent is not None and len(masks) > _FITS_WORTH_CEILINGS:
+            ceilings = scorer.engine.ceilings(parent.masks[0], masks, scorer.counts, scorer.endog)
             masks = masks if ceilings is None else masks[self.bar.within_reach(*ceilings)]
         if len(masks):
-            self.shortlist.offer(scorer.score(masks))
+            scored = scorer.score(masks)
+            self.shortlist.offer(scored)
+            self._follow(scored)
+
+    def _follow(self, scored: Scored | None) -> None:
+        """Keep the best fit with finite estimates, since only such a one gives ceilings."""
+        if scored is not None:
+            values = np.where(scored.status <= Status.ALIASED, scored.value, np.inf)
+            if values.min() < (np.inf if self._parent is None else self._parent.value[0]):
+                self._parent = scored.take(np.array([values.argmin()]))
 
 
 def _bands(limits: FloatArray) -> list[BoolArray]:
