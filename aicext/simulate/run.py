@@ -83,7 +83,7 @@ def simulate_mell(
     AIC takes the bias of a Gaussian model to be 2. On 25 normal values it is 2n/(n − 3) = 2.27.
 
     >>> from scipy import stats
-    >>> simulation = simulate_mell("y ~ 1", stats.norm(), nobs=25, rng=0)
+    >>> simulation = simulate_mell("y ~ 1", stats.norm(), nobs=25, reps=10_000, rng=0)
     >>> print(simulation.table.loc[0, "bias"].round(1))
     2.3
     """
