@@ -3,9 +3,10 @@
 from aicext.design.constraints import linear_constraints
 from aicext.design.design import Design
 from aicext.design.fitted import LeftSide, fitted_exog, fitted_response, fitted_terms
-from aicext.design.frames import as_frame, match_rows
+from aicext.design.frames import as_frame, match_rows, new_frame
 from aicext.design.names import Environment, capture
 from aicext.design.pickling import Portable
+from aicext.design.predicting import keep_rows_in_place
 from aicext.design.rows import Rows
 from aicext.design.values import INTERCEPT, MAX_COLUMNS, Block, Formula, Response, Term
 
@@ -26,6 +27,8 @@ __all__ = [
     "fitted_exog",
     "fitted_response",
     "fitted_terms",
+    "keep_rows_in_place",
     "linear_constraints",
     "match_rows",
+    "new_frame",
 ]

@@ -21,7 +21,7 @@ from aicext._types import Model
 from aicext.design.coding import subterm_width
 from aicext.design.factors import Factor
 from aicext.design.frames import Table, as_frame
-from aicext.design.rows import Encoder, encode_frame
+from aicext.design.rows import Encoder, complete_rows, spread
 from aicext.design.values import INTERCEPT, Response, Term
 
 
@@ -90,14 +90,13 @@ class _PatsyFactor:
         return patsy.FactorInfo(self, "categorical", {}, categories=self.factor.levels)
 
     def eval(self, state: object, data: Any) -> Any:
-        values, absent = encode_frame(self.factor, as_frame(data))
-        if self.factor.levels is None:
-            values[absent] = np.nan
-            return values
-        values[absent] = -1
-        return pd.Categorical.from_codes(
-            values, pd.Index(self.factor.levels, dtype=object, tupleize_cols=False)
-        )
+        factor = self.factor
+        table, keep = complete_rows(as_frame(data), factor.expression.columns)
+        values = factor.encode_new(table) if len(table) else np.empty(0, dtype=np.intp)
+        if factor.levels is None:
+            return spread(values.reshape(len(table), factor.width), keep, np.nan)
+        levels = pd.Index(factor.levels, dtype=object, tupleize_cols=False)
+        return pd.Categorical.from_codes(spread(values, keep, -1), levels)
 
 
 class _WithFormula:

@@ -316,7 +316,7 @@ class Design:
         return self._named.get(key)
 
     def transform(self, new: Any, columns: ArrayLike | None = None) -> FloatArray:
-        """Return the design's columns for new rows, with NaN where a value is missing.
+        """Return the design's columns for new rows, which are NaN in a row that lacks a value.
 
         Given `columns`, only the raw columns behind them are needed, and all others are 0.
         """

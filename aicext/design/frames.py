@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import infer_dtype, is_scalar
+from pandas.api.types import infer_dtype, is_list_like
 
 from aicext._types import BoolArray
 from aicext.errors import AicextError, listing, suggestion
@@ -37,7 +37,7 @@ def as_frame(data: Any) -> pd.DataFrame:
     if library_of(data) in ("polars", "pyarrow") and hasattr(data, "columns"):
         return _with_sorted_categories(data.to_pandas())
     if isinstance(data, Mapping) or (isinstance(data, np.ndarray) and data.dtype.names):
-        one_row = isinstance(data, Mapping) and all(map(is_scalar, data.values()))
+        one_row = isinstance(data, Mapping) and not any(map(is_list_like, data.values()))
         try:
             return pd.DataFrame(
                 [dict(data)] if one_row else dict(data) if isinstance(data, Mapping) else data
@@ -48,6 +48,13 @@ def as_frame(data: Any) -> pd.DataFrame:
         f"The data must be a pandas or Polars DataFrame or a dict of columns, not {type(data).__name__}."
         + (" Read a file with pandas first." if isinstance(data, str) else "")
     )
+
+
+def new_frame(data: Any) -> pd.DataFrame:
+    """Read rows to predict, which may also be one row or one column as a Series."""
+    if not isinstance(data, pd.Series):
+        return as_frame(data)
+    return data.to_frame().T.infer_objects() if data.index.inferred_type == "string" else data.to_frame()
 
 
 def _with_sorted_categories(frame: pd.DataFrame) -> pd.DataFrame:

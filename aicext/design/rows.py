@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -144,30 +144,29 @@ class Encoder:
         return out
 
     def transform(self, new: Any) -> FloatArray:
-        """Return the columns for new rows, with NaN where a column's raw values are missing."""
-        frame = as_frame(new)
-        encoded = {key: encode_frame(factor, frame) for key, factor in self.factors.items()}
-        out = np.empty((len(frame), sum(self.widths)), order="F")
-        if len(frame):
-            self.fill(out, lambda key: encoded[key][0])
-        stops = np.cumsum(self.widths, dtype=np.intp)
-        for coding, width, stop in zip(self.codings, self.widths, stops, strict=True):
-            for key in coding.product:
-                out[encoded[key][1], stop - width : stop] = np.nan
-        return out
+        """Return the columns for new rows. A row that lacks a raw value is NaN, whatever else it holds."""
+        table, keep = complete_rows(as_frame(new), self.columns)
+        out = np.empty((len(table), sum(self.widths)), order="F")
+        if len(table):
+            self.fill(out, cache(lambda key: self.factors[key].encode_new(table)))
+        return spread(out, keep, np.nan)
 
 
-def encode_frame(factor: Factor, frame: pd.DataFrame) -> tuple[Values, BoolArray]:
-    """Return a factor's encoded values on new rows, with zeros in the rows that it also marks as missing."""
+def complete_rows(frame: pd.DataFrame, names: Sequence[str]) -> tuple[Table, BoolArray]:
+    """Return some columns of a frame on the rows that have them all, and mark those rows."""
     header = Header(frame.columns)
-    raw = {name: unwrap(frame[header.label(name)]) for name in factor.expression.columns}
-    keep, census = RowRule(tuple(raw), {}, ()).apply(raw, frame.index)
-    is_factor = factor.levels is not None
-    encoded = np.zeros(len(frame), dtype=np.intp) if is_factor else np.zeros((len(frame), factor.width))
-    if census.nobs:
-        table = Table(frame.index[keep], {name: clean(values[keep]) for name, values in raw.items()})
-        encoded[keep] = factor.encode_new(table).reshape(census.nobs, *encoded.shape[1:])
-    return encoded, ~keep
+    raw = {name: unwrap(frame[header.label(name)]) for name in names}
+    keep = RowRule(tuple(raw), {}, ()).apply(raw, frame.index)[0]
+    return Table(frame.index[keep], {name: clean(values[keep]) for name, values in raw.items()}), keep
+
+
+def spread(values: FloatArray, keep: BoolArray, filler: float) -> FloatArray:
+    """Put the values of the rows marked by `keep` back among the others."""
+    if keep.all():
+        return values
+    out = np.full((len(keep), *values.shape[1:]), filler, order="F")
+    out[keep] = values
+    return out
 
 
 class Rows:

@@ -14,6 +14,7 @@ from statsmodels.genmod import families
 from statsmodels.genmod.families import links
 
 from aicext._types import BoolArray, FloatArray
+from aicext.design import new_frame
 from aicext.errors import AicextError, listing, warn
 from aicext.inference.members import Members
 from aicext.inference.mixture import Mixture
@@ -22,7 +23,6 @@ from aicext.inference.pooling import scale_name
 from aicext.inference.predictors import LinkPredictor, Predictor, ResultPredictor
 from aicext.inference.regressors import Regressors
 from aicext.inference.smearing import Smearing
-from aicext.models.results import new_frame
 
 Scale: TypeAlias = Literal["response", "original"]
 _Range: TypeAlias = tuple[float, float]

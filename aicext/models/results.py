@@ -16,7 +16,7 @@ from aicext import criteria
 from aicext._parallel import resample_counts
 from aicext._status import Status, describe, failed
 from aicext._types import FloatArray, Result, Seed
-from aicext.design import as_frame, fitted_exog
+from aicext.design import fitted_exog, new_frame
 from aicext.errors import AicextError, FitError, check_count, listing, warn
 from aicext.families.rowwise import RowFit
 from aicext.graphics.report import Report
@@ -250,16 +250,6 @@ def coefficient_table(fit: Result, names: list[str], alpha: float) -> pd.DataFra
     }
     cells = {head: [format(value, style) for value in values] for head, (values, style) in columns.items()}
     return pd.DataFrame({"parameter": names, **cells})
-
-
-def new_frame(data: Any) -> pd.DataFrame:
-    """Read new data, which may be a single row as a Series or a dict of values."""
-    if isinstance(data, pd.Series):
-        one_row = data.index.inferred_type == "string"
-        return data.to_frame().T.infer_objects() if one_row else data.to_frame()
-    if isinstance(data, Mapping) and all(np.ndim(value) == 0 for value in data.values()):
-        return pd.DataFrame([data])
-    return as_frame(data)
 
 
 class RowwiseResultsWrapper(LikelihoodResultsWrapper):  # type: ignore[misc]
