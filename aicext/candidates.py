@@ -5,15 +5,17 @@ from __future__ import annotations
 import copy
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, fields
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import Any, TypeAlias
 
+import pandas as pd
 from numpy.typing import ArrayLike
 from statsmodels.genmod.families import Family
 from statsmodels.genmod.generalized_linear_model import GLM
+from statsmodels.regression.mixed_linear_model import MixedLM
 
 from aicext._types import IntArray
-from aicext.design import Design, Environment, Response
+from aicext.design import Design, Environment, Response, as_frame
 from aicext.engines.choose import engine_for
 from aicext.engines.protocol import Engine
 from aicext.engines.subject import ModelSpec, Subject
@@ -126,6 +128,24 @@ def _identity(value: object) -> object:
     return value if isinstance(value, str) else id(value)
 
 
+def _with_random_columns(
+    candidate: Candidate, formula: str, data: Any, environment: Environment
+) -> Candidate:
+    """Turn MixedLM's `re_formula` into `exog_re`, which is missing on the rows that it cannot use."""
+    keywords = dict(candidate.model_kwargs or {})
+    text = keywords.pop("re_formula", None)
+    if text is None or not issubclass(candidate.model or object, MixedLM):
+        return candidate
+    if not isinstance(text, str) or "exog_re" in keywords:
+        raise AicextError("Give either re_formula, a string such as '~ x', or its columns as exog_re.")
+    frame = as_frame(data)
+    left, right = formula.partition("~")[0], text.strip().removeprefix("~")
+    design = Design.learn([f"{left}~ {right}"], frame, environment=environment)
+    columns = pd.DataFrame(design.exog(), design.positions, list(design.column_names))
+    keywords["exog_re"] = columns.reindex(range(len(frame))).set_axis(frame.index)
+    return replace(candidate, model_kwargs=keywords)
+
+
 def _spec(candidate: Candidate, rows: _RowValues) -> ModelSpec:
     keywords = dict(candidate.model_kwargs or {})
     for name in ("family", *_ROW_KEYWORDS):
@@ -180,7 +200,8 @@ def prepare(
         keys.append(tuple((name, _identity(value)) for name, value in own.items()))
         if keys[-1] not in specs:
             complete = shared if isinstance(candidate, str) else _completed(candidate, shared)
-            spec = _spec(complete, rows)
+            formula = candidate if isinstance(candidate, str) else candidate.formula
+            spec = _spec(_with_random_columns(complete, formula, data, environment), rows)
             specs[keys[-1]] = spec, complete.model is None and spec.family is None
     if cluster is not None:
         rows.add("cluster", cluster, "")

@@ -54,10 +54,9 @@ class MixedAdapter(Adapter):
         return profile.likelihood(summit)
 
     def build(self, model_class: type, endog: Any, exog: Any, keywords: Mapping[str, Any]) -> Model:
-        for name in keywords.keys() & {"re_formula", "vc_formula"}:
+        if "vc_formula" in keywords:
             raise AicextError(
-                f"{name} is not supported. For random slopes, give their columns with one of ones, as in "
-                "model_kwargs={'exog_re': sm.add_constant(data[['x']])}; or compare results of "
+                "vc_formula is not supported. Use re_formula for random slopes, or compare results of "
                 "smf.mixedlm(...).fit(reml=False)."
             )
         check_keywords(model_class.__name__, keywords, named_keywords(model_class))

@@ -113,7 +113,8 @@ def test_a_fit_that_stopped_early_is_refused(sleep):
     ("response", "keywords", "reason"),
     [
         ("y", {}, "needs groups"),
-        ("y", {"groups": "g", "model_kwargs": {"re_formula": "~x"}}, "exog_re"),
+        ("y", {"groups": "g", "model_kwargs": {"vc_formula": {"w": "0 + C(w)"}}}, "vc_formula"),
+        ("y", {"groups": "g", "model_kwargs": {"re_formula": "~x", "exog_re": "x"}}, "either"),
         ("y", {"groups": "g", "fit_kwargs": {"reml": True}}, "REML"),
         ("g", {"groups": "g"}, "perfectly|no maximum"),
     ],
@@ -121,3 +122,26 @@ def test_a_fit_that_stopped_early_is_refused(sleep):
 def test_refusals(response, keywords, reason, data):
     with pytest.raises(AicextError, match=reason):
         aicext.compare([f"{response} ~ x"], data, model=sm.MixedLM, **keywords)
+
+
+def test_the_columns_of_re_formula_join_the_common_rows(sleep):
+    holed = sleep.assign(Days=sleep.Days.mask(sleep.index < 3)).sample(frac=1, random_state=0)
+    holed.index = holed.index // 2
+    slopes = aicext.Candidate("Reaction ~ 1", model_kwargs={"re_formula": "~ Days"})
+    with pytest.warns(aicext.AicextWarning, match="3"):
+        selection = aicext.compare(
+            {"slopes": slopes, "levels": "Reaction ~ 1"}, holed, model=sm.MixedLM, groups="Subject"
+        )
+    plain = [
+        smf.mixedlm("Reaction ~ 1", sleep[3:], groups="Subject", re_formula=text).fit(reml=False)
+        for text in ("~ Days", "1")
+    ]
+    np.testing.assert_allclose(selection.table.llf, [each.llf for each in plain], atol=1e-4)
+    assert selection.table.k.tolist() == [5, 3]
+    assert list(selection.best.cov_re) == ["Intercept", "Days"]
+
+
+def test_a_search_keeps_its_random_slopes(sleep):
+    keywords = {"model": sm.MixedLM, "groups": "Subject", "model_kwargs": {"re_formula": "Days"}}
+    table = aicext.all_subsets("Reaction ~ Days", sleep, **keywords).table
+    assert (table.llf[0], table.k[0]) == pytest.approx((-875.9697, 6), abs=1e-4)  # nlme::lme by ML
