@@ -10,7 +10,7 @@ from statsmodels.genmod.families import Family
 from aicext._types import BoolArray, Seed
 from aicext.candidates import Column
 from aicext.design import Design, capture
-from aicext.errors import AicextError, check_choice, check_count
+from aicext.errors import check_amount, check_choice, check_count
 from aicext.request import Entry, Request
 from aicext.scoring import CriterionLike
 from aicext.search.best import BestSubsets
@@ -208,8 +208,8 @@ def best_subsets(
     if top is not None:
         check_count("top", top)
     for keyword, value in (("delta", delta), ("time_limit", time_limit)):
-        if value is not None and (isinstance(value, str) or not value >= 0):
-            raise AicextError(f"{keyword} must be a number of at least 0, or None, not {value!r}.")
+        if value is not None:
+            check_amount(keyword, value)
     size = 10 if top is None and delta is None else top
     return request.search(formula, lambda _, rules: BestSubsets(rules, size, delta, time_limit))
 

@@ -8,14 +8,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from statsmodels.genmod.families import Family
+from statsmodels.genmod.families import Family, links, varfuncs
 from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.regression.mixed_linear_model import MixedLM
 
 from aicext._types import IntArray
-from aicext.design import Design, Environment, Response, as_frame
+from aicext.design import Design, Environment, Response, as_frame, check_numbers
 from aicext.engines.choose import engine_for
 from aicext.engines.protocol import Engine
 from aicext.engines.subject import ModelSpec, Subject
@@ -25,10 +26,13 @@ from aicext.models import LinearRegressionModel
 
 Column: TypeAlias = str | ArrayLike | None
 
+_DICTS = ("model_kwargs", "fit_kwargs")
 _WEIGHTS = ("weights", "var_weights", "freq_weights")
-_ROW_KEYWORDS = (*_WEIGHTS, "offset", "exposure", "groups")
+_SHIFTS = ("offset", "exposure")
+_ROW_KEYWORDS = (*_WEIGHTS, *_SHIFTS, "groups")
 _ROW_MODEL_KWARGS = (*_ROW_KEYWORDS, "exog_infl", "exog_precision", "exog_re")
 _ROW_COV_KWDS = ("groups", "time")
+_FAMILY_PARTS = (Family, links.Link, varfuncs.Binomial, varfuncs.NegativeBinomial, varfuncs.Power)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +72,9 @@ class Candidate:
             raise AicextError(
                 f"family= takes an instance, such as sm.families.Poisson(), not {self.family!r}."
             )
+        for name in _DICTS:
+            if not isinstance(value := getattr(self, name), Mapping | None):
+                raise AicextError(f"{name}= takes a dict of keywords, not {value!r}.")
 
     def __repr__(self) -> str:
         settings = "".join(f", {name}={value!r}" for name, value in settings_of(self).items())
@@ -84,7 +91,7 @@ def _completed(candidate: Candidate, shared: Candidate) -> Candidate:
     own, inherited = settings_of(candidate), settings_of(shared)
     if own.keys() & {"model", "family"}:
         inherited = {name: value for name, value in inherited.items() if name not in ("model", "family")}
-    for name in own.keys() & inherited.keys() & {"model_kwargs", "fit_kwargs"}:
+    for name in own.keys() & inherited.keys() & set(_DICTS):
         own[name] = {**inherited[name], **own[name]}
     return Candidate(candidate.formula, **inherited | own)
 
@@ -96,6 +103,7 @@ class _RowValues:
     nrows: int | None
     values: dict[str, Any] = field(default_factory=dict)
     weights: set[str] = field(default_factory=set)
+    shifts: set[str] = field(default_factory=set)
 
     def add(self, keyword: str, value: Any, owner: str) -> str:
         key = keyword
@@ -105,6 +113,8 @@ class _RowValues:
             key = f"{keyword} of {owner!r}" + "'" * attempt
         if keyword in _WEIGHTS:
             self.weights.add(key)
+        if keyword in _SHIFTS:
+            self.shifts.add(key)
         return key
 
     def split(
@@ -118,6 +128,15 @@ class _RowValues:
         }
         return aligned, {key: copy.deepcopy(value) for key, value in keywords.items() if key not in aligned}
 
+    def learn(self, formulas: Sequence[str], data: Any, environment: Environment, search: bool) -> Design:
+        """Return the design of some formulas and all the values collected."""
+        design = Design.learn(
+            formulas, data, environment=environment, aligned=self.values, weights=self.weights, search=search
+        )
+        for key in sorted(self.shifts) if design.in_memory else ():
+            check_numbers(key, np.asarray(design.aligned(key)))
+        return design
+
     def _has_one_per_row(self, keyword: str, value: Any) -> bool:
         shape = (len(value),) if isinstance(value, list) else getattr(value, "shape", ())
         is_covariance = keyword == "sigma" and len(shape) == 2
@@ -125,12 +144,15 @@ class _RowValues:
 
 
 def _identity(value: object) -> object:
-    return value if isinstance(value, str) else id(value)
+    """Return what is equal for equal settings, so that their candidates share one engine."""
+    if isinstance(value, Mapping):
+        return tuple((key, _identity(entry)) for key, entry in value.items())
+    if isinstance(value, _FAMILY_PARTS):
+        return type(value), _identity(vars(value))
+    return (type(value), value) if isinstance(value, str | int | float) else id(value)
 
 
-def _with_random_columns(
-    candidate: Candidate, formula: str, data: Any, environment: Environment
-) -> Candidate:
+def _with_random_columns(candidate: Candidate, data: Any, environment: Environment) -> Candidate:
     """Turn MixedLM's `re_formula` into `exog_re`, which is missing on the rows that it cannot use."""
     keywords = dict(candidate.model_kwargs or {})
     text = keywords.pop("re_formula", None)
@@ -139,7 +161,7 @@ def _with_random_columns(
     if not isinstance(text, str) or "exog_re" in keywords:
         raise AicextError("Give either re_formula, a string such as '~ x', or its columns as exog_re.")
     frame = as_frame(data)
-    left, right = formula.partition("~")[0], text.strip().removeprefix("~")
+    left, right = candidate.formula.partition("~")[0], text.strip().removeprefix("~")
     design = Design.learn([f"{left}~ {right}"], frame, environment=environment)
     columns = pd.DataFrame(design.exog(), design.positions, list(design.column_names))
     keywords["exog_re"] = columns.reindex(range(len(frame))).set_axis(frame.index)
@@ -193,28 +215,23 @@ def prepare(
     if data is None:
         raise AicextError("Formulas need data: pass a DataFrame as the second argument.")
     rows = _RowValues(_count_rows(data))
+    own = [Candidate(each) if isinstance(each, str) else each for each in candidates]
+    keys = [_identity(settings_of(candidate)) for candidate in own]
     specs: dict[object, tuple[ModelSpec, bool]] = {}
-    keys = []
-    for candidate in candidates:
-        own = {} if isinstance(candidate, str) else settings_of(candidate)
-        keys.append(tuple((name, _identity(value)) for name, value in own.items()))
-        if keys[-1] not in specs:
-            complete = shared if isinstance(candidate, str) else _completed(candidate, shared)
-            formula = candidate if isinstance(candidate, str) else candidate.formula
-            spec = _spec(_with_random_columns(complete, formula, data, environment), rows)
-            specs[keys[-1]] = spec, complete.model is None and spec.family is None
+    for key, candidate in zip(keys, own, strict=True):
+        if key not in specs:
+            complete = _completed(candidate, shared)
+            spec = _spec(_with_random_columns(complete, data, environment), rows)
+            specs[key] = spec, complete.model is None and spec.family is None
     if cluster is not None:
         rows.add("cluster", cluster, "")
-    formulas = [each if isinstance(each, str) else each.formula for each in candidates]
-    design = Design.learn(
-        formulas, data, environment=environment, aligned=rows.values, weights=rows.weights, search=search
-    )
+    design = rows.learn([candidate.formula for candidate in own], data, environment, search)
     groups: dict[tuple[int, object], list[int]] = {}
     for position, (formula, key) in enumerate(zip(design.formulas, keys, strict=True)):
         groups.setdefault((formula.response, key), []).append(position)
     engines = {}
-    for (response, spec_key), positions in groups.items():
-        spec, by_default = specs[spec_key]
+    for (response, key), positions in groups.items():
+        spec, by_default = specs[key]
         if by_default:
             _check_default_model_suits(design.responses[response])
         engines[engine_for(Subject(design, response, spec, n_jobs))] = positions
@@ -247,12 +264,12 @@ def _check_default_model_suits(response: Response) -> None:
         )
 
 
-def distinct_labels(labels: Sequence[str], models: Sequence[str]) -> list[str]:
-    """Tell apart candidates that share a label: by their model where that differs, and else by number."""
-    kinds = Counter(label for label, _ in set(zip(labels, models, strict=True)))
+def distinct_labels(labels: Sequence[str], tags: Sequence[str]) -> list[str]:
+    """Tell apart candidates that share a label: by their tags where those differ, and else by number."""
+    kinds = Counter(label for label, _ in set(zip(labels, tags, strict=True)))
     named = [
-        f"{label} [{model}]" if kinds[label] > 1 else label
-        for label, model in zip(labels, models, strict=True)
+        f"{label} [{tag}]" if tag and kinds[label] > 1 else label
+        for label, tag in zip(labels, tags, strict=True)
     ]
     repeats = Counter(named)
     return [f"{label} #{number}" if repeats[label] > 1 else label for number, label in enumerate(named, 1)]

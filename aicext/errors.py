@@ -4,6 +4,7 @@ import difflib
 import inspect
 import warnings
 from collections.abc import Iterable
+from numbers import Real
 from typing import SupportsIndex
 
 
@@ -41,6 +42,11 @@ def listing(items: Iterable[object], most: int = 5) -> str:
     return ", ".join(quoted[:most]) + rest
 
 
+def abridged(text: str, most: int = 160) -> str:
+    """Leave out the middle of a long formula, so that it does not bury a message."""
+    return text if len(text) <= most else f"{text[: most // 2]} ... {text[-most // 4 :]}"
+
+
 def suggestion(word: str, choices: Iterable[object]) -> str:
     """Return " Did you mean ...?" with the choice closest to `word`, or "" if none is close."""
     by_lower_case = {str(choice).lower(): str(choice) for choice in choices}
@@ -62,3 +68,9 @@ def check_count(keyword: str, value: object, least: int = 1) -> None:
     """Refuse a keyword's value unless it is a whole number of at least `least`."""
     if isinstance(value, bool) or not isinstance(value, SupportsIndex) or value.__index__() < least:
         raise AicextError(f"{keyword} must be a whole number of at least {least}, not {value!r}.")
+
+
+def check_amount(keyword: str, value: object) -> None:
+    """Refuse a keyword's value unless it is a number of at least 0."""
+    if not isinstance(value, Real) or not float(value) >= 0:
+        raise AicextError(f"{keyword} must be a number of at least 0, not {value!r}.")

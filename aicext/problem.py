@@ -14,7 +14,7 @@ from aicext._types import BoolArray, FloatArray, IntArray, Seed
 from aicext.criteria import akaike_weights
 from aicext.design import Design, Portable, Term
 from aicext.engines.protocol import Engine, Fits
-from aicext.errors import AicextError
+from aicext.errors import AicextError, abridged
 from aicext.scoring import Criterion, Scorer, best_first
 from aicext.search.enumerate import Listed
 from aicext.search.protocol import Found, Search
@@ -180,8 +180,7 @@ class Ranking(Portable):
         status = np.concatenate([one.status for one in scored])[order]
         ranking = cls(problem, tuple(found), part[order], item[order], llf, k[order], status, value)
         if len(ranking) == 0:
-            reasons = "; ".join(f"{label!r}: {reason}" for label, reason in ranking.failures(most=3)[:3])
-            raise AicextError(f"No candidate has a valid score. {reasons}")
+            raise AicextError(f"No candidate has a valid score. {ranking.failure_examples(3)}")
         if problem.merged:
             return ranking._take(np.flatnonzero(ranking.first_twin == np.arange(len(ranking))))
         return ranking
@@ -309,6 +308,11 @@ class Ranking(Portable):
                 reasons = (found.scored.reason(item, self.nobs) for item in items)
                 failures += zip(part.labels(found, items), reasons, strict=True)
         return failures
+
+    def failure_examples(self, most: int) -> str:
+        """Name the first few `failures` with their reasons, for a message."""
+        examples = self.failures(most)[:most]
+        return " ".join(f"{abridged(label)!r}: {reason.rstrip('.')}." for label, reason in examples)
 
     @property
     def n_failed(self) -> int:

@@ -7,12 +7,14 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from aicext._parallel import settled
 from aicext._types import IntArray, Result
 from aicext.candidates import Candidate, Prepared, distinct_labels, prepare, settings_of
 from aicext.design import Design, Environment
 from aicext.engines.fitted import Fitted
+from aicext.engines.protocol import Engine
 from aicext.errors import AicextError, listing, warn
 from aicext.mell.clusters import clusters_of
 from aicext.problem import Part, Problem, Ranking
@@ -47,8 +49,7 @@ class Request:
 
     def search(self, formula: str, make_search: Callable[[Design, Rules], Search]) -> Selection:
         """Search among the subsets of one formula."""
-        request = replace(self, shared=replace(self.shared, formula=formula))
-        prepared = request._prepare([formula], search=True)
+        prepared = self._prepare([Candidate(formula)], search=True)
         rules = Rules.parse(prepared.design, **{name: self.arguments[name] for name in _RULES})
         (engine,) = prepared.engines
         problem = self._problem([Part(engine, make_search(prepared.design, rules))], prepared.clusters)
@@ -60,40 +61,51 @@ class Request:
         prepared, parts = self._formula_parts(entries)
         parts = _named(parts + _fitted_parts(entries, self.environment), labels)
         known: list[Found | None] = [None] * len(parts)
-        clusters = None if prepared is None else prepared.clusters
-        merged = {
-            place: entry._ranking for place, entry in enumerate(entries) if isinstance(entry, Selection)
-        }
-        first_parts = []
-        for place, earlier in merged.items():
-            first_parts.append(len(parts))
-            prefix = f"{labels[place]}: " if labels else ""
-            parts += [
-                replace(part, places=place, prefix=prefix + part.prefix) for part in earlier.problem.parts
-            ]
-            known += earlier.reusable(self.criterion)
-        if merged and not labels and len({part.fits.model_name for part in parts}) > 1:
-            parts = [replace(part, suffix=f" [{part.fits.model_name}]") for part in parts]
+        merged: dict[int, Problem] = {}
+        for place, entry in enumerate(entries):
+            if isinstance(entry, Selection):
+                earlier, prefix = entry._ranking, f"{labels[place]}: " if labels else ""
+                merged[len(parts)] = earlier.problem
+                parts += [
+                    replace(one, places=place, prefix=prefix + one.prefix) for one in earlier.problem.parts
+                ]
+                known += earlier.reusable(self.criterion)
+        if merged and not labels:
+            tagged = zip(parts, _tags(parts), strict=True)
+            parts = [replace(part, suffix=f" [{tag}]") if tag else part for part, tag in tagged]
         parts = list(reconciled(parts))
-        if clusters is None and self.arguments["cluster"] is not None:
-            clusters = clusters_of(parts[0].fits, self.arguments["cluster"], self.arguments["data"])
-        for first, earlier in zip(first_parts, merged.values(), strict=True):
-            if clusters is None and earlier.problem.clusters is not None:
-                clusters = parts[first].common_order(earlier.problem.clusters)
-        partial = any(earlier.problem.partial for earlier in merged.values())
-        problem = replace(self._problem(parts, clusters), merged=bool(merged), partial=partial)
-        return _announced(problem.solve(known=known), prepared)
+        problem = self._problem(parts, self._clusters(parts, prepared, merged))
+        partial = any(earlier.partial for earlier in merged.values())
+        return _announced(replace(problem, merged=bool(merged), partial=partial).solve(known=known), prepared)
+
+    def _clusters(
+        self, parts: Sequence[Part], prepared: Prepared | None, merged: Mapping[int, Problem]
+    ) -> IntArray | None:
+        """Return this call's clusters, or those of the `merged` problems, which are keyed by first part."""
+        if prepared is not None and prepared.clusters is not None:
+            return prepared.clusters
+        if self.arguments["cluster"] is not None:
+            return clusters_of(parts[0].fits, self.arguments["cluster"], self.arguments["data"])
+        inherited = [
+            parts[first].common_order(earlier.clusters)
+            for first, earlier in merged.items()
+            if earlier.clusters is not None
+        ]
+        if len({pd.factorize(codes)[0].tobytes() for codes in inherited}) > 1:
+            raise AicextError(
+                "The selections were given different clusters. Say which to use, with cluster=."
+            )
+        return inherited[0] if inherited else None
 
     def _formula_parts(self, entries: Sequence[Entry]) -> tuple[Prepared | None, list[Part]]:
-        places = np.flatnonzero([isinstance(entry, str | Candidate) for entry in entries])
-        if places.size == 0:
+        given = {place: entry for place, entry in enumerate(entries) if isinstance(entry, str | Candidate)}
+        if not given:
             if unused := settings_of(self.shared):
                 raise AicextError(
                     f"{listing(unused)} applies to formulas only, and these are fitted already."
                 )
             return None, []
-        prepared = self._prepare([entries[place] for place in places.tolist()])
-        parts = []
+        prepared, places, parts = self._prepare(list(given.values())), np.array(list(given)), []
         for engine, positions in prepared.engines.items():
             formulas = [prepared.design.formulas[position] for position in positions]
             masks = np.array([prepared.design.mask(formula) for formula in formulas])
@@ -114,7 +126,8 @@ class Request:
 
 def _announced(ranking: Ranking, prepared: Prepared | None) -> Selection:
     if prepared is not None and prepared.design.n_dropped:
-        warn(f"{prepared.design.loss()} Every candidate is fitted to the same remaining rows; see .dropped.")
+        see = "; see .dropped" if prepared.design.in_memory else ""
+        warn(f"{prepared.design.loss()} Every candidate is fitted to the same remaining rows{see}.")
     return announced(ranking)
 
 
@@ -153,12 +166,25 @@ def _entries(candidates: Iterable[Entry] | Mapping[Any, Entry]) -> tuple[list[st
 def _named(parts: list[Part], labelled: list[str]) -> list[Part]:
     """Give listed candidates the user's labels, or else distinct ones made from their formulas."""
     listed = sorted(
-        (place, name, part.fits.model_name)
-        for part in parts
+        (place, name, tag)
+        for part, tag in zip(parts, _tags(parts), strict=True)
         for place, name in zip(np.atleast_1d(part.places), part.names or (), strict=True)
     )
-    made = distinct_labels([name for _, name, _ in listed], [model for _, _, model in listed])
+    made = distinct_labels([name for _, name, _ in listed], [tag for _, _, tag in listed])
     labels = dict(enumerate(labelled)) or {
         place: label for (place, _, _), label in zip(listed, made, strict=True)
     }
     return [replace(part, names=[labels[place] for place in np.atleast_1d(part.places)]) for part in parts]
+
+
+def _tags(parts: Sequence[Part]) -> list[str]:
+    """Return, for each part, what tells it from the others: its model, and its offset or weights."""
+    traits = [[part.fits.model_name] for part in parts]
+    for part, own in zip(parts, traits, strict=True):
+        if isinstance(part.fits, Engine):
+            subject = part.fits.subject
+            for keyword, key in subject.spec.aligned.items():
+                column = subject.design.aligned_column(key)
+                own.append(keyword if column is None else f"{keyword}={column}")
+    common = set.intersection(*map(set, traits)) if traits else set()
+    return [", ".join(trait for trait in own if trait not in common) for own in traits]

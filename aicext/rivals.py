@@ -7,7 +7,7 @@ import numpy as np
 
 from aicext.adapters import Observations, check_comparable, row_order
 from aicext.engines.linear import LinearEngine
-from aicext.engines.protocol import Fits
+from aicext.engines.protocol import Engine, Fits
 from aicext.errors import AicextError, IncomparableError, listing
 from aicext.measuring import measured_criterion
 from aicext.problem import Part, Problem
@@ -22,6 +22,11 @@ def reconciled(parts: Sequence[Part]) -> tuple[Part, ...]:
     scales_differ = len({part.fits.left.code for part in parts if part.fits.left}) > 1
     if len({_linear_rows(part.fits) or index for index, part in enumerate(parts, 1)}) == 1:
         return tuple(replace(part, transformed=scales_differ and _is_transformed(part)) for part in parts)
+    if any(isinstance(part.fits, Engine) and not part.fits.subject.design.in_memory for part in parts):
+        raise IncomparableError(
+            "The rows of a Dask frame cannot be checked against those of another selection or of a fitted "
+            "result. Give compare the formulas and the frame in one call, with one response column."
+        )
     seen = [part.fits.observations for part in parts]
     if any(map(_is_transformed, parts)) and not _same_responses(seen):
         parts = [replace(part, transformed=_is_transformed(part)) for part in parts]
@@ -37,7 +42,9 @@ def _linear_rows(fits: Fits) -> tuple[object, ...] | None:
     """Linear models with equal keys are comparable by construction, so their rows need not be read."""
     if not isinstance(fits, LinearEngine) or fits.left.column is None:
         return None
-    return id(fits.subject.design), fits.left.column, fits.subject.spec.aligned.get("freq_weights")
+    # A left side of labels, such as I(y > 0), has no Jacobian to relate it to any other.
+    variable = fits.left.column if fits.left.levels is None else fits.left
+    return id(fits.subject.design), variable, fits.subject.spec.aligned.get("freq_weights")
 
 
 def _is_transformed(part: Part) -> bool:

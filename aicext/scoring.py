@@ -77,7 +77,12 @@ def _from_function(function: Callable[[float, float, int], float]) -> Criterion:
     name = getattr(function, "__name__", "")
     usable = name.isidentifier() and name not in _TABLE_COLUMNS and name not in criteria.QUASI
     penalised = partial(_elementwise, function)
-    poorer, better = penalised([-101.0, -100.0], 1000.0, 2)
+    try:
+        poorer, better = penalised([-101.0, -100.0], 1000.0, 2)
+    except TypeError as error:
+        raise AicextError(
+            f"criterion= takes a name, such as 'aicc', or a function of (llf, nobs, k), but {error}."
+        ) from error
     if not better < poorer:
         raise AicextError(
             f"The criterion {name or function!r} must take (llf, nobs, k) and fall as llf rises, but it gave "

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from aicext import graphics
 from aicext._types import Result, Seed
 from aicext.engines.protocol import Engine
-from aicext.errors import AicextError, check_choice, suggestion, warn
+from aicext.errors import AicextError, check_amount, check_choice, suggestion, warn
 from aicext.inference import averaging, bias, bootstrap, coefficients, diagnosis, plots, summary, tables
 from aicext.problem import Ranking
 from aicext.rivals import with_criterion
@@ -147,6 +147,7 @@ class Selection:
             raise AicextError("subset needs a Boolean mask or delta=.")
         kept = np.ones(len(self), dtype=bool) if mask is None else self._checked_mask(mask)
         if delta is not None:
+            check_amount("delta", delta)
             kept &= self._ranking.delta <= delta + tie_margin(self._ranking.value[0])
         if not kept.any():
             raise AicextError("subset would keep no model. Widen the mask or delta=.")
@@ -165,6 +166,7 @@ class Selection:
 
     def confidence_set(self, level: float = 0.95) -> Selection:
         """Keep the best rows up to and including the one whose weight takes the sum to `level`."""
+        check_amount("level", level)
         if not 0 < level <= 1:
             raise AicextError(f"level must lie above 0 and at most at 1, such as 0.95, not {level!r}.")
         size = len(self) if level == 1 else np.searchsorted(self._ranking.weights.cumsum(), level - 1e-12) + 1
@@ -294,7 +296,7 @@ class Selection:
 def announced(ranking: Ranking) -> Selection:
     """Return a newly solved ranking as a `Selection`, with a warning for what it had to leave out."""
     if count := ranking.n_failed:
-        examples = "; ".join(f"{label!r}: {reason}" for label, reason in ranking.failures(most=2)[:2])
+        examples = ranking.failure_examples(2)
         subject = "1 candidate has" if count == 1 else f"{count:,} candidates have"
         warn(f"{subject} no valid score, and so no weight; see .failures. {examples}")
     selection = Selection(ranking)

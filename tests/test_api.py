@@ -177,6 +177,8 @@ def test_left_sides_compare_on_the_scale_of_the_response(data):
         ["y ~ x", "w ~ x"],
         ["y ~ x", "I(y / w) ~ x"],
         ["y ~ x", "np.round(y) ~ x"],
+        ["y ~ x", Candidate("I(y > 3) ~ x", model=sm.OLS)],
+        [Candidate("I(y > 2) ~ x", model=sm.OLS), Candidate("I(y > 3) ~ x", model=sm.OLS)],
         ["count ~ x", "np.log1p(count) ~ x"],
         ["count ~ x", Candidate("count ~ x", family=POISSON())],
         [Candidate("count ~ x", family=POISSON()), Candidate("I(2 * count) ~ x", family=POISSON())],
@@ -334,3 +336,68 @@ def test_an_ordered_model_takes_its_order_from_the_user(data):
     assert_allclose(aicext.compare(["grade ~ x"], data, **keywords).table.llf, expected)
     with pytest.raises(AicextError, match="order"):
         aicext.compare(["grade ~ x"], data.astype({"grade": str}), **keywords)
+
+
+@pytest.mark.filterwarnings("ignore:The Power link")
+def test_candidates_with_equal_settings_share_an_engine_and_others_do_not(data):
+    def family(alpha, power):
+        return sm.families.NegativeBinomial(sm.families.links.Power(power), alpha, check_link=False)
+
+    settings = [(1.0, 0.5), (1.0, 0.5), (0.5, 0.5), (1.0, 0.25)]
+    candidates = {
+        str(place): Candidate("count ~ w", family=family(*each), fit_kwargs={"cov_type": "HC0"})
+        for place, each in enumerate(settings)
+    }
+    selection = aicext.compare(candidates, data)
+    assert len(selection._ranking.problem.parts) == 3
+    expected = [smf.glm("count ~ w", data, family=family(*each)).fit().llf for each in settings]
+    assert_allclose(by_label(selection, "llf")[list(candidates)], expected)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda d: aicext.compare(["y ~ x"], d, model_kwargs="x"), "model_kwargs= takes a dict"),
+        (lambda d: aicext.compare(["y ~ x"], d, criterion=aicext.aicc), "a name, such as 'aicc'"),
+        (lambda d: aicext.compare(["count ~ x"], d, family=POISSON(), offset="np.log(w)"), "exposure="),
+        (
+            lambda d: aicext.compare(["count ~ x"], d, family=POISSON(), offset="g"),
+            "offset must be one number",
+        ),
+        (lambda d: aicext.compare(["count ~ x"], d, family=POISSON(), exposure=d[["w"]]), "one number"),
+        (lambda d: aicext.compare(["y ~ t"], d.assign(t=["0", "1", "?", "."] * 30)), "numbers as text"),
+        (lambda d: aicext.compare(["y ~ t"], d.assign(t=["1", "2", "(3)"] * 40)), r"such as '\(3\)'"),
+        (lambda d: aicext.compare(["y ~ t"], d.assign(t=["\xe9", "e\u0301"] * 60)), "look alike"),
+        (lambda d: aicext.best_subsets("y ~ x", d, delta=[1]), "delta must be a number"),
+        (lambda d: aicext.compare(["y ~ x"], d).subset(delta="2"), "delta must be a number"),
+        (lambda d: aicext.compare(["y ~ x"], d).confidence_set("95%"), "level must be a number"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_named(data, call, message):
+    with pytest.raises(AicextError, match=message):
+        call(data)
+
+
+def test_a_very_long_sum_in_brackets_is_read_and_a_message_does_not_repeat_it(data):
+    summands = " + ".join(["x", "z"] * 600)
+    selection = aicext.compare([f"y ~ ({summands} - z) * g"], data)
+    assert_allclose(selection.table.llf, smf.ols("y ~ x * g", data).fit().llf)
+    with pytest.raises(AicextError, match="no column 'absent'") as caught:
+        aicext.compare([f"y ~ {summands} + absent"], data)
+    assert len(str(caught.value)) < 400
+
+
+def test_labels_say_in_what_otherwise_equal_candidates_differ(data):
+    candidates = [Candidate("count ~ x", exposure="w"), "count ~ x"]
+    listed = aicext.compare(candidates, data, family=POISSON())
+    searches = [aicext.all_subsets("count ~ 1", data, family=POISSON(), exposure=t) for t in ("w", None)]
+    assert list(listed.table.model) == ["count ~ x [exposure=w]", "count ~ x"]
+    assert set(aicext.compare(searches).table.model) == {"count ~ 1 [exposure=w]", "count ~ 1"}
+
+
+def test_selections_with_different_clusters_merge_only_if_one_is_chosen(data):
+    first, second = (aicext.all_subsets("y ~ x", data, cluster=name) for name in ("g", "times"))
+    with pytest.raises(AicextError, match="different clusters"):
+        aicext.compare([first, second])
+    assert len(aicext.compare([first, second], cluster="g")) == 2
+    assert len(aicext.compare([first, aicext.all_subsets("y ~ z", data[::-1], cluster="g")])) == 3

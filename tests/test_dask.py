@@ -94,3 +94,9 @@ def test_refits_and_bootstraps_spread_over_the_cluster(data):
     with joblib.parallel_config(backend="dask"):
         for spread, expected in zip(work(), local, strict=True):
             assert_frame_equal(spread, expected)
+
+
+def test_selections_of_separate_calls_are_not_merged_unchecked(data):
+    selections = [aicext.compare([formula], dd.from_pandas(data, 2)) for formula in ("y ~ x", "y ~ z")]
+    with pytest.raises(aicext.IncomparableError, match="in one call"):
+        aicext.compare(selections)

@@ -7,7 +7,7 @@ from aicext.design.frames import as_frame, match_rows, new_frame
 from aicext.design.names import Environment, capture
 from aicext.design.pickling import Portable
 from aicext.design.predicting import keep_rows_in_place
-from aicext.design.rows import Rows
+from aicext.design.rows import Rows, check_numbers
 from aicext.design.values import INTERCEPT, MAX_COLUMNS, Block, Formula, Response, Term
 
 __all__ = [
@@ -24,6 +24,7 @@ __all__ = [
     "Term",
     "as_frame",
     "capture",
+    "check_numbers",
     "fitted_exog",
     "fitted_response",
     "fitted_terms",

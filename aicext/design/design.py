@@ -236,31 +236,27 @@ class Design:
     @property
     def labels(self) -> pd.Index[Any]:
         """The labels of the rows used."""
-        return self._memory("Listing the rows used").labels
+        return self._memory().labels
 
     @property
     def positions(self) -> IntArray:
         """The places of the rows used in `source_index`."""
-        return self._memory("Listing the rows used").positions
+        return self._memory().positions
 
     def column(self, name: str) -> Any:
         """Return a column of the data on the rows used, or None. A large frame's unused ones are not kept."""
-        values = self._memory(f"Reading the column {name!r}").snapshot.find(name)
+        values = self._memory().snapshot.find(name)
         return None if values is None else np.asarray(values[self.positions])
 
     @property
     def dropped(self) -> pd.Index[Any]:
         """The labels of the rows left out."""
-        return (
-            self._memory("Listing the rows left out").dropped
-            if self.n_dropped or self.in_memory
-            else pd.Index([])
-        )
+        return self._memory().dropped if self.n_dropped or self.in_memory else pd.Index([])
 
-    def _memory(self, purpose: str, columns: Collection[str] = ()) -> MemoryRows:
+    def _memory(self, columns: Collection[str] = ()) -> MemoryRows:
         if not isinstance(self._source, MemoryRows):
             raise AicextError(
-                f"{purpose} needs the rows in memory, but the data are a Dask frame. "
+                "This needs the rows in memory, but the data are a Dask frame. "
                 "Pass data.compute(), or a sample that fits."
             )
         self._source.snapshot.check_unchanged(columns)
@@ -287,7 +283,7 @@ class Design:
         return matrix if np.array_equal(built, wanted) else matrix[:, _places(wanted, built)]
 
     def _matrix(self, encoder: Encoder) -> FloatArray:
-        source = self._memory("This", encoder.columns)
+        source = self._memory(encoder.columns)
         out = np.empty((self.nobs, sum(encoder.widths)), order="F")
         for block in source.blocks(encoder):
             encoder.fill(out[block], source.rows(encoder, block).encoded)
@@ -305,11 +301,11 @@ class Design:
     def endog(self, response: int) -> FloatArray:
         """Return a response: (n,) values or level codes from 0, or (n, 2) successes and failures."""
         encoder = self._encoder.select((), [self._encoder.responses[response]])
-        return self._memory("This", encoder.columns).rows(encoder).endog(0)
+        return self._memory(encoder.columns).rows(encoder).endog(0)
 
     def aligned(self, key: str) -> Any:
         """Return row-aligned values: float64 if they are numbers, and a DataFrame if one was given."""
-        return self._memory("This", [self._source.rule.aligned[key]]).rows(self._encoder).aligned(key)
+        return self._memory([self._source.rule.aligned[key]]).rows(self._encoder).aligned(key)
 
     def aligned_column(self, key: str) -> str | None:
         """Return the column's name, if a row-aligned argument was given as one."""
@@ -333,7 +329,7 @@ class Design:
         """Make a statsmodels model built from a formula's columns act as if made by ``from_formula``."""
         encoder, raw = self._encoder_of(formula), None
         if self.in_memory:
-            raw = self._memory("This", encoder.columns).table(encoder.columns)
+            raw = self._memory(encoder.columns).table(encoder.columns)
         terms = tuple(self.terms[self.blocks[block].term] for block in formula.blocks)
         attach(model, formula.text, Attachment(encoder, terms, self.responses[formula.response]), raw)
 
@@ -346,7 +342,7 @@ class Design:
     def original(self, response: int) -> Any:
         """Return the values of the raw column that a response is a function of."""
         column = self._scale(response).require_column()
-        values = np.asarray(self._memory("This", [column]).table([column]).columns[column])
+        values = np.asarray(self._memory([column]).table([column]).columns[column])
         return values.astype(np.float64 if values.dtype.kind in "fiu" else values.dtype)
 
     def jacobian(self, response: int) -> FloatArray:

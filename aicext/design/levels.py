@@ -2,6 +2,7 @@
 
 import datetime
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -76,7 +77,7 @@ def check_text(levels: Levels, name: str) -> None:
             f"a number (days since a start, say), leave it out, {as_factor}"
         )
     numerals = [text for text in texts if _NUMBER.fullmatch(text)]
-    if 2 * len(numerals) > len(sample):
+    if len(numerals) >= max(len(sample) / 2, min(len(sample), 2)):
         raise AicextError(f"{name!r} holds numbers as text{_numeral_advice(texts, numerals)}, {as_factor}")
     trimmed = Counter(text.strip() for text in texts)
     if padded := [
@@ -85,6 +86,12 @@ def check_text(levels: Levels, name: str) -> None:
         raise AicextError(
             f"{name!r} has levels that are blank or differ only by spaces: {listing(padded)}. "
             f"Trim them with .str.strip() and mark blanks as missing, {as_factor}"
+        )
+    composed = Counter(unicodedata.normalize("NFC", text) for text in texts if not text.isascii())
+    if twins := [text for text, count in composed.items() if count > 1]:
+        raise AicextError(
+            f"{name!r} has levels that look alike but are encoded differently: {listing(twins)}. "
+            f"Unify them with .str.normalize('NFC'), {as_factor}"
         )
 
 
@@ -96,7 +103,9 @@ def _numeral_advice(texts: list[str], numerals: list[str]) -> str:
             f", and also {listing(strays, 3)}. Name missing values with na_values= when reading the file, "
             "convert the column with pd.to_numeric(..., errors='coerce')"
         )
-    return f", such as {numerals[0]!r}. Convert it with pd.to_numeric"
+    unread = np.isnan(pd.to_numeric(numerals, errors="coerce"))
+    first = "Remove or replace its signs, then convert" if unread.any() else "Convert"
+    return f", such as {numerals[unread.argmax()]!r}. {first} it with pd.to_numeric"
 
 
 def check_not_identifier(count: int, nobs: int, name: str) -> None:

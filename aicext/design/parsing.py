@@ -19,7 +19,7 @@ from patsy.parse_formula import parse_formula
 
 from aicext.design.spelling import canonical, check_operators, syntax_hint
 from aicext.design.values import MAX_COLUMNS, check_width
-from aicext.errors import AicextError
+from aicext.errors import AicextError, abridged
 
 Product = tuple[str, ...]
 """A term as its factors in canonical spelling, in the order written. The intercept is ()."""
@@ -122,7 +122,7 @@ def parse_right(text: str, dot: Dot) -> Sum:
         # As in patsy, only a bare 0 after the first summand removes the intercept.
         if part.intercept is not None and (part.intercept or place == 0 or piece.strip("() ") == "0"):
             intercept = part.intercept != (sign == "-")
-    check_width(len(terms), f"The right side {text[:60]!r}")
+    check_width(len(terms), f"The right side {abridged(text)!r}")
     return Sum(tuple(terms.values()), intercept, spellings, dotted)
 
 
@@ -172,7 +172,7 @@ def _unreadable(text: str, error: Exception) -> AicextError:
         or getattr(error, "msg", None)
         or "it is malformed or nested too deeply"
     )
-    return AicextError(f"{text!r} does not parse: {reason}.{syntax_hint(text)}")
+    return AicextError(f"{abridged(text)!r} does not parse: {reason}.{syntax_hint(text)}")
 
 
 class _Reader:
@@ -185,10 +185,14 @@ class _Reader:
         self._values: dict[int, Any] = {}
 
     def eval(self, node: Any) -> Any:
-        if id(node) not in self._values:
-            self._values[id(node)] = (
-                self._factor(node) if node.type == "PYTHON_EXPR" else self._operation(node)
-            )
+        # A long sum is nested to the left, so it is read from its first summand rather than by recursion.
+        pending = [node]
+        while pending[-1].type in ("+", "-") and id(pending[-1]) not in self._values:
+            pending.append(pending[-1].args[0])
+        for part in reversed(pending):
+            if id(part) not in self._values:
+                read = self._factor if part.type == "PYTHON_EXPR" else self._operation
+                self._values[id(part)] = read(part)
         return self._values[id(node)]
 
     def _factor(self, node: Any) -> Any:
@@ -210,7 +214,7 @@ class _Reader:
         evaluator = Evaluator()
         operation, evaluator.eval = evaluator.eval, self.eval
         value = operation(node)
-        check_width(len(value.terms), repr(self._text))
+        check_width(len(value.terms), repr(abridged(self._text)))
         return value
 
     def _check_product(self, node: Any) -> None:
@@ -232,4 +236,4 @@ class _Reader:
                 f"In a formula {self._text!r} means just {name}, since a term crossed with itself is itself. "
                 f"Write I({name}**{power if node.type == '**' else 2}) for a power."
             )
-        check_width(size, repr(self._text))
+        check_width(size, repr(abridged(self._text)))

@@ -17,7 +17,9 @@ from aicext.design.parsing import Product, parse_left, parse_right, split_formul
 from aicext.design.rows import RowRule
 from aicext.design.spelling import quote, quoting_hint
 from aicext.design.values import Response
-from aicext.errors import AicextError
+from aicext.errors import AicextError, abridged
+
+_NO_EXPRESSIONS = "Compute it as a column first; for an offset of log(t), give exposure='t'."
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class FormulaReader:
             return self._read(text, left, right)
         except AicextError as error:
             hint = quoting_hint(text, self._scope.header.labels)
-            raise AicextError(f"In the formula {text!r}: {error}{hint}") from error.__cause__
+            raise AicextError(f"In the formula {abridged(text)!r}: {error}{hint}") from error.__cause__
 
     def expressions(self, formulas: Sequence[Parsed]) -> dict[str, Expression]:
         """Return the expressions that the formulas use, and not those that they only take away."""
@@ -93,9 +95,9 @@ def named_columns(aligned: Mapping[str, Any], scope: Scope) -> dict[str, str]:
     named = {key: str(value) for key, value in aligned.items() if is_scalar(value)}
     for key, name in named.items():
         if name not in scope.header:
-            raise AicextError(
-                f"{key} must be a column name or one value per row. {scope.header.absent(name)}"
-            )
+            # The closest column to "np.log(t)" is t, which would be a wrong offset.
+            advice = _NO_EXPRESSIONS if "(" in name else scope.header.absent(name)
+            raise AicextError(f"{key} must be a column name or one value per row, not {name!r}. {advice}")
     return named
 
 

@@ -91,9 +91,14 @@ def _nonzero(expression: Expression, table: Table) -> BoolArray:
     return np.asarray((values != 0).reshape(len(table), -1).any(axis=1))
 
 
+def check_numbers(key: str, values: Values) -> None:
+    """Refuse row-aligned values that are text, or have columns."""
+    if len(values) and (values.ndim > 1 or values.dtype.kind not in "fiub"):
+        raise AicextError(f"{key} must be one number for each row, not {values[0]!r}.")
+
+
 def _positive(key: str, weights: Values) -> BoolArray:
-    if len(weights) and (weights.ndim > 1 or weights.dtype.kind not in "fiub"):
-        raise AicextError(f"{key} must be one number for each row, not {weights[0]!r}.")
+    check_numbers(key, weights)
     weights = np.asarray(weights, dtype=np.float64)
     if (weights < 0).any():
         raise AicextError(f"{key} must not be negative, but the smallest is {weights.min():g}.")
@@ -149,7 +154,7 @@ class Encoder:
         out = np.empty((len(table), sum(self.widths)), order="F")
         if len(table):
             self.fill(out, cache(lambda key: self.factors[key].encode_new(table)))
-        return spread(out, keep, np.nan)
+        return np.asarray(spread(out, keep, np.nan))
 
 
 def complete_rows(frame: pd.DataFrame, names: Sequence[str]) -> tuple[Table, BoolArray]:
@@ -160,7 +165,7 @@ def complete_rows(frame: pd.DataFrame, names: Sequence[str]) -> tuple[Table, Boo
     return Table(frame.index[keep], {name: clean(values[keep]) for name, values in raw.items()}), keep
 
 
-def spread(values: FloatArray, keep: BoolArray, filler: float) -> FloatArray:
+def spread(values: Values, keep: BoolArray, filler: float) -> Values:
     """Put the values of the rows marked by `keep` back among the others."""
     if keep.all():
         return values

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import textwrap
-
 import numpy as np
 import pandas as pd
 
@@ -120,11 +118,7 @@ def _count(number: int, noun: str) -> str:
 def _failures(ranking: Ranking) -> list[str]:
     if not ranking.n_failed:
         return []
-    examples = ranking.failures(most=_FAILURES_SHOWN)[:_FAILURES_SHOWN]
-    reasons = " ".join(
-        f"{textwrap.shorten(label, _LONG_FORMULA, placeholder=' ...')}: {reason.rstrip('.')}."
-        for label, reason in examples
-    )
+    reasons = ranking.failure_examples(_FAILURES_SHOWN)
     return [f"{_count(ranking.n_failed, 'candidate')} had no valid score; see .failures. {reasons}"]
 
 

@@ -68,7 +68,7 @@ def test_c_hat_failures_notes_and_checks_are_shown():
     assert "overdispers" in text.lower()
     with pytest.warns(AicextWarning, match="no valid score"):
         selection = aicext.compare(["y ~ x", "y ~ double"], data.assign(double=2 * data.y))
-    assert "y ~ double: it fits perfectly" in words(selection.summary())
+    assert "'y ~ double': it fits perfectly" in words(selection.summary())
     assert "1 candidate had no valid score" in repr(selection)
 
 
