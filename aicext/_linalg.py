@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import lapack
 
 from aicext._types import BoolArray, FloatArray, IntArray
 
@@ -14,6 +15,7 @@ RANK_TOLERANCE = 1e-13
 """Singular values of centred columns, each divided by its uncentred norm, count above this."""
 
 _CELLS_PER_BLOCK = 1 << 17
+_CELLS_WORTH_A_CROSS_PRODUCT = 1 << 12
 _SAFE_EIGENVALUE = 1e-3
 
 
@@ -64,7 +66,8 @@ class Factor:
         deviations -= shift
         if weights is not None:
             deviations *= np.sqrt(weights)[:, None]
-        return cls(mass, origin + shift, _tall_triangle(deviations))
+        factorise = triangle if matrix.size < _CELLS_WORTH_A_CROSS_PRODUCT else _tall_triangle
+        return cls(mass, origin + shift, factorise(deviations))
 
     def merge(self, other: Factor) -> Factor:
         """Return the factor of both sets of rows together."""
@@ -83,18 +86,18 @@ class Factor:
     @cached_property
     def uncentred(self) -> FloatArray:
         """A (p + 1, p) matrix with the same cross product as the weighted columns."""
-        return np.vstack([np.sqrt(self.mass) * self.mean, self.centred])
+        return np.concatenate([self.mass**0.5 * self.mean[None], self.centred])
 
     @cached_property
     def norms(self) -> FloatArray:
         """Uncentred column norms, with 1 for a column of zeros so that it is safe to divide."""
-        norms: FloatArray = np.linalg.norm(self.uncentred, axis=0)
+        norms: FloatArray = np.sqrt(np.vecdot(self.uncentred.T, self.uncentred.T))
         return np.where(norms > 0, norms, 1.0)
 
     @cached_property
     def intercept(self) -> int | None:
         """The first column that is constant and not zero."""
-        constant = np.flatnonzero(~self.centred.any(axis=0) & (self.mean != 0))
+        constant = (~self.centred.any(axis=0) & (self.mean != 0)).nonzero()[0]
         return int(constant[0]) if constant.size else None
 
     def independent(self, masks: BoolArray | None = None) -> BoolArray:
@@ -103,14 +106,16 @@ class Factor:
         Of columns that depend on each other the intercept is kept, and then the earlier ones.
         """
         if masks is None:
-            return np.asarray(self.independent(np.ones((1, self.mean.size), dtype=bool))[0])
+            every = np.ones(self.mean.size, dtype=bool)
+            full_rank = self._dependence(self.intercept is not None)[1].size == 0
+            return every if full_rank else np.asarray(self.independent(every[None])[0])
         kept = masks.copy()
         centre = np.zeros(len(masks), dtype=bool) if self.intercept is None else masks[:, self.intercept]
         for centred in (False, True):
-            rows = np.flatnonzero(centre == centred)
+            rows = (centre == centred).nonzero()[0]
             if rows.size == 0:
                 continue
-            scaled, entangled = self._centred_dependence if centred else self._uncentred_dependence
+            scaled, entangled = self._dependence(centred)
             if entangled.size:
                 patterns, pattern_of_row = unique_rows(masks[np.ix_(rows, entangled)])
                 kept[np.ix_(rows, entangled)] = _independent_patterns(scaled, patterns)[pattern_of_row]
@@ -119,12 +124,15 @@ class Factor:
     def entangled(self, centred: bool) -> BoolArray:
         """Mark the columns that some subset, with the intercept or without, may drop as aliased."""
         marks = np.zeros(self.mean.size, dtype=bool)
-        marks[(self._centred_dependence if centred else self._uncentred_dependence)[1]] = True
+        marks[self._dependence(centred)[1]] = True
         return marks
+
+    def _dependence(self, centred: bool) -> tuple[FloatArray, IntArray]:
+        return self._centred_dependence if centred else self._uncentred_dependence
 
     @cached_property
     def _centred_dependence(self) -> tuple[FloatArray, IntArray]:
-        others = np.flatnonzero(np.arange(self.mean.size) != self.intercept)
+        others = (np.arange(self.mean.size) != self.intercept).nonzero()[0]
         return _dependence(self.centred / self.norms, others)
 
     @cached_property
@@ -134,12 +142,12 @@ class Factor:
     @cached_property
     def basis(self) -> Basis:
         """Coordinates in which the independent columns are orthogonal, each of mean square 1."""
-        kept = np.flatnonzero(self.independent())
+        kept = self.independent().nonzero()[0]
         centre = np.zeros(self.mean.size)
         if self.intercept is not None:
             kept = np.concatenate([[self.intercept], kept[kept != self.intercept]])
             centre[kept[1:]] = self.mean[kept[1:]]
-        root = triangle(np.vstack([np.sqrt(self.mass) * (self.mean - centre), self.centred])[:, kept])
+        root = triangle(np.concatenate([self.mass**0.5 * (self.mean - centre)[None], self.centred])[:, kept])
         root *= np.sign(root.diagonal())[:, None] / np.sqrt(self.mass or 1.0)
         constant = None if self.intercept is None else float(self.mean[self.intercept])
         return Basis(kept, centre, root, constant)
@@ -168,7 +176,7 @@ class Basis:
 
     @cached_property
     def _inverse_root(self) -> FloatArray:
-        return np.asarray(solve_triangular(self.root, np.eye(self.kept.size)), dtype=np.float64)
+        return np.asarray(lapack.dtrtri(self.root)[0], dtype=np.float64) if self.kept.size else self.root
 
     def apply(self, matrix: FloatArray) -> FloatArray:
         """Return the (n, rank) conditioned columns of an (n, p) matrix."""
@@ -192,8 +200,24 @@ def triangle(matrix: FloatArray) -> FloatArray:
     nobs, width = matrix.shape
     root = np.zeros((width, width))
     if size := min(nobs, width):
-        root[:size] = np.triu(lapack.dgeqrt(min(size, 16), matrix)[0][:size])
+        np.copyto(root[:size], lapack.dgeqrt(min(size, 16), matrix)[0][:size], where=_upper(width)[:size])
     return root
+
+
+@lru_cache(maxsize=32)
+def _upper(width: int) -> BoolArray:
+    return np.tri(width, dtype=bool).T
+
+
+def block_diagonal(parts: Sequence[FloatArray]) -> FloatArray:
+    """Do as SciPy's ``block_diag``, whose checks take longer than a step of a small fit."""
+    if len(parts) == 1:
+        return parts[0]
+    whole = np.zeros((sum(part.shape[0] for part in parts), sum(part.shape[1] for part in parts)))
+    row = column = 0
+    for part in parts:
+        whole[row : (row := row + part.shape[0]), column : (column := column + part.shape[1])] = part
+    return whole
 
 
 def _tall_triangle(matrix: FloatArray) -> FloatArray:
@@ -229,6 +253,8 @@ def _dependence(scaled: FloatArray, columns: IntArray) -> tuple[FloatArray, IntA
     """Return a factor of the entangled ones among `columns`, and which they are."""
     scaled = scaled[scaled.any(axis=1)]
     entangled = columns[_entangled(scaled[:, columns])]
+    if entangled.size == 0:
+        return scaled[:0, :0], entangled
     root = triangle(scaled[:, entangled])
     return root[root.any(axis=1)], entangled
 

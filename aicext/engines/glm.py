@@ -9,7 +9,7 @@ from statsmodels.genmod.generalized_linear_model import GLM
 
 from aicext._parallel import one_blas_thread
 from aicext._status import Status
-from aicext._types import BoolArray, FloatArray, IntArray
+from aicext._types import BoolArray, FloatArray, IntArray, Result
 from aicext.engines.glm_subsets import Subsets
 from aicext.engines.protocol import Engine, Estimates, Scores
 from aicext.engines.refit import RefitEngine
@@ -24,6 +24,8 @@ from aicext.families.zeros import Truncated
 # The others need several starts, or have the formula's terms in more than their leading predictors.
 _SERVED = (GlmDensity, Categorical, NegativeBinomialP, GeneralizedPoisson, Truncated, Beta)
 _CELLS_PER_BATCH = 1 << 27
+_MOST_FITS = 4096
+_AWKWARDNESS = 64
 
 
 class GlmEngine(Engine):
@@ -40,7 +42,12 @@ class GlmEngine(Engine):
         regression = subject.regression.with_exog(subject.design.exog())
         self._data = self._resample = Subsets(regression)
         work = regression.endog.size * (regression.size + 8)
-        self.batch = min(max(_CELLS_PER_BATCH // work, 4), 4096)
+        # Several starts, or counts fitted at a limit of the link's range, take many times as long.
+        density = regression.density
+        awkward = self._data.several_peaks or (
+            density.measure == "mass" and np.isfinite(density.limits).any()
+        )
+        self.batch = max(min(_CELLS_PER_BATCH // work, _MOST_FITS) // (_AWKWARDNESS if awkward else 1), 4)
 
     def regression(self, counts: FloatArray | None = None, endog: FloatArray | None = None) -> Regression:
         """Return the likelihood with every column of the design."""
@@ -65,11 +72,21 @@ class GlmEngine(Engine):
         found = self._subsets(counts, endog).maximize(self.subject.design.column_masks(masks))
         scores = Scores(found.llf, found.k, found.status)
         stuck = np.flatnonzero(found.status & Status.NO_MAXIMUM)
-        if stuck.size == 0:
+        # With several peaks, a fit on its own could settle for one that is known to be too low.
+        if stuck.size == 0 or self._data.several_peaks:
             return scores
         again = RefitEngine(self.subject).score(masks[stuck], counts, endog)
         scores.llf[stuck], scores.k[stuck], scores.status[stuck] = again.llf, again.k, again.status
         return replace(scores, reasons={int(stuck[place]): why for place, why in again.reasons.items()})
+
+    def result(self, mask: BoolArray) -> Result:
+        if not self._data.several_peaks:
+            return super().result(mask)
+        # It must be the peak that was scored, which a fit on its own may miss.
+        design = self.subject.design
+        (params,) = self._data.maximize(design.column_masks(mask[None])).params
+        columns = design.columns(design.formula(self.subject.response, mask))
+        return self.subject.result(mask, np.append(params[columns], params[len(design.column_names) :]))
 
     def ceilings(
         self,

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import block_diag
 
+from aicext._linalg import block_diagonal
 from aicext._status import Status
 from aicext._types import BoolArray, FloatArray, IntArray
 from aicext.engines.glm_canonical import Canonical
+from aicext.engines.glm_peaks import Peaks
 from aicext.families.batch import Batch, CrossProducts, blocks, exceeds, restrict, solve
 from aicext.families.conditioning import Coordinates, once_each
 from aicext.families.glm import GlmDensity
@@ -50,12 +51,7 @@ class Subsets:
         maxima = Maxima(params @ self._canonical.coordinates.to_original.T, llf, kept.sum(axis=1), status)
         rest = np.flatnonzero(np.isnan(llf))
         if rest.size:
-            others = self._by_newton(columns[rest])
-            maxima.params[rest], maxima.llf[rest], maxima.status[rest] = (
-                others.params,
-                others.llf,
-                others.status,
-            )
+            maxima.overwrite(rest, self._by_newton(columns[rest]))
         return maxima
 
     def ceilings(self, parent: BoolArray, columns: BoolArray) -> tuple[FloatArray, IntArray] | None:
@@ -71,8 +67,26 @@ class Subsets:
         return Canonical(self.regression) if Canonical.serves(self.regression) else None
 
     def _by_newton(self, columns: BoolArray) -> Maxima:
-        start = self._starts(columns) if len(columns) >= _FITS_WORTH_AN_ANCHOR else None
+        if not self.several_peaks:
+            return self._climb(
+                columns, self._starts(columns) if len(columns) >= _FITS_WORTH_AN_ANCHOR else None
+            )
+        found = self._climb(columns, None)
+        self._peaks.lift(columns, found, self._climb)
+        return found
+
+    def _climb(self, columns: BoolArray, start: FloatArray | None) -> Maxima:
         return self.regression.maximize(start, masks=self.free(columns))
+
+    @property
+    def several_peaks(self) -> bool:
+        """Whether the peak that a fit reaches may depend on its start."""
+        density = self.regression.density
+        return isinstance(density, GlmDensity) and density.several_peaks
+
+    @cached_property
+    def _peaks(self) -> Peaks:
+        return Peaks(self.regression.exogs[0].shape[1], self.regression.size)
 
     def _starts(self, columns: BoolArray) -> FloatArray | None:
         """Return the maxima of the quadratic that fits the full model's peak, if it has one."""
@@ -97,7 +111,7 @@ class Subsets:
         full = regression.maximize()
         if full.status[0] >= Status.BOUNDARY:
             return None
-        params = full.params @ block_diag(*(part.from_original for part in self._coordinates)).T
+        params = full.params @ block_diagonal([part.from_original for part in self._coordinates]).T
         curvature = self._observed_information(params)[0]
         # The ridge only keeps the solves regular where columns are aliased.
         return params[0], curvature + 1e-9 * np.diag(curvature.diagonal() + (curvature.diagonal() == 0))
@@ -109,7 +123,7 @@ class Subsets:
         """
         width = columns.shape[1]
         cov = np.full((len(columns), width, width), np.nan)
-        standardised = params @ block_diag(*(part.from_original for part in self._coordinates)).T
+        standardised = params @ block_diagonal([part.from_original for part in self._coordinates]).T
         centrable = np.flatnonzero(self._centrable(columns))
         for task in blocks(centrable.size, 8 * _CELLS // max(self.regression.mass.size, width**2)):
             fits = centrable[task]
@@ -170,4 +184,4 @@ class Subsets:
 
     @cached_property
     def _to_original(self) -> FloatArray:
-        return np.asarray(block_diag(*(part.to_original for part in self._coordinates)))
+        return block_diagonal([part.to_original for part in self._coordinates])

@@ -5,16 +5,17 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import block_diag
 
-from aicext._linalg import RANK_TOLERANCE
+from aicext._linalg import RANK_TOLERANCE, block_diagonal
 from aicext._status import Status, failed
 from aicext._types import BoolArray, FloatArray, IntArray
 from aicext.families.batch import Batch, of_fits, solve
 from aicext.families.density import Density, Derivatives, Predictors
 from aicext.families.gaussian import fits_perfectly, profile_llf
 from aicext.families.newton import Ascent, climb
+from aicext.families.restarts import STARTS, has_several_peaks, is_regular, leaning_starts
 
+_SCOUTING_STEPS = 15
 _MOST_STRETCH = 1e4  # More would raise a column's rounding errors to a regressor of their own.
 
 
@@ -51,6 +52,8 @@ def ascend(batch: Batch, start: FloatArray | None) -> Ascent:
     if start is not None and doubtful.size:
         part = batch.select(doubtful)
         _keep_better(ascent, doubtful, climb(part, _cold_start(part)))
+    if has_several_peaks(batch):
+        _try_other_peaks(batch, ascent)
     _flag_collapse(batch, ascent)
     restricted = np.isfinite(batch.density.limits).any()
     resisting = ascent.flat | ((ascent.status >= Status.NO_MAXIMUM) & restricted)
@@ -70,21 +73,34 @@ def _keep_better(ascent: Ascent, fits: IntArray, other: Ascent) -> None:
     ascent.adopt(fits, other, other.llf > ascent.llf[fits] + margin)
 
 
+def _try_other_peaks(batch: Batch, ascent: Ascent) -> None:
+    """Climb a little way from other starts, and to the end from one that passes the peak in hand."""
+    fits = np.flatnonzero((ascent.status != Status.OK) | ~is_regular(batch, ascent.params))
+    if fits.size == 0:
+        return
+    repeated = batch.select(np.repeat(fits, STARTS))
+    safe = np.repeat(_cold_start(batch.select(fits)), STARTS, axis=0)
+    scouts = climb(repeated, leaning_starts(repeated, safe), _SCOUTING_STEPS)
+    highest = STARTS * np.arange(fits.size) + scouts.llf.reshape(-1, STARTS).argmax(axis=1)
+    passed = scouts.llf[highest] > ascent.llf[fits] + 1e-6
+    if passed.any():
+        ascent.adopt(fits[passed], climb(batch.select(fits[passed]), scouts.params[highest[passed]]))
+
+
 def _cold_start(batch: Batch) -> FloatArray:
     """Regress the density's rough predictors, or else their means, on the columns."""
     rough = [batch.density.start(endog, batch.weights) for endog in batch.endog]
     share = batch.mass / batch.mass.sum(axis=1, keepdims=True)
-    fitted, level = [], []
-    for place, (exog, span) in enumerate(zip(batch.exogs, batch.spans, strict=True)):
-        target = np.stack([np.broadcast_to(predictors[place], len(exog)) for predictors in rough])
+    parts = []
+    for place in range(len(batch.exogs)):
+        targets = np.empty((2, max(len(rough), len(share)), share.shape[1]))
+        targets[0] = [predictors[place] for predictors in rough]
         if place == 0 and batch.offset is not None:
-            target = target - batch.offset
-        weighted = np.where(share > 0, share * target, 0.0)
-        gram, free = batch.gram(place), batch.free[:, span]
-        fitted.append(solve(gram, weighted @ exog * free))
-        level.append(solve(gram, share @ exog * weighted.sum(axis=1, keepdims=True) * free))
-    first, second = np.hstack(fitted), np.hstack(level)
-    return np.where((batch.llf(first) >= batch.llf(second))[:, None], first, second)
+            targets[0] -= batch.offset
+        targets[1] = np.where(share > 0, share * targets[0], 0.0).sum(axis=1, keepdims=True)
+        parts.append(batch.regress(place, targets))
+    fitted, level = np.concatenate(parts, axis=2)
+    return np.asarray(np.where((batch.llf(fitted) >= batch.llf(level))[:, None], fitted, level))
 
 
 def _flag_collapse(batch: Batch, ascent: Ascent) -> None:
@@ -114,7 +130,7 @@ def _climb_stretched(alone: Batch, start: FloatArray) -> Ascent:
         if not np.isfinite(here.llf[0]):
             break
         changes = [_stretch(here.curvature[0, span, span], alone.free[0, span]) for span in alone.spans]
-        change = block_diag(*changes)
+        change = block_diagonal(changes)
         exogs = tuple(exog @ part for exog, part in zip(alone.exogs, changes, strict=True))
         stretched = replace(alone, exogs=exogs, free=np.ones((1, change.shape[1]), dtype=bool))
         reached = climb(stretched, ascent.params @ (change / (change**2).sum(axis=0)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
 
@@ -61,6 +61,10 @@ class CrossProducts:
         """Return one cross product for each row of `weights`."""
         if self._table is not None:
             return np.take(weights @ self._table.T, self._place, axis=1)
+        if self._right.shape[1] == 1:
+            return (weights @ (self._left * self._right))[:, :, None]
+        if weights.size * self._right.shape[1] <= _TILE_CELLS:
+            return (self._left.T * weights[:, None]) @ self._right
         return np.stack([(self._right.T * row) @ self._left for row in weights]).mT
 
 
@@ -98,7 +102,7 @@ class Batch:
     def select(self, fits: slice | IntArray | BoolArray) -> Batch:
         """Return some of the fits."""
         endog, counts = of_fits(self.endog, fits), of_fits(self.counts, fits)
-        return replace(self, endog=endog, counts=counts, free=self.free[fits])
+        return Batch(self.density, self.exogs, self.offset, self.weights, endog, counts, self.free[fits])
 
     @cached_property
     def spans(self) -> list[slice]:
@@ -176,7 +180,7 @@ class Batch:
         count, size = params.shape
         llf, gradient, hessian = np.zeros(count), np.zeros((count, size)), np.zeros((count, size, size))
         for rows in self._row_blocks:
-            products = self._cross_products(rows)
+            products = self._only_cross_products or self._cross_products(rows)
             for fits in self._fit_blocks(rows):
                 endog, weights = self.observed(fits, rows)
                 eta = self.predictors(params[fits], rows)
@@ -192,6 +196,11 @@ class Batch:
                         hessian[fits, self.spans[j], self.spans[i]] += block.mT
         llf[~np.isfinite(llf + gradient.sum(axis=1) + hessian.sum(axis=(1, 2)))] = -np.inf
         return Expansion(llf, gradient, np.negative(hessian, out=hessian))
+
+    @cached_property
+    def _only_cross_products(self) -> dict[tuple[int, int], CrossProducts]:
+        """Those of all rows, if they are one block and so small enough to keep between steps."""
+        return self._cross_products(self._row_blocks[0]) if len(self._row_blocks) == 1 else {}
 
     def _cross_products(self, rows: slice) -> dict[tuple[int, int], CrossProducts]:
         """One for each block of the Hessian; predictors with the same design share theirs."""
@@ -215,6 +224,12 @@ class Batch:
             gram += CrossProducts(piece, piece, len(mass))(mass[:, rows])
         gram /= np.maximum(mass.sum(axis=1), np.finfo(float).tiny)[:, None, None]
         return restrict(gram, self.free[:, self.spans[predictor]])
+
+    def regress(self, predictor: int, targets: FloatArray) -> FloatArray:
+        """Return each fit's least squares coefficients for `targets`, of shape (..., fits or 1, n)."""
+        share = self.mass / self.mass.sum(axis=1, keepdims=True)
+        totals = np.where(share > 0, share * targets, 0.0) @ self.exogs[predictor]
+        return solve(self.gram(predictor), totals * self.free[:, self.spans[predictor]])
 
     def extent(self, params: FloatArray) -> FloatArray:
         """Return the largest absolute value of each predictor, offset aside: shape (fits, predictors)."""
@@ -242,7 +257,11 @@ class Batch:
 def restrict(matrices: FloatArray, free: BoolArray) -> FloatArray:
     """Put the identity in the rows and columns that are not free, so that a solve leaves them at 0."""
     if free.all():
-        return np.broadcast_to(matrices, (len(free), *matrices.shape[1:]))
+        return (
+            matrices
+            if len(matrices) == len(free)
+            else np.broadcast_to(matrices, (len(free), *matrices.shape[1:]))
+        )
     return np.where(free[:, :, None] & free[:, None, :], matrices, np.eye(free.shape[1]))
 
 

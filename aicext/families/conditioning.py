@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
-from scipy.linalg import block_diag
 
-from aicext._linalg import Factor, unique_rows
+from aicext._linalg import Factor, block_diagonal, unique_rows
 from aicext._parallel import thread_map
 from aicext._status import Status, failed
 from aicext._types import BoolArray, FloatArray, IntArray
@@ -136,14 +135,14 @@ class _Job:
             ],
             lambda place: self._coordinates(place, mixed=mixed),
         )
-        to_original = block_diag(*(part.to_original for part in coordinates))
+        to_original = block_diagonal([part.to_original for part in coordinates])
         size = to_original.shape[1]
         free = batch.free[:, batch.free.any(axis=0)] if mixed else np.ones((len(batch), size), dtype=bool)
         working = replace(batch, exogs=tuple(part.exog for part in coordinates), free=free)
         start = self.start
         if start is not None:
             start = np.broadcast_to(
-                start @ block_diag(*(part.from_original for part in coordinates)).T, free.shape
+                start @ block_diagonal([part.from_original for part in coordinates]).T, free.shape
             )
         step = min(max(_CELLS_PER_TASK // batch.endog.shape[1], 1), 8 * _CELLS_PER_TASK // (size**2 + 1))
         tasks = blocks(len(batch), step)

@@ -17,12 +17,22 @@ from aicext.families.stirling import remainder, remainder_slopes
 
 
 @dataclass(frozen=True)
-class Gamma(GlmDensity):
+class _Positive(GlmDensity):
+    """A family of positive amounts."""
+
+    measure = "density"
+    has_dispersion = True
+
+    def own_predictor(self, endog: FloatArray, weights: FloatArray | None) -> FloatArray:
+        return self.inverse.predictor(endog)
+
+
+@dataclass(frozen=True)
+class Gamma(_Positive):
     """The shape is the weight over the dispersion."""
 
     link: Link = field(default_factory=links.InversePower)
-    measure = "density"
-    has_dispersion = True
+    concave_powers = (-1, 0)
 
     def expand(self, endog: FloatArray, eta: Predictors, weights: FloatArray | None) -> Expanded:
         log_mean, log_endog = self.inverse.log_mean(eta[0]), np.log(endog)
@@ -52,12 +62,11 @@ class Gamma(GlmDensity):
 
 
 @dataclass(frozen=True)
-class InverseGaussian(GlmDensity):
+class InverseGaussian(_Positive):
     """Variance φμ³ over the weight."""
 
     link: Link = field(default_factory=links.InverseSquared)
-    measure = "density"
-    has_dispersion = True
+    concave_powers = (-2, -1)
 
     def expand(self, endog: FloatArray, eta: Predictors, weights: FloatArray | None) -> Expanded:
         log_mean, log_endog = self.inverse.log_mean(eta[0]), np.log(endog)
@@ -90,6 +99,7 @@ class LinkedGaussian(GlmDensity):
 
     link: Link = field(default_factory=links.Identity)
     measure = "density"
+    concave_powers = (1, 1)
     has_dispersion = True
 
     @cached_property

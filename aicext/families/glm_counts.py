@@ -22,6 +22,7 @@ class Binomial(GlmDensity):
 
     link: Link = field(default_factory=links.Logit)
     measure = "mass"
+    concave_powers = (0, 1)
 
     @cached_property
     def limits(self) -> tuple[float, float]:
@@ -35,6 +36,10 @@ class Binomial(GlmDensity):
     def canonical(self) -> bool:
         """Whether the link is the logit."""
         return self.inverse is invert(links.Logit())
+
+    @property
+    def several_peaks(self) -> bool:
+        return super().several_peaks and not self.unimodal_curvature and type(self.link) is not links.LogC
 
     @property
     def unimodal_curvature(self) -> bool:
@@ -109,6 +114,7 @@ class Poisson(GlmDensity):
 
     link: Link = field(default_factory=links.Log)
     measure = "mass"
+    concave_powers = (0, 1)
 
     @property
     def canonical(self) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
+from typing import ClassVar, TypeAlias
 
 import numpy as np
 
@@ -24,6 +24,8 @@ class GlmDensity(Density):
     """
 
     link: Link
+    concave_powers: ClassVar[tuple[float, float]] = (0, 0)
+    """The range of power links, with 0 for the log, under which each row's term is concave."""
 
     @cached_property
     def inverse(self) -> InverseLink:
@@ -37,6 +39,12 @@ class GlmDensity(Density):
     @property
     def limits(self) -> tuple[float, float]:
         return self.inverse.limits
+
+    @property
+    def several_peaks(self) -> bool:
+        """Whether the rows' terms need not be concave, so that a peak may be a local one."""
+        low, high = self.concave_powers
+        return not low <= self.inverse.power <= high
 
     @property
     def unimodal_curvature(self) -> bool:
@@ -72,6 +80,10 @@ class GlmDensity(Density):
 
     def start(self, endog: FloatArray, weights: FloatArray | None) -> list[FloatArray]:
         return [self.inverse.predictor(endog + 0.2)]
+
+    def own_predictor(self, endog: FloatArray, weights: FloatArray | None) -> FloatArray:
+        """Return the predictor that fits each row as closely as the link allows."""
+        return self.start(endog, weights)[0]
 
     def mean(self, eta: Predictors) -> FloatArray:
         return np.exp(self.inverse.log_mean(eta[0])[0])

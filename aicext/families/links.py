@@ -33,6 +33,8 @@ class InverseLink:
         The predictors for which μ is positive and finite.
     unitless : bool
         Whether a change of the response's units leaves differences of the predictor alone.
+    power : float
+        The link is this power of μ; 0 for the log, and NaN for any other.
     """
 
     log_mean: Callable[[FloatArray], Curve]
@@ -40,6 +42,7 @@ class InverseLink:
     predictor: Callable[[FloatArray], FloatArray]
     limits: tuple[float, float] = (-np.inf, np.inf)
     unitless: bool = True
+    power: float = np.nan
 
 
 def invert(link: Link) -> InverseLink:
@@ -47,9 +50,9 @@ def invert(link: Link) -> InverseLink:
     # A subclass from elsewhere may have changed anything.
     own = type(link).__module__ == links.__name__
     if own and isinstance(link, links.Power) and link.power != 0:
-        log_mean = partial(_log_power, link.power)
+        log_mean, predictor = partial(_log_power, link.power), partial(_power, link.power)
         return InverseLink(
-            log_mean, partial(_complement, log_mean), partial(_power, link.power), (0, np.inf), False
+            log_mean, partial(_complement, log_mean), predictor, (0, np.inf), False, link.power
         )
     if own and isinstance(link, links.NegativeBinomial):
         log_mean = partial(_log_negative_binomial, link.alpha)
@@ -139,7 +142,7 @@ def _complement(log_mean: Callable[[FloatArray], Curve], eta: FloatArray) -> Cur
 
 
 _KNOWN: list[tuple[type, InverseLink]] = [
-    (links.Log, InverseLink(_log_exp, _log_one_minus_exp, np.log)),
+    (links.Log, InverseLink(_log_exp, _log_one_minus_exp, np.log, power=0)),
     (links.LogC, InverseLink(_log_one_minus_exp, _log_exp, links.LogC(), (-np.inf, 0))),
     (links.Probit, InverseLink(_log_normal, partial(_mirrored, _log_normal), special.ndtri)),
     (links.Cauchy, InverseLink(_log_cauchy, partial(_mirrored, _log_cauchy), links.Cauchy())),

@@ -57,7 +57,7 @@ class _Steps:
     flat: BoolArray  # By fit and predictor.
 
 
-def climb(batch: Batch, start: FloatArray) -> Ascent:
+def climb(batch: Batch, start: FloatArray, most_steps: int = _MOST_STEPS) -> Ascent:
     """Maximise each likelihood from its row of `start`. Call it with NumPy's warnings off."""
     params = np.where(batch.free, start, 0.0)
     ascent = Ascent.failures(params)
@@ -66,7 +66,7 @@ def climb(batch: Batch, start: FloatArray) -> Ascent:
     # Steps in a row that had no gain to make, that made none, and that ran into a limit.
     streaks = np.zeros((len(batch), 3), dtype=np.intp)
     last_gain = np.full(len(batch), np.inf)
-    for _ in range(_MOST_STEPS):
+    for left in reversed(range(most_steps)):
         if not going.any():
             break
         if not going.all():
@@ -76,9 +76,11 @@ def climb(batch: Batch, start: FloatArray) -> Ascent:
         crowding = batch.crowding(params, steps.step)
         streaks[:, 0] = (streaks[:, 0] + 1) * (steps.gain < _GAIN)
         streaks[:, 2] = (streaks[:, 2] + 1) * (crowding > 1)
-        ended, state = _judge(batch, params, here.llf, steps, crowding, streaks)
-        ascent.adopt(fits, state)
-        going = ~ended
+        going = np.ones(len(batch), dtype=bool)
+        if streaks.any() or left == 0:
+            ended, state = _judge(batch, params, here.llf, steps, crowding, streaks)
+            ascent.adopt(fits, state)
+            going = ~ended
         if going.any():
             before = here.llf.copy()
             creeping = _creeping(steps, last_gain)
@@ -139,7 +141,8 @@ def _judge(
     level = (calm > 0) | (stalled & (steps.gain < _GAIN_IN_NOISE + 10 * _rounding(llf)))
     moving = steps.flat.copy()
     if level.any():
-        moving[level] |= _moving(batch.select(level), params[level], steps.step[level], steps.gain[level])
+        part = batch if level.all() else batch.select(level)
+        moving[level] |= _moving(part, params[level], steps.step[level], steps.gain[level])
     inside = crowding < 0.01
     peak = level & steps.concave & inside & ~moving.any(axis=1)
     drifted = level & moving.any(axis=1) & (stalled | (calm >= np.where(steps.concave, 3, 30)))

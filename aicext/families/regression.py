@@ -7,9 +7,8 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.linalg import block_diag
 
-from aicext._linalg import Factor
+from aicext._linalg import Factor, block_diagonal
 from aicext._status import Status
 from aicext._types import BoolArray, FloatArray, IntArray
 from aicext.families.batch import Batch, spans_of
@@ -183,7 +182,7 @@ class Regression:
             rows = np.flatnonzero(self.mass)
             model = model.take(rows, self.freq[rows])
         if start is not None:
-            start = block_diag(*(part.from_original for part in self._coordinates)) @ start
+            start = block_diagonal([part.from_original for part in self._coordinates]) @ start
         found = model.maximize(start)
         status = found.status | np.where(found.k < self.size, Status.ALIASED, Status.OK)
         return RowFit(model, found.params[0]), Maxima(
@@ -193,7 +192,7 @@ class Regression:
     @cached_property
     def to_original(self) -> FloatArray:
         """The (size, k) matrix that turns the conditioned parameters of `fit` into the original ones."""
-        return np.asarray(block_diag(*(part.to_original for part in self._coordinates)))
+        return block_diagonal([part.to_original for part in self._coordinates])
 
     @cached_property
     def factors(self) -> list[Factor]:

@@ -26,6 +26,11 @@ class Maxima:
     k: IntArray
     status: StatusArray
 
+    def overwrite(self, fits: IntArray, other: "Maxima") -> None:
+        """Put the fits of `other` in these places."""
+        self.params[fits], self.llf[fits] = other.params, other.llf
+        self.k[fits], self.status[fits] = other.k, other.status
+
 
 class RowModel(Protocol):
     """A log likelihood that is a sum over rows, as a smooth function of all its free parameters."""

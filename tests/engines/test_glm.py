@@ -105,7 +105,7 @@ def test_scores_and_estimates_equal_refitting(name, right):
     masks = some_masks(subject.design, np.random.default_rng(seed), 6)
     fast, slow = GlmEngine(subject), RefitEngine(subject)
     assert_same_scores(fast.score(masks), slow.score(masks))
-    ours, theirs = fast.estimates(masks[:2]), slow.estimates(masks[:2])
+    ours, theirs = fast.estimates(masks[:2]), RefitEngine(subject).estimates(masks[:2])
     assert ours.names == theirs.names
     assert_array_equal(ours.aliased, theirs.aliased)
     for field in ("params", "df_resid", "dispersion"):

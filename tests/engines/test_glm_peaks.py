@@ -1,0 +1,62 @@
+"""Links under which a GLM's likelihood has local maxima."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+from scipy import optimize
+
+import aicext
+from aicext.families import ascent
+from aicext.families.glm import density_of
+
+F, L = sm.families, sm.families.links
+
+
+def skewed(seed, nobs=30, width=4):
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame(rng.standard_t(3, size=(nobs, width))).add_prefix("x")
+    return data.assign(y=rng.exponential(np.exp(np.tanh(data.x0))))
+
+
+def least_deviance(family, data):
+    """By a grid over the means at both ends of a single regressor."""
+    share = ((data.x0 - data.x0.min()) / np.ptp(data.x0)).to_numpy()
+
+    def deviance(log_ends):
+        low, high = family.link(np.exp(log_ends))
+        return family.deviance(data.y.to_numpy(), family.link.inverse(low + share * (high - low)))
+
+    return optimize.brute(deviance, [(-10, 50)] * 2, Ns=121, full_output=True)[1]
+
+
+def test_a_single_fit_passes_a_local_maximum():
+    family, data = F.InverseGaussian(L.Log()), skewed(21)
+    result = aicext.compare(["y ~ x0"], data, family=family).best
+    assert_allclose(result.deviance, least_deviance(family, data), rtol=1e-5)
+
+
+@pytest.mark.parametrize("seed", [1, 3, 4])
+def test_no_model_scores_below_its_submodel_and_results_are_those_scored(seed, monkeypatch):
+    monkeypatch.setattr(ascent, "has_several_peaks", lambda batch: False)
+    data, family = skewed(seed), F.InverseGaussian(L.Identity())
+    selection = aicext.all_subsets("y ~ .", data, family=family)
+    terms, llf = selection.terms.to_numpy(), selection.table.llf.to_numpy()
+    within = (terms[None] <= terms[:, None]).all(axis=2)
+    assert len(llf) == 16
+    assert (llf[:, None] > llf - 1e-5)[within].all()
+    results = [selection.result(row) for row in range(16)]
+    at_best_scale = [family.loglike(data.y, each.mu, scale=each.deviance / len(data)) for each in results]
+    assert_allclose(at_best_scale, llf, atol=1e-6)
+
+
+@pytest.mark.parametrize("family", [F.Binomial, F.Poisson, F.Gamma, F.InverseGaussian, F.Gaussian])
+@pytest.mark.parametrize("link", [L.Log, L.Identity, L.Sqrt, L.InversePower, L.InverseSquared])
+def test_several_peaks_are_expected_just_where_a_term_is_convex(family, link):
+    density = density_of(family(link(), check_link=False))
+    endog = np.array([0.0, 1.0]) if family is F.Binomial else np.array([1e-3, 1.0, 1e3])
+    means = np.geomspace(1e-3, 0.99 if family is F.Binomial else 1e3, 50)[:, None]
+    endog = np.append(endog, 0.0) if family is F.Poisson else endog
+    _, second = density.derivatives(endog, [link()(means), np.zeros(1)], None)
+    assert density.several_peaks == (second[0][0] * link()(means) ** 2 > 1e-6).any()
