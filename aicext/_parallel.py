@@ -2,6 +2,7 @@
 
 import sys
 import uuid
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -81,8 +82,12 @@ def thread_map(function: Callable[[Item], Answer], items: Sequence[Item]) -> lis
     with one_blas_thread():
         if len(items) < 2:
             return [quietly(item) for item in items]
-        with ThreadPoolExecutor(min(allowed, _MOST_THREADS)) as threads:
+        threads = ThreadPoolExecutor(min(allowed, _MOST_THREADS))
+        try:
             return list(threads.map(quietly, items))
+        finally:
+            # After Ctrl-C, the items in hand finish unheeded.
+            threads.shutdown(wait=False, cancel_futures=True)
 
 
 def ignore(_: float) -> None:
@@ -128,7 +133,16 @@ def parallel_map(
 
     payload, token = np.frombuffer(cloudpickle.dumps((function, shared)), dtype=np.uint8), uuid.uuid4()
     workers = joblib.Parallel(n_jobs=n_jobs, return_as="generator")
-    yield from workers(joblib.delayed(_run)(token, payload, item) for item in items)
+    answers = workers(joblib.delayed(_run)(token, payload, item) for item in items)
+    try:
+        for _ in items:
+            yield next(answers)
+        next(answers, None)
+    finally:
+        with warnings.catch_warnings():
+            # A caller may stop early, as a search does at its time limit; joblib would warn of that.
+            warnings.simplefilter("ignore", UserWarning)
+            answers.close()
 
 
 _unpacked: dict[uuid.UUID, tuple[Callable[[Any, Any], Any], Any]] = {}

@@ -23,6 +23,7 @@ from aicext.families.regression import Regression
 _ROUNDS = 4
 _REACH_TOGETHER = 1.2  # That bound loosens slowly with its radius, so it can afford a wider one.
 _LEAST_SHARE = 0.15  # With less of the curvature left, an envelope would let through too many subsets.
+_HIGH_LEVERAGE = 3.0
 _MARGIN = 1e-6
 
 
@@ -80,7 +81,8 @@ class Envelope:
         if not rows.curvature.any():
             return None
         with np.errstate(all="ignore"):
-            found = [rows.one_by_one(distance), rows.together(kept, _REACH_TOGETHER * distance)]
+            found = [rows.one_by_one(distance)]
+            found += [some.together(kept, _REACH_TOGETHER * distance) for some in rows.trimmed()]
         best = max(filter(None, found), key=lambda envelope: envelope.squares.factor.mass, default=None)
         return best if best and best.squares.factor.mass > _LEAST_SHARE * rows.curvature.sum() else None
 
@@ -107,6 +109,20 @@ class _Rows:
         return cls(
             replace(model, freq=freq), exog, linear, eta, freq * slope, -freq * bend, float(freq @ terms)
         )
+
+    def trimmed(self) -> list[_Rows]:
+        """Return these rows, and if a few have high leverage, also these with a tangent for each such term.
+
+        A concave term lies under its tangent, which keeps its slope and gives up its curvature.
+        """
+        curvature = self.curvature
+        for _ in range(_ROUNDS):
+            leverage = curvature * (_whitened(self.exog, curvature) ** 2).sum(axis=1)
+            high = leverage > _HIGH_LEVERAGE * leverage[curvature > 0].mean()
+            if not high.any():
+                break
+            curvature = np.where(high, 0.0, curvature)
+        return [self] if curvature is self.curvature else [self, replace(self, curvature=curvature)]
 
     def one_by_one(self, distance: float) -> Envelope | None:
         """Put each row under a parabola of its own."""

@@ -17,7 +17,7 @@ from aicext._status import Status, failed
 from aicext._types import BoolArray, FloatArray, IntArray
 from aicext.scoring import Scorer
 from aicext.search.limits import Bar, Sizes
-from aicext.search.protocol import Clock
+from aicext.search.protocol import Clock, OutOfTime
 from aicext.search.rules import Rules, reached
 from aicext.search.shortlist import Shortlist
 
@@ -33,7 +33,7 @@ def branch_and_bound(scorer: Scorer, rules: Rules, shortlist: Shortlist, clock: 
     float
         A lower bound on the criterion of the subsets that were not settled in time; inf if all were.
     """
-    return _Tree(scorer, rules, shortlist, clock).search()
+    return -np.inf if clock.expired() else _Tree(scorer, rules, shortlist, clock).search()
 
 
 @dataclass(frozen=True)
@@ -76,10 +76,6 @@ class _Nodes:
         return self.widest & ~self.forced
 
 
-class _OutOfTime(Exception):
-    """Unwinds a round of the search, whose nodes then stay unsettled."""
-
-
 class _Tree:
     """One search. The widest model of every node on its stack has been offered already."""
 
@@ -97,7 +93,7 @@ class _Tree:
                 nodes = self._next_round(stack)
                 children = self._branch(nodes[self._promising(nodes)])
                 stack[-1:] = [children] if len(children) else []
-        except _OutOfTime:
+        except OutOfTime:
             return min((self._bar.floor(nodes.ceiling, nodes.least_k) for nodes in stack), default=-np.inf)
         return np.inf
 
@@ -109,7 +105,7 @@ class _Tree:
             stack[-2:] = [_Nodes.join(stack[-2:])]
         if len(stack[-1]) > most:
             stack[-1:] = [stack[-1][:-most], stack[-1][-most:]]
-        self._check_time()
+        self.clock.check()
         return stack[-1]
 
     def _root(self) -> _Nodes:
@@ -202,16 +198,12 @@ class _Tree:
         # A model with a column for every row would be slow to fit and would bound nothing.
         worth = np.flatnonzero(allowed | (self.design.column_masks(masks).sum(axis=1) < self.design.nobs))
         for start in range(0, worth.size, self.scorer.engine.batch):
-            self._check_time()
+            self.clock.check()
             rows = worth[start : start + self.scorer.engine.batch]
-            scored = self.scorer.score(masks[rows])
+            scored = self.scorer.score(masks[rows], self.clock.check)
             self.shortlist.offer(scored.take(np.flatnonzero(allowed[rows])))
             ceilings[rows] = np.where(failed(scored.status & ~Status.NO_SCORE), np.inf, scored.llf + _MARGIN)
         return ceilings
-
-    def _check_time(self) -> None:
-        if self.clock.expired():
-            raise _OutOfTime
 
     def _promising(self, nodes: _Nodes) -> BoolArray:
         return self._bar.within_reach(nodes.ceiling, nodes.least_k)

@@ -3,7 +3,8 @@
 It only rules subsets out. Whatever it lets through is fitted, so the envelope never decides a rank.
 """
 
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,13 +13,14 @@ from aicext._status import Status
 from aicext._types import BoolArray, FloatArray
 from aicext.engines.glm import GlmEngine
 from aicext.engines.glm_envelope import Envelope
+from aicext.families.regression import Regression
 from aicext.scoring import Scored, Scorer
 from aicext.search.branch import branch_and_bound
 from aicext.search.limits import Bar
 from aicext.search.linear_frontier import Frontier
 from aicext.search.linear_space import Space, reduce_to_space, term_spans
-from aicext.search.protocol import Clock
-from aicext.search.rules import Rules
+from aicext.search.protocol import Clock, OutOfTime
+from aicext.search.rules import Rules, reached
 from aicext.search.shortlist import Shortlist
 from aicext.search.stepwise import neighbours
 
@@ -26,6 +28,7 @@ _TERMS_WORTH_THE_KERNEL = 15  # With fewer, loading it would take longer than th
 _FITS_AT_ONCE = 32
 _FITS_WORTH_CEILINGS = 4
 _SPARE_PARAMETERS = 2
+_MOST_SPLITS = 6
 
 
 def glm_branch_and_bound(scorer: Scorer, rules: Rules, shortlist: Shortlist, clock: Clock) -> float:
@@ -37,17 +40,46 @@ def glm_branch_and_bound(scorer: Scorer, rules: Rules, shortlist: Shortlist, clo
     assert isinstance(engine, GlmEngine)
     regression = engine.regression(scorer.counts, scorer.endog)
     spans = term_spans(engine.subject.design, rules, regression.factors[0])
-    envelope = None
-    if spans is not None and rules.free.sum() >= _TERMS_WORTH_THE_KERNEL and Envelope.serves(regression):
-        _fill(scorer, rules, shortlist, clock)
-        if shortlist.held is not None and shortlist.threshold < np.inf and not clock.expired():
-            k = max(shortlist.held.k.min() - _SPARE_PARAMETERS, 0)
-            llf = float(scorer.required_llf(shortlist.threshold, k))
-            envelope = Envelope.of(regression, rules.keep @ spans, llf)
-    if spans is None or envelope is None:
+    if spans is None or rules.free.sum() < _TERMS_WORTH_THE_KERNEL or not Envelope.serves(regression):
         return branch_and_bound(scorer, rules, shortlist, clock)
-    bar = Bar(scorer, shortlist, regression.size + int(spans.sum()))
-    return _Search(scorer, rules, shortlist, clock, envelope, regression.factors[0], bar).run(spans)
+    with suppress(OutOfTime):
+        _fill(scorer, rules, shortlist, clock)
+    return _search(scorer, rules, shortlist, clock, regression, spans, _MOST_SPLITS)
+
+
+def _search(
+    scorer: Scorer,
+    rules: Rules,
+    shortlist: Shortlist,
+    clock: Clock,
+    regression: Regression,
+    spans: BoolArray,
+    splits: int,
+) -> float:
+    """An envelope knows nothing of rows that separation fits, so a term that separates is decided first."""
+    envelope, factor = None, regression.factors[0]
+    if (
+        shortlist.held is not None
+        and shortlist.threshold < np.inf
+        and rules.free.any()
+        and not clock.expired()
+    ):
+        k = max(shortlist.held.k.min() - _SPARE_PARAMETERS, 0)
+        llf = float(scorer.required_llf(shortlist.threshold, k))
+        used = (rules.keep | rules.free) @ spans
+        widest = regression if used.all() else regression.with_exog(regression.exogs[0] * used)
+        envelope = Envelope.of(widest, rules.keep @ spans, llf)
+    if envelope is None:
+        return branch_and_bound(scorer, rules, shortlist, clock)
+    free = np.flatnonzero(rules.free)
+    columns = reached(np.vstack([rules.keep, rules.keep | rules.closure[free]]), spans)
+    unseen = factor.independent(columns).sum(axis=1) - envelope.squares.exog.independent(columns).sum(axis=1)
+    if splits and (separating := free[unseen[1:] > unseen[0]]).size:
+        parts = rules.split(separating[0])
+        return min(_search(scorer, part, shortlist, clock, regression, spans, splits - 1) for part in parts)
+    bar = Bar(scorer, shortlist, 2 * regression.size + int(spans.sum()))
+    search = _Search(scorer, rules, shortlist, clock, envelope, factor, bar)
+    return search.run(spans, max(int(unseen[0]), 0))
 
 
 def _fill(scorer: Scorer, rules: Rules, shortlist: Shortlist, clock: Clock) -> None:
@@ -61,7 +93,9 @@ def _fill(scorer: Scorer, rules: Rules, shortlist: Shortlist, clock: Clock) -> N
                 neighbours(rules, less, "forward") for less in neighbours(rules, leader, "backward")[-1:]
             ]
             near = np.concatenate([near, *swaps])
-        shortlist.offer(scorer(near[rules.allows(near)]))
+        shortlist.offer(
+            scorer.score(scorer.engine.subject.design.code(near[rules.allows(near)]), clock.check)
+        )
         if shortlist.threshold < np.inf:
             return
         place += 1
@@ -81,8 +115,10 @@ class _Search:
     _parent: Scored | None = None
     _seen: set[bytes] = field(default_factory=set)
 
-    def run(self, spans: BoolArray) -> float:
+    def run(self, spans: BoolArray, unseen: int) -> float:
+        """Search. Every subset's rank is at least `unseen` more than it is in the envelope."""
         space = reduce_to_space(self.envelope.squares, spans, self.rules)
+        space = replace(space, ranks=space.ranks + unseen)
         space.load_kernel(self.clock)
         self._follow(self.shortlist.held)
         bands = [(band, Frontier(space)) for band in _bands(self._limits(space))]
@@ -93,8 +129,8 @@ class _Search:
             floor = self._fit(space.term_masks(np.concatenate(found)))
         for band, frontier in bands:
             least = frontier.least()
-            reached = band & np.isfinite(least)
-            floor = min(floor, self.bar.floor(self.envelope.llf(least[reached]), space.ranks[reached]))
+            live = band & np.isfinite(least)
+            floor = min(floor, self.bar.floor(self.envelope.llf(least[live]), space.ranks[live]))
         return floor
 
     def _limits(self, space: Space) -> FloatArray:

@@ -54,6 +54,10 @@ class Search(ABC):
         """A few words for a summary."""
 
 
+class OutOfTime(Exception):
+    """Unwinds a step of a search, whose candidates then stay unsettled."""
+
+
 @dataclass
 class Clock:
     """A search's time limit, and its progress bar."""
@@ -69,3 +73,8 @@ class Clock:
         self.advance(now - self._last)
         self.elapsed, self._last = self.elapsed + now - self._last, now
         return self.limit is not None and self.elapsed >= self.limit
+
+    def check(self, _: float = 0) -> None:
+        """Raise `OutOfTime` if time is up. Given to a scorer as its `advance`, it stops between fits."""
+        if self.expired():
+            raise OutOfTime

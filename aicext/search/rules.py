@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 
@@ -24,7 +24,8 @@ class Rules:
     keep : ndarray of bool, shape (terms,)
         In every model: the intercept, the kept terms and all that they need.
     needs : ndarray of bool, shape (terms, terms)
-        ``needs[t, u]``: t may appear only with u. Transitive, with a false diagonal. Terms may need each other.
+        ``needs[t, u]``: t may appear only with u. Transitive, with a false diagonal.
+        Terms may need each other.
     excludes : ndarray of bool, shape (terms, terms)
         ``excludes[t, u]``: they may not appear together, be it through what they need. Symmetric;
         true on the diagonal for a term that can never appear.
@@ -97,6 +98,12 @@ class Rules:
     def free(self) -> BoolArray:
         """The terms that some models hold and others do not."""
         return np.asarray(~self.keep & ~self.excludes.diagonal() & ~self.excludes[self.keep].any(axis=0))
+
+    def split(self, term: int) -> list[Rules]:
+        """Return rules for the subsets with a free term, if any has room for it, and for those without."""
+        holding = replace(self, keep=self.keep | self.closure[term])
+        lacking = replace(self, excludes=self.excludes | np.diag(self.closure[:, term]))
+        return [holding, lacking] if self.size(holding.keep) <= self.max_terms else [lacking]
 
     def in_order(self, mask: BoolArray) -> IntArray:
         """Return the terms of a mask in formula order."""

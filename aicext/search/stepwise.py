@@ -1,5 +1,6 @@
 """Stepwise search: add or drop the term that helps most, until none helps."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -11,7 +12,7 @@ from aicext._types import BoolArray, IntArray
 from aicext.errors import AicextError
 from aicext.scoring import Scored, Scorer, best_first, tie_margin
 from aicext.search.enumerate import RuledSearch
-from aicext.search.protocol import Clock, Found
+from aicext.search.protocol import Clock, Found, OutOfTime
 from aicext.search.rules import Rules
 
 Direction: TypeAlias = Literal["both", "forward", "backward"]
@@ -44,8 +45,9 @@ class Stepwise(RuledSearch):
             if np.isfinite(path.value[last])
             else f"has no score ({path.reason(last, scorer.nobs)})"
         )
+        (formula,) = scorer.engine.describe(path.masks[last:])
         raise AicextError(
-            f"The stepwise search is stuck at {scorer.engine.describe(path.masks[last:])[0]!r}, which {cause}, "
+            f"The stepwise search is stuck at {formula!r}, which {cause}, "
             "and no step leads to a valid model. Try direction='forward', or another start=."
         )
 
@@ -57,19 +59,23 @@ def walk(scorer: Scorer, rules: Rules, start: BoolArray, direction: Direction, c
     even if it scores worse.
     """
     path = [scorer(start[None])]
-    while not clock.expired():
-        here = path[-1]
-        step = _best_step(scorer, rules, here, direction)
-        if step is None and direction != "forward" and here.status[0] & Status.ALIASED:
-            # Two copies of a useless term shield each other: dropping either changes nothing.
-            step = _best_step(scorer, rules, _without_redundant_terms(scorer, rules, here), direction)
-        if step is None:
-            break
-        path.append(step)
+    with suppress(OutOfTime):
+        while not clock.expired():
+            here = path[-1]
+            step = _best_step(scorer, rules, here, direction, clock)
+            if step is None and direction != "forward" and here.status[0] & Status.ALIASED:
+                # Two copies of a useless term shield each other: dropping either changes nothing.
+                leaner = _without_redundant_terms(scorer, rules, here)
+                step = _best_step(scorer, rules, leaner, direction, clock)
+            if step is None:
+                break
+            path.append(step)
     return Scored.join(path)
 
 
-def _best_step(scorer: Scorer, rules: Rules, here: Scored, direction: Direction) -> Scored | None:
+def _best_step(
+    scorer: Scorer, rules: Rules, here: Scored, direction: Direction, clock: Clock
+) -> Scored | None:
     mask = scorer.engine.term_masks(here.masks)[0]
     moves = neighbours(rules, mask, direction)
     clashes, excess = int(rules.clashes(mask)), int(_excess(rules, mask))
@@ -79,7 +85,7 @@ def _best_step(scorer: Scorer, rules: Rules, here: Scored, direction: Direction)
     to_beat = np.inf if clashes or excess or value == np.inf else float(value - 10 * tie_margin(value))
     if len(moves) == 0:
         return None
-    scored = _score_contenders(scorer, here, scorer.engine.subject.design.code(moves), to_beat)
+    scored = _score_contenders(scorer, here, scorer.engine.subject.design.code(moves), to_beat, clock)
     order, values = best_first(scored.value, scored.k)
     return scored.take(order[:1]) if order.size and values[0] < to_beat else None
 
@@ -101,14 +107,14 @@ def _excess(rules: Rules, masks: BoolArray) -> IntArray:
     return np.asarray(np.abs(size - np.clip(size, rules.min_terms, rules.max_terms)))
 
 
-def _score_contenders(scorer: Scorer, here: Scored, masks: BoolArray, to_beat: float) -> Scored:
+def _score_contenders(scorer: Scorer, here: Scored, masks: BoolArray, to_beat: float, clock: Clock) -> Scored:
     """Score the candidates that could be the best; where the engine has bounds, most need no fit."""
     penalised = scorer.criterion.penalised is not None
     ceilings = (
         scorer.engine.ceilings(here.masks[0], masks, scorer.counts, scorer.endog) if penalised else None
     )
     if ceilings is None:
-        return scorer.score(masks)
+        return scorer.score(masks, clock.check)
     floors = np.nan_to_num(scorer.values(*ceilings), nan=-np.inf, posinf=np.inf, neginf=-np.inf)
     likeliest = np.array([floors.argmin()])
     first = scorer.score(masks[likeliest])
@@ -116,7 +122,7 @@ def _score_contenders(scorer: Scorer, here: Scored, masks: BoolArray, to_beat: f
     others = np.setdiff1d(np.flatnonzero(floors <= reach + tie_margin(reach)), likeliest)
     if others.size == 0:
         return first
-    scored = Scored.join([first, scorer.score(masks[others])])
+    scored = Scored.join([first, scorer.score(masks[others], clock.check)])
     return scored.take(np.argsort(np.concatenate([likeliest, others])))
 
 

@@ -1,5 +1,6 @@
 import warnings
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -175,3 +176,30 @@ def test_the_gap_at_a_time_limit_covers_what_was_missed(monkeypatch, general):
         assert (truth.aic[~truth.model.isin(found.model)] >= floors[-1]).all()
     assert floors[0] < np.inf
     assert np.isfinite(floors).any()
+
+
+@pytest.mark.parametrize("events", [0, 1])
+@pytest.mark.parametrize("family", [F.Binomial(), F.Poisson()])
+def test_a_rare_level_leaves_the_bound_tight(monkeypatch, family, events):
+    data = wide(1500, 9).assign(y=lambda data: 1 * (data.y > 1), g=np.arange(1500) < 5)
+    data.loc[data.g, "y"] = 1 * (np.arange(5) < events)
+    monkeypatch.setattr(glm_bound, "_TERMS_WORTH_THE_KERNEL", 1)
+    assert_head_of_all_subsets("y ~ .", data, {"top": 8}, family=family)
+    passed, fit = [], glm_bound._Search._fit
+    monkeypatch.setattr(
+        glm_bound._Search, "_fit", lambda self, found: passed.extend(found) or fit(self, found)
+    )
+    aicext.best_subsets("y ~ .", data, top=8, family=family)
+    assert 0 < len(np.unique(passed, axis=0)) < 30
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_a_time_limit_stops_a_slow_model_within_a_step(monkeypatch, n_jobs):
+    looks = []
+    monkeypatch.setattr(Clock, "expired", lambda self: looks.append(None) or len(looks) > 1)
+    with warnings.catch_warnings(record=True) as caught, joblib.parallel_config("threading"):
+        warnings.simplefilter("always")
+        found = aicext.best_subsets("y ~ .", wide(60, 40), model=sm.ZeroInflatedPoisson, n_jobs=n_jobs)
+    assert not found.exact
+    assert found.table.model.tolist() == ["y ~ 1"]
+    assert all(issubclass(each.category, aicext.AicextWarning) for each in caught)
