@@ -368,6 +368,7 @@ def test_candidates_with_equal_settings_share_an_engine_and_others_do_not(data):
         (lambda d: aicext.compare(["y ~ t"], d.assign(t=["0", "1", "?", "."] * 30)), "numbers as text"),
         (lambda d: aicext.compare(["y ~ t"], d.assign(t=["1", "2", "(3)"] * 40)), r"such as '\(3\)'"),
         (lambda d: aicext.compare(["y ~ t"], d.assign(t=["\xe9", "e\u0301"] * 60)), "look alike"),
+        (lambda d: aicext.compare(["y ~ bs(x, df=10**6)"], d), "more than 5,000 columns"),
         (lambda d: aicext.best_subsets("y ~ x", d, delta=[1]), "delta must be a number"),
         (lambda d: aicext.compare(["y ~ x"], d).subset(delta="2"), "delta must be a number"),
         (lambda d: aicext.compare(["y ~ x"], d).confidence_set("95%"), "level must be a number"),

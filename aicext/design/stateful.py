@@ -14,6 +14,7 @@ import numpy as np
 import patsy
 
 from aicext._types import FloatArray
+from aicext.design.values import check_width
 from aicext.errors import AicextError
 
 _CENTER, _STANDARDIZE, *_SPLINES = (
@@ -76,6 +77,9 @@ def study(transform: type, args: tuple[Any, ...], keywords: dict[str, Any], *, w
         x = np.asarray(args[0] if args else keywords["x"], dtype=np.float64)
         mean = x[0] + (x - x[0]).mean(axis=0)
         return Moments(len(x), mean, np.square(x - mean).sum(axis=0), transform is _STANDARDIZE)
+    if transform in _SPLINES:
+        df = args[1] if len(args) > 1 else keywords.get("df")
+        check_width(df or 0, "the spline")
     if whole:
         return Arguments(transform, args, keywords)
     centred = isinstance(keywords.get("constraints"), str)
