@@ -1,6 +1,6 @@
 """Counts with an estimated dispersion. The first predictor is the log of the mean."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,31 +25,24 @@ class NegativeBinomialP(JetDensity):
         log_size = eta[1] * -1.0 if self.power == 2 else eta[0] * (2.0 - self.power) - eta[1]
         # Written in ratios near 1, so that neither large counts nor the Poisson limit lose digits.
         mean, size = np.exp(eta[0].value), np.exp(log_size.value)
-        total, pooled = endog + size, mean + size
+        pooled = mean + size
         excess = (mean - endog) / pooled
-        log_ratio = np.where(excess < 0.5, np.log1p(-excess), np.log(total / pooled))
+        total = endog + size
+        log_ratio = np.asarray(np.log1p(-excess))
+        if (far := excess >= 0.5).any():
+            np.log(total / pooled, out=log_ratio, where=far)
         gap = eta[0].value - np.log(np.maximum(endog, 1))
-        constants = (
-            remainder(total) - remainder(size) - 0.5 * np.log1p(endog / size) - log_factorial_excess(endog)
-        )
+        counts, spread = _tabulate(endog, size)
 
         def slopes() -> Slopes:
-            share, rest = size / total, endog / total
-            (total_slope, total_bend), (size_slope, size_bend) = (
-                remainder_slopes(total),
-                remainder_slopes(size),
-            )
-            misfit = size * (log_ratio + excess)
-            by_mean, by_size = -size * excess, share * total_slope - size_slope + 0.5 * rest + misfit
-            bend = (
-                share * (share * total_bend + rest * (total_slope - 0.5) + size * excess**2)
-                - size_bend
-                + misfit
-            )
-            cross = by_mean * mean / pooled
-            return [by_mean, by_size], [[-size / pooled * mean * (total / pooled), cross], [cross, bend]]
+            slope, bend = map(spread, _gamma_slopes(counts, size))
+            misfit, by_mean = size * (log_ratio + excess), -size * excess
+            share = mean / pooled
+            cross, bend = by_mean * share, bend + misfit + by_mean**2 / total
+            return [by_mean, slope + misfit], [[-size * share * (total / pooled), cross], [cross, bend]]
 
-        return Jet.chain([eta[0], log_size], total * log_ratio + endog * gap + constants, slopes)
+        terms = total * log_ratio + endog * gap + spread(_gamma_terms(counts, size))
+        return Jet.chain([eta[0], log_size], terms, slopes)
 
     def start(self, endog: FloatArray, weights: FloatArray | None) -> list[FloatArray]:
         mean = endog.mean() + 0.01
@@ -64,6 +57,38 @@ class NegativeBinomialP(JetDensity):
         return np.asarray(
             rng.poisson(rng.gamma(np.exp(log_size), np.exp(eta[0] - log_size))), dtype=np.float64
         )
+
+
+def _tabulate(endog: FloatArray, size: FloatArray) -> tuple[FloatArray, Callable[[FloatArray], FloatArray]]:
+    """Return the counts at which to evaluate a costly function of them and `size`, and the way to the rows.
+
+    Where all rows share a size, those are the few whole numbers that can occur.
+    """
+    if size.ndim == 2 and size.shape[1] == 1 and endog.ndim and 2 * (most := endog.max()) < endog.shape[-1]:
+        whole = endog.astype(np.intp)
+        if (whole == endog).all():
+            places = whole + (int(most) + 1) * np.arange(len(size))[:, None]
+            return np.arange(most + 1), lambda table: table.ravel()[places]
+    return endog, lambda values: values
+
+
+def _gamma_terms(count: FloatArray, size: FloatArray) -> FloatArray:
+    """Return what Stirling's formula leaves of the log of the binomial coefficient."""
+    return (
+        remainder(count + size) - remainder(size) - 0.5 * np.log1p(count / size) - log_factorial_excess(count)
+    )
+
+
+def _gamma_slopes(count: FloatArray, size: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Return the first two derivatives of `_gamma_terms` by the log of the size."""
+    total = count + size
+    share, rest = size / total, count / total
+    total_slope, total_bend = remainder_slopes(total)
+    size_slope, size_bend = remainder_slopes(size)
+    return (
+        share * total_slope - size_slope + 0.5 * rest,
+        share * (share * total_bend + rest * (total_slope - 0.5)) - size_bend,
+    )
 
 
 @dataclass(frozen=True)
