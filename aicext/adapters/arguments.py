@@ -28,10 +28,10 @@ def named_keywords(model_class: type, method: str = "__init__", *, inherited: bo
     for base in model_class.__mro__:
         if method not in vars(base):
             continue
-        parameters = list(inspect.signature(vars(base)[method]).parameters.values())
+        parameters = list(inspect.signature(vars(base)[method]).parameters.values())[1:]
         named = [each.name for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
-        names += [name for name in named if name not in ("self", "endog", "exog", "missing", *names)]
-        if not inherited or parameters[-1].kind is not inspect.Parameter.VAR_KEYWORD:
+        names += [name for name in named if name not in ("endog", "exog", "missing", *names)]
+        if not (inherited and any(each.kind is each.VAR_KEYWORD for each in parameters)):
             break
     return names
 

@@ -15,7 +15,9 @@ from aicext.errors import AicextError, FitError
 from aicext.families.density import Measure
 
 LLF_TOLERANCE = 0.05
-"""How far below its maximum a user's fit may be and still stand for it: a tenth of a unit of AIC."""
+"""How far below its maximum a user's fit may be without a note: a tenth of a unit of AIC."""
+
+_PLAINLY_SHORT = 0.5  # The estimates are then a standard error from the maximum.
 
 
 def observed(
@@ -150,9 +152,11 @@ def check_status(model: Model, status: np.uint8) -> None:
         )
 
 
-def check_reached(model: Model, reached: float, maximum: float, way_out: str | None = None) -> None:
-    """Refuse a user's fit that is plainly short of its maximum."""
-    if not maximum - reached <= LLF_TOLERANCE:
+def check_reached(
+    model: Model, reached: float, maximum: float, way_out: str | None = None
+) -> tuple[str, ...]:
+    """Refuse a user's fit that is plainly short of its maximum, and return a note if it is a little short."""
+    if not maximum - reached <= _PLAINLY_SHORT:
         name = type(model).__name__
         distance = f"{maximum - reached:.4g}" if maximum - reached < 1e15 else "far"
         way_out = way_out or f"Pass its formula and model={name} to aicext.compare, which finds the maximum."
@@ -160,6 +164,9 @@ def check_reached(model: Model, reached: float, maximum: float, way_out: str | N
             f"This {name} is not at its maximum: its log likelihood is {distance} below {maximum:.4f}. "
             f"Its optimiser stopped early, its columns need centring, or its data have changed. {way_out}"
         )
+    if maximum - reached <= LLF_TOLERANCE:
+        return ()
+    return (f"its fit stopped {maximum - reached:.2f} below the maximum that is scored",)
 
 
 def notes_of(status: np.uint8) -> tuple[str, ...]:

@@ -28,6 +28,8 @@ class CoxAdapter(FittedOnlyAdapter):
         model = result.model
         checks.check_data(model)
         checks.check_unpenalised(result)
+        way_out = "Code an event as 1 and a censored time as 0."
+        checks.check_response(model, np.isin(model.status, (0, 1)), "a status of 0 or 1", way_out)
         given, rows = checks.params_of(result), np.concatenate(model.surv.stratum_rows)
         checks.check_unchanged(model, np.concatenate(model.surv.time_s), model.endog[rows])
         # Whatever is constant within each stratum cancels, so its indicators come first in the rank.
@@ -39,10 +41,14 @@ class CoxAdapter(FittedOnlyAdapter):
         start = given if np.isfinite(given).all() else np.zeros(given.size)
         with np.errstate(all="ignore"):
             reached, maximum, status = float(model.loglike(given)), *_cox_maximum(model, start, change)
-        checks.check_reached(model, reached, maximum, "Centre and scale the columns, and fit it again.")
+        short = checks.check_reached(
+            model, reached, maximum, "Centre and scale the columns, and fit it again."
+        )
         checks.check_status(model, status)
         status |= Status.ALIASED if change.shape[1] < given.size else Status.OK
-        return Likelihood(maximum, change.shape[1], float(np.sum(model.status)), checks.notes_of(status))
+        return Likelihood(
+            maximum, change.shape[1], float(np.sum(model.status)), checks.notes_of(status) + short
+        )
 
 
 def _cox_maximum(model: Model, start: FloatArray, change: FloatArray) -> tuple[float, np.uint8]:

@@ -18,14 +18,14 @@ from aicext.adapters.arguments import as_numbers, check_keywords, holds_labels, 
 from aicext.adapters.covariance import carry_over, check_cov_type, observed_twin
 from aicext.adapters.forms import MOST_LEVELS, form_of
 from aicext.adapters.protocol import Observations
-from aicext.adapters.regression import Peak, RegressionAdapter, pearson_of, total_offset, widened
+from aicext.adapters.regression import Peak, RegressionAdapter, null_llf, pearson_of, total_offset, widened
 from aicext.errors import AicextError, check_choice, listing
 from aicext.families.links import Link
 from aicext.families.regression import Regression
 from aicext.families.rowwise import RowFit
 from aicext.families.zeros import Inflated
 
-_SHARES_OF_EXTRA_ZEROS = (0.05, 1.0)
+_SHARES_OF_EXTRA_ZEROS = (0.5, 0.05, 1.0)
 
 
 class FormAdapter(RegressionAdapter):
@@ -65,20 +65,6 @@ class FormAdapter(RegressionAdapter):
         params = params[form.places]
         return np.where(form.logged, np.log(np.maximum(params, 1e-30)), params)
 
-    def other_starts(self, peak: Peak) -> FloatArray | None:
-        fit = peak.conditioned
-        if not isinstance(fit.density, Inflated):
-            return None
-        starts = []
-        for share in _SHARES_OF_EXTRA_ZEROS:
-            rough = fit.density.rough(fit.endog, share)
-            rough[0] = rough[0] - (0.0 if fit.offset is None else fit.offset)
-            # Conditioned columns are orthogonal, so that this is least squares.
-            starts.append(
-                np.concatenate([eta @ exog / len(exog) for eta, exog in zip(rough, fit.exogs, strict=True)])
-            )
-        return np.array(starts)
-
     def coefficients(self, result: Result) -> BoolArray:
         places = [each.places for each in form_of(result.model).predictors if not each.shape]
         return np.isin(np.arange(np.size(result.params)), np.concatenate(places))
@@ -90,15 +76,50 @@ class FormAdapter(RegressionAdapter):
         return pearson_of(self.peak_of(result), "Poisson") if isinstance(result.model, Poisson) else None
 
     def result_at(self, model: Model, peak: Peak, fit_kwargs: Mapping[str, Any]) -> Result:
-        form, own = form_of(model), peak.original_params
-        own[form.logged] = np.exp(own[form.logged])
-        jacobian = np.where(form.logged, own, 1.0)[:, None] * peak.original.to_original
-        order = np.argsort(form.places)
+        params, jacobian = _exported(model, peak)
         shell = _hurdle_result if isinstance(model, HurdleCountModel) else result_without_fit
-        result = shell(model, own[order])
+        result = shell(model, params)
         result._cache["llf"] = peak.llf
-        twin = observed_twin(RowFit(peak.conditioned, peak.params), fit_kwargs)
-        carry_over(twin, result._results, jacobian[order])
+        carry_over(
+            observed_twin(RowFit(peak.conditioned, peak.params), fit_kwargs), result._results, jacobian
+        )
+        return result
+
+
+class InflatedAdapter(FormAdapter):
+    """Zero-inflated counts, whose likelihood may have a peak with few extra zeros and one with many."""
+
+    def starts(self, regression: Regression) -> list[FloatArray]:
+        density = regression.density
+        assert isinstance(density, Inflated)
+        bases = [factor.basis for factor in regression.factors]
+        columns = [basis.apply(exog) for basis, exog in zip(bases, regression.exogs, strict=True)]
+        starts = []
+        for share in _SHARES_OF_EXTRA_ZEROS:
+            rough = density.rough(regression.endog, share)
+            rough[0] = rough[0] - (0.0 if regression.offset is None else regression.offset)
+            # Conditioned columns are orthogonal, so that this is least squares.
+            fits = zip(bases, rough, columns, strict=True)
+            starts.append(np.concatenate([basis.to_original @ (eta @ x) / len(x) for basis, eta, x in fits]))
+        return starts
+
+    def covariance(self, result: Result) -> FloatArray:
+        # statsmodels' Hessian lacks the block between the two parts.
+        peak = self.peak_of(result)
+        settings = {
+            name: value
+            for name, value in result.cov_kwds.items()
+            if name not in ("use_t", "description", "adjust_df")
+        }
+        options = {"cov_type": result.cov_type, "cov_kwds": settings}
+        twin = observed_twin(RowFit(peak.conditioned, peak.params), options)
+        jacobian = _exported(result.model, peak)[1]
+        return np.asarray(jacobian @ twin.cov_params() @ jacobian.T)
+
+    def result_at(self, model: Model, peak: Peak, fit_kwargs: Mapping[str, Any]) -> Result:
+        result = super().result_at(model, peak, fit_kwargs)
+        # For the summary, statsmodels would fit it from a start that strays out of range.
+        result._cache["llnull"] = null_llf(peak.original)
         return result
 
 
@@ -131,6 +152,15 @@ class OrderedAdapter(FormAdapter):
 
     def coefficients(self, result: Result) -> BoolArray:
         return np.asarray(np.arange(np.size(result.params)) < result.model.k_vars)
+
+
+def _exported(model: Model, peak: Peak) -> tuple[FloatArray, FloatArray]:
+    """Return a maximum as statsmodels' parameters, and their derivatives by the conditioned ones."""
+    form, own = form_of(model), peak.original_params
+    own[form.logged] = np.exp(own[form.logged])
+    jacobian = np.where(form.logged, own, 1.0)[:, None] * peak.original.to_original
+    order = np.argsort(form.places)
+    return own[order], jacobian[order]
 
 
 def _as_keyword(name: str, value: Any, nobs: int) -> Any:

@@ -3,19 +3,20 @@
 import copy
 import warnings
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from statsmodels.genmod import families
 from statsmodels.genmod.generalized_linear_model import GLMResults, GLMResultsWrapper
-from statsmodels.tools.sm_exceptions import DomainWarning
+from statsmodels.tools.sm_exceptions import DomainWarning, SpecificationWarning
 
 from aicext._types import BoolArray, FloatArray, Model, Result
 from aicext.adapters import checks
 from aicext.adapters.arguments import as_numbers, check_keywords
 from aicext.adapters.covariance import carry_over, covariance_options, inverse
 from aicext.adapters.protocol import Observations
-from aicext.adapters.regression import Peak, RegressionAdapter, pearson_of, total_offset
+from aicext.adapters.regression import Peak, RegressionAdapter, null_llf, pearson_of, total_offset
 from aicext.errors import AicextError
 from aicext.families.glm import GlmDensity, density_of
 from aicext.families.regression import Regression
@@ -128,7 +129,10 @@ class GlmAdapter(RegressionAdapter):
         options = covariance_options(fit_kwargs)
         if options.get("cov_type", "").lower() == "eim":
             del options["cov_type"]
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), warnings.catch_warnings():
+            if options.get("cov_type", "").lower() in ("hc0", "hc1", "hc2", "hc3", "cluster"):
+                # statsmodels doubts its sandwich with weights, but these are those of the repeated rows.
+                warnings.simplefilter("ignore", SpecificationWarning)
             mean = twin.predict(params)
             weights = model.iweights * model.n_trials * model.family.weights(mean)
             for each in (twin, model):
@@ -137,11 +141,21 @@ class GlmAdapter(RegressionAdapter):
                 each.mu, each.weights, each.scale = mean, weights, each.estimate_scale(mean)
             information = twin.exog.T * np.nan_to_num(weights, posinf=0.0) @ twin.exog
             fitted = GLMResults(twin, params, inverse(information), model.scale, **options)
-        result = GLMResults(model, change @ params, None, model.scale)
+        result = MaximumResults(model, change @ params, None, model.scale)
+        result._cache["llf"] = peak.llf
         result.method, result.converged = "Newton", True
         result.fit_history, result.mle_settings = {"iteration": 0}, {"optimizer": "Newton"}
         carry_over(fitted, result, change)
         return GLMResultsWrapper(result)
+
+
+class MaximumResults(GLMResults):  # type: ignore[misc]
+    """A GLM's result whose `llf` and `llnull` are true maxima, over the dispersion too."""
+
+    @cached_property
+    def llnull(self) -> float:
+        """The maximum with an intercept alone."""
+        return null_llf(GlmAdapter().on_arrays(self.model))
 
 
 def _fresh(family: families.Family) -> families.Family:

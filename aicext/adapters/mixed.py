@@ -50,8 +50,8 @@ class MixedAdapter(Adapter):
         profile = _Profile(model, _free_entries(result))
         given = profile.roots_of(result.params_object)
         summit = profile.maximize(given)
-        checks.check_reached(model, profile.llf_at(np.asarray(result.fe_params), given), summit.llf)
-        return profile.likelihood(summit)
+        short = checks.check_reached(model, profile.llf_at(np.asarray(result.fe_params), given), summit.llf)
+        return profile.likelihood(summit).noting(short)
 
     def build(self, model_class: type, endog: Any, exog: Any, keywords: Mapping[str, Any]) -> Model:
         if "vc_formula" in keywords:

@@ -6,8 +6,9 @@ A unit is then a standard error, so one step size suits all differences.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import TypeAlias
 
@@ -22,10 +23,10 @@ STEP = 3e-3
 """The step of a difference, in standard errors."""
 
 _MOST_STEPS = 150
+_MOST_ROUNDS = 4
 _GAIN = 1e-8
 _MOST_STRETCH = 30.0
 _NOISE = 1e-4
-_JITTERS = (3e-15, 1.1e-14, 4.3e-14)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,58 +39,59 @@ class Summit:
         The free directions, scaled so that ``basis @ basis.T`` is the inverse information.
     reached : bool
         Whether no more was to be gained.
+    edges : int
+        How many of the directions, from the last, end at once at the limit of the parameters' range.
     """
 
     params: FloatArray
     llf: float
     basis: FloatArray
     reached: bool
+    edges: int = 0
+
+    def crowns(self, loglike: Objective, start: FloatArray) -> bool:
+        """Tell whether this is a proper peak, and the straight way from `start` to it is uphill all along."""
+        sides = np.array([loglike(self.params + move) for move in np.vstack([self.basis.T, -self.basis.T])])
+        # A standard error to either side costs about a half, unless the top is a plateau or an edge.
+        if not (self.reached and (np.abs(self.llf - sides - 0.5) < 0.4).all()):
+            return False
+        heights = [loglike(point) for point in np.linspace(start, self.params, 12)]
+        return bool((np.diff(heights) > -_GAIN).all())
 
 
-def climb(loglike: Objective, start: FloatArray, basis: FloatArray) -> Summit:
-    """Maximise `loglike` from `start`, moving only along the columns of `basis`, of any lengths."""
+def finite_or_lowest(loglike: Objective) -> Objective:
+    """Return `loglike`, with −inf wherever it has no value."""
 
     def guarded(params: FloatArray) -> float:
         try:
             llf = float(loglike(params))
         except np.linalg.LinAlgError:
             return -np.inf
-        return llf if np.isfinite(llf) else -np.inf
+        return llf if math.isfinite(llf) else -np.inf
 
+    return guarded
+
+
+def climb(loglike: Objective, start: FloatArray, basis: FloatArray) -> Summit:
+    """Maximise `loglike` from `start`, moving only along the columns of `basis`, of any lengths."""
+    guarded = finite_or_lowest(loglike)
     with np.errstate(all="ignore"):
         here = Summit(start, guarded(start), basis, reached=False)
         if not (np.isfinite(here.llf) and basis.size):
             return Summit(start, here.llf, basis, bool(np.isfinite(here.llf)))
-        for _ in range(4):
-            here = _newton(guarded, here)
-            if here.reached:
-                break
-            # Newton's method stalls at a kink or an edge, where a simplex does not.
-            before, here = here.llf, _simplex(guarded, here)
-            if here.llf - before < _NOISE:
-                return Summit(here.params, here.llf, here.basis, reached=True)
+        return _ascend(guarded, here)
+
+
+def _ascend(loglike: Objective, here: Summit) -> Summit:
+    for _ in range(_MOST_ROUNDS):
+        here = _newton(loglike, here)
+        if here.reached:
+            break
+        # Newton's method stalls at a kink or an edge, where a simplex does not.
+        before, here = here.llf, _simplex(loglike, here)
+        if here.llf - before < _NOISE:
+            return replace(here, reached=True)
     return here
-
-
-def without_noise(loglike: Objective) -> Objective:
-    """Return `loglike`, but −inf at a new record that is mere rounding error.
-
-    A formula such as log Γ(ν + ½) − log Γ(ν) loses all its digits as ν grows, and a climb would pick the
-    luckiest error. A true value does not bend when the parameters change in their last digits.
-    """
-    record = -np.inf
-
-    def checked(params: FloatArray) -> float:
-        nonlocal record
-        llf = loglike(params)
-        if llf > record + _NOISE:
-            bends = [loglike(params * (1 + h)) + loglike(params * (1 - h)) - 2 * llf for h in _JITTERS]
-            if np.max(np.abs(bends), where=np.isfinite(bends), initial=0) > _NOISE + 1e-10 * abs(llf):
-                return -np.inf
-            record = llf
-        return llf
-
-    return checked
 
 
 def derivatives(
@@ -108,7 +110,7 @@ def derivatives(
 def _newton(loglike: Objective, here: Summit) -> Summit:
     params, llf, basis = here.params, here.llf, here.basis
     for taken in range(_MOST_STEPS):
-        step = max(STEP, np.sqrt(1e-10 * abs(llf)))
+        step = _step(llf)
         basis = np.column_stack([_unit(loglike, params, llf, step * column) / step for column in basis.T])
         gradient, hessian = derivatives(loglike, params, basis, step)
         if not np.isfinite(hessian).all():
@@ -126,9 +128,13 @@ def _newton(loglike: Objective, here: Summit) -> Summit:
     return Summit(params, llf, basis, reached=False)
 
 
+def _step(llf: float) -> float:
+    return max(STEP, math.sqrt(1e-10 * abs(llf)))
+
+
 def _unit(loglike: Objective, params: FloatArray, llf: float, move: FloatArray) -> FloatArray:
     """Rescale a move until its second difference is about that of `STEP` standard errors."""
-    target, ceiling, size = max(STEP**2, 1e-10 * abs(llf)), np.inf, 1.0
+    target, ceiling, size = _step(llf) ** 2, np.inf, 1.0
     for _ in range(12):
         up, down = loglike(params + size * move) - llf, loglike(params - size * move) - llf
         # On a straight slope the first difference sets the size.

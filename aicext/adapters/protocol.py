@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,10 @@ class Likelihood:
     k: int
     nobs: float
     notes: tuple[str, ...] = ()
+
+    def noting(self, notes: tuple[str, ...]) -> Likelihood:
+        """Return it with more notes."""
+        return replace(self, notes=self.notes + notes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,6 +146,10 @@ class Adapter(ABC):
         """
         width = 0 if result.model.exog is None else result.model.exog.shape[1]
         return np.arange(np.size(result.params)) < width
+
+    def covariance(self, result: Result) -> FloatArray:
+        """Return the covariance of a user's fit. Override it where the result's own is wrong."""
+        return np.asarray(result.cov_params(), dtype=np.float64)
 
     def link(self, model: Model) -> Link | None:
         """Return the link, if the mean is its inverse at the coefficients' predictor plus any offset."""

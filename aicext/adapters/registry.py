@@ -2,6 +2,11 @@
 
 from statsmodels.base._penalized import PenalizedMixin
 from statsmodels.base.model import GenericLikelihoodModel
+from statsmodels.discrete.count_model import (
+    ZeroInflatedGeneralizedPoisson,
+    ZeroInflatedNegativeBinomialP,
+    ZeroInflatedPoisson,
+)
 from statsmodels.duration.hazard_regression import PHReg
 from statsmodels.genmod.generalized_estimating_equations import GEE
 from statsmodels.genmod.generalized_linear_model import GLM
@@ -16,7 +21,7 @@ from statsmodels.tsa.statespace.sarimax import SARIMAX
 
 from aicext._types import Result
 from aicext.adapters.cox import CoxAdapter
-from aicext.adapters.discrete import FormAdapter, OrderedAdapter
+from aicext.adapters.discrete import FormAdapter, InflatedAdapter, OrderedAdapter
 from aicext.adapters.forms import FORMS
 from aicext.adapters.generic import GenericAdapter
 from aicext.adapters.glm import GlmAdapter
@@ -33,6 +38,10 @@ _BUILT_IN: dict[type, Adapter] = {
     **dict.fromkeys([OLS, WLS, GLS], LeastSquaresAdapter()),
     GLM: GlmAdapter(),
     **dict.fromkeys(FORMS, FormAdapter()),
+    **dict.fromkeys(
+        [ZeroInflatedPoisson, ZeroInflatedNegativeBinomialP, ZeroInflatedGeneralizedPoisson],
+        InflatedAdapter(),
+    ),
     OrderedModel: OrderedAdapter(),
     MixedLM: MixedAdapter(),
     AutoReg: AutoRegAdapter(),

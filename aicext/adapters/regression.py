@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from aicext._status import Status
 from aicext._types import BoolArray, FloatArray, Model, Result
 from aicext.adapters import checks
 from aicext.adapters.arguments import (
@@ -22,7 +21,7 @@ from aicext.adapters.arguments import (
 from aicext.adapters.protocol import Adapter, Likelihood
 from aicext.families.glm import GlmDensity
 from aicext.families.regression import Regression
-from aicext.families.rowwise import RowFit
+from aicext.families.rowwise import Maxima, RowFit
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +36,8 @@ class Peak:
         The maximum of `conditioned`.
     llf : float
         The log likelihood there.
+    notes : tuple of str
+        What to say of the user's fit that it stands for.
     """
 
     original: Regression
@@ -44,6 +45,7 @@ class Peak:
     params: FloatArray
     llf: float
     status: np.uint8
+    notes: tuple[str, ...] = ()
 
     @property
     def original_params(self) -> FloatArray:
@@ -87,9 +89,9 @@ class RegressionAdapter(Adapter):
         """Return what the log likelihood of the model exceeds that of `on_arrays` by."""
         return 0.0
 
-    def other_starts(self, peak: Peak) -> FloatArray | None:
-        """Return more starts, in conditioned coordinates, if the likelihood may have a higher peak."""
-        return None
+    def starts(self, regression: Regression) -> list[FloatArray]:
+        """Return starts, if the likelihood may have several peaks. A hint takes the place of the first."""
+        return []
 
     def regression(self, model: Model) -> Regression | None:
         return self.on_arrays(model)
@@ -114,14 +116,23 @@ class RegressionAdapter(Adapter):
     def maximum(
         self, model: Model, start: FloatArray | None, fit_kwargs: Mapping[str, Any]
     ) -> tuple[Likelihood, np.uint8, FloatArray]:
-        peak = self._climb(self.on_arrays(model), start)
-        return self._counted(model, peak), peak.status, peak.original_params
+        regression = self.on_arrays(model)
+        found = self._survey(regression, start) or regression.maximize(start)
+        best = _highest(found)
+        status = found.status[best]
+        return (
+            self._counted(model, regression, found.llf[best], found.k[best], status),
+            status,
+            found.params[best],
+        )
 
     def widen(self, model: Model, params: FloatArray, held: BoolArray) -> FloatArray | None:
         return widened(params, held, self.on_arrays(model).density.carrying)
 
     def likelihood(self, result: Result) -> Likelihood:
-        return self._counted(result.model, self.peak_of(result))
+        peak = self.peak_of(result)
+        counted = self._counted(result.model, peak.original, peak.llf, peak.params.size, peak.status)
+        return counted.noting(peak.notes)
 
     def rowwise(self, result: Result) -> RowFit:
         peak = self.peak_of(result)
@@ -142,36 +153,52 @@ class RegressionAdapter(Adapter):
             given = self.imported(model, checks.params_of(result))
         usable = given.size == regression.size and np.isfinite(given).all()
         peak = self._climb(regression, given if usable else None)
+        reached = llf_at(peak, given)
+        if not usable and np.isfinite(reached) and not reached <= peak.llf + 1e-6:
+            # The user's fit is on a higher peak, and lacked only a dispersion to start from.
+            peak = self._climb(regression, _completed(peak, given))
         checks.check_status(model, peak.status)
-        checks.check_reached(model, llf_at(peak, given), peak.llf)
-        return peak
+        return replace(peak, notes=checks.check_reached(model, reached, peak.llf))
 
-    def _counted(self, model: Model, peak: Peak) -> Likelihood:
-        notes = checks.notes_of(peak.status) + self.family_notes(getattr(model, "family", None))
-        nobs = float(peak.conditioned.freq.sum())
-        return Likelihood(peak.llf + self.constant(model), peak.params.size, nobs, notes)
+    def _counted(
+        self, model: Model, regression: Regression, llf: float, k: int, status: np.uint8
+    ) -> Likelihood:
+        notes = checks.notes_of(status) + self.family_notes(getattr(model, "family", None))
+        nobs = float(regression.freq @ (regression.mass > 0))
+        return Likelihood(float(llf) + self.constant(model), int(k), nobs, notes)
+
+    def _survey(self, regression: Regression, hint: FloatArray | None) -> Maxima | None:
+        """Return the peak above each of the `starts`, if there are any."""
+        starts = self.starts(regression)
+        return (
+            regression.maximize(np.array(starts if hint is None else [hint, *starts[1:]])) if starts else None
+        )
 
     def _climb(self, regression: Regression, start: FloatArray | None) -> Peak:
+        if peaks := self._survey(regression, start):
+            start = peaks.params[_highest(peaks)]
         fit, found = regression.fit(start)
         assert isinstance(fit.model, Regression)
-        peak = Peak(regression, fit.model, fit.params, float(found.llf[0]), found.status[0])
-        starts = self.other_starts(peak)
-        if starts is None:
-            return peak
-        others = peak.conditioned.maximize(starts)
-        best = np.nan_to_num(others.llf, nan=-np.inf).argmax()
-        if np.isnan(others.llf[best]) or others.llf[best] <= peak.llf + 1e-6:
-            return peak
-        status = others.status[best] | (peak.status & Status.ALIASED)
-        return replace(peak, params=others.params[best], llf=float(others.llf[best]), status=status)
+        return Peak(regression, fit.model, fit.params, float(found.llf[0]), found.status[0])
+
+
+def _highest(peaks: Maxima) -> int:
+    """Return the place of the first peak that none is clearly above."""
+    llf = np.nan_to_num(peaks.llf, nan=-np.inf)
+    return int((llf >= llf.max() - 1e-6).argmax())
+
+
+def _completed(peak: Peak, given: FloatArray) -> FloatArray:
+    return np.concatenate([given, peak.original_params[given.size :]])
 
 
 def llf_at(peak: Peak, given: FloatArray) -> float:
     """Return the log likelihood at a user's parameters, with the best dispersion if they lack one."""
     regression = peak.original
-    params = np.concatenate([given, peak.original_params[given.size :]])
-    used = regression.freq > 0 if regression.weights is None else regression.freq * regression.weights > 0
-    llf = float(regression.loglikeobs(params)[used] @ regression.freq[used])
+    params = _completed(peak, given)
+    used = regression.mass > 0
+    with np.errstate(invalid="ignore"):
+        llf = float(regression.loglikeobs(params)[used] @ regression.freq[used])
     if given.size == params.size or not checks.LLF_TOLERANCE < peak.llf - llf < np.inf:
         return llf
     first, *others = regression.exogs
@@ -179,6 +206,12 @@ def llf_at(peak: Peak, given: FloatArray) -> float:
         regression, exogs=(first[:, :0], *others), offset=regression.predictors(params)[0]
     )
     return float(dispersion_only.maximize().llf[0])
+
+
+def null_llf(regression: Regression) -> float:
+    """Return the maximum with an intercept alone in every predictor."""
+    ones = np.ones((regression.endog.size, 1))
+    return float(replace(regression, exogs=(ones,) * len(regression.exogs)).maximize().llf[0])
 
 
 def widened(params: FloatArray, held: BoolArray, equations: int = 1) -> FloatArray:

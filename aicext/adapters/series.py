@@ -34,9 +34,9 @@ class AutoRegAdapter(FittedOnlyAdapter):
         found = Regression(Gaussian(), endog, (exog, np.ones((endog.size, 1)))).fit()[1]
         checks.check_status(model, found.status[0])
         reached = profile_llf(np.sum((endog - exog @ np.asarray(result.params)) ** 2), endog.size)
-        checks.check_reached(model, float(reached), found.llf[0], "Fit it again to these data.")
+        short = checks.check_reached(model, float(reached), found.llf[0], "Fit it again to these data.")
         return Likelihood(
-            float(found.llf[0]), int(found.k[0]), float(endog.size), checks.notes_of(found.status[0])
+            float(found.llf[0]), int(found.k[0]), float(endog.size), checks.notes_of(found.status[0]) + short
         )
 
     def coefficients(self, result: Result) -> BoolArray:
@@ -82,20 +82,24 @@ class ArimaAdapter(FittedOnlyAdapter):
 
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
+            checks.check_unchanged(model, result.llf, model.loglike(given, includes_fixed=True), slack=1e-3)
+            _widen_prior(model)
             reached = float(model.loglike(given, includes_fixed=True))
-            checks.check_unchanged(model, result.llf, reached, slack=1e-3)
             summit = climb(
                 lambda params: model.loglike(constrained(params), includes_fixed=True),
                 model.untransform_params(given),
                 np.eye(free.size)[:, free],
             )
         start = ", ".join(f"{value:.6g}" for value in constrained(summit.params)[free])
-        checks.check_reached(model, reached, summit.llf, f"Fit it again with start_params=[{start}].")
+        way_out = f"Fit it again with start_params=[{start}]."
+        if abs(reached - result.llf) > checks.LLF_TOLERANCE:
+            way_out = "statsmodels' initial state does not suit this series' scale: fit it in units near 1."
+        short = checks.check_reached(model, reached, summit.llf, way_out)
         checks.check_status(model, Status.OK if summit.reached else Status.NO_MAXIMUM)
         aliased = 0 if model.exog is None else int((~Factor.of(model.exog).independent()).sum())
         k = int(free.sum()) + int(model.concentrate_scale) - aliased
         return Likelihood(
-            summit.llf, k, float(nobs), checks.notes_of(Status.ALIASED if aliased else Status.OK)
+            summit.llf, k, float(nobs), checks.notes_of(Status.ALIASED if aliased else Status.OK) + short
         )
 
     def coefficients(self, result: Result) -> BoolArray:
@@ -109,6 +113,16 @@ def _private_copy(model: Model) -> Model:
     # Once copied or unpickled, the compiled filter no longer sees new parameters. This has it rebuilt.
     model.ssm._representations, model.ssm._statespaces = {}, {}
     return model
+
+
+def _widen_prior(model: Model) -> None:
+    """Make the unknown initial states diffuse on the series' own scale, where statsmodels fixes 1e6."""
+    blocks = model.ssm.initialization.blocks.values() or [model.ssm.initialization]
+    kinds = {block.initialization_type for block in blocks}
+    if "approximate_diffuse" in kinds and "known" not in kinds and not model.concentrate_scale:
+        values = model.endog[~np.isnan(model.endog)]
+        # Wider would lose digits; narrower would pull the first states towards 0.
+        model.initialize_default(1e5 * np.abs(values).max() * np.abs(np.diff(values)).mean())
 
 
 def _burn_in(rows: int) -> str:

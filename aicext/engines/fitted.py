@@ -8,7 +8,7 @@ import numpy as np
 from aicext._linalg import Factor
 from aicext._status import Status, describe
 from aicext._types import BoolArray, FloatArray, Result
-from aicext.adapters import Adapter, Observations, adapter_for
+from aicext.adapters import Adapter, Likelihood, Observations, adapter_for
 from aicext.design import Environment, LeftSide, Term, fitted_response, fitted_terms
 from aicext.engines.protocol import Estimates, Fits, Scores
 from aicext.engines.subject import model_name
@@ -48,7 +48,11 @@ class Fitted(Fits):
                 "The coefficients of a result that was fitted elsewhere cannot be resampled. "
                 "Give compare the formulas and the data instead."
             )
-        return Estimates.join([estimates_of(self._result, self.adapter)] * len(masks))
+        return Estimates.join([self._estimates] * len(masks))
+
+    @cached_property
+    def _estimates(self) -> Estimates:
+        return _read(self._result, self.adapter, self._likelihood, self.adapter.covariance(self._result))
 
     def result(self, mask: BoolArray) -> Result:
         return self._result
@@ -115,11 +119,16 @@ class Fitted(Fits):
 
 
 def estimates_of(result: Result, adapter: Adapter) -> Estimates:
-    """Read the regression coefficients of one fitted result."""
+    """Read the regression coefficients of a result of ``adapter.fit``."""
+    return _read(
+        result, adapter, adapter.likelihood(result), np.asarray(result.cov_params(), dtype=np.float64)
+    )
+
+
+def _read(result: Result, adapter: Adapter, likelihood: Likelihood, cov: FloatArray) -> Estimates:
     chosen = np.flatnonzero(adapter.coefficients(result))
     params = np.asarray(result.params, dtype=np.float64).ravel(order="F")[chosen]
-    cov = np.asarray(result.cov_params(), dtype=np.float64)[np.ix_(chosen, chosen)]
-    likelihood = adapter.likelihood(result)
+    cov = cov[np.ix_(chosen, chosen)]
     aliased, rank = np.zeros(chosen.size, dtype=bool), min(chosen.size, likelihood.k)
     if describe(Status.ALIASED) in likelihood.notes:
         # Without a dropped column, a pseudo-inverse has shared the effect out and no coefficient is safe.

@@ -8,7 +8,7 @@ import numpy as np
 
 from aicext._parallel import Advance, ignore, parallel_map
 from aicext._status import Status, failed
-from aicext._types import BoolArray, FloatArray, IntArray
+from aicext._types import BoolArray, FloatArray, IntArray, Result
 from aicext.engines.fitted import estimates_of
 from aicext.engines.protocol import Engine, Estimates, Scores
 from aicext.engines.subject import Subject
@@ -31,6 +31,11 @@ class _Fit:
 class RefitEngine(Engine):
     """Fits each candidate through its model's adapter. The other engines are tested against this one."""
 
+    def __init__(self, subject: Subject) -> None:
+        super().__init__(subject)
+        # A result starts from the peak that was scored, which a fresh start might not find again.
+        self._peaks: dict[bytes, FloatArray | None] = {}
+
     def score(
         self, masks: BoolArray, counts: FloatArray | None = None, endog: FloatArray | None = None
     ) -> Scores:
@@ -47,6 +52,8 @@ class RefitEngine(Engine):
             fits += done
             advance(len(done))
         self._lift_above_submodels(fits, self.term_masks(masks), counts, endog)
+        if counts is None and endog is None:
+            self._peaks.update((fit.columns.tobytes(), fit.params) for fit in fits)
         return Scores(
             np.array([fit.llf for fit in fits]),
             np.array([fit.k for fit in fits], dtype=np.intp),
@@ -73,9 +80,15 @@ class RefitEngine(Engine):
                 again = _Fit(again.columns, reason="it did not converge: it scores below its own submodel")
             fits[place], llf[place] = again, again.llf
 
+    def result(self, mask: BoolArray) -> Result:
+        design = self.subject.design
+        columns = design.columns(design.formula(self.subject.response, mask))
+        return self.subject.result(mask, self._peaks.get(columns.tobytes()))
+
     def estimates(self, masks: BoolArray, counts: FloatArray | None = None) -> Estimates:
         subject = self.subject
-        tasks = [masks[start : start + _FITS_PER_TASK] for start in range(0, len(masks), _FITS_PER_TASK)]
+        jobs = [(columns, self._peaks.get(columns.tobytes())) for columns in map(subject.columns, masks)]
+        tasks = [jobs[start : start + _FITS_PER_TASK] for start in range(0, len(jobs), _FITS_PER_TASK)]
         n_jobs = subject.n_jobs if counts is None else 1
         pieces = list(parallel_map(partial(_estimates, counts=counts), subject, tasks, n_jobs))
         single = subject.adapter.link(subject.prototype) is not None
@@ -128,12 +141,14 @@ def _fit(
     return _Fit(columns, likelihood.llf, likelihood.k, np.uint8(status), params)
 
 
-def _estimates(subject: Subject, masks: BoolArray, counts: FloatArray | None) -> list[Estimates]:
+def _estimates(
+    subject: Subject, jobs: list[tuple[IntArray, FloatArray | None]], counts: FloatArray | None
+) -> list[Estimates]:
     estimates = []
-    for mask in masks:
+    for columns, start in jobs:
         try:
-            model = subject.build(subject.frame(subject.columns(mask)), counts)
-            result = subject.adapter.fit(model, None, subject.fit_kwargs(counts))
+            model = subject.build(subject.frame(columns), counts)
+            result = subject.adapter.fit(model, start, subject.fit_kwargs(counts))
         except (FitError, np.linalg.LinAlgError):
             estimates.append(Estimates.missing())
         else:

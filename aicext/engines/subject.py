@@ -12,7 +12,7 @@ import pandas as pd
 
 from aicext._types import BoolArray, FloatArray, IntArray, Model, Result
 from aicext.adapters import Adapter, Observations, adapter_for
-from aicext.design import Design
+from aicext.design import Design, keep_rows_in_place
 from aicext.families.regression import Regression
 
 
@@ -130,12 +130,14 @@ class Subject:
         """Return the design's columns that one mask of blocks holds."""
         return np.flatnonzero(self.design.column_masks(mask[None])[0])
 
-    def result(self, mask: BoolArray) -> Result:
+    def result(self, mask: BoolArray, start: FloatArray | None = None) -> Result:
         """Fit one candidate as an ordinary result that predicts on new frames."""
         formula = self.design.formula(self.response, mask)
         model = self.build(self.frame(self.design.columns(formula)))
         self.design.attach(model, formula)
-        return self.adapter.fit(model, None, self.fit_kwargs())
+        result = self.adapter.fit(model, start, self.fit_kwargs())
+        keep_rows_in_place(result)
+        return result
 
     def result_on_available_rows(self, mask: BoolArray) -> Result:
         """Fit one candidate on every row that it could use."""

@@ -217,10 +217,12 @@ class ResultPredictor(Predictor):
         for place in np.flatnonzero(members.weights > np.finfo(float).eps / len(members.ranking)):
             result = self._result(int(place))
             own = names.get_indexer(pd.Index(column_names(result.model)))
-            adjustment = inflation(estimates_of(result, regressors.part.fits.adapter).df_resid)
+            adapter = regressors.part.fits.adapter
+            adjustment = inflation(estimates_of(result, adapter).df_resid)
+            cov = adapter.covariance(result) if errors else None
             for span in spans(len(exog), own.size + 8 * len(self.outcomes)):
                 arguments = {word: values[span] for word, values in aligned.items()}
-                mean, variance = _own_prediction(result, exog[span][:, own], arguments, errors)
+                mean, variance = _own_prediction(result, exog[span][:, own], arguments, cov)
                 if mean.shape[1] != max(len(self.outcomes), 1):
                     raise AicextError(f"{type(result.model).__name__}.predict must give one number per row.")
                 spread = None if variance is None else variance[None] * members.overdispersion
@@ -235,9 +237,9 @@ def _inflation_columns(given: FloatArray | None, model: Any, count: int) -> Floa
 
 
 def _own_prediction(
-    result: Result, exog: FloatArray, arguments: dict[str, FloatArray], errors: bool
+    result: Result, exog: FloatArray, arguments: dict[str, FloatArray], cov: FloatArray | None
 ) -> tuple[FloatArray, FloatArray | None]:
-    """Return one result's means, shape (rows, outcomes), and their variances."""
+    """Return one result's means, shape (rows, outcomes), and with a covariance their variances."""
     shape, params = np.shape(result.params), np.asarray(result.params, dtype=np.float64).ravel(order="F")
 
     def predict(step: FloatArray) -> FloatArray:
@@ -245,11 +247,11 @@ def _own_prediction(
         return np.asarray(result.model.predict(at, exog=exog, **arguments)).reshape(len(exog), -1)
 
     mean = predict(np.zeros(params.size))
-    if not errors:
+    if cov is None:
         return mean, None
     if isinstance(result.model, CategoricalModel):
         return mean, result.get_prediction(exog, transform=False).var_pred.reshape(mean.shape)
-    cov = np.where((params == 0) | (params == 0)[:, None], 0, np.asarray(result.cov_params()))
+    cov = np.where((params == 0) | (params == 0)[:, None], 0, cov)
     if not np.isfinite(cov).all():
         return mean, np.full(mean.shape, np.nan)
     # Differences along independent directions of one standard deviation need no other sense of scale.

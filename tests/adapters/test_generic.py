@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
@@ -176,3 +177,71 @@ def test_an_adapter_of_two_methods_serves_compare_and_the_searches(data):
     fits = {"outside": Outside(data.y, data[["one", "x"]]).fit(), "ols": smf.ols("y ~ x", data).fit()}
     assert aicext.compare(fits).table.delta.max() < 1e-8
     assert isinstance(aicext.compare(["y ~ x"], data, model=Outside).best.model, Outside)
+
+
+class ScaleFirst(GenericLikelihoodModel):
+    def loglikeobs(self, params):
+        return stats.norm.logpdf(self.endog, self.exog @ params[1:], params[0])
+
+    def fit(self, name="sigma"):
+        self.exog_names[:0] = [name] if name else []
+        return super().fit(np.append(1.0, np.zeros(self.exog.shape[1])), disp=False)
+
+
+def test_coefficients_are_found_behind_other_parameters(data):
+    data = data.assign(year=2000 + data.x, y=1e4 + data.y)
+    found, plain = (aicext.all_subsets("y ~ year + z", data, model=model) for model in (ScaleFirst, sm.OLS))
+    pd.testing.assert_frame_equal(found.coefficients, plain.coefficients, rtol=1e-4)
+    assert aicext.compare(["y ~ x + I(2 * x)"], data, model=ScaleFirst).table.k[0] == 3
+    misnamed = aicext.compare(["y ~ x"], data, model=ScaleFirst, fit_kwargs={"name": None})
+    with pytest.raises(AicextError, match="not its first parameters"):
+        misnamed.average().summary()
+
+
+def test_each_equation_loses_its_aliased_columns(data):
+    class Spread(GenericLikelihoodModel):
+        def loglikeobs(self, params):
+            mean, log_scale = params.reshape(2, -1) @ self.exog.T
+            return stats.norm.logpdf(self.endog, mean, np.exp(log_scale))
+
+        def fit(self, maxiter=500):
+            return super().fit(np.zeros(2 * self.exog.shape[1]), maxiter=maxiter)
+
+    table = aicext.compare(["y ~ yes", "y ~ yes + I(1 - yes)"], data, model=Spread).table
+    groups = [stats.norm.logpdf(y, y.mean(), y.std(ddof=0)).sum() for _, y in data.y.groupby(data.yes)]
+    np.testing.assert_allclose(table.llf, sum(groups))
+    assert table.k.tolist() == [4, 4]
+
+
+@pytest.mark.parametrize("placeholder", [None, np.zeros(240), np.ones(240)])
+def test_a_model_without_regressors_has_no_coefficients(placeholder, data):
+    class Amounts(GenericLikelihoodModel):
+        def loglikeobs(self, params):
+            return stats.gamma.logpdf(self.endog, params[0], scale=params[1])
+
+    result = Amounts(data.amount, placeholder).fit([1.0, 1.0], disp=False)
+    expected = stats.gamma.logpdf(data.amount, *stats.gamma.fit(data.amount, floc=0)).sum()
+    assert aicext.aic(result) == pytest.approx(4 - 2 * expected)
+    assert aicext.compare([result]).coefficients.empty
+
+
+def test_a_class_that_a_formula_cannot_start(data):
+    class Uncounted(GenericLikelihoodModel):
+        loglikeobs, residuals = Normal.loglikeobs, Normal.residuals
+
+    class Demanding(Normal):
+        def __init__(self, endog, exog, df):
+            super().__init__(endog, exog)
+
+    with pytest.raises(AicextError, match="extra_params_names"):
+        aicext.compare(["y ~ x"], data, model=Uncounted)
+    with pytest.raises(AicextError, match=r"'df'.*model_kwargs"):
+        aicext.compare(["y ~ x"], data, model=Demanding)
+
+
+def test_a_parameter_at_its_limit_does_not_hold_back_the_others(data):
+    selection = aicext.compare(["wins ~ w"], data, model=Counts)
+    plain = smf.poisson("wins ~ w", data).fit(disp=False)
+    assert "boundary" in selection.table.notes[0]
+    np.testing.assert_allclose(selection.best.params[:2], plain.params, rtol=1e-3)
+    np.testing.assert_allclose(selection.best.bse, [*plain.bse, np.nan], rtol=0.02)

@@ -125,3 +125,22 @@ def test_cox_rivals_must_share_their_risk_sets(keywords, reason, data):
 def test_a_short_cox_fit_is_refused(data):
     with pytest.raises(FitError, match="not at its maximum"):
         likelihood(sm.PHReg(data.amount, data[["x"]]).fit(method="nm", maxiter=2))
+
+
+def test_a_status_of_one_and_two_is_refused(data):
+    with pytest.raises(AicextError, match="status of 0 or 1"):
+        likelihood(cox(data, status=1 + data.yes))
+
+
+@pytest.mark.parametrize("unit", [1e-4, 1, 1e4])
+def test_the_likelihood_of_differences_holds_in_any_units(unit, series):
+    params = ARIMA(series[1:], order=(1, 0, 0), trend="n").fit().params * [1, unit**2]
+    result = ARIMA(unit * (100 + series.cumsum()), order=(1, 1, 0)).smooth(params)
+    assert likelihood(result).llf == pytest.approx(ar1_density(unit * series[1:], *params), abs=1e-3)
+
+
+def test_a_fit_that_is_a_little_short_is_scored_at_its_maximum_with_a_note(series):
+    best = ARIMA(series, order=(1, 0, 0)).fit()
+    found = likelihood(ARIMA(series, order=(1, 0, 0)).smooth(best.params * [1, 1, 1.08]))
+    assert found.llf == pytest.approx(best.llf, abs=1e-5)
+    assert "stopped 0.17 below" in found.notes[0]
