@@ -75,6 +75,19 @@ def _losses(
     return np.asarray(0.5 * (np.log(variance) + predicted / variance - fitted))
 
 
+def optimism(
+    before: FloatArray, added: FloatArray, variance: FloatArray, drawn: FloatArray | float, nobs: float
+) -> FloatArray:
+    """Return what a refit gains over a fit of variance 1 on its own `drawn` rows, and loses on `nobs` others.
+
+    `before` is the fit's RSS on the refit's rows, `variance` the refit's, and `added` what its other
+    coefficients add to the RSS of the other rows.
+    """
+    gained = before - drawn * (1 + np.log(variance))
+    lost = nobs * (np.log(variance) - 1) + (nobs + added) / variance
+    return np.asarray((gained + lost) / 2)
+
+
 def subset_residuals(model: Regression, masks: BoolArray) -> Iterator[Residuals]:
     """Yield, batch by batch, the residuals of subsets of the columns. No mask may hold aliased ones.
 

@@ -7,12 +7,14 @@ The third part of the bias, the fit on one sample against the other, has mean 0 
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import chdtri
 
+from aicext._status import Status
 from aicext._types import FloatArray
 from aicext.errors import AicextError
 from aicext.families.rowwise import RowFit
 from aicext.mell.curvature import IMPOSSIBLE_LOSS, at_end_of_range
-from aicext.mell.linear import is_linear
+from aicext.mell.linear import is_linear, optimism
 from aicext.mell.replicates import Task, mean_of, replicate, unusable
 from aicext.mell.units import Case, Draws, Estimate, Units
 
@@ -24,17 +26,32 @@ def estimate(case: Case, draws: Draws) -> Estimate:
     k, nobs = case.fit.params.size, case.units.freq.sum()
     if k == 0:
         return Estimate(0.0)
-    if is_linear(case.model) and nobs <= k + 1:
-        return Estimate.missing(f"the bias of a linear model with k = {k} and n = {nobs:g} is infinite")
+    if is_linear(case.model):
+        return _of_linear(k, float(nobs), draws)
     case = _expanded(case)
     found = mean_of(replicate(_replicates, case, case.units.freq.size, draws))
     if not case.curvature.n_flat:
         return found
-    doubt = (
-        f"{case.curvature.n_flat} of the {k} parameters are infinite or at a boundary, and draws from the "
-        "fit understate their bias."
-    )
-    return replace(found, doubts=(doubt, *found.doubts))
+    flat = case.curvature.n_flat
+    if not case.model.maximize().status[0] & Status.SEPARATED:
+        doubt = f"{flat} of the {k} parameters are at a boundary, and draws from there understate their bias."
+        return replace(found, doubts=(doubt, *found.doubts))
+    # Every draw repeats the separation, so a model that separates all its rows would have no bias at all.
+    doubt = f"{flat} of the {k} parameters are infinite, and no draw moves them; each counts 1, as in AIC."
+    return replace(found, value=found.value + flat, doubts=(doubt, *found.doubts))
+
+
+def _of_linear(k: int, nobs: float, draws: Draws) -> Estimate:
+    """A sample matters only through two χ² sums of squares, and the loss on a fresh one has a known mean.
+
+    They are drawn as quantiles, so that candidates of any size share their luck.
+    """
+    if nobs <= k + 1:
+        return Estimate.missing(f"the bias of a linear model with k = {k} and n = {nobs:g} is infinite")
+    first, second = np.random.default_rng(draws.rng).random((2, draws.reps))
+    explained = chdtri(k - 1, first) if k > 1 else np.zeros(draws.reps)
+    rss = chdtri(nobs - k + 1, second)
+    return mean_of(optimism(explained + rss, explained, rss / nobs, nobs, nobs))
 
 
 def _expanded(case: Case) -> Case:

@@ -16,7 +16,7 @@ from aicext._types import FloatArray, Seed
 from aicext.families.batch import CrossProducts, exceeds, solve
 from aicext.families.regression import Regression
 from aicext.mell.curvature import at_end_of_range, ruled_out
-from aicext.mell.linear import Standardised, is_linear, standardised
+from aicext.mell.linear import Standardised, is_linear, optimism, standardised
 from aicext.mell.replicates import Task, mean_of, replicate, unusable
 from aicext.mell.takeuchi import trace
 from aicext.mell.units import Case, Draws, Estimate, Units
@@ -70,10 +70,8 @@ def _linear_replicates(job: tuple[Units, Standardised], task: Task) -> FloatArra
     shift, drawn = solve(gram, slopes), counts.sum(axis=1)
     rss = before - np.vecdot(shift, slopes)
     variance = np.where(sound & (rss > _ROUNDING * before), rss, np.nan) / drawn
-    gained = before - drawn * (1 + np.log(variance))
-    lost = nobs * (np.log(variance) - 1) + (nobs + np.vecdot(shift, shift)) / variance
     quadratics = np.vecdot(slopes, slopes) + (before - drawn) ** 2 / (2 * nobs)
-    return np.stack([(gained + lost) / 2, quadratics])
+    return np.stack([optimism(before, np.vecdot(shift, shift), variance, drawn, nobs), quadratics])
 
 
 def drawn_rows(units: Units) -> int:

@@ -132,7 +132,7 @@ def test_a_replicate_that_rules_out_a_rare_label_fails(method):
     assert found.n_failed == pytest.approx(300 / np.e, rel=0.25)
 
 
-@pytest.mark.filterwarnings("ignore:.*draws from the fit understate their bias")
+@pytest.mark.filterwarnings("ignore:.*no draw moves them")
 @pytest.mark.parametrize("method", ["eic", "parametric"])
 def test_a_separation_that_the_fit_has_already_fails_no_replicate(method):
     data = sample(5, 120)
@@ -141,7 +141,24 @@ def test_a_separation_that_the_fit_has_already_fails_no_replicate(method):
         smf.glm("count ~ x0 + g", data, family=sm.families.Poisson()).fit(), method, reps=200, rng=0
     )
     assert found.n_failed == 0
-    assert 2 < found.estimate < 4
+    assert found.estimate == pytest.approx({"eic": 3, "parametric": 4}[method], abs=1)
+
+
+def test_complete_separation_is_not_free_of_bias():
+    data = dataset("datasets/mtcars")
+    best = aicext.compare(["am ~ wt + qsec"], data, family=sm.families.Binomial()).best
+    with pytest.warns(AicextWarning, match="3 of the 3 parameters are infinite"):
+        assert aicext.bias(best, "parametric", reps=50, rng=0).estimate == pytest.approx(3, abs=0.01)
+
+
+@pytest.mark.parametrize("p", [1, 4])
+def test_the_parametric_bias_of_a_linear_model_has_an_honest_error(p):
+    data, k = sample(0, 25, 4), p + 1
+    result = sm.OLS(data.y, data.filter(like="x").iloc[:, :p]).fit()
+    found = [aicext.bias(result, "parametric", reps=500, rng=seed) for seed in range(60)]
+    estimates, error = [each.estimate for each in found], np.mean([each.se for each in found])
+    assert np.mean(estimates) == pytest.approx(25 * k / (25 - k - 1), abs=3 * error / np.sqrt(60))
+    assert np.std(estimates) == pytest.approx(error, rel=0.25)
 
 
 def test_a_tenth_of_the_replicates_may_fail():
