@@ -4,16 +4,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from aicext._parallel import parallel_map
 from aicext._status import Status, StatusArray, failed
 from aicext._types import BoolArray, FloatArray, IntArray
 from aicext.families.batch import blocks
 from aicext.families.regression import Regression
+from aicext.families.rowwise import RowFit
 from aicext.mell import linear, newton_step
 from aicext.mell.curvature import at_end_of_range, ruled_out
 from aicext.mell.leverage import unpredictable
-from aicext.mell.units import CELLS_PER_TASK, Case, Draws, Estimate
+from aicext.mell.units import CELLS_PER_TASK, Case, Draws, Estimate, Units
 
 _CHEAP_CELLS = 1 << 16  # Up to this many units times rows, every unit is refitted.
 _INFLUENTIAL_LOSS = 0.1
@@ -48,6 +50,8 @@ def estimate(case: Case, draws: Draws) -> Estimate:
         rough = linear.losses(case, model)
         refits = _refit(case, np.unique(units.codes[np.isnan(rough) & (units.scored > 0)]), draws)
     elif isinstance(model, Regression):
+        if units.clusters is None and (kinds := _kinds(model, units)).max() + 1 < kinds.size:
+            return _of_distinct_rows(case, kinds, draws)
         step = newton_step.step(case, model)
         rough, refits = step.losses, list(_refit_until_accurate(case, step, draws))
         if not case.curvature.stationary and not _refits_all(case):
@@ -61,6 +65,23 @@ def estimate(case: Case, draws: Draws) -> Estimate:
 def of_linear(residuals: linear.Residuals, scored: FloatArray) -> FloatArray:
     """Return the estimate of many linear models by row; NaN for those that need a refit."""
     return np.asarray(np.where(scored > 0, residuals.losses(), 0.0) @ scored)
+
+
+def _kinds(model: Regression, units: Units) -> IntArray:
+    """Number the distinct rows. Conditioning leaves columns of size 1, with rounding errors of their own."""
+    exact = (values for values in (model.endog, model.offset, model.weights) if values is not None)
+    columns = np.column_stack([*exact, units.scored > 0, *(exog.round(9) + 0.0 for exog in model.exogs)])
+    return pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(columns, copy=False), index=False))[0]
+
+
+def _of_distinct_rows(case: Case, kinds: IntArray, draws: Draws) -> Estimate:
+    """Equal rows share one refit, so that expanded data give just what their frequency weights do."""
+    first, freq = np.unique(kinds, return_index=True)[1], np.bincount(kinds, case.units.freq).astype(float)
+    units = Units(freq, unscored=case.units.scored[first] == 0)
+    found = estimate(Case(RowFit(case.model.take(first, freq), case.fit.params), units), draws)
+    if found.approximated is None:
+        return found
+    return replace(found, approximated=np.flatnonzero(np.isin(kinds, found.approximated)))
 
 
 def _refits_all(case: Case) -> bool:
@@ -139,7 +160,8 @@ def _combine(case: Case, rough: FloatArray, refits: list[_Refits]) -> Estimate:
         lonely = unpredictable(case.model.exogs, units) & counted
         if lonely.any():
             return Estimate.missing(
-                f"{lonely.sum():,} of {lonely.size:,} rows cannot be predicted from the other {units.word}s"
+                f"{units.freq @ lonely:,.0f} of {units.freq.sum():,.0f} rows cannot be predicted from the "
+                f"other {units.word}s"
             )
     n_failed = _count_units(case, np.isnan(losses) & counted)
     if (perfect & counted).any():

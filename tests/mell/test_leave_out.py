@@ -12,6 +12,7 @@ from aicext import AicextWarning
 from aicext.mell import leave_out
 from tests.mell import oracles
 from tests.mell.oracles import losses, matrix, sample
+from tests.reference import dataset
 
 GLMS = {
     "hit": (sm.families.Binomial, oracles.logistic),
@@ -66,6 +67,14 @@ def test_a_large_poisson_fit_with_an_influential_row_matches_brute_force():
     data.loc[0, ["x1", "count"]] = 9, 40
     result, terms = glm(data, "count", "x0", "x1")
     assert aicext.bias(result).estimate == pytest.approx(losses(terms, np.arange(300)).sum(), rel=2e-3)
+
+
+def test_many_equal_rows_match_their_frequency_weights():
+    table = dataset("MASS/housing").assign(high=lambda data: (data.Sat == "High") * 1)
+    formula, family = "high ~ Infl + Type + Cont", sm.families.Binomial()
+    weighted = smf.glm(formula, table, family=family, freq_weights=table.Freq).fit()
+    expanded = smf.glm(formula, table.loc[table.index.repeat(table.Freq)], family=family).fit()
+    assert aicext.bias(expanded).estimate == pytest.approx(aicext.bias(weighted).estimate, rel=1e-6)
 
 
 def test_labels_have_a_closed_form():
