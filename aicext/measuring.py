@@ -12,7 +12,7 @@ import pandas as pd
 from aicext._parallel import parallel_map, settled
 from aicext._types import BoolArray, FloatArray, IntArray
 from aicext.engines.protocol import Engine, Fits
-from aicext.errors import AicextError, warn
+from aicext.errors import AicextError, abridged, warn
 from aicext.mell.candidates import Candidates, check_measurable
 from aicext.mell.leverage import too_many, unpredictable
 from aicext.mell.linear import is_linear, subset_residuals
@@ -234,7 +234,9 @@ class MeasuredBias:
             else part.names[0]
         )
         remarks = bench.remarks(part, mask, self.method, estimate)
-        return f'criterion="{self.method.name}" for {part.prefix + label + part.suffix!r}: {remarks}'
+        return (
+            f'criterion="{self.method.name}" for {abridged(part.prefix + label + part.suffix)!r}: {remarks}'
+        )
 
 
 def measured_criterion(problem: Problem) -> Criterion:

@@ -14,7 +14,7 @@ import pandas as pd
 from aicext._parallel import settled
 from aicext._types import FloatArray, IntArray, Seed
 from aicext.criteria import aicc_penalty
-from aicext.errors import AicextError, check_count, listing, warn
+from aicext.errors import AicextError, abridged, check_count, listing, warn
 from aicext.measuring import Bench, MeasuredBias
 from aicext.mell.clusters import clusters_of
 from aicext.mell.methods import Method, method_named
@@ -108,7 +108,7 @@ def _columns(
     for place, part, mask, estimate in remarkable[:_MOST_REMARKS]:
         by_words.setdefault(bench.remarks(part, mask, method, estimate), []).append(place)
     remarks = [
-        f'"{method.name}" for {listing(ranking.labels(rows[places]), most=10)}: {words}'
+        f'"{method.name}" for {listing(map(abridged, ranking.labels(rows[places])), most=10)}: {words}'
         for words, places in by_words.items()
     ]
     if more := len(remarkable[_MOST_REMARKS:]):

@@ -12,7 +12,7 @@ from aicext.families.glm import Binomial, Poisson
 from aicext.families.regression import Regression
 from aicext.inference.checks import Inquiry, Verdict
 from aicext.mell.calibration import simulated_excess
-from aicext.mell.methods import METHODS
+from aicext.mell.methods import METHODS, ROWS_INDEPENDENT
 from aicext.mell.units import Case, Draws
 
 _LEVEL = 0.01
@@ -28,8 +28,15 @@ def measured_bias(inquiry: Inquiry) -> Verdict:
     estimate = METHODS["tic"].estimate(case, Draws())
     if estimate.reason:
         raise AicextError(f"The bias has no estimate, because {estimate.reason}.")
+    if (flat := case.curvature.n_flat) == k:
+        raise AicextError(
+            "All the estimates of the best model are infinite or at a boundary, as when it separates the "
+            "outcomes, so k is no guide to its bias. Try a smaller model, or merge rare levels."
+        )
     word = case.units.word
     measured = f'The best model has k = {k}, and "tic" measures a bias of {estimate.value:.1f} by {word}.'
+    if flat:
+        measured += f" That counts 1 for each estimate that is infinite or at a boundary, {flat} in all."
     if criterion.penalised is None:
         return Verdict(True, estimate.value, f"{measured} The ranking uses a measured bias already.")
     if criterion.c_hat is not None and criterion.c_hat > 1:
@@ -47,10 +54,15 @@ def _calibrated(trace: float, case: Case, draws: Draws) -> tuple[bool, str]:
     # In a large sample the range shrinks to nothing, and a difference that moves no ranking is no fault.
     slack = max(0.5, 0.1 * k)
     low, high = max(min(low, middle - slack), 0), max(high, middle + slack)
-    usual = f"If the model were right, {low:.1f} to {high:.1f} would be usual."
+    usual = f"If the model were right, that would nearly always lie between {low:.1f} and {high:.1f}."
     if low <= trace <= high:
-        return True, usual + by_row * " Rows are assumed independent; if they come in groups, give cluster=."
-    causes = "heavy tails, outliers or unequal variances" if by_row else "dependence within clusters"
+        return True, usual + by_row * f" {ROWS_INDEPENDENT}"
+    assert isinstance(case.model, Regression)
+    causes = ("" if by_row else "dependence within clusters, ") + (
+        "overdispersion, outliers or a missing term"
+        if case.model.density.measure == "mass"
+        else "heavy tails, outliers or unequal variances"
+    )
     effect = (
         f"So k charges too little, and large models are favoured. Look for {causes}"
         if trace > high

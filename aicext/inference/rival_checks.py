@@ -75,9 +75,12 @@ def small_sample(inquiry: Inquiry) -> Verdict:
     if name in _ALLOWING_FOR_SMALL_SAMPLES:
         return Verdict(True, ratio, f"{size} is small, but {inquiry.criterion} allows for that.")
     corrected = "QAICc" if ranking.problem.criterion.quasi else "AICc"
-    start = (
-        f"The sample is small: {size}, and {inquiry.criterion} relies on about {_ROWS_PER_PARAMETER} or more."
+    need = (
+        f"relies on about {_ROWS_PER_PARAMETER} or more"
+        if name in ("aic", "qaic")
+        else "is a large-sample approximation"
     )
+    start = f"The sample is small: {size}, and {inquiry.criterion} {need}."
     advice = f'Use .rerank("{corrected.lower()}").'
     if choice := _preferred(inquiry, "aicc"):
         return Verdict(False, ratio, f"{start} {corrected} prefers {choice.label} (k = {choice.k}). {advice}")
@@ -133,6 +136,8 @@ def close_call(inquiry: Inquiry) -> Verdict:
         tied = close[place] or (not nested[place] and delta[place] < 2 * error)
         doubtful |= bool(tied)
         sentences.append(_rival(inquiry, rows[place], error, tied, int((close & ~padded).sum()) - 1))
+        if not tied and delta[place] < 2 * error:
+            sentences.append("One is nested in the other, so only a lead of under 2 counts as close.")
     if (close & padded).any():
         sentences.append(_padding(inquiry, rows[close & padded]))
     if not doubtful and not ranking.exact:

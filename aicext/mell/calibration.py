@@ -6,15 +6,16 @@ import numpy as np
 import pandas as pd
 
 from aicext._parallel import spawn_seeds
-from aicext._status import failed
+from aicext._status import Status, failed
 from aicext._types import FloatArray, Seed
 from aicext.errors import AicextError
+from aicext.families.batch import Batch, blocks
 from aicext.families.regression import Regression
 from aicext.families.rowwise import RowFit
 from aicext.mell import takeuchi
 from aicext.mell.candidates import refitted
 from aicext.mell.replicates import Task, replicate
-from aicext.mell.units import Case, Draws, Units
+from aicext.mell.units import CELLS_PER_TASK, Case, Draws, Units
 
 _ROWS_ENOUGH = 4000
 _ROWS_PER_PARAMETER = 40
@@ -49,8 +50,22 @@ def _traces(case: Case, task: Task) -> FloatArray:
     samples = model.sample(params, np.random.default_rng(task[0]), task[1])
     maxima = model.maximize(params, endog=samples)
     traces = np.full(len(samples), np.nan)
+    regular = np.flatnonzero(maxima.status == Status.OK)
     with np.errstate(all="ignore"):
-        for place in np.flatnonzero(~failed(maxima.status)):
+        for batch in blocks(regular.size, CELLS_PER_TASK // (samples.shape[1] * params.size // 2 + 1)):
+            own = regular[batch]
+            traces[own] = _regular_traces(model, case.units, maxima.params[own], samples[own])
+        for place in np.flatnonzero(~failed(maxima.status) & (maxima.status != Status.OK)):
             fit = RowFit(replace(model, endog=samples[place]), maxima.params[place])
             traces[place] = takeuchi.estimate(Case(fit, case.units), Draws()).value
     return traces
+
+
+def _regular_traces(model: Regression, units: Units, params: FloatArray, samples: FloatArray) -> FloatArray:
+    """Return the traces of many maxima whose curvature has no flat direction. Each row occurs once."""
+    free = np.ones(params.shape, dtype=bool)
+    batch = Batch(model.density, model.exogs, model.offset, model.weights, samples, model.freq[None], free)
+    slopes, _ = model.density.derivatives(samples, model.predictors(params), model.weights)
+    scores = np.hstack([slope[:, None] * exog.T for slope, exog in zip(slopes, model.exogs, strict=True)])
+    totals = units.total(scores.reshape(params.size, -1).T).T.reshape(*params.shape, -1)
+    return np.asarray(np.linalg.trace(np.linalg.solve(batch.expand(params).curvature, totals @ totals.mT)))

@@ -77,6 +77,7 @@ class Method:
         return remarks
 
 
+ROWS_INDEPENDENT = "Rows are assumed independent. If they come in groups, give cluster=."
 _PARAMETRIC = 'Use "parametric", which keeps the rows as they are, or a smaller model.'
 
 METHODS = {
@@ -103,7 +104,7 @@ def independence(methods: list[Method], units: Units) -> str:
     """Say what the estimates take to be independent."""
     ignoring = [f'"{method.name}"' for method in methods if not method.clusters]
     if units.clusters is None:
-        return "Rows are assumed independent. If they come in groups, give cluster=."
+        return ROWS_INDEPENDENT
     if len(ignoring) == len(methods):
         return (
             f"Rows are assumed independent: {ignoring[0]} draws them from the model, whatever cluster= says."

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -7,6 +9,8 @@ from scipy import stats
 import aicext
 from aicext import AicextError, AicextWarning
 from aicext.inference import checks, diagnosis
+from aicext.mell import calibration, takeuchi
+from aicext.mell.units import Case
 from tests.mell.oracles import sample
 from tests.reference import dataset
 
@@ -101,6 +105,43 @@ def test_a_close_call_has_the_standard_error_of_the_difference(cluster):
     assert row.value > 2
     assert not row.ok
     assert quick(selection, "close call").ok
+
+
+def test_a_nested_rival_within_the_standard_error_is_explained():
+    row = check(aicext.compare(["time ~ dist", "time ~ dist + climb"], dataset("MASS/hills")), "close call")
+    assert row.ok
+    assert "nested" in row.message
+
+
+def test_a_small_sample_is_not_said_to_break_a_rule_of_bic(cement):
+    row = quick(cement.rerank("bic"), "small sample")
+    assert not row.ok
+    assert "BIC is a large-sample approximation" in row.message
+
+
+def test_the_bias_of_a_separated_winner_is_not_called_sound():
+    data = dataset("datasets/mtcars")
+    row = check(aicext.compare(["am ~ wt + qsec", "am ~ wt"], data, family=sm.families.Binomial()), "bias")
+    assert unknown(row)
+    assert "separates" in row.message
+
+
+@pytest.mark.parametrize("cluster", [None, np.arange(60) // 3])
+@pytest.mark.parametrize(
+    ("left", "options"),
+    [
+        ("y", {"weights": np.linspace(1, 3, 60)}),
+        ("count", POISSON),
+        ("g", {"model": aicext.CategoricalModel}),
+    ],
+)
+def test_simulated_traces_equal_those_of_single_fits(left, options, cluster):
+    selection = aicext.compare([f"{left} ~ x0 + x1"], sample(0, 60), cluster=cluster, **options)
+    case, seed = checks.Inquiry(selection._ranking).winner, np.random.SeedSequence(0)
+    drawn = case.model.sample(case.fit.params, np.random.default_rng(seed), 15)
+    fits = (replace(case.model, endog=endog).fit()[0] for endog in drawn)
+    expected = [takeuchi.trace(Case(fit, case.units)) for fit in fits]
+    np.testing.assert_allclose(calibration._traces(case, (seed, 15)), expected, rtol=1e-4)
 
 
 def test_a_rival_that_only_adds_a_useless_term_is_named_as_such():
