@@ -11,20 +11,21 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from aicext._parallel import parallel_map, progress_bar, spawn_seeds
+from aicext._parallel import progress_bar
 from aicext._types import FloatArray, Seed
 from aicext.engines.protocol import Engine
 from aicext.errors import AicextError, check_count, listing, warn
-from aicext.families.batch import blocks
 from aicext.graphics.report import Report
 from aicext.inference import search_bias
-from aicext.inference.resampled_coefficients import Coefficients, Draws, Estimator, percentiles, pooled
+from aicext.inference.prediction import check_alpha
+from aicext.inference.resampled_coefficients import Coefficients, Estimator, Pooled, percentiles, pooled
 from aicext.inference.reselection import Reselector, Winner, whole_problem
-from aicext.mell.candidates import check_measurable
+from aicext.measuring import Bench
 from aicext.mell.levels import rare_levels
-from aicext.mell.replicates import Task, mean_of
+from aicext.mell.methods import ROWS_INDEPENDENT
+from aicext.mell.replicates import Task, in_batches, mean_of
 from aicext.mell.resampled import draw_counts, drawn_rows
-from aicext.mell.units import Estimate, Units
+from aicext.mell.units import Draws, Estimate, Units
 from aicext.problem import Problem, Ranking
 
 if TYPE_CHECKING:
@@ -79,7 +80,7 @@ class SelectionBootstrap:
     n_ranked: int
     notes: tuple[str, ...]
     _resampled: str
-    _draws: Draws
+    _draws: Pooled
 
     @property
     def coefficients(self) -> pd.DataFrame:
@@ -97,10 +98,7 @@ class SelectionBootstrap:
 
         Each uses the resamples that identify its coefficient, and is NaN if fewer than 20 do.
         """
-        if not isinstance(alpha, float | np.floating) or not 0 < alpha < 1:
-            raise AicextError(
-                f"alpha must lie between 0 and 1, such as 0.05 for 95% intervals, not {alpha!r}."
-            )
+        check_alpha(alpha)
         return percentiles(self.coefficients, alpha)
 
     def summary(self, top: int = 10) -> Summary:
@@ -190,7 +188,7 @@ def bootstrap(
         )
     winners, found = zip(*ranked, strict=True)
     resampled = all(job.estimators[winner.part] for winner in winners)
-    draws = pooled(problem, winners, found) if resampled else Draws(refusal=_FITTED_ELSEWHERE)
+    draws = pooled(problem, winners, found) if resampled else Pooled(refusal=_FITTED_ELSEWHERE)
     estimate = Estimate(np.nan, np.nan, reps - len(winners))
     if bias:
         estimate = mean_of(np.array([each.optimism for each in replicates]))
@@ -216,34 +214,20 @@ def bootstrap(
 
 
 def _units(problem: Problem) -> Units:
-    for part in problem.parts:
-        if isinstance(part.fits, Engine) and not part.fits.subject.design.in_memory:
-            raise AicextError(
-                "The bootstrap needs the rows in memory, but the data are a Dask frame. "
-                "Pass data.compute(), or a sample that fits."
-            )
-        check_measurable(part.fits)
-    seen = problem.parts[0].fits.observations
-    freq = np.ones(len(seen.response)) if seen.freq is None else seen.freq
-    if problem.clusters is None and (freq % 1).any():
+    units = Bench.of(problem, problem.parts).units
+    if problem.clusters is None and (units.freq % 1).any():
         raise AicextError(
             "The bootstrap draws single rows, so the frequency weights must be whole numbers. "
             "Give precision weights as var_weights= or weights=."
         )
-    return Units(freq, problem.clusters)
+    return units
 
 
 def _run(job: _Job, reps: int, rng: Seed, n_jobs: int | None, progress: bool | None) -> list[_Replicate]:
-    """Tasks are cut alike whatever the number of workers, and so are the draws."""
     step = min(_CELLS_PER_TASK // drawn_rows(job.units), _REPS_PER_TASK)
-    sizes = [task.stop - task.start for task in blocks(reps, step)]
-    tasks = list(zip(spawn_seeds(rng, len(sizes)), sizes, strict=True))
-    replicates: list[_Replicate] = []
     with progress_bar("resamples", reps, progress) as advance:
-        for done in parallel_map(_Job.run, job, tasks, n_jobs):
-            replicates += done
-            advance(len(done))
-    return replicates
+        batches = in_batches(_Job.run, job, step, Draws(reps, rng, n_jobs), advance)
+    return [replicate for batch in batches for replicate in batch]
 
 
 def _model_frequency(problem: Problem, winners: Sequence[Winner]) -> pd.Series[float]:
@@ -291,7 +275,7 @@ def _bias_doubts(estimate: Estimate, job: _Job, replicates: Sequence[_Replicate]
     ]
 
 
-def _interval_notes(draws: Draws) -> list[str]:
+def _interval_notes(draws: Pooled) -> list[str]:
     if draws.refusal:
         return [f"There are no intervals. {draws.refusal}"]
     notes = []
@@ -308,9 +292,7 @@ def _interval_notes(draws: Draws) -> list[str]:
 
 
 def _assumptions(problem: Problem, units: Units) -> list[str]:
-    notes = ["Rows are assumed independent. If they come in groups, give cluster=."] * (
-        units.clusters is None
-    )
+    notes = [ROWS_INDEPENDENT] if units.clusters is None else []
     if problem.criterion.c_hat is not None:
         notes.append(f"c_hat stays at {problem.criterion.c_hat:.3g} on every resample.")
     return notes

@@ -30,10 +30,15 @@ _Range: TypeAlias = tuple[float, float]
 _REAL, _POSITIVE, _UNIT = (-np.inf, np.inf), (0.0, np.inf), (0.0, 1.0)
 
 
+def check_alpha(alpha: float) -> None:
+    """Refuse what is no level of an interval."""
+    if not isinstance(alpha, float | np.floating) or not 0 < alpha < 1:
+        raise AicextError(f"alpha must lie between 0 and 1, such as 0.05 for 95% intervals, not {alpha!r}.")
+
+
 def normal_quantile(alpha: float) -> float:
     """Return z for a two-sided interval of level 1 − `alpha`."""
-    if isinstance(alpha, str) or not 0 < alpha < 1:
-        raise AicextError(f"alpha must lie between 0 and 1, such as 0.05 for 95% intervals, not {alpha!r}.")
+    check_alpha(alpha)
     return float(-special.ndtri(alpha / 2))
 
 

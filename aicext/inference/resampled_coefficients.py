@@ -107,7 +107,7 @@ class Estimator:
 
 
 @dataclass(frozen=True)
-class Draws:
+class Pooled:
     """One row of coefficients for each resample that had a winner.
 
     Attributes
@@ -126,7 +126,7 @@ class Draws:
     doubts: dict[str, str] = field(default_factory=dict)
 
 
-def pooled(problem: Problem, winners: Sequence[Winner], found: Sequence[Coefficients | None]) -> Draws:
+def pooled(problem: Problem, winners: Sequence[Winner], found: Sequence[Coefficients | None]) -> Pooled:
     """Line up the coefficients of the resamples' winners."""
     parts = problem.parts
     pool = Pool.of(
@@ -134,7 +134,7 @@ def pooled(problem: Problem, winners: Sequence[Winner], found: Sequence[Coeffici
         for place, part in enumerate(parts)
     )
     if pool.refusal:
-        return Draws(refusal=pool.refusal.replace("averaged", "pooled"))
+        return Pooled(refusal=pool.refusal.replace("averaged", "pooled"))
     columns = _candidate_columns(problem, pool)
     held = [
         pool.rename(parts[winner.part], each.names) if each else []
@@ -158,7 +158,7 @@ def pooled(problem: Problem, winners: Sequence[Winner], found: Sequence[Coeffici
             params[row, column_of.isin(pool.rename(parts[winner.part], each.unidentified))] = np.nan
     doubts = pool.doubts(names)
     params[:, names.isin(doubts)] = np.nan
-    return Draws(pd.DataFrame(params, columns=list(names)), None, doubts)
+    return Pooled(pd.DataFrame(params, columns=list(names)), None, doubts)
 
 
 def _candidate_columns(problem: Problem, pool: Pool) -> dict[str, None]:

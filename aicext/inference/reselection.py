@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,7 +15,7 @@ from aicext.errors import AicextError
 from aicext.families.rowwise import Maxima, RowModel
 from aicext.mell.candidates import Candidates
 from aicext.problem import Part, Problem, Ranking, Resample
-from aicext.scoring import Scored
+from aicext.scoring import Scored, tie_margin
 from aicext.search.best import BestSubsets
 from aicext.search.enumerate import AllSubsets, Listed
 from aicext.search.protocol import Found, Search
@@ -30,8 +30,8 @@ class Winner:
 
     Attributes
     ----------
-    part : int
-        A place in the problem's parts.
+    part, item : int
+        A place in the problem's parts, and in what that part's search found.
     intact : bool
         Whether every candidate is known to have kept all its columns.
     params : ndarray or None
@@ -39,6 +39,7 @@ class Winner:
     """
 
     part: int
+    item: int
     mask: BoolArray
     label: str
     terms: BoolArray
@@ -54,6 +55,7 @@ class Winner:
         first = np.zeros(1, dtype=np.intp)
         return cls(
             part=int(ranking.part[0]),
+            item=int(ranking.item[0]),
             mask=ranking.mask(0).copy(),
             label=ranking.labels(first)[0],
             terms=ranking.term_masks(first)[0],
@@ -87,6 +89,7 @@ class Reselector:
     """
 
     problem: Problem
+    _met: dict[tuple[int, int], Winner] = field(default_factory=dict)
 
     def __call__(self, counts: FloatArray) -> list[Winner | str]:
         """Return the winner for each row of `counts`, or the reason that there is none."""
@@ -94,7 +97,39 @@ class Reselector:
             [model.maximize(start, counts=part.own_order(counts)) for model, start in models]
             for part, models in zip(self.problem.parts, self._few_models, strict=True)
         ]
-        return [self._winner(own, fitted, rep) for rep, own in enumerate(counts)]
+        winners: list[Winner | str] = []
+        for rep, (own, leader) in enumerate(zip(counts, self._leaders(counts, fitted), strict=True)):
+            if leader in self._met:
+                winner = replace(self._met[leader], params=fitted[leader[0]][leader[1]].params[rep])
+            else:
+                winner = self._winner(own, fitted, rep)
+                if leader is not None and isinstance(winner, Winner):
+                    self._met[leader] = winner
+            winners.append(winner)
+        return winners
+
+    def row_terms(self, winner: Winner) -> FloatArray:
+        """Return each row's log likelihood under a winner that has its `params`, in its part's order."""
+        assert winner.params is not None
+        return self._few_models[winner.part][winner.item][0].loglikeobs(winner.params)
+
+    def _leaders(self, counts: FloatArray, fitted: list[list[Maxima]]) -> list[tuple[int, int] | None]:
+        """Return the part and item that win, where every fit is regular and there is no tie to break."""
+        problem, penalised = self.problem, self.problem.criterion.penalised
+        if penalised is None or not all(fitted):
+            return [None] * len(counts)
+        places = [(part, item) for part, own in enumerate(fitted) for item in range(len(own))]
+        llf, k, status = (
+            np.column_stack([getattr(each, name) for own in fitted for each in own])
+            for name in ("llf", "k", "status")
+        )
+        jacobians = np.column_stack([part.own_order(counts) @ part.row_jacobian for part in problem.parts])
+        llf += jacobians[:, [part for part, _ in places]]
+        values = np.array(list(map(penalised, llf, counts.sum(axis=1), k)))
+        least = values.min(axis=1, keepdims=True)
+        alone = (values <= least + 2 * tie_margin(least)).sum(axis=1) == 1
+        plain = alone & np.isfinite(values).all(axis=1) & ~status.any(axis=1)
+        return [places[best] if ok else None for best, ok in zip(values.argmin(axis=1), plain, strict=True)]
 
     @cached_property
     def _few_models(self) -> list[list[tuple[RowModel, FloatArray | None]]]:

@@ -10,13 +10,13 @@ keeps the estimate from hanging on a few close calls, and leaving out less keeps
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from aicext._linalg import unique_rows
-from aicext._types import BoolArray, FloatArray
+from aicext._types import FloatArray
 from aicext.errors import FitError
 from aicext.inference.reselection import Reselector, Winner
 from aicext.mell.candidates import Candidates
@@ -61,10 +61,10 @@ def optimisms(
     winners = {rep: winner for rep, winner in enumerate(reselect(counts)) if isinstance(winner, Winner)}
     values = np.full(reps, np.nan)
     for place, part in enumerate(reselect.problem.parts):
-        own = {rep: winner.mask for rep, winner in winners.items() if winner.part == place}
+        own = {rep: winner for rep, winner in winners.items() if winner.part == place}
         if own:
             won = np.array(list(own))
-            terms = _refitted_terms(part, list(own.values()), part.own_order(counts[won]))
+            terms = _row_terms(reselect, part, list(own.values()), part.own_order(counts[won]))
             signs = counts[won] - ratios[won, None] * (units.freq - counts[won])
             with np.errstate(invalid="ignore"):
                 values[won] = np.vecdot(signs, part.common_order(terms + part.row_jacobian) - plan.baseline)
@@ -89,16 +89,19 @@ def subsamples(
     return counts, np.full(reps, total / left_out - 1)
 
 
-def _refitted_terms(part: Part, masks: Sequence[BoolArray], counts: FloatArray) -> FloatArray:
-    """Fit each mask to its counts, and return the log likelihood of every row; NaN where it fails."""
-    terms = np.full(counts.shape, np.nan)
-    patterns, pattern_of_rep = unique_rows(np.array(masks))
-    for pattern, mask in enumerate(patterns):
+def _row_terms(reselect: Reselector, part: Part, winners: Sequence[Winner], counts: FloatArray) -> FloatArray:
+    """Return the log likelihood of every row under each winner's fit to its counts; NaN where it fails."""
+    terms, unfitted = np.full(counts.shape, np.nan), defaultdict(list)
+    for rep, winner in enumerate(winners):
+        if winner.params is None:
+            unfitted[winner.mask.tobytes()].append(rep)
+        else:
+            terms[rep] = reselect.row_terms(winner)
+    for reps in unfitted.values():
         try:
-            (fit,) = Candidates(part.fits).fitted(mask[None])
+            (fit,) = Candidates(part.fits).fitted(winners[reps[0]].mask[None])
         except FitError:
             continue
-        reps = np.flatnonzero(pattern_of_rep == pattern)
         terms[reps] = _terms(Case(fit, Units(fit.model.freq)), counts[reps])
     return terms
 

@@ -115,7 +115,7 @@ def check_measurable(fits: Fits) -> None:
     if isinstance(fits, Engine):
         if not fits.subject.design.in_memory:
             raise AicextError(
-                "Measuring the bias needs the rows in memory, but the data are a Dask frame. "
+                "A measured bias or a bootstrap needs the rows in memory, but the data are a Dask frame. "
                 "Pass data.compute(), or a sample that fits."
             )
         if fits.subject.regression is not None:

@@ -5,7 +5,7 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from aicext._parallel import parallel_map, spawn_seeds
+from aicext._parallel import Advance, ignore, parallel_map, spawn_seeds
 from aicext._status import Status, failed
 from aicext._types import BoolArray, FloatArray
 from aicext.families.batch import blocks
@@ -13,6 +13,7 @@ from aicext.families.rowwise import Maxima
 from aicext.mell.units import CELLS_PER_TASK, Case, Draws, Estimate
 
 Shared = TypeVar("Shared")
+Answer = TypeVar("Answer")
 Task: TypeAlias = tuple[np.random.SeedSequence, int]
 
 
@@ -23,9 +24,25 @@ def replicate(
 
     The batches depend on the number of rows alone, so candidates and workers see the same draws.
     """
-    sizes = [task.stop - task.start for task in blocks(draws.reps, CELLS_PER_TASK // rows)]
+    answers = in_batches(function, shared, CELLS_PER_TASK // rows, draws)
+    return np.concatenate(answers, axis=-1)
+
+
+def in_batches(
+    function: Callable[[Shared, Task], Answer],
+    shared: Shared,
+    step: int,
+    draws: Draws,
+    advance: Advance = ignore,
+) -> list[Answer]:
+    """Give each batch of up to `step` replicates its own seed, so that any worker may run it."""
+    sizes = [batch.stop - batch.start for batch in blocks(draws.reps, step)]
     tasks = list(zip(spawn_seeds(draws.rng, len(sizes)), sizes, strict=True))
-    return np.concatenate(list(parallel_map(function, shared, tasks, draws.n_jobs)), axis=-1)
+    answers = []
+    for answer, size in zip(parallel_map(function, shared, tasks, draws.n_jobs), sizes, strict=True):
+        answers.append(answer)
+        advance(size)
+    return answers
 
 
 def unusable(case: Case, maxima: Maxima, rules_out_a_row: Callable[[int], bool]) -> BoolArray:

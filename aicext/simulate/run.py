@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from statsmodels.genmod.families import Family
 
-from aicext._parallel import parallel_map, progress_bar, spawn_seeds
+from aicext._parallel import progress_bar, spawn_seeds
 from aicext._types import Seed
 from aicext.candidates import Candidate, Column, distinct_labels
 from aicext.design import capture
 from aicext.errors import AicextError, check_count
+from aicext.mell.replicates import Task, in_batches
+from aicext.mell.units import Draws
 from aicext.scoring import Criterion, CriterionLike
 from aicext.simulate.contest import Contest
 from aicext.simulate.fitted_truth import FittedTruth
@@ -155,16 +158,12 @@ def _run(
 ) -> list[list[Measured]]:
     """Measure every candidate on blocks of samples, which are cut alike whatever the number of workers."""
     per_block = int(np.clip(_ROWS_PER_BLOCK // source.nobs, LEAST_SAMPLES, 100))
-    sizes = [each.size for each in np.array_split(np.arange(reps), max(reps // per_block, 1))]
-    tasks = list(zip(spawn_seeds(seed, len(sizes)), sizes, strict=True))
-    blocks = []
+    # The remainder is shared out, so that no block has fewer samples.
+    step = math.ceil(reps / max(reps // per_block, 1))
     with progress_bar("samples", reps, progress) as advance:
-        for block in parallel_map(_measure_block, source, tasks, n_jobs):
-            blocks.append(block)
-            advance(block[0].llf.size)
-    return blocks
+        return in_batches(_measure_block, source, step, Draws(reps, seed, n_jobs), advance)
 
 
-def _measure_block(source: Truth, task: tuple[np.random.SeedSequence, int]) -> list[Measured]:
+def _measure_block(source: Truth, task: Task) -> list[Measured]:
     seed, count = task
     return [measure(case) for case in source.draw(np.random.default_rng(seed), count)]

@@ -45,12 +45,12 @@ def texts(labels):
 
 
 def test_plots_draw_on_the_axes_given(selection):
-    figure = Figure()
+    figure, before = Figure(), pyplot.get_fignums()
     plots = (selection.plot, selection.plot_importance, selection.plot_bias, selection.average().plot)
     for plot, ax in zip(plots, figure.subfigures(1, 2)[0].subplots(4), strict=True):
         assert plot(ax=ax) is figure
         assert ax.has_data()
-    assert pyplot.get_fignums() == []
+    assert pyplot.get_fignums() == before
     with pytest.raises(AicextError, match="one matplotlib Axes"):
         selection.plot(5)
 

@@ -1,5 +1,6 @@
 import itertools
 import pickle
+from functools import cache
 
 import dask.dataframe as dd
 import joblib
@@ -68,6 +69,14 @@ def subsets(left, terms):
     return [f"{left} ~ {' + '.join(each) or 1}" for each in itertools.chain(*chosen)]
 
 
+@cache
+def plain_winner(left, family, counts):
+    rows = expanded(sample(), counts)
+    return min(
+        (smf.glm(formula, rows, family=family).fit() for formula in subsets(left, "ab")), key=aicext.aic
+    )
+
+
 def assert_same(first, second, **tolerance):
     pd.testing.assert_series_equal(first.model_frequency, second.model_frequency)
     pd.testing.assert_frame_equal(first.coefficients, second.coefficients, **tolerance)
@@ -85,13 +94,7 @@ def test_it_equals_a_loop_of_statsmodels_fits(data, drawn, monkeypatch, search, 
     boot = search(formulas if search is aicext.compare else formulas[-1], data, family=family).bootstrap(
         20, rng=0
     )
-    winners = [
-        min(
-            (smf.glm(formula, expanded(data, counts), family=family).fit() for formula in formulas),
-            key=aicext.aic,
-        )
-        for counts in drawn["resamples"]
-    ]
+    winners = [plain_winner(left, family, tuple(counts)) for counts in drawn["resamples"]]
     shares = pd.Series([fit.model.formula for fit in winners]).value_counts(normalize=True)
     params = pd.DataFrame([fit.params for fit in winners], columns=["Intercept", "a", "b"]).fillna(0)
     assert dict(boot.model_frequency[boot.model_frequency > 0]) == pytest.approx(dict(shares))
@@ -151,6 +154,16 @@ def test_batches_of_resamples_equal_one_at_a_time(seed, left):
     for winner, own in zip(reselection.Reselector(problem)(counts), counts, strict=True):
         ranking = problem.solve(Resample(own))
         assert (winner.label, winner.k) == (ranking.labels()[0], ranking.k[0])
+
+
+@pytest.mark.parametrize("criterion", ["aic", "aicc", "bic"])
+def test_winners_met_before_equal_those_ranked_in_full(data, criterion):
+    formulas = ["y ~ a", "np.log(y) ~ a", "np.log(y) ~ a + b", "I(y**0.25) ~ a", "np.log(y) ~ I(2 * a)"]
+    problem = aicext.compare(formulas, data, criterion=criterion)._ranking.problem
+    counts = np.random.default_rng(0).poisson(0.5, (40, N)).astype(float)
+    expected = [problem.solve(Resample(own)).labels()[0] for own in counts]
+    assert [winner.label for winner in reselection.Reselector(problem)(counts)] == expected
+    assert len(set(expected)) > 2
 
 
 def test_frequency_weights_equal_the_expanded_data(data):
