@@ -22,7 +22,6 @@ from aicext.families.regression import Regression
 
 _ROUNDS = 4
 _REACH_TOGETHER = 1.2  # That bound loosens slowly with its radius, so it can afford a wider one.
-_LEAST_SHARE = 0.15  # With less of the curvature left, an envelope would let through too many subsets.
 _HIGH_LEVERAGE = 3.0
 _MARGIN = 1e-6
 
@@ -68,23 +67,24 @@ class Envelope:
         return isinstance(density, GlmDensity) and density.unimodal_curvature and exog.shape[1] < len(exog)
 
     @classmethod
-    def of(cls, regression: Regression, kept: BoolArray, llf: float) -> Envelope | None:
-        """Bound submodels with the `kept` columns, most tightly down to `llf`; None if that is no use."""
+    def of(cls, regression: Regression, kept: BoolArray, llf: float, least_share: float) -> Envelope | None:
+        """Bound submodels with the `kept` columns, most tightly down to `llf`.
+
+        None if no envelope keeps more than `least_share` of the curvature at the peak.
+        """
         fit, maxima = regression.fit()
         if np.isnan(maxima.llf[0]) or fit.params.size == 0 or not np.isfinite(llf):
             return None
         assert isinstance(fit.model, Regression)
-        rows, distance = (
-            _Rows.at(regression, fit.model, fit.params),
-            np.sqrt(max(2 * (maxima.llf[0] - llf), 1)),
-        )
+        rows = _Rows.at(regression, fit.model, fit.params)
+        distance = np.sqrt(max(2 * (maxima.llf[0] - llf), 1))
         if not rows.curvature.any():
             return None
         with np.errstate(all="ignore"):
             found = [rows.one_by_one(distance)]
             found += [some.together(kept, _REACH_TOGETHER * distance) for some in rows.trimmed()]
         best = max(filter(None, found), key=lambda envelope: envelope.squares.factor.mass, default=None)
-        return best if best and best.squares.factor.mass > _LEAST_SHARE * rows.curvature.sum() else None
+        return best if best and best.squares.factor.mass > least_share * rows.curvature.sum() else None
 
 
 @dataclass(frozen=True)

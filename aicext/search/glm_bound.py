@@ -25,6 +25,7 @@ from aicext.search.shortlist import Shortlist
 from aicext.search.stepwise import neighbours
 
 _TERMS_WORTH_THE_KERNEL = 15  # With fewer, loading it would take longer than the general search does.
+_LEAST_SHARE = 0.65  # With less of the curvature, it lets through more subsets than the general search fits.
 _FITS_AT_ONCE = 32
 _FITS_WORTH_CEILINGS = 4
 _SPARE_PARAMETERS = 2
@@ -56,22 +57,11 @@ def _search(
     spans: BoolArray,
     splits: int,
 ) -> float:
-    """An envelope knows nothing of rows that separation fits, so a term that separates is decided first."""
-    envelope, factor = None, regression.factors[0]
-    if (
-        shortlist.held is not None
-        and shortlist.threshold < np.inf
-        and rules.free.any()
-        and not clock.expired()
-    ):
-        k = max(shortlist.held.k.min() - _SPARE_PARAMETERS, 0)
-        llf = float(scorer.required_llf(shortlist.threshold, k))
-        used = (rules.keep | rules.free) @ spans
-        widest = regression if used.all() else regression.with_exog(regression.exogs[0] * used)
-        envelope = Envelope.of(widest, rules.keep @ spans, llf)
+    """An envelope leaves out rare rows, so a term with a column that only they determine is decided first."""
+    envelope = None if clock.expired() else _envelope(scorer, rules, shortlist, regression, spans)
     if envelope is None:
         return branch_and_bound(scorer, rules, shortlist, clock)
-    free = np.flatnonzero(rules.free)
+    free, factor = np.flatnonzero(rules.free), regression.factors[0]
     columns = reached(np.vstack([rules.keep, rules.keep | rules.closure[free]]), spans)
     unseen = factor.independent(columns).sum(axis=1) - envelope.squares.exog.independent(columns).sum(axis=1)
     if splits and (separating := free[unseen[1:] > unseen[0]]).size:
@@ -80,6 +70,18 @@ def _search(
     bar = Bar(scorer, shortlist, 2 * regression.size + int(spans.sum()))
     search = _Search(scorer, rules, shortlist, clock, envelope, factor, bar)
     return search.run(spans, max(int(unseen[0]), 0))
+
+
+def _envelope(
+    scorer: Scorer, rules: Rules, shortlist: Shortlist, regression: Regression, spans: BoolArray
+) -> Envelope | None:
+    """Return an envelope of the columns that the rules allow, tight where models would enter the list."""
+    if shortlist.held is None or shortlist.threshold == np.inf or not rules.free.any():
+        return None
+    llf = float(scorer.required_llf(shortlist.threshold, max(shortlist.held.k.min() - _SPARE_PARAMETERS, 0)))
+    used = (rules.keep | rules.free) @ spans
+    widest = regression if used.all() else regression.with_exog(regression.exogs[0] * used)
+    return Envelope.of(widest, rules.keep @ spans, llf, _LEAST_SHARE)
 
 
 def _fill(scorer: Scorer, rules: Rules, shortlist: Shortlist, clock: Clock) -> None:
@@ -103,7 +105,7 @@ def _fill(scorer: Scorer, rules: Rules, shortlist: Shortlist, clock: Clock) -> N
 
 @dataclass
 class _Search:
-    """`factor` gives k. The envelope's rank may be lower, as it leaves out rows that separation fits."""
+    """`factor` gives k. The envelope's rank may be lower, as it leaves out rare and separated rows."""
 
     scorer: Scorer
     rules: Rules

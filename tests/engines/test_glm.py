@@ -221,7 +221,7 @@ def test_ceilings_are_tight_next_to_the_parent(density):
 def test_the_envelope_lies_above_every_submodel(seed, density, nobs, strength, loss):
     regression, masks = regression_of(seed, density, nobs, strength), all_masks()
     llf = regression.maximize(masks=masks).llf
-    envelope = Envelope.of(regression, masks[0], llf[-1] - loss)
+    envelope = Envelope.of(regression, masks[0], llf[-1] - loss, 0.15)
     if envelope is not None:
         rss = envelope.squares.rss(envelope.squares.exog.independent(masks))
         assert (envelope.llf(rss) >= llf).all()
@@ -234,7 +234,7 @@ def test_the_envelope_of_many_rows_keeps_nine_tenths_of_each_loss(density):
     exog = np.column_stack([np.ones(3000), rng.normal(size=(3000, 6))])
     regression = Regression(density, density.sample([0.03 * exog.sum(axis=1)], None, rng), (exog,))
     llf = regression.maximize(masks=masks).llf
-    envelope = Envelope.of(regression, masks[0], llf.min())
+    envelope = Envelope.of(regression, masks[0], llf.min(), 0.15)
     shares = (llf[-1] - envelope.llf(envelope.squares.rss(masks[:-1]))) / (llf[-1] - llf[:-1])
     assert 0.9 < shares.min() <= shares.max() <= 1
 

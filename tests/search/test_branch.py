@@ -102,6 +102,7 @@ def test_the_general_search_equals_enumeration(seed, model, right, rules, criter
 def test_the_envelope_search_equals_enumeration(seed, model, right, rules, criterion, head):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(glm_bound, "_TERMS_WORTH_THE_KERNEL", 1)
+        patch.setattr(glm_bound, "_LEAST_SHARE", 0.15)
         formula = f"{model[0]} ~ {right}"
         assert_head_of_all_subsets(formula, frame(seed), head, criterion=criterion, **model[1], **rules)
 
@@ -127,6 +128,16 @@ def wide(nobs, width, seed=0):
     rng = np.random.default_rng(seed)
     data = pd.DataFrame(rng.normal(size=(nobs, width))).add_prefix("x")
     return data.assign(y=rng.poisson(np.exp(0.5 + 0.3 * data.x0 + 0.2 * data.x1)))
+
+
+def test_a_loose_envelope_gives_way_to_the_general_search(monkeypatch):
+    fitted, score = [], GlmEngine.score
+    monkeypatch.setattr(
+        GlmEngine, "score", lambda self, masks, *rest: fitted.append(len(masks)) or score(self, masks, *rest)
+    )
+    data = wide(100, 18).assign(y=lambda data: 1 * (data.y > 1))
+    assert aicext.best_subsets("y ~ .", data, family=F.Binomial()).exact
+    assert sum(fitted) < 3000
 
 
 def test_more_terms_than_rows():
