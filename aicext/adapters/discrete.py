@@ -18,14 +18,11 @@ from aicext.adapters.arguments import as_numbers, check_keywords, holds_labels, 
 from aicext.adapters.covariance import carry_over, check_cov_type, observed_twin
 from aicext.adapters.forms import MOST_LEVELS, form_of
 from aicext.adapters.protocol import Observations
-from aicext.adapters.regression import Peak, RegressionAdapter, null_llf, pearson_of, total_offset, widened
+from aicext.adapters.regression import Peak, RegressionAdapter, pearson_of, total_offset, widened
 from aicext.errors import AicextError, check_choice, listing
 from aicext.families.links import Link
 from aicext.families.regression import Regression
 from aicext.families.rowwise import RowFit
-from aicext.families.zeros import Inflated
-
-_SHARES_OF_EXTRA_ZEROS = (0.5, 0.05, 1.0)
 
 
 class FormAdapter(RegressionAdapter):
@@ -76,50 +73,13 @@ class FormAdapter(RegressionAdapter):
         return pearson_of(self.peak_of(result), "Poisson") if isinstance(result.model, Poisson) else None
 
     def result_at(self, model: Model, peak: Peak, fit_kwargs: Mapping[str, Any]) -> Result:
-        params, jacobian = _exported(model, peak)
+        params, jacobian = exported(model, peak)
         shell = _hurdle_result if isinstance(model, HurdleCountModel) else result_without_fit
         result = shell(model, params)
         result._cache["llf"] = peak.llf
         carry_over(
             observed_twin(RowFit(peak.conditioned, peak.params), fit_kwargs), result._results, jacobian
         )
-        return result
-
-
-class InflatedAdapter(FormAdapter):
-    """Zero-inflated counts, whose likelihood may have a peak with few extra zeros and one with many."""
-
-    def starts(self, regression: Regression) -> list[FloatArray]:
-        density = regression.density
-        assert isinstance(density, Inflated)
-        bases = [factor.basis for factor in regression.factors]
-        columns = [basis.apply(exog) for basis, exog in zip(bases, regression.exogs, strict=True)]
-        starts = []
-        for share in _SHARES_OF_EXTRA_ZEROS:
-            rough = density.rough(regression.endog, share)
-            rough[0] = rough[0] - (0.0 if regression.offset is None else regression.offset)
-            # Conditioned columns are orthogonal, so that this is least squares.
-            fits = zip(bases, rough, columns, strict=True)
-            starts.append(np.concatenate([basis.to_original @ (eta @ x) / len(x) for basis, eta, x in fits]))
-        return starts
-
-    def covariance(self, result: Result) -> FloatArray:
-        # statsmodels' Hessian lacks the block between the two parts.
-        peak = self.peak_of(result)
-        settings = {
-            name: value
-            for name, value in result.cov_kwds.items()
-            if name not in ("use_t", "description", "adjust_df")
-        }
-        options = {"cov_type": result.cov_type, "cov_kwds": settings}
-        twin = observed_twin(RowFit(peak.conditioned, peak.params), options)
-        jacobian = _exported(result.model, peak)[1]
-        return np.asarray(jacobian @ twin.cov_params() @ jacobian.T)
-
-    def result_at(self, model: Model, peak: Peak, fit_kwargs: Mapping[str, Any]) -> Result:
-        result = super().result_at(model, peak, fit_kwargs)
-        # For the summary, statsmodels would fit it from a start that strays out of range.
-        result._cache["llnull"] = null_llf(peak.original)
         return result
 
 
@@ -154,7 +114,7 @@ class OrderedAdapter(FormAdapter):
         return np.asarray(np.arange(np.size(result.params)) < result.model.k_vars)
 
 
-def _exported(model: Model, peak: Peak) -> tuple[FloatArray, FloatArray]:
+def exported(model: Model, peak: Peak) -> tuple[FloatArray, FloatArray]:
     """Return a maximum as statsmodels' parameters, and their derivatives by the conditioned ones."""
     form, own = form_of(model), peak.original_params
     own[form.logged] = np.exp(own[form.logged])

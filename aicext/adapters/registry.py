@@ -21,10 +21,11 @@ from statsmodels.tsa.statespace.sarimax import SARIMAX
 
 from aicext._types import Result
 from aicext.adapters.cox import CoxAdapter
-from aicext.adapters.discrete import FormAdapter, InflatedAdapter, OrderedAdapter
+from aicext.adapters.discrete import FormAdapter, OrderedAdapter
 from aicext.adapters.forms import FORMS
 from aicext.adapters.generic import GenericAdapter
 from aicext.adapters.glm import GlmAdapter
+from aicext.adapters.inflated import InflatedAdapter
 from aicext.adapters.linear import LeastSquaresAdapter
 from aicext.adapters.mixed import MixedAdapter
 from aicext.adapters.own import OwnAdapter

@@ -9,6 +9,8 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import stats
+from statsmodels.base.model import GenericLikelihoodModel
 from statsmodels.discrete.truncated_model import HurdleCountModel
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.othermod.betareg import BetaModel
@@ -99,3 +101,21 @@ def test_a_fitted_zero_inflated_result_is_averaged_with_its_whole_hessian(cov_ty
     slopes = approx_fprime(params, lambda at: model.predict(at)[:2], centered=True)
     errors = average.get_prediction(data.head(2)).se_mean
     np.testing.assert_allclose(errors, np.sqrt(np.diag(slopes @ cov @ slopes.T)), rtol=1e-4)
+
+
+class TwoPeaks(GenericLikelihoodModel):
+    """With a regressor, its own start lies under the lower of two peaks."""
+
+    def __init__(self, endog, exog):
+        super().__init__(endog, exog, extra_params_names=["place"])
+        self.start_params = np.append(np.zeros(self.exog.shape[1]), -50.0 if self.exog.shape[1] == 1 else 1.0)
+
+    def loglike(self, params):
+        peaks = np.logaddexp(-((params[-1] - 1) ** 2) - 30, -((params[-1] + 50) ** 2))
+        return peaks + stats.norm.logpdf(self.endog, self.exog @ params[:-1]).sum()
+
+
+def test_a_result_is_on_the_peak_that_its_submodel_led_to(data):
+    selection = aicext.all_subsets("y ~ x", data, model=TwoPeaks)
+    expected = stats.norm.logpdf(smf.ols("y ~ x", data).fit().resid).sum()
+    assert (selection.table.llf[0], selection.best.llf) == pytest.approx((expected, expected))

@@ -1,0 +1,53 @@
+"""Zero-inflated counts."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from aicext._types import FloatArray, Model, Result
+from aicext.adapters.covariance import observed_twin
+from aicext.adapters.discrete import FormAdapter, exported
+from aicext.adapters.regression import Peak, null_llf
+from aicext.families.regression import Regression
+from aicext.families.rowwise import RowFit
+from aicext.families.zeros import Inflated
+
+_SHARES_OF_EXTRA_ZEROS = (0.5, 0.05, 1.0)
+
+
+class InflatedAdapter(FormAdapter):
+    """The likelihood may have a peak with few extra zeros and one with many."""
+
+    def starts(self, regression: Regression) -> list[FloatArray]:
+        density = regression.density
+        assert isinstance(density, Inflated)
+        bases = [factor.basis for factor in regression.factors]
+        columns = [basis.apply(exog) for basis, exog in zip(bases, regression.exogs, strict=True)]
+        starts = []
+        for share in _SHARES_OF_EXTRA_ZEROS:
+            rough = density.rough(regression.endog, share)
+            rough[0] = rough[0] - (0.0 if regression.offset is None else regression.offset)
+            # Conditioned columns are orthogonal, so that this is least squares.
+            fits = zip(bases, rough, columns, strict=True)
+            starts.append(np.concatenate([basis.to_original @ (eta @ x) / len(x) for basis, eta, x in fits]))
+        return starts
+
+    def covariance(self, result: Result) -> FloatArray:
+        # statsmodels' Hessian lacks the block between the two parts.
+        peak = self.peak_of(result)
+        settings = {
+            name: value
+            for name, value in result.cov_kwds.items()
+            if name not in ("use_t", "description", "adjust_df")
+        }
+        options = {"cov_type": result.cov_type, "cov_kwds": settings}
+        twin = observed_twin(RowFit(peak.conditioned, peak.params), options)
+        jacobian = exported(result.model, peak)[1]
+        return np.asarray(jacobian @ twin.cov_params() @ jacobian.T)
+
+    def result_at(self, model: Model, peak: Peak, fit_kwargs: Mapping[str, Any]) -> Result:
+        result = super().result_at(model, peak, fit_kwargs)
+        # For the summary, statsmodels would fit it from a start that strays out of range.
+        result._cache["llnull"] = null_llf(peak.original)
+        return result
