@@ -101,25 +101,31 @@ class LinkPredictor(Predictor):
                 yield batch, batch.estimates.params[:, self.members.columns]
 
     @cached_property
-    def _collapsed(self) -> Mixture:
-        """The mixture of the coefficients themselves, with matrices for variances."""
-        block = np.ix_(self.members.columns, self.members.columns)
-        total = np.asarray(self.members.weights.sum())
-        mean = np.sum([batch.weights @ params for batch, params in self._batches()], axis=0) / total
-        sums = np.zeros((3, mean.size, mean.size))
+    def _mean(self) -> FloatArray:
+        """The average of the coefficients."""
+        total = np.sum([batch.weights @ params for batch, params in self._batches()], axis=0)
+        return np.asarray(total / self.members.weights.sum())
+
+    @cached_property
+    def _spreads(self) -> FloatArray:
+        """The between, within and adjusted sums of a `Mixture` of the coefficients, as matrices."""
+        columns = self.members.columns
+        sums = np.zeros((3, columns.size, columns.size))
         for batch, params in self._batches():
-            sums[0] += (params - mean).T * batch.weights @ (params - mean)
-            sums[1] += np.tensordot(batch.weights, batch.estimates.cov, 1)[block]
-            sums[2] += np.tensordot(batch.weights * batch.inflation, batch.estimates.cov, 1)[block]
-        return Mixture(total, mean, *sums)
+            sums[0] += (params - self._mean).T * batch.weights @ (params - self._mean)
+            own = np.flatnonzero(batch.estimates.held[:, columns].any(axis=0))
+            cov = batch.estimates.cov[:, columns[own, None], columns[own]]
+            sums[1:, own[:, None], own] += np.tensordot(
+                [batch.weights, batch.weights * batch.inflation], cov, 1
+            )
+        return sums
 
     def _linear(self, exog: FloatArray, shift: FloatArray, errors: bool) -> Pieces:
         """Under the identity link all members together cost no more than one."""
-        mixed = self._collapsed
-        matrices = np.array([mixed.between, mixed.within, mixed.adjusted])
+        weight = np.asarray(self.members.weights.sum())
         for span in spans(len(exog), 3 * exog.shape[1]):
-            variances = _quadratic(exog[span], matrices)[..., None] if errors else np.zeros((3, 1))
-            yield span, Mixture(mixed.weight, (exog[span] @ mixed.mean + shift[span])[:, None], *variances)
+            variances = _quadratic(exog[span], self._spreads)[..., None] if errors else np.zeros((3, 1))
+            yield span, Mixture(weight, (exog[span] @ self._mean + shift[span])[:, None], *variances)
 
     def _curved(self, exog: FloatArray, shift: FloatArray, errors: bool) -> Pieces:
         link, columns = self.regressors.link, self.members.columns
