@@ -85,7 +85,8 @@ class Reselector:
     """Solves a problem on many row counts.
 
     An engine fits many candidates to one resample at once. Where there are only a few, and few rows,
-    it is quicker to fit each to many resamples at once.
+    it is quicker to fit each to many resamples at once, and to rank in full only the first time that each
+    one plainly wins.
     """
 
     problem: Problem
@@ -100,12 +101,11 @@ class Reselector:
         winners: list[Winner | str] = []
         for rep, (own, leader) in enumerate(zip(counts, self._leaders(counts, fitted), strict=True)):
             if leader in self._met:
-                winner = replace(self._met[leader], params=fitted[leader[0]][leader[1]].params[rep])
-            else:
-                winner = self._winner(own, fitted, rep)
-                if leader is not None and isinstance(winner, Winner):
-                    self._met[leader] = winner
-            winners.append(winner)
+                winners.append(replace(self._met[leader], params=fitted[leader[0]][leader[1]].params[rep]))
+                continue
+            winners.append(winner := self._winner(own, fitted, rep))
+            if leader is not None and isinstance(winner, Winner):
+                self._met[leader] = winner
         return winners
 
     def row_terms(self, winner: Winner) -> FloatArray:

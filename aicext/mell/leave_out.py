@@ -68,9 +68,10 @@ def of_linear(residuals: linear.Residuals, scored: FloatArray) -> FloatArray:
 
 
 def _kinds(model: Regression, units: Units) -> IntArray:
-    """Number the distinct rows. Conditioning leaves columns of size 1, with rounding errors of their own."""
+    """Number the distinct rows. Conditioning may have given equal ones different rounding errors."""
     exact = (values for values in (model.endog, model.offset, model.weights) if values is not None)
-    columns = np.column_stack([*exact, units.scored > 0, *(exog.round(9) + 0.0 for exog in model.exogs)])
+    rounded = ((exog / np.abs(exog).max(axis=0)).round(11) + 0.0 for exog in model.exogs)
+    columns = np.column_stack([*exact, units.scored > 0, *rounded])
     return pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(columns, copy=False), index=False))[0]
 
 
