@@ -11,21 +11,23 @@ StatusArray: TypeAlias = NDArray[np.uint8]
 
 
 class Status:
-    """Flags of a fit. The first three leave its score valid; the others do not."""
+    """Flags of a fit. The first four leave its score valid; the others do not."""
 
     OK = np.uint8(0)
     ALIASED = np.uint8(1)
     SEPARATED = np.uint8(2)
     BOUNDARY = np.uint8(4)
-    NO_MAXIMUM = np.uint8(8)
-    PERFECT_FIT = np.uint8(16)
-    NO_SCORE = np.uint8(32)
+    RIVALLED = np.uint8(8)
+    NO_MAXIMUM = np.uint8(16)
+    PERFECT_FIT = np.uint8(32)
+    NO_SCORE = np.uint8(64)
 
 
 _WORDS = {
     Status.ALIASED: "aliased columns",
     Status.SEPARATED: "separation: some estimates are infinite",
     Status.BOUNDARY: "an estimate is at the boundary of its range",
+    Status.RIVALLED: "the likelihood has several peaks, so a higher one may exist",
     Status.NO_MAXIMUM: "no maximum of the likelihood was found",
     Status.PERFECT_FIT: "it fits perfectly, so its likelihood is unbounded",
     Status.NO_SCORE: "the criterion has no finite value",

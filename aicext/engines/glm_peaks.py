@@ -40,7 +40,11 @@ class Peaks:
                 fits[low, None], self._params[submodels[low]], floors[low], strict=True
             ):
                 again = climb(columns[fit], start)
-                if not again.llf[0] >= floor:
+                if again.llf[0] >= floor:
+                    again.status[0] |= (
+                        Status.RIVALLED if found.status[fit[0]] <= Status.ALIASED else Status.OK
+                    )
+                else:
                     again.llf[0], again.status[0] = np.nan, Status.NO_MAXIMUM
                     fits = np.setdiff1d(fits, fit)
                 found.overwrite(fit, again)

@@ -16,6 +16,7 @@ from aicext.families.newton import Ascent, climb
 from aicext.families.restarts import STARTS, has_several_peaks, is_regular, leaning_starts
 
 _SCOUTING_STEPS = 15
+_RIVAL_DEPTH = 10.0
 _MOST_STRETCH = 1e4  # More would raise a column's rounding errors to a regressor of their own.
 
 
@@ -52,8 +53,7 @@ def ascend(batch: Batch, start: FloatArray | None) -> Ascent:
     if start is not None and doubtful.size:
         part = batch.select(doubtful)
         _keep_better(ascent, doubtful, climb(part, _cold_start(part)))
-    if has_several_peaks(batch):
-        _try_other_peaks(batch, ascent)
+    rivalled = _try_other_peaks(batch, ascent) if has_several_peaks(batch) else doubtful[:0]
     _flag_collapse(batch, ascent)
     restricted = np.isfinite(batch.density.limits).any()
     resisting = ascent.flat | ((ascent.status >= Status.NO_MAXIMUM) & restricted)
@@ -63,6 +63,7 @@ def ascend(batch: Batch, start: FloatArray | None) -> Ascent:
         again = (_climb_within_limits if restricted else _climb_stretched)(alone, ascent.params[fits])
         _flag_collapse(alone, again)
         _keep_better(ascent, fits, again)
+    ascent.status[rivalled[~failed(ascent.status[rivalled])]] |= Status.RIVALLED
     return ascent
 
 
@@ -73,18 +74,26 @@ def _keep_better(ascent: Ascent, fits: IntArray, other: Ascent) -> None:
     ascent.adopt(fits, other, other.llf > ascent.llf[fits] + margin)
 
 
-def _try_other_peaks(batch: Batch, ascent: Ascent) -> None:
-    """Climb a little way from other starts, and to the end from one that passes the peak in hand."""
+def _try_other_peaks(batch: Batch, ascent: Ascent) -> IntArray:
+    """Climb a little way from other starts, and to the end from one that passes the peak in hand.
+
+    Returns the fits that proved to have another peak of a similar height.
+    """
     fits = np.flatnonzero((ascent.status != Status.OK) | ~is_regular(batch, ascent.params))
     if fits.size == 0:
-        return
+        return fits
     repeated = batch.select(np.repeat(fits, STARTS))
     safe = np.repeat(_cold_start(batch.select(fits)), STARTS, axis=0)
     scouts = climb(repeated, leaning_starts(repeated, safe), _SCOUTING_STEPS)
     highest = STARTS * np.arange(fits.size) + scouts.llf.reshape(-1, STARTS).argmax(axis=1)
     passed = scouts.llf[highest] > ascent.llf[fits] + 1e-6
+    heights = np.column_stack([ascent.llf[fits], scouts.llf.reshape(-1, STARTS)])
+    peaks = np.column_stack([ascent.status[fits], scouts.status.reshape(-1, STARTS)]) == Status.OK
+    depths = heights.max(axis=1, keepdims=True) - heights
     if passed.any():
         ascent.adopt(fits[passed], climb(batch.select(fits[passed]), scouts.params[highest[passed]]))
+    peaks[:, 1:] &= depths[:, 1:] < _RIVAL_DEPTH
+    return np.asarray(fits[(peaks & (depths > 1e-3)).any(axis=1)])
 
 
 def _cold_start(batch: Batch) -> FloatArray:

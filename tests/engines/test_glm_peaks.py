@@ -33,8 +33,9 @@ def least_deviance(family, data):
 
 def test_a_single_fit_passes_a_local_maximum():
     family, data = F.InverseGaussian(L.Log()), skewed(21)
-    result = aicext.compare(["y ~ x0"], data, family=family).best
-    assert_allclose(result.deviance, least_deviance(family, data), rtol=1e-5)
+    selection = aicext.compare(["y ~ x0", "y ~ 1"], data, family=family)
+    assert_allclose(selection.best.deviance, least_deviance(family, data), rtol=1e-5)
+    assert selection.table.notes.str.contains("several peaks").tolist() == [True, False]
 
 
 @pytest.mark.parametrize("seed", [1, 3, 4])
