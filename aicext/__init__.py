@@ -1,5 +1,7 @@
 """Choose among statsmodels models by AIC, and measure whether its assumption holds."""
 
+from typing import TYPE_CHECKING
+
 from aicext.adapters import Adapter, Likelihood, Observations, likelihood, register
 from aicext.api import all_subsets, best_subsets, compare, stepwise
 from aicext.candidates import Candidate
@@ -7,7 +9,6 @@ from aicext.errors import AicextError, AicextWarning, FitError, IncomparableErro
 from aicext.mell import Bias, bias, tic
 from aicext.models import CategoricalModel, CauchyModel, GaussianModel, LinearRegressionModel
 from aicext.selection import Selection
-from aicext.simulate import simulate_mell
 from aicext.single import aic, aicc, bic, hqic
 
 __version__ = "0.1.0"
@@ -41,3 +42,18 @@ __all__ = [
     "stepwise",
     "tic",
 ]
+
+if TYPE_CHECKING:
+    from aicext.simulate import simulate_mell
+else:
+    # The simulation loads when first used, which keeps the import quick.
+
+    def __getattr__(name):
+        if name != "simulate_mell":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from aicext.simulate import simulate_mell
+
+        return simulate_mell
+
+    def __dir__():
+        return [*__all__, "__version__"]

@@ -11,11 +11,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from aicext import graphics
+from aicext import graphics, inference
 from aicext._types import Result, Seed
 from aicext.engines.protocol import Engine
 from aicext.errors import AicextError, check_amount, check_choice, suggestion, warn
-from aicext.inference import averaging, bias, bootstrap, coefficients, diagnosis, plots, summary, tables
 from aicext.problem import Ranking
 from aicext.rivals import with_criterion
 from aicext.scoring import Criterion, CriterionLike, tie_margin
@@ -43,27 +42,27 @@ class Selection:
         The columns are ``model``, ``k``, ``llf``, the criterion under its own name, ``delta``, ``weight``,
         ``cum_weight`` and ``notes``. Where left sides differ, ``jacobian`` shows what ``llf`` includes.
         """
-        return tables.ranking_table(self._ranking)
+        return inference.tables.ranking_table(self._ranking)
 
     @cached_property
     def terms(self) -> pd.DataFrame:
         """Which terms each row of `table` holds. ``Intercept`` has a column only if some rows lack it."""
-        return tables.terms_table(self._ranking)
+        return inference.tables.terms_table(self._ranking)
 
     @cached_property
     def coefficients(self) -> pd.DataFrame:
         """The coefficients of each row of `table`; NaN where a model lacks one."""
-        return coefficients.coefficients_table(self._ranking)
+        return inference.coefficients.coefficients_table(self._ranking)
 
     @cached_property
     def failures(self) -> pd.DataFrame:
         """The candidates without a valid score, with columns ``model`` and ``reason``."""
-        return tables.failures_table(self._ranking)
+        return inference.tables.failures_table(self._ranking)
 
     @property
     def path(self) -> pd.DataFrame:
         """The steps that `stepwise` took, from its start."""
-        return tables.path_table(self._ranking)
+        return inference.tables.path_table(self._ranking)
 
     @property
     def criterion(self) -> str:
@@ -131,7 +130,7 @@ class Selection:
 
     def summary(self, top: int | None = 10) -> Summary:
         """Return the `top` rows and the quick checks, with ``as_text``, ``as_html`` and ``as_latex``."""
-        return summary.summarize(self._ranking, top)
+        return inference.summary.summarize(self._ranking, top)
 
     def subset(self, mask: ArrayLike | None = None, *, delta: float | None = None) -> Selection:
         """Keep some rows, and renormalise their weights.
@@ -216,11 +215,11 @@ class Selection:
             and ``loo_rank``. It prints, and holds in ``attrs["notes"]``, what is assumed independent, which
             rows "loo" leaves out for every model, and why an estimate is NaN.
         """
-        return bias.bias_table(self._ranking, methods, top, cluster, reps, rng, n_jobs)
+        return inference.bias.bias_table(self._ranking, methods, top, cluster, reps, rng, n_jobs)
 
-    def diagnose(self, *, reps: int = 200, rng: Seed = None) -> diagnosis.Diagnosis:
+    def diagnose(self, *, reps: int = 200, rng: Seed = None) -> inference.diagnosis.Diagnosis:
         """Check whether the ranking can be trusted; `reps` simulations calibrate the checks of the fit."""
-        return diagnosis.diagnose(self._ranking, reps, rng)
+        return inference.diagnosis.diagnose(self._ranking, reps, rng)
 
     def bootstrap(
         self,
@@ -230,7 +229,7 @@ class Selection:
         rng: Seed = None,
         n_jobs: int | None = None,
         progress: bool | None = None,
-    ) -> bootstrap.SelectionBootstrap:
+    ) -> inference.bootstrap.SelectionBootstrap:
         """Repeat the whole selection on resamples of the rows, or of the clusters.
 
         Rows must be independent, or grouped by ``cluster=``. After ``subset(delta=)`` or `confidence_set`,
@@ -251,27 +250,27 @@ class Selection:
         SelectionBootstrap
             With ``model_frequency``, ``term_frequency``, ``conf_int()``, ``bias`` and ``bias_se``.
         """
-        return bootstrap.bootstrap(self._ranking, reps, bias, rng, n_jobs, progress)
+        return inference.bootstrap.bootstrap(self._ranking, reps, bias, rng, n_jobs, progress)
 
     def importance(self) -> pd.DataFrame:
         """Return, by term, its summed ``weight`` and the ``share`` of candidates that hold it."""
-        return averaging.importance(self._ranking)
+        return inference.averaging.importance(self._ranking)
 
-    def average(self, kind: Literal["full", "conditional"] = "full") -> averaging.AveragedResults:
+    def average(self, kind: Literal["full", "conditional"] = "full") -> inference.averaging.AveragedResults:
         """Average the candidates by their weights.
 
         The full average counts a coefficient as 0 where a model lacks it; the conditional average
         uses only the models that hold it. Predictions always use the full average.
         """
-        return averaging.AveragedResults(self._ranking, kind)
+        return inference.averaging.AveragedResults(self._ranking, kind)
 
     def plot(self, ax: Axes | None = None, *, top: int = 20) -> Figure:
         """Draw the best models as a grid of their terms, with their deltas."""
-        return plots.plot_ranking(self._ranking, top, ax)
+        return inference.plots.plot_ranking(self._ranking, top, ax)
 
     def plot_importance(self, ax: Axes | None = None) -> Figure:
         """Draw each term's summed weight beside its share of the candidates."""
-        return plots.plot_importance(self._ranking, ax)
+        return inference.plots.plot_importance(self._ranking, ax)
 
     def plot_bias(
         self, ax: Axes | None = None, *, methods: str | Sequence[str] = ("loo", "tic"), top: int | None = 10
@@ -283,10 +282,10 @@ class Selection:
         return len(self._ranking)
 
     def __repr__(self) -> str:
-        return summary.glance(self._ranking).as_text()
+        return inference.summary.glance(self._ranking).as_text()
 
     def _repr_html_(self) -> str:
-        return summary.glance(self._ranking).as_html()
+        return inference.summary.glance(self._ranking).as_html()
 
     def __reduce__(self) -> tuple[Any, ...]:
         # What was built on demand can be built again.

@@ -140,7 +140,8 @@ def report(name, job, seed):
         return f"{name:50} {seconds:8.3f} s   {reason}"
     ratio = f"{peer_seconds / seconds:.1f}x" if peer_seconds < np.inf else f"> {PEER_LIMIT / seconds:.0f}x"
     differs = peer_answer is not None and not np.allclose(answer, peer_answer, rtol=1e-9, atol=1e-3)
-    return f"{name:50} {seconds:8.3f} s {peer_seconds:8.3f} s {ratio:>8}  {peer_name}{'  ANSWERS DIFFER' * differs}"
+    verdict = "  ANSWERS DIFFER" if differs else ""
+    return f"{name:50} {seconds:8.3f} s {peer_seconds:8.3f} s {ratio:>8}  {peer_name}{verdict}"
 
 
 if __name__ == "__main__":

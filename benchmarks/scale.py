@@ -127,7 +127,10 @@ def cluster():
             selection = aicext.best_subsets("y ~ .", data)
             ours = time.perf_counter() - start - once
             peak = max(client.run(megabytes, "VmHWM").values())
-        return f"n={selection.nobs:,}: {ours:.0f} s; generating the rows once {once:.0f} s; worker peak {peak:.0f} MB"
+        return (
+            f"n={selection.nobs:,}: {ours:.0f} s; generating the rows once {once:.0f} s; "
+            f"worker peak {peak:.0f} MB"
+        )
 
     return work
 
@@ -141,8 +144,9 @@ def in_new_python(setup, statement, **variables):
 
 
 def imports():
-    times = lambda: [in_new_python("import statsmodels.api", "import aicext") for _ in range(5)]  # noqa: E731
-    return lambda: f"import aicext after statsmodels.api: {np.median(times()):.3f} s"
+    # An installed package has its bytecode.
+    once = partial(in_new_python, "import statsmodels.api", "import aicext", PYTHONDONTWRITEBYTECODE="")
+    return lambda: f"import aicext after statsmodels.api: {np.median([once() for _ in range(7)]):.3f} s"
 
 
 def compiling():

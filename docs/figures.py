@@ -27,12 +27,16 @@ def odds_ratios():
 
 
 def bias():
-    aicext.all_subsets("murder ~ poverty + single + urban", sm.datasets.statecrime.load_pandas().data).plot_bias()
+    aicext.all_subsets(
+        "murder ~ poverty + single + urban", sm.datasets.statecrime.load_pandas().data
+    ).plot_bias()
 
 
 def mell():
     x = np.linspace(-1, 1, 40)
     curve = pd.DataFrame({"x": x, "y": 1 + x - 2 * x**2 + np.random.default_rng(0).normal(0, 0.5, 40)})
-    polynomials = {f"degree {d}": "y ~ " + " + ".join(f"I(x**{i})" for i in range(1, d + 1)) for d in range(1, 8)}
+    polynomials = {
+        f"degree {d}": "y ~ " + " + ".join(f"I(x**{i})" for i in range(1, d + 1)) for d in range(1, 8)
+    }
     truth = aicext.compare(polynomials, curve).result("degree 2")
     aicext.simulate_mell(polynomials, truth, rng=0).plot()

@@ -142,7 +142,9 @@ def reached(masks: BoolArray, relation: BoolArray) -> BoolArray:
 def mask_of(design: Design, names: str | Iterable[str] | None) -> BoolArray:
     """Return the mask of one or several terms named by the user."""
     mask = np.zeros(len(design.terms), dtype=bool)
-    for name in [] if names is None else [names] if isinstance(names, str) else names:
+    for name in (
+        [] if names is None else names if np.iterable(names) and not isinstance(names, str) else [names]
+    ):
         mask[design.parse_term(name)] = True
     return mask
 

@@ -100,6 +100,11 @@ def test_a_malformed_rule_is_named(rule):
         aicext.all_subsets("y ~ a + b", noise("ab"), **rule)
 
 
+def test_a_term_must_be_text():
+    with pytest.raises(aicext.AicextError, match="must be text"):
+        aicext.all_subsets("y ~ a + b", noise("ab"), keep=3)
+
+
 def test_a_term_may_be_spelt_in_any_order():
     selection = aicext.all_subsets("y ~ a * b + c", noise("abc"), keep="b : a")
     assert set(held(selection)) == {frozenset({"a", "b", "a:b"}), frozenset({"a", "b", "a:b", "c"})}
