@@ -33,7 +33,8 @@ def by_label(selection, column):
     return selection.table.set_index("model")[column]
 
 
-def test_each_formula_scores_as_its_own_fit(data):
+@pytest.mark.parametrize("formula_engine", ["patsy"], indirect=True)
+def test_each_formula_scores_as_its_own_fit(data, formula_engine):
     formulas = ["y ~ 1", "y ~ x", "y ~ 0 + g + x", "y ~ x:g", "y ~ x * g", "y ~ bs(x, df=4) + z"]
     selection = aicext.compare(formulas, data)
     assert list(selection.table) == ["model", "k", "llf", "aic", "delta", "weight", "cum_weight", "notes"]

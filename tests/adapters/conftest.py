@@ -1,7 +1,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-import statsmodels.formula
 
 
 @pytest.fixture
@@ -22,13 +21,3 @@ def data():
     frame["losses"] = frame.w - frame.wins
     frame["share"] = rng.beta(mean, 3)
     return frame
-
-
-ENGINES = ["patsy", "formulaic"] if hasattr(statsmodels.formula, "options") else ["patsy"]
-
-
-@pytest.fixture(params=ENGINES)
-def engine(request, monkeypatch):
-    """Run a test under each formula engine that this statsmodels has."""
-    if len(ENGINES) > 1:
-        monkeypatch.setattr(statsmodels.formula.options, "formula_engine", request.param)

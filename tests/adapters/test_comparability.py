@@ -61,7 +61,7 @@ def test_legitimate_rivals(data):
     check(grouped[0], sm.Poisson(data.wins, data[X], exposure=data.w))
 
 
-def test_two_levels_compare_whatever_the_class_and_the_level_modelled(data, engine):
+def test_two_levels_compare_whatever_the_class_and_the_level_modelled(data, formula_engine):
     data = data.assign(word=np.where(data.yes, "yes", "no"), flag=data.yes == 1)
     fits = {
         "logit": smf.logit("yes ~ x", data).fit(disp=False),
@@ -76,7 +76,7 @@ def test_two_levels_compare_whatever_the_class_and_the_level_modelled(data, engi
     assert best.params["x"] == pytest.approx(fits["logit"].params["x"])
 
 
-def test_equal_responses_can_hide_different_rows(data, engine):
+def test_equal_responses_can_hide_different_rows(data, formula_engine):
     data = data.sort_values("yes", ignore_index=True)
     data.loc[0, "x"] = data.loc[1, "z"] = np.nan
     with pytest.raises(IncomparableError, match="different rows"):
@@ -85,7 +85,7 @@ def test_equal_responses_can_hide_different_rows(data, engine):
         check(*(sm.Logit(data.yes.to_numpy(), data[[name]].to_numpy(), missing="drop") for name in "xz"))
 
 
-def test_a_noise_column_with_missing_values_does_not_win(data, engine):
+def test_a_noise_column_with_missing_values_does_not_win(data, formula_engine):
     data.loc[:9, "z"] = np.nan
     fits = {right: smf.ols(f"y ~ {right}", data).fit() for right in ("x", "x + z")}
     assert fits["x + z"].aic < fits["x"].aic

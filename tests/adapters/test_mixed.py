@@ -32,7 +32,7 @@ def summed_density(result):
     return total
 
 
-def test_the_sleep_study_matches_r(sleep, engine):
+def test_the_sleep_study_matches_r(sleep, formula_engine):
     expected = CASES["sleep study"]["expect"]["rows"][1]
     best = aicext.compare(["Reaction ~ Days", "Reaction ~ 1"], sleep, model=sm.MixedLM, groups="Subject").best
     plain = smf.mixedlm("Reaction ~ Days", sleep, groups="Subject").fit(reml=False)

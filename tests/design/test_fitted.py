@@ -4,31 +4,32 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-import statsmodels.formula
 import statsmodels.formula.api as smf
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 from aicext.design import fitted_exog, fitted_response, fitted_terms
 from aicext.errors import AicextError, IncomparableError
+from tests.conftest import OPTIONS
 from tests.design.helpers import columns_of, learn, sample
 
 DATA = sample()
 TEXT = "np.log(y) ~ a * center(x) + C(k, Sum) + t + bs(z, df=3)"
-PLAIN = smf.ols(TEXT, DATA).fit()
 NEW = DATA[10:16].assign(x=lambda rows: rows.x.mask(rows.index == 12))
-EXPECTED = {
-    "predict": PLAIN.predict(NEW),
-    "intervals": PLAIN.get_prediction(DATA[:4]).summary_frame(),
-    "wald": PLAIN.wald_test_terms(scalar=True).table,
-    **{kind: sm.stats.anova_lm(PLAIN, typ=kind) for kind in (1, 2, 3)},
-}
 
 
-@pytest.fixture(params=["patsy", "formulaic"] if hasattr(statsmodels.formula, "options") else ["patsy"])
-def engine(request, monkeypatch):
-    if request.param != "patsy":
-        monkeypatch.setattr(statsmodels.formula.options, "formula_engine", request.param)
-    return request.param
+@pytest.fixture
+def expected():
+    """What statsmodels' own formula gives, in patsy's order of terms."""
+    with pytest.MonkeyPatch.context() as patch:
+        if OPTIONS:
+            patch.setattr(OPTIONS, "formula_engine", "patsy")
+        plain = smf.ols(TEXT, DATA).fit()
+        return {
+            "predict": plain.predict(NEW),
+            "intervals": plain.get_prediction(DATA[:4]).summary_frame(),
+            "wald": plain.wald_test_terms(scalar=True).table,
+            **{kind: sm.stats.anova_lm(plain, typ=kind) for kind in (1, 2, 3)},
+        }
 
 
 def attached(design, model_class=sm.OLS, columns=slice(None)):
@@ -37,30 +38,30 @@ def attached(design, model_class=sm.OLS, columns=slice(None)):
     return model
 
 
-def test_an_attached_model_acts_as_if_made_from_its_formula(engine):
+def test_an_attached_model_acts_as_if_made_from_its_formula(formula_engine, expected):
     data = DATA.copy()
     result = attached(learn(TEXT, data)).fit()
     data["x"] = 0.0
     for each in (result, pickle.loads(pickle.dumps(result))):
         assert each.model.formula == TEXT
         for new in (NEW, NEW.convert_dtypes(), NEW.astype({"a": "category", "k": float})):
-            pd.testing.assert_series_equal(each.predict(new), EXPECTED["predict"])
-        assert each.predict(DATA.iloc[10]).item() == pytest.approx(EXPECTED["predict"][10])
+            pd.testing.assert_series_equal(each.predict(new), expected["predict"])
+        assert each.predict(DATA.iloc[10]).item() == pytest.approx(expected["predict"][10])
         np.testing.assert_allclose(
-            each.get_prediction(DATA[:4].convert_dtypes()).summary_frame(), EXPECTED["intervals"]
+            each.get_prediction(DATA[:4].convert_dtypes()).summary_frame(), expected["intervals"]
         )
         np.testing.assert_allclose(
-            each.wald_test_terms(scalar=True).table.statistic, EXPECTED["wald"].statistic
+            each.wald_test_terms(scalar=True).table.statistic, expected["wald"].statistic
         )
         for kind in (1, 2, 3):
             table = sm.stats.anova_lm(each, typ=kind)
-            np.testing.assert_allclose(table, EXPECTED[kind], atol=1e-10)
-            assert list(table.index[1:]) == list(EXPECTED[kind].index[1:])
+            np.testing.assert_allclose(table, expected[kind], atol=1e-10)
+            assert list(table.index[1:]) == list(expected[kind].index[1:])
         with pytest.raises(AicextError, match="level 's'"):
             each.predict(DATA.assign(a="s"))
 
 
-def test_pairwise_tests_of_an_attached_model(engine):
+def test_pairwise_tests_of_an_attached_model(formula_engine):
     result = attached(learn("y ~ a + x", DATA)).fit()
     expected = [
         result.params["a[T.q]"],
@@ -78,7 +79,7 @@ def test_an_attached_model_pickles_with_a_local_function():
     np.testing.assert_allclose(result.predict(DATA), result.fittedvalues)
 
 
-def test_an_attached_intercept_alone_predicts(engine):
+def test_an_attached_intercept_alone_predicts(formula_engine):
     np.testing.assert_allclose(attached(learn("y ~ 1", DATA)).fit().predict(NEW), np.full(6, DATA.y.mean()))
 
 
@@ -89,7 +90,7 @@ def test_an_ordered_model_is_attached_without_the_intercept():
     assert [term.name for term in fitted_terms(model)] == ["a", "x"]
 
 
-def test_terms_are_equal_whoever_built_the_model(engine):
+def test_terms_are_equal_whoever_built_the_model(formula_engine):
     design = learn("y ~ a * x + I(z**2)", DATA)
     assert set(fitted_terms(smf.ols("y ~ I(z ** 2) + x * a", DATA))) == set(design.terms)
     assert fitted_terms(attached(design)) == design.terms
@@ -101,8 +102,8 @@ def test_a_model_of_arrays_has_no_terms_or_left_side():
 
 
 @pytest.mark.parametrize("index", [np.arange(80)[::-1], np.arange(80) % 7], ids=["unique", "repeated"])
-def test_the_left_side_is_read_on_the_rows_that_were_fitted(engine, index):
-    if engine == "formulaic" and len(set(index)) < 80:
+def test_the_left_side_is_read_on_the_rows_that_were_fitted(formula_engine, index):
+    if formula_engine == "formulaic" and len(set(index)) < 80:
         pytest.skip("formulaic cannot drop rows whose labels are repeated")
     data = DATA.assign(x=DATA.x.mask(DATA.index < 3)).set_axis(index)
     for model in (smf.ols("np.sqrt(y) ~ x", data), attached(learn("np.sqrt(y) ~ x", data))):
@@ -113,7 +114,7 @@ def test_the_left_side_is_read_on_the_rows_that_were_fitted(engine, index):
         np.testing.assert_allclose(left.invert([2.0]), 4)
 
 
-def test_the_left_side_may_call_the_users_function(engine):
+def test_the_left_side_may_call_the_users_function(formula_engine):
     def boxcox(y):
         return (y**0.3 - 1) / 0.3
 
@@ -124,12 +125,13 @@ def test_the_left_side_may_call_the_users_function(engine):
     np.testing.assert_allclose(left.jacobian(), -0.7 * np.log(DATA.y[3:]), atol=1e-10)
 
 
-def test_patsy_remembers_the_function_of_a_left_side_where_no_row_was_dropped():
+@pytest.mark.parametrize("formula_engine", ["patsy"], indirect=True)
+def test_patsy_remembers_the_function_of_a_left_side_where_no_row_was_dropped(formula_engine):
     halve = lambda y: y / 2  # noqa: E731, F841
     np.testing.assert_allclose(fitted_response(smf.ols("halve(y) ~ x", DATA)).jacobian(), -np.log(2))
 
 
-def test_a_frame_that_has_changed_is_not_trusted(engine):
+def test_a_frame_that_has_changed_is_not_trusted(formula_engine):
     data = DATA.copy()
     plain, logged = smf.ols("y ~ x", data), smf.ols("np.log(y) ~ x", data)
     data.index = data.index[::-1]
@@ -148,7 +150,7 @@ def test_a_fitted_left_side_that_is_not_elementwise_is_refused(left):
         fitted_response(smf.ols(f"{left} ~ x", DATA)).jacobian()
 
 
-def test_columns_for_new_rows_keep_their_places(engine):
+def test_columns_for_new_rows_keep_their_places(formula_engine):
     text = "y ~ a * center(x) + t + np.log(z)"
     data = DATA.astype({"a": "category"})
     for model in (smf.ols(text, data), attached(learn(text, data))):
@@ -167,6 +169,6 @@ def test_columns_for_new_rows_keep_their_places(engine):
         ("I(x - x.mean())", {"x": [0.0, 1.0]}, r"center\(x\)"),
     ],
 )
-def test_bad_new_rows_are_refused_for_a_model_of_statsmodels(engine, right, new, message):
+def test_bad_new_rows_are_refused_for_a_model_of_statsmodels(formula_engine, right, new, message):
     with pytest.raises(AicextError, match=message):
         fitted_exog(smf.ols(f"y ~ {right}", DATA), new)
