@@ -19,3 +19,19 @@ def test_every_public_name_is_there_and_no_other():
     assert all(callable(getattr(aicext, name)) for name in aicext.__all__)
     assert "simulate_mell" in dir(aicext)
     assert not hasattr(aicext, "simulate_mel")
+
+
+POLARS_ALONE = """
+import sys
+sys.modules["pyarrow"] = None
+import aicext, polars as pl
+data = pl.DataFrame({"y": [1.0, 3, 2, 5, 4, 9], "g": list("baabab"), "unused": [{"a": 1}] * 6})
+for kind in (pl.String, pl.Categorical, pl.Enum(["b", "a"])):
+    best = aicext.compare(["y ~ g"], data.cast({"g": kind}), weights=data["y"] * 0 + 1).best
+    print(best.params.index[1], round(best.params.iloc[1], 6))
+"""
+
+
+def test_a_polars_frame_needs_no_pyarrow():
+    run = subprocess.run([sys.executable, "-c", POLARS_ALONE], capture_output=True, text=True, check=True)
+    assert run.stdout.splitlines() == ["g[T.b] 2.0", "g[T.b] 2.0", "g[T.a] -2.0"]

@@ -34,7 +34,9 @@ def as_frame(data: Any) -> pd.DataFrame:
         return data
     if is_dask(data) or (library_of(data) == "polars" and hasattr(data, "collect")):
         raise AicextError("This needs the rows in memory. Call .compute() or .collect() on the frame first.")
-    if library_of(data) in ("polars", "pyarrow") and hasattr(data, "columns"):
+    if library_of(data) == "polars" and hasattr(data, "columns"):
+        return pd.DataFrame({name: _from_polars(data[name]) for name in data.columns})
+    if library_of(data) == "pyarrow" and hasattr(data, "columns"):
         return _with_sorted_categories(data.to_pandas())
     if isinstance(data, Mapping) or (isinstance(data, np.ndarray) and data.dtype.names):
         one_row = isinstance(data, Mapping) and not any(map(is_list_like, data.values()))
@@ -55,6 +57,15 @@ def new_frame(data: Any) -> pd.DataFrame:
     if not isinstance(data, pd.Series):
         return as_frame(data)
     return data.to_frame().T.infer_objects() if data.index.inferred_type == "string" else data.to_frame()
+
+
+def _from_polars(column: Any) -> pd.Series[Any]:
+    """Convert one column. Polars' own ``to_pandas`` needs pyarrow, which its users need not have."""
+    kind = type(column.dtype).__name__
+    values = pd.Series(column.to_list() if column.dtype.is_nested() else column.to_numpy())
+    if kind == "Enum":
+        return values.astype(pd.CategoricalDtype(column.dtype.categories.to_list(), ordered=True))
+    return values.astype("category") if kind == "Categorical" else values
 
 
 def _with_sorted_categories(frame: pd.DataFrame) -> pd.DataFrame:
@@ -134,7 +145,9 @@ def _join(first: Values, second: Values) -> Values:
 
 def unwrap(values: Any) -> Values:
     """Return the array behind a Series, a frame or a list, without copying where there is one."""
-    if library_of(values) in ("polars", "pyarrow"):
+    if library_of(values) == "polars":
+        values = as_frame(values) if hasattr(values, "columns") else _from_polars(values)
+    if library_of(values) == "pyarrow":
         values = values.to_pandas()
     if isinstance(values, pd.Series | pd.Index):
         if isinstance(values.dtype, pd.ArrowDtype) and values.dtype.name.startswith("dictionary"):
