@@ -81,6 +81,14 @@ class Candidate:
         return f"Candidate({self.formula!r}{settings})"
 
 
+def labels_and_entries(candidates: Any) -> tuple[list[str], list[Any]]:
+    """Unpack one candidate, several, or a dict of them. Only a dict gives labels."""
+    if isinstance(candidates, Mapping):
+        return [str(key) for key in candidates], list(candidates.values())
+    several = isinstance(candidates, Iterable) and not isinstance(candidates, str)
+    return [], list(candidates) if several else [candidates]
+
+
 def settings_of(candidate: Candidate) -> dict[str, Any]:
     """Return the keywords that a candidate was given."""
     values = {each.name: getattr(candidate, each.name) for each in fields(candidate)[1:]}

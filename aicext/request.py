@@ -11,7 +11,7 @@ import pandas as pd
 
 from aicext._parallel import settled
 from aicext._types import IntArray, Result
-from aicext.candidates import Candidate, Prepared, distinct_labels, prepare, settings_of
+from aicext.candidates import Candidate, Prepared, distinct_labels, labels_and_entries, prepare, settings_of
 from aicext.design import Design, Environment
 from aicext.engines.fitted import Fitted
 from aicext.engines.protocol import Engine
@@ -142,15 +142,9 @@ def _fitted_parts(entries: Sequence[Entry], environment: Environment) -> list[Pa
 
 def _entries(candidates: Iterable[Entry] | Mapping[Any, Entry]) -> tuple[list[str], list[Entry]]:
     """Return the user's labels, if there are any, and the candidates."""
-    labels = [str(key) for key in candidates] if isinstance(candidates, Mapping) else []
-    if isinstance(candidates, Mapping):
-        entries = list(candidates.values())
-    elif isinstance(candidates, str) or not isinstance(candidates, Iterable):
-        entries = [candidates]
-    elif hasattr(candidates, "columns"):
+    if isinstance(candidates, Iterable) and hasattr(candidates, "columns"):
         raise AicextError("compare takes the candidates first and the data second.")
-    else:
-        entries = list(candidates)
+    labels, entries = labels_and_entries(candidates)
     if not entries:
         raise AicextError("There are no candidates to compare.")
     for entry in entries:

@@ -21,15 +21,17 @@ def reconciled(parts: Sequence[Part]) -> tuple[Part, ...]:
         return tuple(parts)
     scales_differ = len({part.fits.left.code for part in parts if part.fits.left}) > 1
     if len({_linear_rows(part.fits) or index for index, part in enumerate(parts, 1)}) == 1:
-        return tuple(replace(part, transformed=scales_differ and _is_transformed(part)) for part in parts)
+        return tuple(
+            replace(part, transformed=scales_differ and part.fits.left_is_transformed) for part in parts
+        )
     if any(isinstance(part.fits, Engine) and not part.fits.subject.design.in_memory for part in parts):
         raise IncomparableError(
             "The rows of a Dask frame cannot be checked against those of another selection or of a fitted "
             "result. Give compare the formulas and the frame in one call, with one response column."
         )
     seen = [part.fits.observations for part in parts]
-    if any(map(_is_transformed, parts)) and not _same_responses(seen):
-        parts = [replace(part, transformed=_is_transformed(part)) for part in parts]
+    if any(part.fits.left_is_transformed for part in parts) and not _same_responses(seen):
+        parts = [replace(part, transformed=part.fits.left_is_transformed) for part in parts]
         seen = [_untransformed(part) if part.transformed else part.fits.observations for part in parts]
     labels = [_example(part) for part in parts]
     if len(set(labels)) < len(labels):
@@ -45,12 +47,6 @@ def _linear_rows(fits: Fits) -> tuple[object, ...] | None:
     # A left side of labels, such as I(y > 0), has no Jacobian to relate it to any other.
     variable = fits.left.column if fits.left.levels is None else fits.left
     return id(fits.subject.design), variable, fits.subject.spec.aligned.get("freq_weights")
-
-
-def _is_transformed(part: Part) -> bool:
-    """Whether the left side is a numeric function of a column, and not the column as it stands."""
-    left = part.fits.left
-    return left is not None and left.transformed
 
 
 def _same_responses(seen: Sequence[Observations]) -> bool:

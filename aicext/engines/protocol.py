@@ -172,6 +172,11 @@ class Fits(ABC):
     def left(self) -> Response | LeftSide | None:
         """The left side of the formulas, if there are formulas."""
 
+    @property
+    def left_is_transformed(self) -> bool:
+        """Whether the left side is a numeric function of a column, and not the column as it stands."""
+        return self.left is not None and self.left.transformed
+
     @abstractmethod
     def original(self) -> FloatArray:
         """Return the column that the left side is a function of."""

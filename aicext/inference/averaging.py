@@ -190,8 +190,8 @@ class AveragedResults:
 
     def _ratio_name(self) -> str:
         regressors = self._members[0].regressors
-        scale, left = scale_name(regressors), regressors.part.fits.left
-        if scale == "identity" and not (left is not None and left.transformed):
+        scale = scale_name(regressors)
+        if scale == "identity" and not regressors.part.fits.left_is_transformed:
             raise AicextError(
                 "exponentiate=True needs a log or logit scale, but these coefficients are differences."
             )

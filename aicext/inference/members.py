@@ -14,6 +14,7 @@ from aicext.engines.choose import for_inference
 from aicext.engines.fitted import Fitted
 from aicext.engines.protocol import Estimates
 from aicext.errors import FitError
+from aicext.families.batch import blocks
 from aicext.inference.regressors import Regressors, distinct
 from aicext.problem import Ranking
 
@@ -126,7 +127,6 @@ def inflation(df_resid: FloatArray) -> FloatArray:
     return np.asarray((special.stdtrit(np.where(distinct > 0, distinct, np.inf), 0.975) / _Z)[place] ** 2)
 
 
-def spans(count: int, cells_each: int) -> Iterator[slice]:
+def spans(count: int, cells_each: int) -> list[slice]:
     """Cut `count` items into runs that fill one working array."""
-    step = max(CELLS // max(cells_each, 1), 1)
-    return (slice(start, min(start + step, count)) for start in range(0, count, step))
+    return blocks(count, CELLS // max(cells_each, 1))

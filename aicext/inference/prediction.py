@@ -108,7 +108,7 @@ class Forecaster:
 
     def __init__(self, members: Sequence[Members], scale: Scale) -> None:
         self._parts = [each.regressors for each in members]
-        smeared = [scale == "original" and _is_transformed(each) for each in self._parts]
+        smeared = [scale == "original" and each.part.fits.left_is_transformed for each in self._parts]
         _check_one_scale(self._parts, smeared)
         self._predictors: list[Predictor] = []
         ranges = []
@@ -194,17 +194,12 @@ class Forecaster:
         return link if shared and isinstance(link, links.Logit) else links.Logit()
 
 
-def _is_transformed(regressors: Regressors) -> bool:
-    left = regressors.part.fits.left
-    return left is not None and left.transformed
-
-
 def _check_one_scale(parts: Sequence[Regressors], smeared: Sequence[bool]) -> None:
     """Ranking has made sure that all left sides are functions of one response, but not of which."""
     as_fitted = [each for each, smear in zip(parts, smeared, strict=True) if not smear]
     if all(as_fitted[0].same_response(other) for other in as_fitted[1:]):
         return
-    if any(map(_is_transformed, as_fitted)):
+    if any(each.part.fits.left_is_transformed for each in as_fitted):
         raise AicextError(
             "The candidates have different left sides, whose predictions cannot be averaged. "
             "Pass scale='original' for the mean of the untransformed response."

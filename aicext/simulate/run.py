@@ -11,7 +11,7 @@ from statsmodels.genmod.families import Family
 
 from aicext._parallel import progress_bar, spawn_seeds
 from aicext._types import Seed
-from aicext.candidates import Candidate, Column, distinct_labels
+from aicext.candidates import Candidate, Column, distinct_labels, labels_and_entries
 from aicext.design import capture
 from aicext.errors import AicextError, check_count
 from aicext.mell.replicates import Task, in_batches
@@ -123,9 +123,7 @@ def simulate_mell(
 
 
 def _entries(candidates: Any) -> tuple[list[str], list[str | Candidate]]:
-    labels = [str(key) for key in candidates] if isinstance(candidates, Mapping) else []
-    several = isinstance(candidates, Iterable) and not isinstance(candidates, str)
-    entries = list(candidates.values() if labels else candidates) if several else [candidates]
+    labels, entries = labels_and_entries(candidates)
     if not entries:
         raise AicextError("There are no candidates to simulate.")
     for entry in entries:
