@@ -2,7 +2,6 @@
 
 import sys
 import uuid
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aicext._types import FloatArray, IntArray, Seed
+from aicext.errors import quiet
 
 Shared = TypeVar("Shared")
 Item = TypeVar("Item")
@@ -139,9 +139,8 @@ def parallel_map(
             yield next(answers)
         next(answers, None)
     finally:
-        with warnings.catch_warnings():
+        with quiet(UserWarning):
             # A caller may stop early, as a search does at its time limit; joblib would warn of that.
-            warnings.simplefilter("ignore", UserWarning)
             answers.close()
 
 

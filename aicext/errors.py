@@ -2,10 +2,12 @@
 
 import difflib
 import inspect
+import threading
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from numbers import Real
-from typing import SupportsIndex
+from typing import Any, SupportsIndex
 
 
 class AicextError(ValueError):
@@ -33,6 +35,37 @@ def warn(message: str) -> None:
 
 
 _NOT_THE_USER = {"aicext", "contextlib", "functools"}
+
+
+class _OneThread:
+    """Stands where a warning filter has a pattern for the message, and matches by thread instead."""
+
+    def __init__(self) -> None:
+        self.thread: int | None = threading.get_ident()
+
+    def match(self, _: str) -> bool:
+        return self.thread == threading.get_ident()
+
+
+@contextmanager
+def quiet(category: type[Warning] = Warning) -> Iterator[None]:
+    """Ignore warnings of a category in this thread alone.
+
+    ``warnings.catch_warnings`` swaps the whole process's filters, so threads that overlap restore each
+    other's and leave warnings off for good. This adds one filter and later takes out that same one.
+    """
+    pattern = _OneThread()
+    entry = ("ignore", pattern, category, None, 0)
+    filters: Any = warnings.filters
+    filters.insert(0, entry)
+    try:
+        yield
+    finally:
+        # Another thread's catch_warnings may have copied the list, and the copy must stop matching too.
+        pattern.thread = None
+        for held in (filters, warnings.filters):
+            with suppress(ValueError):
+                held.remove(entry)
 
 
 def listing(items: Iterable[object], most: int = 5) -> str:
@@ -64,10 +97,12 @@ def check_choice(keyword: str, value: object, choices: Iterable[str]) -> None:
         )
 
 
-def check_count(keyword: str, value: object, least: int = 1) -> None:
-    """Refuse a keyword's value unless it is a whole number of at least `least`."""
+def check_count(keyword: str, value: object, least: int = 1, most: int | None = None) -> None:
+    """Refuse a keyword's value unless it is a whole number from `least` to `most`."""
     if isinstance(value, bool) or not isinstance(value, SupportsIndex) or value.__index__() < least:
         raise AicextError(f"{keyword} must be a whole number of at least {least}, not {value!r}.")
+    if most is not None and value.__index__() > most:
+        raise AicextError(f"{keyword}={value.__index__():,} is past the limit of {most:,}. Ask for fewer.")
 
 
 def check_amount(keyword: str, value: object) -> None:

@@ -1,7 +1,6 @@
 """statsmodels' discrete, ordered and beta models, which differ only in their `Form`."""
 
 import copy
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,7 +18,7 @@ from aicext.adapters.covariance import carry_over, check_cov_type, observed_twin
 from aicext.adapters.forms import MOST_LEVELS, form_of
 from aicext.adapters.protocol import Observations
 from aicext.adapters.regression import Peak, RegressionAdapter, pearson_of, total_offset, widened
-from aicext.errors import AicextError, check_choice, listing
+from aicext.errors import AicextError, check_choice, listing, quiet
 from aicext.families.links import Link
 from aicext.families.regression import Regression
 from aicext.families.rowwise import RowFit
@@ -162,9 +161,8 @@ def _check_support(model_class: type, endog: Any, keywords: Mapping[str, Any]) -
 
 def result_without_fit(model: Model, params: FloatArray) -> Result:
     """Return the result that the class's own ``fit`` wraps around `params`, with no covariance yet."""
-    with warnings.catch_warnings():
+    with quiet():
         # They are about the steps that are not taken.
-        warnings.simplefilter("ignore")
         result = model.fit(start_params=params, method="bfgs", maxiter=0, disp=False, skip_hessian=True)
     result.mle_retvals.update(converged=True, warnflag=0)
     inner = getattr(result, "_results", result)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import io
-import warnings
 from collections.abc import Mapping
 from contextlib import redirect_stdout
 from functools import partial
@@ -31,7 +30,7 @@ from aicext.adapters.numerical_rows import NumericalRows
 from aicext.adapters.parameters import Layout
 from aicext.adapters.protocol import Adapter, Likelihood, Observations
 from aicext.adapters.regression import widened
-from aicext.errors import AicextError, FitError
+from aicext.errors import AicextError, FitError, quiet
 from aicext.families.rowwise import RowFit
 
 
@@ -161,8 +160,7 @@ def _brief(model: Model) -> dict[str, Any]:
 
 def _own_fit(model: Model, options: Mapping[str, Any]) -> Result:
     """Run the class's own fit, which alone knows its parameters. Once only: it may add to their names."""
-    with warnings.catch_warnings(), redirect_stdout(io.StringIO()):
-        warnings.simplefilter("ignore")
+    with quiet(), redirect_stdout(io.StringIO()):
         try:
             return model.fit(**options)
         except (ValueError, IndexError) as error:
@@ -174,9 +172,8 @@ def _own_fit(model: Model, options: Mapping[str, Any]) -> Result:
 
 def _highest(model: Model, first: FloatArray, hint: FloatArray | None) -> Summit:
     """Return the highest summit above `first` or `hint` and above least squares, or raise `FitError`."""
-    with warnings.catch_warnings():
+    with quiet():
         # Trial steps leave the range of the user's formula.
-        warnings.simplefilter("ignore")
         height = finite_or_lowest(model.loglike)
         first = first if hint is None else max(first, hint, key=height)
         layout = Layout.of(model, first)

@@ -1,8 +1,8 @@
 """Generalised linear models, in every family and link."""
 
 import copy
-import warnings
 from collections.abc import Mapping
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -17,7 +17,7 @@ from aicext.adapters.arguments import as_numbers, check_keywords
 from aicext.adapters.covariance import carry_over, covariance_options, inverse
 from aicext.adapters.protocol import Observations
 from aicext.adapters.regression import Peak, RegressionAdapter, null_llf, pearson_of, total_offset
-from aicext.errors import AicextError
+from aicext.errors import AicextError, quiet
 from aicext.families.glm import GlmDensity, density_of
 from aicext.families.regression import Regression
 from aicext.families.tweedie import Tweedie
@@ -39,9 +39,8 @@ class GlmAdapter(RegressionAdapter):
             checks.check_exposure(keywords["exposure"])
         if endog.ndim == 1 or not isinstance(family, families.Binomial):
             endog = as_numbers(endog, model_class)
-        with warnings.catch_warnings():
+        with quiet(DomainWarning):
             # The fit keeps every mean in range, whatever the link.
-            warnings.simplefilter("ignore", DomainWarning)
             return model_class(endog, exog, **{**keywords, "family": family})
 
     def on_arrays(self, model: Model) -> Regression:
@@ -129,10 +128,9 @@ class GlmAdapter(RegressionAdapter):
         options = covariance_options(fit_kwargs)
         if options.get("cov_type", "").lower() == "eim":
             del options["cov_type"]
-        with np.errstate(all="ignore"), warnings.catch_warnings():
-            if options.get("cov_type", "").lower() in ("hc0", "hc1", "hc2", "hc3", "cluster"):
-                # statsmodels doubts its sandwich with weights, but these are those of the repeated rows.
-                warnings.simplefilter("ignore", SpecificationWarning)
+        # statsmodels doubts its sandwich with weights, but these are those of the repeated rows.
+        sandwich = options.get("cov_type", "").lower() in ("hc0", "hc1", "hc2", "hc3", "cluster")
+        with np.errstate(all="ignore"), quiet(SpecificationWarning) if sandwich else nullcontext():
             mean = twin.predict(params)
             weights = model.iweights * model.n_trials * model.family.weights(mean)
             for each in (twin, model):

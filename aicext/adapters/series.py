@@ -1,7 +1,6 @@
 """Autoregressions and ARIMA models."""
 
 import copy
-import warnings
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from aicext._types import BoolArray, FloatArray, Model, Result
 from aicext.adapters import checks
 from aicext.adapters.numerical import climb
 from aicext.adapters.protocol import FittedOnlyAdapter, Likelihood, Observations
-from aicext.errors import AicextError
+from aicext.errors import AicextError, quiet
 from aicext.families.gaussian import Gaussian, profile_llf
 from aicext.families.regression import Regression
 
@@ -80,8 +79,7 @@ class ArimaAdapter(FittedOnlyAdapter):
         def constrained(unconstrained: FloatArray) -> FloatArray:
             return np.where(free, model.transform_params(unconstrained), given)
 
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with quiet():
             checks.check_unchanged(model, result.llf, model.loglike(given, includes_fixed=True), slack=1e-3)
             _widen_prior(model)
             reached = float(model.loglike(given, includes_fixed=True))

@@ -1,6 +1,5 @@
 """The engine for any model: one fit per candidate, on arrays that are built once."""
 
-import warnings
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,7 +11,7 @@ from aicext._types import BoolArray, FloatArray, IntArray, Result
 from aicext.engines.fitted import estimates_of
 from aicext.engines.protocol import Engine, Estimates, Scores
 from aicext.engines.subject import Subject
-from aicext.errors import AicextError, FitError
+from aicext.errors import AicextError, FitError, quiet
 
 _FITS_PER_TASK = 8
 _SUBMODEL_MARGIN = 1e-5
@@ -116,9 +115,8 @@ def _fit(
     endog: FloatArray | None,
     submodel: _Fit | None,
 ) -> _Fit:
-    with warnings.catch_warnings():
+    with quiet():
         # The adapter decides what has converged, and says so through the status.
-        warnings.simplefilter("ignore")
         try:
             model = subject.build(subject.design.exog()[:, columns], counts, endog)
             start = None
