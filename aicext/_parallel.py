@@ -1,18 +1,21 @@
 """Seeds, resampled row counts, workers, BLAS threads and progress bars."""
 
+import os
 import sys
+import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
+from numbers import Integral
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from aicext._types import FloatArray, IntArray, Seed
-from aicext.errors import quiet
+from aicext.errors import AicextError, quiet
 
 Shared = TypeVar("Shared")
 Item = TypeVar("Item")
@@ -20,18 +23,37 @@ Answer = TypeVar("Answer")
 
 Advance: TypeAlias = Callable[[float], object]
 
+MOST_REPS = 1_000_000
+"""The most replicates that a bootstrap or a simulation may ask for."""
+
 _SECONDS_BEFORE_A_BAR = 2.0
+_ITEMS_PER_WORKER_AND_ROUND = 4
 _MOST_THREADS = 4  # More would only queue for the interpreter's lock.
 
 
 def settled(rng: Seed) -> Seed:
     """Return a seed that gives the same draws each time it is used."""
-    return spawn_seeds(rng, 1)[0] if rng is None or isinstance(rng, np.random.Generator) else rng
+    return spawn_seeds(rng, 1)[0] if rng is None or _generator(rng) is rng else rng
+
+
+def _generator(rng: Seed) -> np.random.Generator:
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError):
+        raise AicextError(
+            f"rng= takes a whole number of at least 0 or a numpy Generator, not {rng!r}."
+        ) from None
 
 
 def spawn_seeds(rng: Seed, count: int) -> list[np.random.SeedSequence]:
     """Return one independent seed per task, so that results do not depend on who runs which."""
-    return np.random.SeedSequence(np.random.default_rng(rng).integers(2**63, size=2).tolist()).spawn(count)
+    return np.random.SeedSequence(_generator(rng).integers(2**63, size=2).tolist()).spawn(count)
+
+
+def check_jobs(n_jobs: object) -> None:
+    """Refuse what joblib cannot take for a number of workers."""
+    if n_jobs is not None and (isinstance(n_jobs, bool) or not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise AicextError(f"n_jobs= takes a number of workers, or -1 for every core, not {n_jobs!r}.")
 
 
 def resample_counts(rng: Seed, reps: int, freq: FloatArray, clusters: IntArray | None = None) -> FloatArray:
@@ -59,10 +81,43 @@ def _thread_pools() -> Any:
     return ThreadpoolController()
 
 
+class _BlasLimit:
+    """A limit of one BLAS thread, which the first caller sets and the last one lifts.
+
+    The limit belongs to the whole process. If each caller put back what it had found, the later of two
+    overlapping threads would put back the earlier one's limit, for good.
+    """
+
+    def __init__(self) -> None:
+        self._holders, self._limit = 0, ExitStack()
+        self.renew_lock()
+
+    def renew_lock(self) -> None:
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._holders:
+                self._limit.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
+            self._holders += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                self._limit.close()
+
+
+_BLAS_LIMIT = _BlasLimit()
+if sys.platform != "win32":
+    # A forked worker lacks the thread that may have held the lock.
+    os.register_at_fork(after_in_child=_BLAS_LIMIT.renew_lock)
+
+
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """Keep BLAS to one thread: small products are slower on several, and workers share the cores."""
-    with _thread_pools().limit(limits=1, user_api="blas"):
+    with _BLAS_LIMIT:
         yield
 
 
@@ -123,6 +178,7 @@ def parallel_map(
     """
     import joblib
 
+    check_jobs(n_jobs)
     if len(items) < 2 or joblib.effective_n_jobs(n_jobs) == 1:
         for item in items:
             with one_blas_thread():
@@ -132,16 +188,37 @@ def parallel_map(
     import cloudpickle
 
     payload, token = np.frombuffer(cloudpickle.dumps((function, shared)), dtype=np.uint8), uuid.uuid4()
-    workers = joblib.Parallel(n_jobs=n_jobs, return_as="generator")
-    answers = workers(joblib.delayed(_run)(token, payload, item) for item in items)
+    tasks = [joblib.delayed(_run)(token, payload, item) for item in items]
+    streams = joblib.parallel.get_active_backend()[0].supports_return_generator
     try:
-        for _ in items:
+        yield from (_streamed if streams else _in_rounds)(tasks, n_jobs)
+    finally:
+        # Workers that are threads have unpacked the job in this process.
+        _unpacked.pop(token, None)
+
+
+def _streamed(tasks: Sequence[Any], n_jobs: int | None) -> Iterator[Any]:
+    import joblib
+
+    answers = joblib.Parallel(n_jobs=n_jobs, return_as="generator")(tasks)
+    try:
+        for _ in tasks:
             yield next(answers)
         next(answers, None)
     finally:
         with quiet(UserWarning):
             # A caller may stop early, as a search does at its time limit; joblib would warn of that.
             answers.close()
+
+
+def _in_rounds(tasks: Sequence[Any], n_jobs: int | None) -> Iterator[Any]:
+    """Run a few tasks at a time on a backend that answers only in whole lists, so that a caller can stop."""
+    import joblib
+
+    step = _ITEMS_PER_WORKER_AND_ROUND * joblib.effective_n_jobs(n_jobs)
+    with joblib.Parallel(n_jobs=n_jobs) as workers:
+        for start in range(0, len(tasks), step):
+            yield from workers(tasks[start : start + step])
 
 
 _unpacked: dict[uuid.UUID, tuple[Callable[[Any, Any], Any], Any]] = {}
