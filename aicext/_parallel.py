@@ -81,43 +81,26 @@ def _thread_pools() -> Any:
     return ThreadpoolController()
 
 
-class _BlasLimit:
-    """A limit of one BLAS thread, which the first caller sets and the last one lifts.
-
-    The limit belongs to the whole process. If each caller put back what it had found, the later of two
-    overlapping threads would put back the earlier one's limit, for good.
-    """
-
-    def __init__(self) -> None:
-        self._holders, self._limit = 0, ExitStack()
-        self.renew_lock()
-
-    def renew_lock(self) -> None:
-        self._lock = threading.Lock()
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._holders:
-                self._limit.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
-            self._holders += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._holders -= 1
-            if not self._holders:
-                self._limit.close()
-
-
-_BLAS_LIMIT = _BlasLimit()
+_LIMITING = threading.Lock()
 if sys.platform != "win32":
-    # A forked worker lacks the thread that may have held the lock.
-    os.register_at_fork(after_in_child=_BLAS_LIMIT.renew_lock)
+    # A forked worker lacks the thread that might hold the lock, so it is forked while no other does.
+    os.register_at_fork(
+        before=_LIMITING.acquire, after_in_parent=_LIMITING.release, after_in_child=_LIMITING.release
+    )
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """Keep BLAS to one thread: small products are slower on several, and workers share the cores."""
-    with _BLAS_LIMIT:
+    """Keep BLAS to one thread: small products are slower on several, and workers share the cores.
+
+    The limit may belong to the whole process. A library that is at one thread already is left alone:
+    that may be another thread's passing limit, and putting it back afterwards would make it last.
+    """
+    with ExitStack() as limit:
+        with _LIMITING:
+            blas = _thread_pools().select(user_api="blas")
+            if wider := [pool.filepath for pool in blas.lib_controllers if pool.num_threads != 1]:
+                limit.enter_context(blas.select(filepath=wider).limit(limits=1))
         yield
 
 

@@ -31,10 +31,10 @@ def test_overlapping_threads_leave_the_blas_limit_as_it_was():
         with _parallel.one_blas_thread():
             thread.start()
             entered.wait()
-        while_one_is_left = blas_threads()
+            within = blas_threads()
         may_leave.set()
         thread.join()
-        assert (while_one_is_left, blas_threads()) == ({1}, before)
+        assert (within, blas_threads()) == ({1}, before)
 
 
 @pytest.mark.parametrize("backend", ["multiprocessing", "threading"])
