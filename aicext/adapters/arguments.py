@@ -1,11 +1,13 @@
 """Checks on what a model is built and fitted with, since statsmodels swallows what it does not know."""
 
 import inspect
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from aicext._types import FloatArray, IntArray
 from aicext.errors import AicextError, listing, suggestion
 
 COVARIANCE_KEYWORDS = ("cov_type", "cov_kwds", "use_t")
@@ -43,6 +45,31 @@ def check_keywords(owner: str, keywords: Iterable[str], known: Collection[str]) 
             hint = f" {_RIVAL_WEIGHTS[keyword]}" if keyword in _RIVAL_WEIGHTS else suggestion(keyword, known)
             takes = listing(known, most=10) or "none"
             raise AicextError(f"{owner} has no keyword {keyword!r}; it takes {takes}.{hint}")
+
+
+def check_fit_keywords(model_class: type, fit_kwargs: Mapping[str, Any]) -> None:
+    """Refuse keywords that a class's ``fit`` does not name, and that no optimiser or covariance takes."""
+    known = dict.fromkeys(
+        [*named_keywords(model_class, "fit", inherited=True), *COVARIANCE_KEYWORDS, *OPTIMIZER_KEYWORDS]
+    )
+    check_keywords(f"{model_class.__name__}.fit", fit_kwargs, known)
+
+
+def places_of(columns: FloatArray | None, exog: FloatArray | None) -> IntArray | None:
+    """Return where each of `columns` stands in `exog`, or None if one is not there."""
+    if columns is None or not np.size(columns):
+        return np.empty(0, dtype=np.intp)
+    if exog is None or len(exog) != len(columns):
+        return None
+    places = []
+    for column in columns.T:
+        # The first rows rule out most columns, so that few are read in full.
+        alike = np.flatnonzero((exog[:32] == column[:32, None]).all(axis=0))
+        place = next((each for each in alike if np.array_equal(exog[:, each], column)), None)
+        if place is None:
+            return None
+        places.append(place)
+    return np.array(places)
 
 
 def holds_labels(endog: Any) -> bool:

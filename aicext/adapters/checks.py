@@ -10,12 +10,15 @@ from numpy.typing import ArrayLike
 
 from aicext._status import Status, describe, failed
 from aicext._types import BoolArray, FloatArray, Model, Result
-from aicext.adapters.protocol import Observations
+from aicext.adapters.copies import private_copy
+from aicext.adapters.protocol import LLF_TOLERANCE, Likelihood, Observations, distance
 from aicext.errors import AicextError, FitError
 from aicext.families.density import Measure
 
-LLF_TOLERANCE = 0.05
-"""How far below its maximum a user's fit may be without a note: a tenth of a unit of AIC."""
+RESTRICTED = (
+    "It was fitted under bounds or constraints, so it cannot be finished here. Fit it again without bounds, "
+    "or with a larger maxiter."
+)
 
 _PLAINLY_SHORT = 0.5  # The estimates are then a standard error from the maximum.
 
@@ -124,6 +127,12 @@ def check_unpenalised(result: Result) -> None:
         )
 
 
+def is_bounded(result: Result) -> bool:
+    """Tell whether a fit's optimiser was given bounds or constraints."""
+    settings = getattr(result, "mle_settings", None) or {}
+    return any(settings.get(keyword) is not None for keyword in ("bounds", "constraints"))
+
+
 def check_unchanged(model: Model, recorded: ArrayLike, now: ArrayLike, slack: float = 0.0) -> None:
     """Refuse a fit if something that it recorded no longer follows from its model's data."""
     if not np.allclose(recorded, now, rtol=1e-13, atol=slack, equal_nan=True):
@@ -138,7 +147,7 @@ def check_objective(result: Result) -> None:
     model, objective = result.model, getattr(result, "mle_retvals", {}).get("fopt")
     if objective is not None:
         with np.errstate(all="ignore"):
-            now = model.loglike(params_of(result))
+            now = private_copy(model).loglike(params_of(result))
         if np.isfinite(now):
             check_unchanged(model, -objective * len(model.endog), now, slack=1e-3)
 
@@ -152,16 +161,25 @@ def check_status(model: Model, status: np.uint8) -> None:
         )
 
 
+def check_near_maximum(model: Model, likelihood: Likelihood, way_out: str) -> None:
+    """Refuse a user's fit that is plainly short of its maximum."""
+    if likelihood.shortfall > _PLAINLY_SHORT:
+        raise FitError(
+            f"This {type(model).__name__} is not at its maximum: its log likelihood is "
+            f"{distance(likelihood.shortfall)} below {likelihood.llf:.4f}. {way_out}"
+        )
+
+
 def check_reached(
     model: Model, reached: float, maximum: float, way_out: str | None = None
 ) -> tuple[str, ...]:
     """Refuse a user's fit that is plainly short of its maximum, and return a note if it is a little short."""
     if not maximum - reached <= _PLAINLY_SHORT:
         name = type(model).__name__
-        distance = f"{maximum - reached:.4g}" if maximum - reached < 1e15 else "far"
         way_out = way_out or f"Pass its formula and model={name} to aicext.compare, which finds the maximum."
+        gap = distance(maximum - reached)
         raise FitError(
-            f"This {name} is not at its maximum: its log likelihood is {distance} below {maximum:.4f}. "
+            f"This {name} is not at its maximum: its log likelihood is {gap} below {maximum:.4f}. "
             f"Its optimiser stopped early, its columns need centring, or its data have changed. {way_out}"
         )
     if maximum - reached <= LLF_TOLERANCE:

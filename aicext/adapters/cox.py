@@ -3,11 +3,14 @@
 import numpy as np
 import pandas as pd
 from scipy import optimize
+from statsmodels.duration.hazard_regression import PHRegResults
 
 from aicext._linalg import Factor
 from aicext._status import Status
 from aicext._types import FloatArray, Model, Result
 from aicext.adapters import checks
+from aicext.adapters.covariance import inverse
+from aicext.adapters.numerical import finite_or_lowest
 from aicext.adapters.protocol import FittedOnlyAdapter, Likelihood, Observations
 
 
@@ -17,14 +20,33 @@ class CoxAdapter(FittedOnlyAdapter):
     def observations(self, model: Model) -> Observations:
         checks.check_data(model)
         none = np.zeros(len(model.endog))
-        strata, names = pd.factorize(none if model.strata is None else model.strata, sort=True)
+        strata = none if model.strata is None else _strata_codes(model)
+        count = int(strata.max()) + 1
         response = np.column_stack(
             [model.endog, model.status, none if model.entry is None else model.entry, strata]
         )
-        conditioning = f"ties={model.ties!r}" + (f" in {len(names)} strata" if len(names) > 1 else "")
+        conditioning = f"ties={model.ties!r}" + (f" in {count} strata" if count > 1 else "")
         return checks.observed(model, response, "partial", conditioning=conditioning)
 
     def likelihood(self, result: Result) -> Likelihood:
+        model, (params, change, status) = result.model, self._maximum_of(result)
+        with np.errstate(all="ignore"):
+            maximum, reached = (float(model.loglike(each)) for each in (params, checks.params_of(result)))
+        return Likelihood.flagged(maximum, change.shape[1], np.sum(model.status), status, reached=reached)
+
+    def finish(self, result: Result, submodel: Result | None = None) -> Result | None:
+        model, (params, change, _) = result.model, self._maximum_of(result)
+        if model.groups is None:
+            covariance = change @ inverse(-change.T @ model.hessian(params) @ change) @ change.T
+        else:
+            covariance = model.robust_covariance(params)
+        return PHRegResults(model, params, covariance)
+
+    def nests(self, model: Model, submodel: Model) -> bool:
+        return False  # The partial likelihood is concave, so no start leads higher.
+
+    def _maximum_of(self, result: Result) -> tuple[FloatArray, FloatArray, np.uint8]:
+        """Return the estimates at the maximum, a basis of the directions that are free, and the flags."""
         model = result.model
         checks.check_data(model)
         checks.check_unpenalised(result)
@@ -38,22 +60,27 @@ class CoxAdapter(FittedOnlyAdapter):
             np.column_stack([np.ones(rows.size), strata[:, 1:], *np.vstack(model.surv.exog_s).T])
         ).basis
         change = basis.to_original[model.surv.nstrat :, model.surv.nstrat :]
-        start = given if np.isfinite(given).all() else np.zeros(given.size)
         with np.errstate(all="ignore"):
-            reached, maximum, status = float(model.loglike(given)), *_cox_maximum(model, start, change)
-        short = checks.check_reached(
-            model, reached, maximum, "Centre and scale the columns, and fit it again."
-        )
+            # statsmodels' Newton steps can diverge, and then 0 is the better start.
+            start = max(np.zeros(given.size), given, key=finite_or_lowest(model.loglike))
+            params, status = _cox_maximum(model, start, change)
         checks.check_status(model, status)
-        status |= Status.ALIASED if change.shape[1] < given.size else Status.OK
-        return Likelihood(
-            maximum, change.shape[1], float(np.sum(model.status)), checks.notes_of(status) + short
-        )
+        return params, change, status | (Status.ALIASED if change.shape[1] < given.size else Status.OK)
 
 
-def _cox_maximum(model: Model, start: FloatArray, change: FloatArray) -> tuple[float, np.uint8]:
+def _strata_codes(model: Model) -> FloatArray:
+    """Number the strata by the rows that they hold, whatever their names and the order of the rows."""
+    labels = model.data.row_labels
+    rows = np.arange(len(model.endog)) if labels is None else pd.factorize(labels, sort=True)[0]
+    strata = pd.factorize(model.strata)[0]
+    table = pd.DataFrame({"time": model.endog, "status": model.status, "row": rows, "stratum": strata})
+    first_seen = table.sort_values(["time", "status", "row"]).stratum.unique()
+    return np.argsort(first_seen)[strata].astype(np.float64)
+
+
+def _cox_maximum(model: Model, start: FloatArray, change: FloatArray) -> tuple[FloatArray, np.uint8]:
     if not change.size:
-        return float(model.loglike(start)), Status.OK
+        return start, Status.OK
 
     def loss(move: FloatArray) -> float:
         return -float(model.loglike(start + change @ move))
@@ -67,6 +94,7 @@ def _cox_maximum(model: Model, start: FloatArray, change: FloatArray) -> tuple[f
     found = optimize.minimize(
         loss, np.zeros(change.shape[1]), method="trust-exact", jac=slope, hess=bend, tol=1e-6
     )
+    params = start + change @ found.x
     if not np.abs(found.jac).max() < 1e-3:
-        return -float(found.fun), Status.NO_MAXIMUM
-    return -float(found.fun), Status.SEPARATED if np.linalg.eigvalsh(found.hess)[0] < 1e-4 else Status.OK
+        return params, Status.NO_MAXIMUM
+    return params, Status.SEPARATED if np.linalg.eigvalsh(found.hess)[0] < 1e-4 else Status.OK

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from statsmodels.discrete.discrete_model import BinaryModel, MNLogit, Poisson
+from statsmodels.discrete.discrete_model import BinaryModel, GeneralizedPoisson, MNLogit, Poisson
 from statsmodels.discrete.truncated_model import HurdleCountModel, TruncatedLFGeneric
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.othermod.betareg import BetaModel
@@ -64,6 +64,18 @@ class FormAdapter(RegressionAdapter):
     def coefficients(self, result: Result) -> BoolArray:
         places = [each.places for each in form_of(result.model).predictors if not each.shape]
         return np.isin(np.arange(np.size(result.params)), np.concatenate(places))
+
+    def traits(self, model: Model) -> tuple[str, ...]:
+        if isinstance(model, HurdleCountModel):
+            parts = {"zerodist": model.model1.model_main, "dist": model.model2.model_main}
+            return tuple(
+                " ".join([f"{keyword}={type(part).__name__}", *self.traits(part)])
+                for keyword, part in parts.items()
+            )
+        if isinstance(model, GeneralizedPoisson):
+            return (f"p={model.parameterization + 1:g}",)
+        inner = self.traits(model.model_main) if hasattr(model, "model_main") else ()
+        return tuple(dict.fromkeys(inner + super().traits(model)))
 
     def link(self, model: Model) -> Link | None:
         return form_of(model).link
@@ -181,7 +193,8 @@ def _hurdle_result(model: Model, params: FloatArray) -> Result:
     joined.model, joined.params, joined._cache = model, params, {}
     joined.df_model += count.df_model
     model.k_extra = model.k_extra1 + model.k_extra2 + 1
-    names = model.data.xnames[: model.exog.shape[1]]
+    # An earlier fit has put the names of the zero part first.
+    names = model.data.xnames[split if len(model.data.xnames) == params.size else 0 :][: model.exog.shape[1]]
     alphas = ["alpha"] * model.k_extra1, ["alpha"] * model.k_extra2
     model.data.xnames = [f"zm_{name}" for name in names + alphas[0]] + names + alphas[1]
     return model.result_class_wrapper(model.result_class(model, joined, zero, count))

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
-import io
 from collections.abc import Mapping
-from contextlib import redirect_stdout
 from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.optimize import Bounds
 from statsmodels.base.data import handle_data
 
 from aicext._linalg import RANK_TOLERANCE
@@ -18,14 +18,16 @@ from aicext._types import BoolArray, FloatArray, Model, Result
 from aicext.adapters import checks
 from aicext.adapters.arguments import (
     COVARIANCE_KEYWORDS,
-    OPTIMIZER_KEYWORDS,
     as_numbers,
+    check_fit_keywords,
     check_keywords,
     named_keywords,
+    places_of,
 )
+from aicext.adapters.copies import covariance_options_of, private_copy
 from aicext.adapters.covariance import carry_over, check_cov_type, inverse_twin, observed_twin
 from aicext.adapters.edges import climb_to_edges
-from aicext.adapters.numerical import Summit, finite_or_lowest
+from aicext.adapters.numerical import Objective, Summit, finite_or_lowest
 from aicext.adapters.numerical_rows import NumericalRows
 from aicext.adapters.parameters import Layout
 from aicext.adapters.protocol import Adapter, Likelihood, Observations
@@ -42,11 +44,27 @@ class GenericAdapter(Adapter):
         return checks.observed(model, model.endog, None)
 
     def likelihood(self, result: Result) -> Likelihood:
-        summit, short = self._summit_of(result)
-        return _counted(result.model, summit).noting(short)
+        summit = self._summit_of(result)
+        with np.errstate(all="ignore"):
+            return _counted(result.model, summit, float(result.model.loglike(checks.params_of(result))))
+
+    def finish(self, result: Result, submodel: Result | None = None) -> Result | None:
+        model, hint = private_copy(result.model), None
+        if submodel is not None:
+            places = places_of(submodel.model.exog, model.exog)
+            assert places is not None
+            if (np.diff(places) > 0).all():
+                held = np.isin(np.arange(model.exog.shape[1]), places)
+                hint = self.widen(model, checks.params_of(submodel), held)
+        # The class's own fit would start afresh, and may add to the names of the parameters.
+        inner = copy.copy(getattr(result, "_results", result))
+        inner.model = model
+        vars(inner).pop("cov_params_default", None)
+        _move_to(inner, _highest(result, hint), covariance_options_of(result))
+        return type(result)(inner) if hasattr(result, "_results") else inner
 
     def rowwise(self, result: Result) -> RowFit:
-        return _rowwise(result.model, self._summit_of(result)[0])
+        return _rowwise(result.model, self._summit_of(result))
 
     def build(self, model_class: type, endog: Any, exog: Any, keywords: Mapping[str, Any]) -> Model:
         check_keywords(model_class.__name__, keywords, named_keywords(model_class, inherited=True))
@@ -60,23 +78,12 @@ class GenericAdapter(Adapter):
         return model_class(as_numbers(endog, model_class), exog, **keywords)
 
     def check_fit(self, model: Model, fit_kwargs: Mapping[str, Any]) -> None:
-        own = named_keywords(type(model), "fit", inherited=True)
-        known = dict.fromkeys([*COVARIANCE_KEYWORDS, *OPTIMIZER_KEYWORDS, *own])
-        check_keywords(f"{type(model).__name__}.fit", fit_kwargs, known)
+        check_fit_keywords(type(model), fit_kwargs)
         check_cov_type(fit_kwargs)
 
     def fit(self, model: Model, start: FloatArray | None, fit_kwargs: Mapping[str, Any]) -> Result:
         result, summit = self._fit(model, start, fit_kwargs)
-        inner: Result = getattr(result, "_results", result)
-        inner.params, inner._cache = summit.params, {}
-        inner.mle_retvals = {"converged": True, "fopt": -summit.llf / len(model.endog)}
-        if fit_kwargs.get("cov_type", "nonrobust") == "nonrobust":
-            twin = inverse_twin(np.eye(summit.basis.shape[1]), fit_kwargs)
-        else:
-            twin = observed_twin(_rowwise(model, summit), fit_kwargs)
-        # A parameter at its limit has no standard error.
-        inside = np.arange(summit.basis.shape[1])[::-1] >= summit.edges
-        carry_over(twin, inner, summit.basis * inside)
+        _move_to(getattr(result, "_results", result), summit, fit_kwargs)
         return result
 
     def maximum(
@@ -113,26 +120,32 @@ class GenericAdapter(Adapter):
     ) -> tuple[Result, Summit]:
         self.check_fit(model, fit_kwargs)
         options = {name: value for name, value in fit_kwargs.items() if name not in COVARIANCE_KEYWORDS}
-        result = _own_fit(model, options or _brief(model))
-        first = checks.params_of(result)
-        return result, _highest(
-            model, first, start if start is not None and start.shape == first.shape else None
-        )
+        result = _own_fit(model, _silent(model) | (options or _brief(model)))
+        return result, _highest(result, start)
 
-    def _summit_of(self, result: Result) -> tuple[Summit, tuple[str, ...]]:
-        model = result.model
-        checks.check_data(model)
+    def _summit_of(self, result: Result) -> Summit:
+        checks.check_data(result.model)
         checks.check_unpenalised(result)
         checks.check_objective(result)
-        given = checks.params_of(result)
-        summit = _highest(model, given, None)
-        with np.errstate(all="ignore"):
-            return summit, checks.check_reached(model, float(model.loglike(given)), summit.llf)
+        return _highest(result, None)
 
 
-def _counted(model: Model, summit: Summit) -> Likelihood:
-    notes = checks.notes_of(_status(model, summit))
-    return Likelihood(summit.llf, summit.basis.shape[1], float(len(model.endog)), notes)
+def _move_to(result: Result, summit: Summit, fit_kwargs: Mapping[str, Any]) -> None:
+    """Give an unwrapped result the estimates at `summit`, with the covariance asked for."""
+    result.params, result._cache = summit.params, {}
+    result.mle_retvals = {"converged": True, "fopt": -summit.llf / len(result.model.endog)}
+    if fit_kwargs.get("cov_type", "nonrobust") == "nonrobust":
+        twin = inverse_twin(np.eye(summit.basis.shape[1]), fit_kwargs)
+    else:
+        twin = observed_twin(_rowwise(result.model, summit), fit_kwargs)
+    # A parameter at its limit has no standard error.
+    inside = np.arange(summit.basis.shape[1])[::-1] >= summit.edges
+    carry_over(twin, result, summit.basis * inside)
+
+
+def _counted(model: Model, summit: Summit, reached: float | None = None) -> Likelihood:
+    status = _status(model, summit)
+    return Likelihood.flagged(summit.llf, summit.basis.shape[1], len(model.endog), status, reached=reached)
 
 
 def _is_perfect(model: Model, llf: float) -> bool:
@@ -158,9 +171,14 @@ def _brief(model: Model) -> dict[str, Any]:
     return {"maxiter": 1} if simplex and "maxiter" in named else {}
 
 
+def _silent(model: Model) -> dict[str, Any]:
+    """Return the keyword that keeps statsmodels' optimisers from printing, if ``fit`` takes it."""
+    return {"disp": 0} if "disp" in named_keywords(type(model), "fit", inherited=True) else {}
+
+
 def _own_fit(model: Model, options: Mapping[str, Any]) -> Result:
     """Run the class's own fit, which alone knows its parameters. Once only: it may add to their names."""
-    with quiet(), redirect_stdout(io.StringIO()):
+    with quiet():
         try:
             return model.fit(**options)
         except (ValueError, IndexError) as error:
@@ -170,15 +188,17 @@ def _own_fit(model: Model, options: Mapping[str, Any]) -> Result:
             ) from error
 
 
-def _highest(model: Model, first: FloatArray, hint: FloatArray | None) -> Summit:
-    """Return the highest summit above `first` or `hint` and above least squares, or raise `FitError`."""
+def _highest(result: Result, hint: FloatArray | None) -> Summit:
+    """Return the highest summit above a fit or `hint` and above least squares, or raise `FitError`."""
+    model, first = result.model, checks.params_of(result)
+    loglike = _within_bounds(result)
     with quiet():
         # Trial steps leave the range of the user's formula.
-        height = finite_or_lowest(model.loglike)
-        first = first if hint is None else max(first, hint, key=height)
+        height = finite_or_lowest(loglike)
+        first = first if hint is None or hint.shape != first.shape else max(first, hint, key=height)
         layout = Layout.of(model, first)
         climb_from = partial(
-            climb_to_edges, model.loglike, basis=layout.directions(model), bounded=layout.others.size
+            climb_to_edges, loglike, basis=layout.directions(model), bounded=layout.others.size
         )
         best, *others = sorted(
             [layout.without_aliased(first), *layout.guess(model, first)], key=height, reverse=True
@@ -192,6 +212,29 @@ def _highest(model: Model, first: FloatArray, hint: FloatArray | None) -> Summit
     summit = max(summits, key=lambda each: each.llf + 1e-3 * each.reached)
     checks.check_status(model, _status(model, summit))
     return summit
+
+
+def _within_bounds(result: Result) -> Objective:
+    """Return the log likelihood, with no value outside the bounds that the fit's optimiser was given."""
+    loglike: Objective = result.model.loglike
+    if not checks.is_bounded(result):
+        return loglike
+    settings, name = result.mle_settings, type(result.model).__name__
+    if settings.get("constraints"):
+        raise AicextError(
+            f"This {name} was fitted under constraints, so its number of free parameters is not known. "
+            "Write its log likelihood in the free parameters alone."
+        )
+    bounds = settings.get("bounds")
+    if bounds is None:
+        return loglike
+    limits = np.transpose([bounds.lb, bounds.ub]) if isinstance(bounds, Bounds) else bounds
+    low, high = np.array(limits, dtype=np.float64).T  # None becomes NaN, which nothing lies beyond.
+    if (low == high).any():
+        raise AicextError(
+            f"The bounds of this {name} fix a parameter. Write its log likelihood in the free ones alone."
+        )
+    return lambda params: -np.inf if ((params < low) | (params > high)).any() else loglike(params)
 
 
 def _rowwise(model: Model, summit: Summit) -> RowFit:

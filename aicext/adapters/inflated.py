@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from aicext._types import FloatArray, Model, Result
+from aicext.adapters.copies import covariance_options_of
 from aicext.adapters.covariance import observed_twin
 from aicext.adapters.discrete import FormAdapter, exported
 from aicext.adapters.regression import Peak, null_llf
@@ -36,13 +37,7 @@ class InflatedAdapter(FormAdapter):
     def covariance(self, result: Result) -> FloatArray:
         # statsmodels' Hessian lacks the block between the two parts.
         peak = self.peak_of(result)
-        settings = {
-            name: value
-            for name, value in result.cov_kwds.items()
-            if name not in ("use_t", "description", "adjust_df")
-        }
-        options = {"cov_type": result.cov_type, "cov_kwds": settings}
-        twin = observed_twin(RowFit(peak.conditioned, peak.params), options)
+        twin = observed_twin(RowFit(peak.conditioned, peak.params), covariance_options_of(result))
         jacobian = exported(result.model, peak)[1]
         return np.asarray(jacobian @ twin.cov_params() @ jacobian.T)
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import compress, pairwise
 from typing import Any
 
 import numpy as np
@@ -15,13 +17,21 @@ from aicext._linalg import Factor, triangle
 from aicext._status import Status
 from aicext._types import BoolArray, FloatArray, Model, Result
 from aicext.adapters import checks
-from aicext.adapters.arguments import OPTIMIZER_KEYWORDS, as_numbers, check_keywords, named_keywords
+from aicext.adapters.arguments import (
+    OPTIMIZER_KEYWORDS,
+    as_numbers,
+    check_keywords,
+    named_keywords,
+    places_of,
+)
+from aicext.adapters.copies import private_copy
 from aicext.adapters.numerical import STEP, Summit, climb
 from aicext.adapters.protocol import Adapter, Likelihood, Observations
 from aicext.errors import AicextError, IncomparableError
 from aicext.families.gaussian import fits_perfectly, profile_llf
 
 _ZERO_VARIANCE = 1e-7  # Relative to the residual variance.
+_ALIASED_VARIANCE = 1e-11  # Above the rounding error of sums of squares over many groups.
 _REML = (
     "A MixedLM fitted by REML, statsmodels' default, is a likelihood of residuals that differ with the fixed "
     "effects, so it cannot be compared. Fit it with reml=False."
@@ -50,8 +60,28 @@ class MixedAdapter(Adapter):
         profile = _Profile(model, _free_entries(result))
         given = profile.roots_of(result.params_object)
         summit = profile.maximize(given)
-        short = checks.check_reached(model, profile.llf_at(np.asarray(result.fe_params), given), summit.llf)
-        return profile.likelihood(summit).noting(short)
+        found = profile.likelihood(summit, reached=profile.llf_at(np.asarray(result.fe_params), given))
+        # Only the model records fe_pen, and for its latest fit. A penalty that acted leaves this one short.
+        if getattr(model, "fe_pen", None) is not None and found.shortfall > 1e-6:
+            raise AicextError("A MixedLM with fe_pen maximises a penalised likelihood. Fit it without.")
+        return found
+
+    def finish(self, result: Result, submodel: Result | None = None) -> Result | None:
+        model = private_copy(result.model)
+        profile = _Profile(model, _free_entries(result))
+        starts = [result.params_object] + ([] if submodel is None else [_ratios_within(submodel, model)])
+        summits = [profile.maximize(profile.roots_of(ratios)) for ratios in starts]
+        finished = _result(model, profile, max(summits, key=lambda each: each.llf))
+        finished._results.freepat = result.freepat
+        return finished
+
+    def nests(self, model: Model, submodel: Model) -> bool:
+        return (
+            super().nests(model, submodel)
+            and np.array_equal(model.groups, submodel.groups)
+            and places_of(submodel.exog_re, model.exog_re) is not None
+            and set(submodel.exog_vc.names) <= set(model.exog_vc.names)
+        )
 
     def build(self, model_class: type, endog: Any, exog: Any, keywords: Mapping[str, Any]) -> Model:
         if "vc_formula" in keywords:
@@ -87,6 +117,17 @@ class MixedAdapter(Adapter):
 
     def link(self, model: Model) -> links.Link:
         return links.Identity()
+
+
+def _ratios_within(submodel: Result, model: Model) -> MixedLMParams:
+    """Return a submodel's variance ratios as those of `model`, with 0 for the effects that it lacks."""
+    ratios, known = MixedLMParams(model.k_fe, model.k_re, model.k_vc), submodel.params_object
+    places = places_of(submodel.model.exog_re, model.exog_re)
+    assert places is not None
+    ratios.cov_re, ratios.vcomp = np.zeros((model.k_re, model.k_re)), np.zeros(model.k_vc)
+    ratios.cov_re[np.ix_(places, places)] = known.cov_re
+    ratios.vcomp[[model.exog_vc.names.index(name) for name in submodel.model.exog_vc.names]] = known.vcomp
+    return ratios
 
 
 def _free_entries(result: Result) -> BoolArray | None:
@@ -230,13 +271,36 @@ class _Profile:
         """Return the flags of a maximum."""
         deviations = np.linalg.svd(self._factor(summit.params), compute_uv=False)
         singular = (np.append(deviations, summit.params[self.model.k_re2 :]) ** 2 < _ZERO_VARIANCE).any()
-        aliased = self.basis.kept.size < self.model.k_fe
+        aliased = self.basis.kept.size < self.model.k_fe or self.variances <= self.free.sum()
         return (Status.BOUNDARY if singular else Status.OK) | (Status.ALIASED if aliased else Status.OK)
 
-    def likelihood(self, summit: Summit) -> Likelihood:
+    @cached_property
+    def variances(self) -> int:
+        """How many variances and covariances the data can tell apart, the residual variance among them.
+
+        The rows' covariance is linear in them, so this is the rank of the matrices that they multiply. A
+        component that repeats the random intercept, or has one level per row, adds nothing to it.
+        """
+        gram, k_re = self.random.mT @ self.random, self.model.k_re
+        # Each parameter multiplies Z E Z', where E has ones at these rows and columns.
+        entries = [(np.unique([i, j]), np.unique([i, j])[::-1]) for i, j in zip(*self.lower, strict=True)]
+        ends = k_re + np.cumsum([0, *self.widths])
+        entries += [(np.arange(start, stop),) * 2 for start, stop in pairwise(ends)]
+        entries = list(compress(entries, self.free))
+        products = np.full((len(entries) + 1,) * 2, float(self.nobs))
+        for a, (rows, columns) in enumerate(entries):
+            products[a, -1] = products[-1, a] = gram[:, rows, columns].sum()
+            for b, (other_rows, other_columns) in enumerate(entries):
+                products[a, b] = np.sum(
+                    gram[:, rows[:, None], other_rows] * gram[:, columns[:, None], other_columns]
+                )
+        norms = np.sqrt(np.maximum(products.diagonal(), np.finfo(float).tiny))
+        return int((np.linalg.eigvalsh(products / norms / norms[:, None]) > _ALIASED_VARIANCE).sum())
+
+    def likelihood(self, summit: Summit, reached: float | None = None) -> Likelihood:
         """Return a maximum with its counts."""
-        k = self.basis.kept.size + int(self.free.sum()) + 1
-        return Likelihood(summit.llf, k, float(self.nobs), checks.notes_of(self.status(summit)))
+        k = self.basis.kept.size + self.variances
+        return Likelihood.flagged(summit.llf, k, self.nobs, self.status(summit), reached=reached)
 
 
 def _random_change(model: Model, *, mix: bool) -> FloatArray:
@@ -266,7 +330,7 @@ def _result(model: Model, profile: _Profile, summit: Summit) -> Result:
     )
     normalized = block_diag(known @ known.T, np.zeros((summit.params.size,) * 2))
     normalized += slopes.T @ slopes / (2 * STEP) ** 2 / scale
-    if profile.status(summit) & Status.BOUNDARY:
+    if profile.status(summit) & Status.BOUNDARY or profile.variances <= profile.free.sum():
         normalized[model.k_fe :] = normalized[:, model.k_fe :] = np.nan
 
     model.__dict__.update(reml=False, cov_pen=None, fe_pen=None, _freepat=None, _cov_sing=0)

@@ -8,7 +8,8 @@ from statsmodels.genmod.families import links
 
 from aicext._types import BoolArray, FloatArray, Model, Result
 from aicext.adapters import checks
-from aicext.adapters.arguments import as_numbers, check_keywords, named_keywords, one_column
+from aicext.adapters.arguments import as_numbers, check_keywords, named_keywords, one_column, places_of
+from aicext.adapters.copies import covariance_options_of
 from aicext.adapters.protocol import Adapter, Likelihood, Observations
 from aicext.adapters.regression import widened
 from aicext.families.regression import Regression
@@ -20,9 +21,22 @@ class OwnAdapter(Adapter):
     """Reads what the results already hold."""
 
     def likelihood(self, result: Result) -> Likelihood:
-        return Likelihood(
-            float(result.llf), int(result.k), float(result.nobs), checks.notes_of(result.status)
+        return Likelihood.flagged(result.llf, result.k, result.nobs, result.status)
+
+    def finish(self, result: Result, submodel: Result | None = None) -> Result | None:
+        model = result.model
+        if submodel is None or model.regression() is None or submodel.model.regression() is None:
+            return None
+        places, extra = places_of(submodel.model.exog, model.exog), model.k_extra
+        if extra != submodel.model.k_extra:
+            return None
+        known, start = checks.params_of(submodel), np.zeros(model.nparams)
+        equations = model.regression().density.carrying
+        start[: start.size - extra].reshape(equations, -1)[:, places] = known[: known.size - extra].reshape(
+            equations, -1
         )
+        start[start.size - extra :] = known[known.size - extra :]
+        return model.fit(start, **covariance_options_of(result))
 
     def observations(self, model: Model) -> Observations:
         checks.check_data(model)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,23 @@ from numpy.typing import NDArray
 from statsmodels.genmod.families import Family
 from statsmodels.genmod.families.links import Link
 
-from aicext._status import Status
+from aicext._status import Status, describe
 from aicext._types import BoolArray, FloatArray, Model, Result
-from aicext.adapters.arguments import as_numbers, check_keywords, named_keywords
+from aicext.adapters.arguments import (
+    as_numbers,
+    check_fit_keywords,
+    check_keywords,
+    named_keywords,
+    places_of,
+)
+from aicext.adapters.traits import settings_of
 from aicext.errors import AicextError
 from aicext.families.density import Measure
 from aicext.families.regression import Regression
 from aicext.families.rowwise import RowFit
+
+LLF_TOLERANCE = 0.05
+"""How far below its maximum a user's fit may be without a note: a tenth of a unit of AIC."""
 
 
 @dataclass(frozen=True)
@@ -36,16 +46,45 @@ class Likelihood:
         The rows used, or the sum of their frequency weights; events for a Cox model.
     notes : tuple of str
         What makes the estimates doubtful, though the score is valid.
+    status : uint8
+        The same doubts as flags, for the package's own use.
+    shortfall : float
+        How far below `llf` the log likelihood is at the result's own estimates.
     """
 
     llf: float
     k: int
     nobs: float
     notes: tuple[str, ...] = ()
+    status: np.uint8 = field(default=Status.OK, repr=False)
+    shortfall: float = field(default=0.0, repr=False, compare=False)
+
+    @classmethod
+    def flagged(
+        cls,
+        llf: float,
+        k: int,
+        nobs: float,
+        status: np.uint8,
+        *,
+        reached: float | None = None,
+        notes: tuple[str, ...] = (),
+    ) -> Likelihood:
+        """Return a maximum with a note for each flag. `reached` is the llf at the user's own estimates."""
+        shortfall = 0.0 if reached is None else float(np.nan_to_num(llf - reached, nan=np.inf))
+        flags = tuple(describe(status).split("; ")) if status else ()
+        if shortfall > LLF_TOLERANCE:
+            notes += (f"its fit stopped {distance(shortfall)} below the maximum that is scored",)
+        return cls(float(llf), int(k), float(nobs), flags + notes, np.uint8(status), shortfall)
 
     def noting(self, notes: tuple[str, ...]) -> Likelihood:
         """Return it with more notes."""
         return replace(self, notes=self.notes + notes)
+
+
+def distance(shortfall: float) -> str:
+    """Put a shortfall into words. A fit that diverged has none worth printing."""
+    return f"{shortfall:.2f}" if shortfall < 1e9 else "far"
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,6 +147,12 @@ class Adapter(ABC):
 
     def check_fit(self, model: Model, fit_kwargs: Mapping[str, Any]) -> None:
         """Refuse, before any work is done, keywords of ``fit`` that are unknown or leave no likelihood."""
+        # An adapter with a `fit` of its own may have keywords of its own.
+        if type(self).fit is Adapter.fit:
+            check_fit_keywords(type(model), fit_kwargs)
+
+    def configure(self, model: Model, fit_kwargs: Mapping[str, Any]) -> None:
+        """Set on a model from `build` those keywords of ``fit`` that change its likelihood."""
         return
 
     def fit(self, model: Model, start: FloatArray | None, fit_kwargs: Mapping[str, Any]) -> Result:
@@ -122,7 +167,27 @@ class Adapter(ABC):
         A failure is flagged or raised as `FitError`. The parameters are only for `widen`.
         """
         result = self.fit(model, start, fit_kwargs)
-        return self.likelihood(result), Status.OK, np.ravel(getattr(result, "params", ()), order="F")
+        likelihood = self.likelihood(result)
+        return likelihood, likelihood.status, np.ravel(getattr(result, "params", ()), order="F")
+
+    def finish(self, result: Result, submodel: Result | None = None) -> Result | None:
+        """Return a new result at the maximum that a user's fit fell short of, or None if there is no way.
+
+        The fit of a `submodel` gives a second start. Neither result is changed.
+        """
+        return None
+
+    def nests(self, model: Model, submodel: Model) -> bool:
+        """Tell whether `submodel`, of the same class, is worth a start when it scores higher than `model`."""
+        return (
+            places_of(getattr(submodel, "exog", None), getattr(model, "exog", None)) is not None
+            and self.traits(model) == self.traits(submodel)
+            and np.array_equal(model.endog, submodel.endog)
+        )
+
+    def traits(self, model: Model) -> tuple[str, ...]:
+        """Return the settings that may tell a model from others of its class, such as "alpha=0.5"."""
+        return settings_of(model)
 
     def widen(self, model: Model, params: FloatArray, held: BoolArray) -> FloatArray | None:
         """Return a start for `model` from the `maximum` of its submodel with the columns `held`."""

@@ -20,6 +20,7 @@ from statsmodels.tsa.arima.model import ARIMA
 from statsmodels.tsa.statespace.sarimax import SARIMAX
 
 from aicext._types import Result
+from aicext.adapters import checks
 from aicext.adapters.cox import CoxAdapter
 from aicext.adapters.discrete import FormAdapter, OrderedAdapter
 from aicext.adapters.forms import FORMS
@@ -126,4 +127,9 @@ def likelihood(result: Result) -> Likelihood:
     if not hasattr(result, "model"):
         hint = " Call its fit() first." if hasattr(result, "fit") else ""
         raise AicextError(f"A fitted result is needed, not an object of type {type(result).__name__}.{hint}")
-    return adapter_for(type(result.model)).likelihood(result)
+    found = adapter_for(type(result.model)).likelihood(result)
+    way_out = "Its optimiser stopped early or lost digits: aicext.compare([result]).best is the finished fit."
+    if checks.is_bounded(result) or hasattr(result, "results_constrained"):
+        way_out = checks.RESTRICTED
+    checks.check_near_maximum(result.model, found, way_out)
+    return found

@@ -18,7 +18,8 @@ from aicext.adapters.arguments import (
     check_keywords,
     named_keywords,
 )
-from aicext.adapters.protocol import Adapter, Likelihood
+from aicext.adapters.copies import covariance_options_of, private_copy
+from aicext.adapters.protocol import LLF_TOLERANCE, Adapter, Likelihood
 from aicext.families.glm import GlmDensity
 from aicext.families.regression import Regression
 from aicext.families.rowwise import Maxima, RowFit
@@ -36,8 +37,8 @@ class Peak:
         The maximum of `conditioned`.
     llf : float
         The log likelihood there.
-    notes : tuple of str
-        What to say of the user's fit that it stands for.
+    reached : float or None
+        The log likelihood at the estimates of the user's fit that it stands for.
     """
 
     original: Regression
@@ -45,7 +46,7 @@ class Peak:
     params: FloatArray
     llf: float
     status: np.uint8
-    notes: tuple[str, ...] = ()
+    reached: float | None = None
 
     @property
     def original_params(self) -> FloatArray:
@@ -131,8 +132,23 @@ class RegressionAdapter(Adapter):
 
     def likelihood(self, result: Result) -> Likelihood:
         peak = self.peak_of(result)
-        counted = self._counted(result.model, peak.original, peak.llf, peak.params.size, peak.status)
-        return counted.noting(peak.notes)
+        return self._counted(
+            result.model, peak.original, peak.llf, peak.params.size, peak.status, peak.reached
+        )
+
+    def finish(self, result: Result, submodel: Result | None = None) -> Result | None:
+        if hasattr(result, "results_constrained") or checks.is_bounded(result):
+            return None
+        peaks = [self.peak_of(result)]
+        if submodel is not None:
+            regression = peaks[0].original
+            peaks.append(self._climb(regression, _projected(self.peak_of(submodel), regression)))
+        peak = max(peaks, key=lambda each: np.nan_to_num(each.llf, nan=-np.inf))
+        return self.result_at(self.model_of(result), peak, covariance_options_of(result))
+
+    def model_of(self, result: Result) -> Model:
+        """Return a private copy of a result's model, as it was for that fit: it may have had others since."""
+        return private_copy(result.model)
 
     def rowwise(self, result: Result) -> RowFit:
         peak = self.peak_of(result)
@@ -140,12 +156,12 @@ class RegressionAdapter(Adapter):
 
     def peak_of(self, result: Result) -> Peak:
         """Return the maximum that a user's fit stands for, or refuse the fit."""
-        model = result.model
-        checks.check_data(model)
+        checks.check_data(result.model)
         checks.check_unpenalised(result)
         if hasattr(result, "results_constrained"):
             # statsmodels keeps the fit of the free combinations of the coefficients.
             return self.peak_of(result.results_constrained)
+        model = self.model_of(result)
         regression = self.on_arrays(model)
         checks.check_finite(model, design=model.exog, offset=regression.offset)
         self.check_result(result)
@@ -158,14 +174,26 @@ class RegressionAdapter(Adapter):
             # The user's fit is on a higher peak, and lacked only a dispersion to start from.
             peak = self._climb(regression, _completed(peak, given))
         checks.check_status(model, peak.status)
-        return replace(peak, notes=checks.check_reached(model, reached, peak.llf))
+        return replace(peak, reached=reached)
 
     def _counted(
-        self, model: Model, regression: Regression, llf: float, k: int, status: np.uint8
+        self,
+        model: Model,
+        regression: Regression,
+        llf: float,
+        k: int,
+        status: np.uint8,
+        reached: float | None = None,
     ) -> Likelihood:
-        notes = checks.notes_of(status) + self.family_notes(getattr(model, "family", None))
-        nobs = float(regression.freq @ (regression.mass > 0))
-        return Likelihood(float(llf) + self.constant(model), int(k), nobs, notes)
+        constant = self.constant(model)
+        return Likelihood.flagged(
+            llf + constant,
+            k,
+            regression.freq @ (regression.mass > 0),
+            status,
+            reached=None if reached is None else reached + constant,
+            notes=self.family_notes(getattr(model, "family", None)),
+        )
 
     def _survey(self, regression: Regression, hint: FloatArray | None) -> Maxima | None:
         """Return the peak above each of the `starts`, if there are any."""
@@ -188,6 +216,15 @@ def _highest(peaks: Maxima) -> int:
     return int((llf >= llf.max() - 1e-6).argmax())
 
 
+def _projected(submodel: Peak, regression: Regression) -> FloatArray:
+    """Return the parameters of `regression` whose predictors are nearest to those of a submodel."""
+    predictors = submodel.original.predictors(submodel.original_params)
+    if regression.offset is not None:
+        predictors[0] = predictors[0] - regression.offset
+    fits = zip(regression.exogs, predictors, strict=True)
+    return np.concatenate([np.linalg.lstsq(exog, predictor)[0] for exog, predictor in fits])
+
+
 def _completed(peak: Peak, given: FloatArray) -> FloatArray:
     return np.concatenate([given, peak.original_params[given.size :]])
 
@@ -199,7 +236,7 @@ def llf_at(peak: Peak, given: FloatArray) -> float:
     used = regression.mass > 0
     with np.errstate(invalid="ignore"):
         llf = float(regression.loglikeobs(params)[used] @ regression.freq[used])
-    if given.size == params.size or not checks.LLF_TOLERANCE < peak.llf - llf < np.inf:
+    if given.size == params.size or not LLF_TOLERANCE < peak.llf - llf < np.inf:
         return llf
     first, *others = regression.exogs
     dispersion_only = replace(

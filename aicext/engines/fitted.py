@@ -1,5 +1,7 @@
 """A result that the user fitted, as a candidate like any other."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -7,17 +9,25 @@ import numpy as np
 
 from aicext._linalg import Factor
 from aicext._status import Status, describe
-from aicext._types import BoolArray, FloatArray, Result
+from aicext._types import BoolArray, FloatArray, Model, Result
 from aicext.adapters import Adapter, Likelihood, Observations, adapter_for
+from aicext.adapters.checks import RESTRICTED, check_near_maximum
+from aicext.adapters.protocol import LLF_TOLERANCE, distance
+from aicext.adapters.traits import row_traits
 from aicext.design import Environment, LeftSide, Term, fitted_response, fitted_terms
 from aicext.engines.protocol import Estimates, Fits, Scores
 from aicext.engines.subject import model_name
-from aicext.errors import AicextError
+from aicext.errors import AicextError, quiet
 from aicext.families.rowwise import RowFit
+
+_NEGLIGIBLE = 1e-3  # A gain in log likelihood that is not worth replacing the user's result for.
 
 
 class Fitted(Fits):
-    """One fitted result. Its only mask is `Fitted.MASKS[0]`."""
+    """One fitted result, finished if it is short of its maximum. Its only mask is `Fitted.MASKS[0]`.
+
+    A result that has no maximum, or cannot be taken to it, raises `FitError`.
+    """
 
     MASKS = np.ones((1, 1), dtype=bool)
 
@@ -27,6 +37,38 @@ class Fitted(Fits):
         self._likelihood = self.adapter.likelihood(result)
         self._observations = self.adapter.observations(result.model)
         self._left = fitted_response(result.model, environment)
+        self._given_llf = self._likelihood.llf - self._likelihood.shortfall
+        self._finished = False
+        if self._likelihood.shortfall > _NEGLIGIBLE:
+            self._finish(None)
+            check_near_maximum(result.model, self._likelihood, RESTRICTED)
+
+    def lift_above(self, rivals: Sequence[Fitted]) -> None:
+        """Fit again from each submodel among `rivals` that scores higher, which shows a higher peak."""
+        for rival in sorted(rivals, key=lambda each: -each._likelihood.llf):
+            if rival._likelihood.llf <= self._likelihood.llf + _NEGLIGIBLE:
+                return
+            model, submodel = self._result.model, rival._result.model
+            if (
+                rival._likelihood.k < self._likelihood.k
+                and type(model) is type(submodel)
+                and self.adapter.nests(model, submodel)
+            ):
+                self._finish(rival._result)
+
+    def _finish(self, submodel: Result | None) -> None:
+        with quiet():
+            result = self.adapter.finish(self._result, submodel)
+            if result is None:
+                return
+            likelihood = self.adapter.likelihood(result)
+        if submodel is None or likelihood.llf > self._likelihood.llf + _NEGLIGIBLE:
+            self._result, self._likelihood, self._finished = result, likelihood, True
+
+    @property
+    def k(self) -> int:
+        """The number of estimated parameters."""
+        return self._likelihood.k
 
     def score(
         self, masks: BoolArray, counts: FloatArray | None = None, endog: FloatArray | None = None
@@ -34,7 +76,7 @@ class Fitted(Fits):
         rows = np.zeros(len(masks), dtype=np.intp)
         if counts is None and endog is None:
             llf, k = np.array([self._likelihood.llf]), np.array([self._likelihood.k])
-            return Scores(llf[rows], k[rows], np.full(len(masks), Status.OK))
+            return Scores(llf[rows], k[rows], np.full(len(masks), self._likelihood.status))
         maxima = self._rowwise.model.maximize(
             self._rowwise.params,
             counts=None if counts is None else counts[None],
@@ -82,7 +124,17 @@ class Fitted(Fits):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return self._likelihood.notes
+        # The flags reach the table through `score`.
+        flags = describe(self._likelihood.status).split("; ")
+        notes = tuple(note for note in self._likelihood.notes if note not in flags)
+        gain = self._likelihood.llf - self._given_llf
+        if self._finished and gain > LLF_TOLERANCE:
+            notes += (f"its fit stopped {distance(gain)} below the maximum, and was finished",)
+        return notes
+
+    @property
+    def traits(self) -> tuple[str, ...]:
+        return traits_of(self._result)
 
     @property
     def left(self) -> LeftSide | None:
@@ -112,10 +164,38 @@ class Fitted(Fits):
         return np.ones((len(masks), len(self.terms)), dtype=bool)
 
     def describe(self, masks: BoolArray) -> Sequence[str]:
-        return [str(getattr(self._result.model, "formula", None) or self.model_name)] * len(masks)
+        return [name_of(self._result)] * len(masks)
 
     def containing(self, masks: BoolArray | None) -> Result:
         return self._result
+
+
+def name_of(result: Result) -> str:
+    """Return a result's formula, or else the name of its model."""
+    model = result.model
+    return str(getattr(model, "formula", None) or model_name(type(model), getattr(model, "family", None)))
+
+
+def traits_of(result: Result) -> tuple[str, ...]:
+    """Return what may tell a result from others of the same name."""
+    model = result.model
+    traits = [model_name(type(model), getattr(model, "family", None))]
+    traits += [*adapter_for(type(model)).traits(model), *row_traits(model)]
+    if type(getattr(result, "scale", None)) is np.ndarray:
+        traits.append(f"scale={result.scale:g}")
+    if constraints := getattr(result, "k_constr", 0):
+        traits.append(f"constraints={constraints:g}")
+    if getattr(model, "formula", None) is None:
+        traits.append(" + ".join(_column_names(model)))
+    return tuple(filter(None, traits))
+
+
+def _column_names(model: Model) -> list[str]:
+    exog = getattr(model, "exog", None)
+    if exog is None:
+        return []
+    labelled = getattr(getattr(getattr(model, "data", None), "orig_exog", None), "columns", None)
+    return list(map(str, model.exog_names[: exog.shape[1]] if labelled is None else labelled))
 
 
 def estimates_of(result: Result, adapter: Adapter) -> Estimates:
@@ -130,7 +210,7 @@ def _read(result: Result, adapter: Adapter, likelihood: Likelihood, cov: FloatAr
     params = np.asarray(result.params, dtype=np.float64).ravel(order="F")[chosen]
     cov = cov[np.ix_(chosen, chosen)]
     aliased, rank = np.zeros(chosen.size, dtype=bool), min(chosen.size, likelihood.k)
-    if describe(Status.ALIASED) in likelihood.notes:
+    if likelihood.status & Status.ALIASED and not _has_full_rank(result.model, chosen.size):
         # Without a dropped column, a pseudo-inverse has shared the effect out and no coefficient is safe.
         dropped = (params == 0) | np.isnan(params)
         aliased = dropped if dropped.any() else ~aliased
@@ -146,6 +226,12 @@ def _read(result: Result, adapter: Adapter, likelihood: Likelihood, cov: FloatAr
         df_resid=np.array([likelihood.nobs - rank]),
         dispersion=np.array([float(getattr(result, "scale", 1.0))]),
     )
+
+
+def _has_full_rank(model: Model, coefficients: int) -> bool:
+    """Tell whether the coefficients are those of independent columns, so that only variances are aliased."""
+    exog = model.exog
+    return exog is not None and exog.shape[1] == coefficients and bool(Factor.of(exog).independent().all())
 
 
 def _parameter_names(result: Result) -> list[str]:

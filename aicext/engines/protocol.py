@@ -12,6 +12,7 @@ from aicext._parallel import Advance
 from aicext._status import StatusArray
 from aicext._types import BoolArray, FloatArray, IntArray, Result
 from aicext.adapters import Adapter, Observations
+from aicext.adapters.traits import in_words
 from aicext.design import LeftSide, Response, Term
 from aicext.engines.subject import Subject
 from aicext.families.rowwise import RowFit
@@ -154,6 +155,11 @@ class Fits(ABC):
 
     @property
     @abstractmethod
+    def traits(self) -> tuple[str, ...]:
+        """What may tell these candidates from others of the same formula: the model, then its settings."""
+
+    @property
+    @abstractmethod
     def nobs(self) -> float:
         """The n of the criteria."""
 
@@ -237,6 +243,23 @@ class Engine(Fits):
     @property
     def model_name(self) -> str:
         return self.subject.spec.name
+
+    @property
+    def traits(self) -> tuple[str, ...]:
+        subject, traits = self.subject, [self.model_name]
+        # Only linear models, which have no settings, are fitted to rows that are not in memory.
+        if subject.design.in_memory:
+            traits += self.adapter.traits(subject.prototype)
+        for keyword, value in {**subject.spec.model_kwargs, **subject.spec.fit_kwargs}.items():
+            named = any(trait.startswith(f"{keyword}=") for trait in traits)
+            if not named and (words := in_words(value)):
+                traits.append(f"{keyword}={words}")
+        for keyword, key in subject.spec.aligned.items():
+            column = subject.design.aligned_column(key)
+            if column is None and subject.design.in_memory:
+                column = " + ".join(map(str, getattr(subject.design.aligned(key), "columns", ())))
+            traits.append(f"{keyword}={column}" if column else keyword)
+        return tuple(traits)
 
     @property
     def nobs(self) -> float:

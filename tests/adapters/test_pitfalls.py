@@ -229,14 +229,14 @@ def test_a_cubic_in_calendar_years():
 def test_a_fit_spoiled_by_the_pseudo_inverse_is_refused():
     x = np.linspace(-9, -3, 80)
     endog = np.sin(2 * x) + np.random.default_rng(0).normal(0, 0.003, 80)
-    with pytest.raises(FitError, match=r"not at its maximum.*centring"):
+    with pytest.raises(FitError, match=r"not at its maximum.*lost digits"):
         likelihood(sm.OLS(endog, np.vander(x, 12)).fit())
 
 
 def test_grouse_ticks():
     case = CASES["grouse ticks"]
     ticks, winner = data_of(case), case["expect"]["top"][0]
-    with pytest.raises(FitError, match=r"not at its maximum.* below -949\.29.*model=NegativeBinomial"):
+    with pytest.raises(FitError, match=r"not at its maximum.* below -949\.29.*finished fit"):
         likelihood(smf.negativebinomial(case["formula"], ticks).fit(disp=False))
     best = aicext.compare([case["formula"], "TICKS ~ YEAR"], ticks, model=sm.NegativeBinomial).best
     assert (best.llf, best.params.size) == pytest.approx((winner["llf"], winner["k"]), abs=1e-5)
