@@ -42,7 +42,7 @@ class CoxAdapter(FittedOnlyAdapter):
             covariance = model.robust_covariance(params)
         return PHRegResults(model, params, covariance)
 
-    def nests(self, model: Model, submodel: Model) -> bool:
+    def nests(self, result: Result, submodel: Result) -> bool:
         return False  # The partial likelihood is concave, so no start leads higher.
 
     def _maximum_of(self, result: Result) -> tuple[FloatArray, FloatArray, np.uint8]:

@@ -75,12 +75,13 @@ class MixedAdapter(Adapter):
         finished._results.freepat = result.freepat
         return finished
 
-    def nests(self, model: Model, submodel: Model) -> bool:
+    def nests(self, result: Result, submodel: Result) -> bool:
+        model, smaller = result.model, submodel.model
         return (
-            super().nests(model, submodel)
-            and np.array_equal(model.groups, submodel.groups)
-            and places_of(submodel.exog_re, model.exog_re) is not None
-            and set(submodel.exog_vc.names) <= set(model.exog_vc.names)
+            super().nests(result, submodel)
+            and np.array_equal(model.groups, smaller.groups)
+            and places_of(smaller.exog_re, model.exog_re) is not None
+            and set(smaller.exog_vc.names) <= set(model.exog_vc.names)
         )
 
     def build(self, model_class: type, endog: Any, exog: Any, keywords: Mapping[str, Any]) -> Model:

@@ -15,6 +15,8 @@ from aicext.adapters.regression import widened
 from aicext.families.regression import Regression
 from aicext.families.rowwise import RowFit
 from aicext.models import CategoricalModel
+from aicext.models.covariance import known_type
+from aicext.models.optimizers import check_options
 
 
 class OwnAdapter(Adapter):
@@ -48,6 +50,13 @@ class OwnAdapter(Adapter):
         check_keywords(model_class.__name__, keywords, named_keywords(model_class, inherited=True))
         convert = one_column if issubclass(model_class, CategoricalModel) else as_numbers
         return model_class(convert(endog, model_class), exog, **keywords)
+
+    def check_fit(self, model: Model, fit_kwargs: Mapping[str, Any]) -> None:
+        named = named_keywords(type(model), "fit")
+        check_options(
+            fit_kwargs.get("method"), {key: fit_kwargs[key] for key in fit_kwargs if key not in named}
+        )
+        known_type(fit_kwargs.get("cov_type", "nonrobust"), fit_kwargs.get("cov_kwds") or {})
 
     def fit(self, model: Model, start: FloatArray | None, fit_kwargs: Mapping[str, Any]) -> Result:
         return model.fit(**{"start_params": start, **fit_kwargs})

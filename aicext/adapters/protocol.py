@@ -177,12 +177,14 @@ class Adapter(ABC):
         """
         return None
 
-    def nests(self, model: Model, submodel: Model) -> bool:
-        """Tell whether `submodel`, of the same class, is worth a start when it scores higher than `model`."""
+    def nests(self, result: Result, submodel: Result) -> bool:
+        """Tell whether `submodel`, a smaller fit under this adapter that scores higher, is worth a start."""
+        model, smaller = result.model, submodel.model
         return (
-            places_of(getattr(submodel, "exog", None), getattr(model, "exog", None)) is not None
-            and self.traits(model) == self.traits(submodel)
-            and np.array_equal(model.endog, submodel.endog)
+            type(model) is type(smaller)
+            and places_of(getattr(smaller, "exog", None), getattr(model, "exog", None)) is not None
+            and self.traits(model) == self.traits(smaller)
+            and np.array_equal(model.endog, smaller.endog)
         )
 
     def traits(self, model: Model) -> tuple[str, ...]:

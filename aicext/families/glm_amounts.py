@@ -123,6 +123,8 @@ class LinkedGaussian(GlmDensity):
             return eta, np.ones_like(eta), np.zeros(())
         if self._signed_power:
             return 1 / eta, -(eta**-2), 2 * eta**-3
+        if self.inverse.mean is not None:
+            return self.inverse.mean(eta)
         log_mean, slope, bend = self.inverse.log_mean(eta)
         mean = np.exp(log_mean)
         return mean, mean * slope, mean * (bend + slope**2)

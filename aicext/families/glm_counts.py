@@ -26,7 +26,7 @@ class Binomial(GlmDensity):
 
     @cached_property
     def limits(self) -> tuple[float, float]:
-        if isinstance(self.link, links.Log):
+        if self.inverse.power == 0:
             return -np.inf, 0.0
         if isinstance(self.link, links.Power):
             return (0.0, 1.0) if self.link.power > 0 else (1.0, np.inf)

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 from statsmodels.genmod.families import links
 
 from aicext._types import FloatArray
@@ -17,6 +17,7 @@ Curve: TypeAlias = tuple[FloatArray, FloatArray, FloatArray]
 """A function of the predictor, with its first and second derivative."""
 
 _ONE, _ZERO = np.ones(()), np.zeros(())
+_STEP = 3e-5  # Of a central difference, relative to the predictor.
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class InverseLink:
         Whether a change of the response's units leaves differences of the predictor alone.
     power : float
         The link is this power of μ; 0 for the log, and NaN for any other.
+    mean : callable or None
+        The curve μ of a link of the user's own, which need not be positive.
     """
 
     log_mean: Callable[[FloatArray], Curve]
@@ -43,31 +46,43 @@ class InverseLink:
     limits: tuple[float, float] = (-np.inf, np.inf)
     unitless: bool = True
     power: float = np.nan
+    mean: Callable[[FloatArray], Curve] | None = None
 
 
 def invert(link: Link) -> InverseLink:
     """Return the inverse of one of statsmodels' links, or of a link of the user's own."""
-    # A subclass from elsewhere may have changed anything.
-    own = type(link).__module__ == links.__name__
-    if own and isinstance(link, links.Power) and link.power != 0:
-        log_mean, predictor = partial(_log_power, link.power), partial(_power, link.power)
-        return InverseLink(
-            log_mean, partial(_complement, log_mean), predictor, (0, np.inf), False, link.power
-        )
-    if own and isinstance(link, links.NegativeBinomial):
+    if isinstance(link, links.Power):
+        return _invert_power(link)
+    # The inverse alone makes the model. Probit and Cauchy are only CDFLink with a default distribution.
+    kind = _owner(link, "inverse")
+    if kind is links.CDFLink:
+        kind = _KNOWN_DISTRIBUTIONS.get(type(link.dbn))
+    if kind in _KNOWN:
+        return _KNOWN[kind]
+    if kind is links.NegativeBinomial:
         log_mean = partial(_log_negative_binomial, link.alpha)
         return InverseLink(log_mean, partial(_complement, log_mean), link, (-np.inf, 0))
-    for kind, inverse in _KNOWN:
-        if (
-            own
-            and isinstance(link, kind)
-            and (kind is not links.Logit or not isinstance(link, links.CDFLink))
-        ):
-            return inverse
-    if isinstance(link, links.Power) and link.power == 0:
+    mean = partial(_own_mean, link)
+    log_mean = partial(_log_of, mean)
+    unitless = isinstance(link, links.Logit)
+    return InverseLink(log_mean, partial(_complement, log_mean), link, unitless=unitless, mean=mean)
+
+
+def _owner(link: Link, method: str) -> Any:
+    """Return the class that gives a link one of its methods, or the link itself if it has its own."""
+    return next((each for each in (link, *type(link).__mro__) if method in vars(each)), None)
+
+
+def _invert_power(link: Link) -> InverseLink:
+    if _owner(link, "inverse") is not links.Power:
+        raise AicextError(
+            f"The link {type(link).__name__} is a Power link with another inverse, so it is taken for a "
+            "power that it is not. Subclass links.Link instead."
+        )
+    if link.power == 0:
         raise AicextError("The link Power(0) makes every predictor 1. Use the Log link.")
-    log_mean = partial(_log_inverse, link)
-    return InverseLink(log_mean, partial(_complement, log_mean), link, unitless=isinstance(link, links.Logit))
+    log_mean, predictor = partial(_log_power, link.power), partial(_power, link.power)
+    return InverseLink(log_mean, partial(_complement, log_mean), predictor, (0, np.inf), False, link.power)
 
 
 def _power(power: float, mean: FloatArray) -> FloatArray:
@@ -124,10 +139,22 @@ def _log_gumbel(eta: FloatArray) -> Curve:
     return _log_one_minus_exp(-hazard)[0] + np.minimum(eta - inner, 0), slope, slope * (1 - hazard - slope)
 
 
-def _log_inverse(link: Link, eta: FloatArray) -> Curve:
-    mean = link.inverse(eta)
-    slope = link.inverse_deriv(eta) / mean
-    return np.log(mean), slope, link.inverse_deriv2(eta) / mean - slope**2
+def _own_mean(link: Link, eta: FloatArray) -> Curve:
+    """Return the inverse of a link with its derivatives. Inherited ones are those of another curve."""
+    owner, step = _owner(link, "inverse"), _STEP * (1 + np.abs(eta))
+
+    def derivative(curve: Callable[[FloatArray], FloatArray], at: FloatArray) -> FloatArray:
+        return np.asarray((curve(at + step) - curve(at - step)) / (2 * step))
+
+    slope = (
+        link.inverse_deriv if _owner(link, "inverse_deriv") is owner else partial(derivative, link.inverse)
+    )
+    return link.inverse(eta), slope(eta), derivative(slope, eta)
+
+
+def _log_of(curve: Callable[[FloatArray], Curve], eta: FloatArray) -> Curve:
+    mean, slope, bend = curve(eta)
+    return np.log(mean), slope / mean, bend / mean - (slope / mean) ** 2
 
 
 def _mirrored(curve: Callable[[FloatArray], Curve], eta: FloatArray) -> Curve:
@@ -141,17 +168,15 @@ def _complement(log_mean: Callable[[FloatArray], Curve], eta: FloatArray) -> Cur
     return value, slope * inner_slope, bend * inner_slope**2 + slope * inner_bend
 
 
-_KNOWN: list[tuple[type, InverseLink]] = [
-    (links.Log, InverseLink(_log_exp, _log_one_minus_exp, np.log, power=0)),
-    (links.LogC, InverseLink(_log_one_minus_exp, _log_exp, links.LogC(), (-np.inf, 0))),
-    (links.Probit, InverseLink(_log_normal, partial(_mirrored, _log_normal), special.ndtri)),
-    (links.Cauchy, InverseLink(_log_cauchy, partial(_mirrored, _log_cauchy), links.Cauchy())),
-    (links.CLogLog, InverseLink(_log_gumbel, _log_gumbel_survival, links.CLogLog())),
-    (
-        links.LogLog,
-        InverseLink(
-            partial(_mirrored, _log_gumbel_survival), partial(_mirrored, _log_gumbel), links.LogLog()
-        ),
+_KNOWN: dict[type, InverseLink] = {
+    links.Log: InverseLink(_log_exp, _log_one_minus_exp, np.log, power=0),
+    links.LogC: InverseLink(_log_one_minus_exp, _log_exp, links.LogC(), (-np.inf, 0)),
+    links.Probit: InverseLink(_log_normal, partial(_mirrored, _log_normal), special.ndtri),
+    links.Cauchy: InverseLink(_log_cauchy, partial(_mirrored, _log_cauchy), links.Cauchy()),
+    links.CLogLog: InverseLink(_log_gumbel, _log_gumbel_survival, links.CLogLog()),
+    links.LogLog: InverseLink(
+        partial(_mirrored, _log_gumbel_survival), partial(_mirrored, _log_gumbel), links.LogLog()
     ),
-    (links.Logit, InverseLink(_log_logistic, partial(_mirrored, _log_logistic), special.logit)),
-]
+    links.Logit: InverseLink(_log_logistic, partial(_mirrored, _log_logistic), special.logit),
+}
+_KNOWN_DISTRIBUTIONS = {type(stats.norm): links.Probit, type(stats.cauchy): links.Cauchy}
