@@ -14,6 +14,7 @@ from aicext.errors import check_amount, check_choice, check_count
 from aicext.request import Entry, Request
 from aicext.scoring import CriterionLike
 from aicext.search.best import BestSubsets
+from aicext.search.by_listing import BestByListing
 from aicext.search.enumerate import AllSubsets
 from aicext.search.rules import Rules, mask_of
 from aicext.search.stepwise import Direction, Stepwise
@@ -33,6 +34,7 @@ def compare(
     weights: Column = None,
     var_weights: Column = None,
     freq_weights: Column = None,
+    sampling_weights: Column = None,
     offset: Column = None,
     exposure: Column = None,
     groups: Column = None,
@@ -65,9 +67,15 @@ def compare(
         The overdispersion for "qaic" and "qaicc". By default it is Pearson's χ² over the residual degrees
         of freedom of the model that holds every candidate's terms.
     weights, var_weights, freq_weights, offset, exposure, groups : str or array_like, optional
-        A column name or one value per row, for a model that has such a keyword.
+        A column name or one value per row, for a model that has such a keyword. `weights` and
+        `var_weights` are precisions, and `freq_weights` whole numbers of repeated rows.
+    sampling_weights : str or array_like, optional
+        Survey or inverse-probability weights, whose scale does not matter. "aic" is then the design-based
+        AIC of Lumley and Scott (2015), and standard errors are sandwiches. The other criteria that allow
+        for such weights are "tic", "loo" and "eic".
     cluster : str or array_like, optional
-        The independent units, for bias estimates and resampling.
+        The independent units: for bias estimates, for resampling, and for the standard errors of every
+        candidate that has no ``cov_type`` of its own. By default, the groups of a clustered ``cov_type``.
     model_kwargs, fit_kwargs : dict, optional
         Passed to the model and to its ``fit``. Entries with one value per row follow the common rows.
     eval_env : int or patsy.EvalEnvironment
@@ -107,6 +115,7 @@ def all_subsets(
     weights: Column = None,
     var_weights: Column = None,
     freq_weights: Column = None,
+    sampling_weights: Column = None,
     offset: Column = None,
     exposure: Column = None,
     groups: Column = None,
@@ -168,6 +177,7 @@ def best_subsets(
     weights: Column = None,
     var_weights: Column = None,
     freq_weights: Column = None,
+    sampling_weights: Column = None,
     offset: Column = None,
     exposure: Column = None,
     groups: Column = None,
@@ -202,7 +212,8 @@ def best_subsets(
     See Also
     --------
     all_subsets : Describes the rules.
-    compare : Describes the other keywords. The criterion must be a function of (llf, n, k).
+    compare : Describes the other keywords. The criterion must be a function of (llf, n, k), except
+        with `sampling_weights`, where every subset is fitted and there may be at most 2²².
     """
     request = Request.of(locals(), capture(eval_env, 1))
     if top is not None:
@@ -211,7 +222,8 @@ def best_subsets(
         if value is not None:
             check_amount(keyword, value)
     size = 10 if top is None and delta is None else top
-    return request.search(formula, lambda _, rules: BestSubsets(rules, size, delta, time_limit))
+    search = BestSubsets if sampling_weights is None else BestByListing
+    return request.search(formula, lambda _, rules: search(rules, size, delta, time_limit))
 
 
 def stepwise(
@@ -232,6 +244,7 @@ def stepwise(
     weights: Column = None,
     var_weights: Column = None,
     freq_weights: Column = None,
+    sampling_weights: Column = None,
     offset: Column = None,
     exposure: Column = None,
     groups: Column = None,

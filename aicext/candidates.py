@@ -6,6 +6,7 @@ import copy
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,13 +17,15 @@ from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.regression.mixed_linear_model import MixedLM
 
 from aicext._types import IntArray
-from aicext.design import Design, Environment, Response, as_frame, check_numbers
+from aicext.adapters.arguments import named_keywords
+from aicext.design import Design, Environment, Response, Rows, as_frame, check_numbers
 from aicext.engines.choose import engine_for
 from aicext.engines.protocol import Engine
 from aicext.engines.subject import ModelSpec, Subject
 from aicext.errors import AicextError
 from aicext.mell.clusters import cluster_codes
 from aicext.models import LinearRegressionModel
+from aicext.models.weights import check_frequencies
 
 Column: TypeAlias = str | ArrayLike | None
 
@@ -111,6 +114,7 @@ class _RowValues:
     nrows: int | None
     values: dict[str, Any] = field(default_factory=dict)
     weights: set[str] = field(default_factory=set)
+    frequencies: set[str] = field(default_factory=set)
     shifts: set[str] = field(default_factory=set)
 
     def add(self, keyword: str, value: Any, owner: str) -> str:
@@ -119,8 +123,10 @@ class _RowValues:
             if _identity(self.values.setdefault(key, value)) == _identity(value):
                 break
             key = f"{keyword} of {owner!r}" + "'" * attempt
-        if keyword in _WEIGHTS:
+        if keyword in (*_WEIGHTS, "sampling_weights"):
             self.weights.add(key)
+        if keyword == "freq_weights":
+            self.frequencies.add(key)
         if keyword in _SHIFTS:
             self.shifts.add(key)
         return key
@@ -143,12 +149,18 @@ class _RowValues:
         )
         for key in sorted(self.shifts) if design.in_memory else ():
             check_numbers(key, np.asarray(design.aligned(key)))
+        for key in sorted(self.frequencies):
+            design.reduce(partial(_check_frequencies, key), lambda *_: None)
         return design
 
     def _has_one_per_row(self, keyword: str, value: Any) -> bool:
         shape = (len(value),) if isinstance(value, list) else getattr(value, "shape", ())
         is_covariance = keyword == "sigma" and len(shape) == 2
         return shape[:1] == (self.nrows,) and keyword != "probs" and not is_covariance
+
+
+def _check_frequencies(key: str, rows: Rows) -> None:
+    check_frequencies(rows.aligned(key))
 
 
 def _identity(value: object) -> object:
@@ -218,11 +230,14 @@ def prepare(
     cluster: Column,
     n_jobs: int | None,
     search: bool = False,
+    sampling_weights: Column = None,
 ) -> Prepared:
     """Fix the rows, evaluate each term once, and choose the engines."""
     if data is None:
         raise AicextError("Formulas need data: pass a DataFrame as the second argument.")
     rows = _RowValues(_count_rows(data))
+    cluster_key = None if cluster is None else rows.add("cluster", cluster, "")
+    sampling = None if sampling_weights is None else rows.add("sampling_weights", sampling_weights, "")
     own = [Candidate(each) if isinstance(each, str) else each for each in candidates]
     keys = [_identity(settings_of(candidate)) for candidate in own]
     specs: dict[object, tuple[ModelSpec, bool]] = {}
@@ -230,10 +245,15 @@ def prepare(
         if key not in specs:
             complete = _completed(candidate, shared)
             spec = _spec(_with_random_columns(complete, data, environment), rows)
+            spec = replace(spec, sampling=sampling, cluster=cluster_key)
+            _check_sampling_weights_suit(spec)
             specs[key] = spec, complete.model is None and spec.family is None
-    if cluster is not None:
-        rows.add("cluster", cluster, "")
     design = rows.learn([candidate.formula for candidate in own], data, environment, search)
+    if not design.in_memory and (cluster_key or sampling):
+        raise AicextError(
+            f"{cluster_key or sampling}= needs each row's score, and so the rows in memory, but the data are "
+            "a Dask frame. Select the columns you need and pass data.compute()."
+        )
     groups: dict[tuple[int, object], list[int]] = {}
     for position, (formula, key) in enumerate(zip(design.formulas, keys, strict=True)):
         groups.setdefault((formula.response, key), []).append(position)
@@ -244,6 +264,25 @@ def prepare(
             _check_default_model_suits(design.responses[response])
         engines[engine_for(Subject(design, response, spec, n_jobs))] = positions
     return Prepared(design, engines, None if cluster is None else cluster_codes(design.aligned("cluster")))
+
+
+def _check_sampling_weights_suit(spec: ModelSpec) -> None:
+    if "sampling_weights" in {*spec.aligned, *spec.model_kwargs} - {
+        *named_keywords(spec.model, inherited=True)
+    }:
+        raise AicextError("Give sampling_weights= to the call itself, not in model_kwargs.")
+    if spec.sampling is None:
+        return
+    if "freq_weights" in spec.aligned:
+        raise AicextError(
+            "sampling_weights= needs one row for each unit that was sampled, so it cannot go with "
+            "freq_weights=. Repeat the rows, as in data.loc[data.index.repeat(counts)]."
+        )
+    if "cov_type" in spec.fit_kwargs:
+        raise AicextError(
+            "With sampling_weights= the standard errors are design-based sandwiches. Leave cov_type and "
+            "cov_kwds out of fit_kwargs, and give any clusters as cluster=."
+        )
 
 
 def _count_rows(data: Any) -> int | None:

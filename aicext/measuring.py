@@ -71,13 +71,13 @@ class Bench:
             check_measurable(part.fits)
         seen = problem.parts[0].fits.observations
         freq = np.ones(len(seen.response)) if seen.freq is None else seen.freq
-        return cls(Units(freq, problem.clusters), seen.labels)
+        return cls(Units.of(freq, problem.clusters, problem.sampled), seen.labels)
 
     def resampled(self, counts: FloatArray | None, endog: FloatArray | None) -> Bench:
         """Return the bench of a resample. A cluster that was drawn twice becomes two."""
         freq, clusters = self.units.freq, self.units.clusters
         if counts is None:
-            rows, units = np.arange(freq.size), Units(freq, clusters)
+            rows, units = np.arange(freq.size), replace(self.units, unscored=None)
         elif clusters is None:
             rows = np.flatnonzero(counts)
             units = Units(counts[rows])
@@ -85,7 +85,9 @@ class Bench:
             times = np.rint(counts / freq).astype(np.intp)
             rows = np.repeat(np.arange(freq.size), times)
             copy = np.arange(rows.size) - (np.cumsum(times) - times)[rows]
-            units = Units(freq[rows], pd.factorize(clusters[rows] * times.max() + copy)[0])
+            units = Units.of(
+                freq[rows], pd.factorize(clusters[rows] * times.max() + copy)[0], self.units.sampled
+            )
         labels = None if self.labels is None else self.labels[rows]
         return Bench(units, labels, rows, None if endog is None else endog[rows])
 
@@ -119,9 +121,9 @@ class Bench:
                 marked |= own
         return marked
 
-    def notes(self, methods: list[Method]) -> list[str]:
+    def notes(self) -> list[str]:
         """Say what is assumed independent, and then which rows are left out."""
-        notes, unscored = [independence(methods, self.units)], self.units.unscored
+        notes, unscored = [independence(self.units)], self.units.unscored
         return (
             notes
             if unscored is None
@@ -134,7 +136,7 @@ class Bench:
         own = (
             self.units
             if clusters is None or self.rows is not None
-            else Units(part.own_order(self.units.freq), part.own_order(clusters))
+            else Units.of(part.own_order(self.units.freq), part.own_order(clusters), self.units.sampled)
         )
         return " ".join(method.remarks(estimate, lambda: part.fits.result(mask), own, self.labels))
 
@@ -165,7 +167,7 @@ def _shortcut(
     candidates: Candidates, masks: BoolArray, method: Method, units: Units
 ) -> Iterator[tuple[slice, FloatArray, FloatArray]]:
     """Yield the estimates that a closed form gives for many linear models at once."""
-    if method.of_linear is None or units.clusters is not None or len(masks) == 0:
+    if method.of_linear is None or not units.by_row or len(masks) == 0:
         return
     simple = candidates.regression(masks)
     if simple is None or not is_linear(simple[0]):
@@ -176,7 +178,7 @@ def _shortcut(
         places = slice(start, start := start + len(residuals.variance))
         yield (
             places,
-            method.of_linear(residuals, units.scored),
+            method.of_linear(residuals, units),
             residuals.llf(units.freq - units.scored, model.weights),
         )
 
@@ -197,6 +199,7 @@ def _measure(job: tuple[Candidates, Method, Units, Draws], masks: BoolArray) -> 
 class MeasuredBias:
     """The `bias_of` of a measured criterion."""
 
+    name: str
     method: Method
     parts: tuple[Part, ...]
     probes: Probes
@@ -216,9 +219,10 @@ class MeasuredBias:
         measured = bench.measure(part, masks, self.method, draws)
         for place, estimate in measured.remarkable.items():
             if estimate.reason:
+                plain = "" if bench.units.sampled else ' To rank them all, use "aicc".'
                 raise AicextError(
                     f"{self._about(bench, part, masks[place], estimate)} To rank the others, take this one "
-                    'out of the candidates; to rank them all, use "aicc" and look at .bias("parametric").'
+                    f"out of the candidates, or limit a search with max_terms=.{plain}"
                 )
         if measured.remarkable and bench is self.bench and not self._warned:
             self._warned.add(part)
@@ -234,24 +238,25 @@ class MeasuredBias:
             else part.names[0]
         )
         remarks = bench.remarks(part, mask, self.method, estimate)
-        return (
-            f'criterion="{self.method.name}" for {abridged(part.prefix + label + part.suffix)!r}: {remarks}'
-        )
+        return f'criterion="{self.name}" for {abridged(part.prefix + label + part.suffix)!r}: {remarks}'
 
 
 def measured_criterion(problem: Problem) -> Criterion:
     """Return the problem's criterion, tied to its rows, its clusters and its seed."""
-    method, bench = method_named(problem.criterion.name), Bench.of(problem, problem.parts)
+    name = problem.criterion.name
+    # With sampling weights, AIC's penalty is Takeuchi's trace (Lumley and Scott, 2015).
+    method, bench = method_named("tic" if name == "aic" else name), Bench.of(problem, problem.parts)
+    problem.check_units()
     method.check(bench.units)
     probes = [(part, _probes(part, problem.criterion)) for part in problem.parts] if method.predicts else []
     bench = bench.predicting(probes)
-    notes = bench.notes([method])
+    notes = bench.notes()
     for note in notes[1:]:
         warn(note)
     draws = Draws(rng=settled(problem.rng), n_jobs=problem.n_jobs)
     return replace(
         problem.criterion,
-        bias_of=MeasuredBias(method, problem.parts, probes, bench, draws),
+        bias_of=MeasuredBias(name, method, problem.parts, probes, bench, draws),
         notes=tuple(notes),
     )
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from aicext._linalg import unique_rows
 from aicext._status import StatusArray, describe, failed
@@ -15,6 +16,7 @@ from aicext.criteria import akaike_weights
 from aicext.design import Design, Portable, Term
 from aicext.engines.protocol import Engine, Fits
 from aicext.errors import AicextError, abridged
+from aicext.mell.clusters import implied_clusters, is_sampled
 from aicext.scoring import Criterion, Scorer, best_first
 from aicext.search.enumerate import Listed
 from aicext.search.protocol import Found, Search
@@ -68,7 +70,7 @@ class Part:
         """What brings this part's log likelihoods to the scale of the untransformed response."""
         if not self.transformed:
             return 0.0
-        if isinstance(self.fits, Engine):
+        if isinstance(self.fits, Engine) and not is_sampled(self.fits):
             subject = self.fits.subject
             return subject.design.jacobian_sum(subject.response, subject.spec.aligned.get("freq_weights"))
         freq = self.fits.observations.freq
@@ -99,6 +101,18 @@ class Part:
         )
 
 
+def clusters_implied_by(parts: Sequence[Part]) -> IntArray | None:
+    """Return the units that the parts' ``cov_type`` names, in the first part's order, or raise if unclear."""
+    found = [(part, implied_clusters(part.fits)) for part in parts]
+    named = [pd.factorize(part.common_order(codes))[0] for part, codes in found if codes is not None]
+    if any(not np.array_equal(codes, named[0]) for codes in named):
+        raise AicextError(
+            "The candidates' standard errors are clustered by different groups. Say which are the "
+            "independent units, with cluster=."
+        )
+    return named[0] if named else None
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     """Candidates, a criterion and the way to search.
@@ -124,6 +138,16 @@ class Problem:
     merged: bool = False
     narrowed_from: Problem | None = None
     partial: bool = False
+
+    @property
+    def sampled(self) -> bool:
+        """Whether the rows have sampling weights."""
+        return is_sampled(self.parts[0].fits)
+
+    def check_units(self) -> None:
+        """Refuse to take rows for independent where a ``cov_type`` says that they are not."""
+        if self.clusters is None:
+            clusters_implied_by(self.parts)
 
     def solve(self, resample: Resample | None = None, known: Sequence[Found | None] | None = None) -> Ranking:
         """Search and rank, on the data or on a resample.

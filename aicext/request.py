@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from aicext._parallel import settled
+from aicext._parallel import check_jobs, settled
 from aicext._types import IntArray, Result
 from aicext.candidates import Candidate, Prepared, distinct_labels, labels_and_entries, prepare, settings_of
 from aicext.design import Design, Environment
 from aicext.engines.fitted import Fitted
 from aicext.engines.protocol import Engine
 from aicext.errors import AicextError, listing, warn
-from aicext.mell.clusters import clusters_of
-from aicext.problem import Part, Problem, Ranking
+from aicext.mell.clusters import clusters_of, with_clusters
+from aicext.problem import Part, Problem, Ranking, clusters_implied_by
 from aicext.rivals import reconciled, with_criterion
 from aicext.scoring import Criterion
 from aicext.search.enumerate import Listed
@@ -42,6 +43,7 @@ class Request:
     @classmethod
     def of(cls, arguments: Mapping[str, Any], environment: Environment) -> Request:
         """Check what can be checked before the data is read."""
+        check_jobs(arguments["n_jobs"])
         shared = Candidate("", **{each.name: arguments[each.name] for each in fields(Candidate)[1:]})
         return cls(
             dict(arguments), environment, shared, Criterion.parse(arguments["criterion"], arguments["c_hat"])
@@ -74,7 +76,10 @@ class Request:
             tagged = zip(parts, _tags(parts), strict=True)
             parts = [replace(part, suffix=f" [{tag}]") if tag else part for part, tag in tagged]
         parts = list(reconciled(parts))
-        problem = self._problem(parts, self._clusters(parts, prepared, merged))
+        clusters = self._clusters(parts, prepared, merged)
+        if clusters is not None:
+            parts = [replace(part, fits=with_clusters(part.fits, part.own_order(clusters))) for part in parts]
+        problem = self._problem(parts, clusters)
         partial = any(earlier.partial for earlier in merged.values())
         return _announced(replace(problem, merged=bool(merged), partial=partial).solve(known=known), prepared)
 
@@ -100,7 +105,10 @@ class Request:
     def _formula_parts(self, entries: Sequence[Entry]) -> tuple[Prepared | None, list[Part]]:
         given = {place: entry for place, entry in enumerate(entries) if isinstance(entry, str | Candidate)}
         if not given:
-            if unused := settings_of(self.shared):
+            unused = list(settings_of(self.shared))
+            if self.arguments["sampling_weights"] is not None:
+                unused.append("sampling_weights")
+            if unused:
                 raise AicextError(
                     f"{listing(unused)} applies to formulas only, and these are fitted already."
                 )
@@ -116,10 +124,15 @@ class Request:
 
     def _prepare(self, candidates: Sequence[str | Candidate], search: bool = False) -> Prepared:
         data, cluster, n_jobs = (self.arguments[name] for name in ("data", "cluster", "n_jobs"))
-        return prepare(candidates, self.shared, data, self.environment, cluster, n_jobs, search)
+        weights = self.arguments["sampling_weights"]
+        return prepare(candidates, self.shared, data, self.environment, cluster, n_jobs, search, weights)
 
     def _problem(self, parts: Sequence[Part], clusters: IntArray | None) -> Problem:
         rng, n_jobs, progress = (self.arguments[name] for name in ("rng", "n_jobs", "progress"))
+        if clusters is None:
+            # Errors that imply no one set of units matter only where units are needed, and are refused there.
+            with suppress(AicextError):
+                clusters = clusters_implied_by(parts)
         problem = Problem(tuple(parts), self.criterion, clusters, settled(rng), n_jobs, progress)
         return with_criterion(problem, self.criterion)
 

@@ -5,13 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from aicext import criteria
 from aicext.adapters import Observations, check_comparable, row_order
 from aicext.engines.linear import LinearEngine
 from aicext.engines.protocol import Engine, Fits
 from aicext.errors import AicextError, IncomparableError, listing
 from aicext.measuring import measured_criterion
+from aicext.mell.clusters import is_sampled
 from aicext.problem import Part, Problem
-from aicext.scoring import Criterion
+from aicext.scoring import MEASURED, Criterion
 
 
 def reconciled(parts: Sequence[Part]) -> tuple[Part, ...]:
@@ -19,6 +21,11 @@ def reconciled(parts: Sequence[Part]) -> tuple[Part, ...]:
     parts = [replace(part, transformed=False, order=None) for part in parts]
     if len(parts) == 1:
         return tuple(parts)
+    if len(kinds := {is_sampled(part.fits): part for part in parts}) > 1:
+        raise IncomparableError(
+            f"{_example(kinds[True])!r} has sampling weights and {_example(kinds[False])!r} has none, so "
+            "they describe different populations. Give all as formulas, with the same sampling_weights=."
+        )
     scales_differ = len({part.fits.left.code for part in parts if part.fits.left}) > 1
     if len({_linear_rows(part.fits) or index for index, part in enumerate(parts, 1)}) == 1:
         return tuple(
@@ -75,6 +82,14 @@ def _example(part: Part) -> str:
 
 def with_criterion(problem: Problem, criterion: Criterion) -> Problem:
     """Return the problem under `criterion`, with whatever that needs estimated from the candidates."""
+    if problem.sampled:
+        if criterion.name not in ("aic", *MEASURED) or criterion.penalised not in (None, criteria.aic):
+            raise AicextError(
+                f"{criterion.name!r} charges by the counts of rows and parameters, which sampling weights "
+                "make the wrong measure. Use 'aic', which is then design-based and allows for overdispersion "
+                "too, or 'loo' for a small sample."
+            )
+        criterion = replace(criterion, penalised=None)
     problem = replace(problem, criterion=criterion)
     if criterion.quasi:
         estimate = _overdispersion(problem, needed=criterion.c_hat is None)

@@ -6,13 +6,16 @@ from aicext import criteria
 from aicext._types import Result
 from aicext.adapters import likelihood
 from aicext.errors import AicextError
+from aicext.mell import tic
+from aicext.models.weights import sampling_weights
 
 
 def aic(result: Result) -> float:
     """Return −2 llf + 2k for any supported statsmodels result.
 
     Unlike ``result.aic``, this counts every estimated parameter and maximises over the scale, so it
-    compares across model classes. For OLS it is ``result.aic + 2``, as in R.
+    compares across model classes. For OLS it is ``result.aic + 2``, as in R. For a result with sampling
+    weights it is the design-based AIC, as in that result's table.
     """
     return _value("aic", result)
 
@@ -34,6 +37,13 @@ def hqic(result: Result) -> float:
 
 def _value(name: str, result: Result) -> float:
     fit = likelihood(result)
+    if sampling_weights(result.model) is not None:
+        if name == "aic":
+            return tic(result)
+        raise AicextError(
+            f"{name} charges by the counts of rows and parameters, which this fit's sampling weights make "
+            "the wrong measure. Use aicext.aic, which is then design-based."
+        )
     value = float(criteria.PLAIN[name](fit.llf, fit.nobs, fit.k))
     if not np.isfinite(value):
         raise AicextError(

@@ -17,10 +17,11 @@ OPTIMIZER_KEYWORDS = (
 )
 """These are accepted so that a call to ``fit`` can be copied, but the maximum does not depend on them."""
 
+_SURVEY = "Survey weights are sampling_weights=."
 _RIVAL_WEIGHTS = {
-    "weights": "Precision weights are var_weights= in a GLM, and counts of rows are freq_weights=.",
-    "var_weights": "Precision weights are weights= in WLS and LinearRegressionModel.",
-    "freq_weights": "Repeat the rows, or use a GLM or CategoricalModel.",
+    "weights": f"{_SURVEY} In a GLM, precisions are var_weights= and counts of rows are freq_weights=.",
+    "var_weights": f"{_SURVEY} Precisions are weights= in WLS and LinearRegressionModel.",
+    "freq_weights": f"{_SURVEY} For counts of rows, repeat the rows, or use a GLM or CategoricalModel.",
 }
 
 

@@ -14,6 +14,7 @@ from aicext.adapters.copies import private_copy
 from aicext.adapters.protocol import LLF_TOLERANCE, Likelihood, Observations, distance
 from aicext.errors import AicextError, FitError
 from aicext.families.density import Measure
+from aicext.models.weights import sampling_weights
 
 RESTRICTED = (
     "It was fitted under bounds or constraints, so it cannot be finished here. Fit it again without bounds, "
@@ -46,7 +47,7 @@ def observed(
         values[used],
         measure,
         labels if labels is None or used.all() else labels[used],
-        _unless_ones(freq, used),
+        _unless_ones(sampling_weights(model) if freq is None else freq, used),
         _unless_ones(trials, used),
         conditioning,
         nominal,

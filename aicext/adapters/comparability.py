@@ -110,7 +110,8 @@ def _check_pair(first: Observations, second: Observations) -> None:
     order = slice(None) if found is None else found
     if not _same_numbers(_or_ones(first.freq, first), _or_ones(second.freq, second)[order]):
         raise _Mismatch(
-            "their frequency weights differ, so they count different observations. Give both the same."
+            "their frequency weights or sampling weights differ, so they count different observations. "
+            "Give both the same."
         )
     both_binomial = all(rows.nominal or rows.trials is not None for rows in (first, second))
     if both_binomial and not _same_numbers(

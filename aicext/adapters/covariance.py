@@ -67,6 +67,11 @@ def carry_over(twin: Result, result: Result, jacobian: FloatArray) -> None:
     )
     if twin.cov_type != "nonrobust":
         result.cov_params_default = covariance
+    result._cache["bse"] = standard_errors(covariance, jacobian, result.params.shape)
+
+
+def standard_errors(covariance: FloatArray, jacobian: FloatArray, shape: tuple[int, ...]) -> FloatArray:
+    """Return the standard errors in the shape of the parameters; NaN for one that was not estimated."""
     variances = covariance.diagonal()
     errors = np.sqrt(np.where(jacobian.any(axis=1) & (variances >= 0), variances, np.nan))
-    result._cache["bse"] = errors.reshape(result.params.shape, order="F")
+    return np.asarray(errors.reshape(shape, order="F"))

@@ -17,11 +17,12 @@ from aicext.adapters.arguments import as_numbers, check_keywords, holds_labels, 
 from aicext.adapters.covariance import carry_over, check_cov_type, observed_twin
 from aicext.adapters.forms import MOST_LEVELS, form_of
 from aicext.adapters.protocol import Observations
-from aicext.adapters.regression import Peak, RegressionAdapter, pearson_of, total_offset, widened
+from aicext.adapters.regression import Peak, RegressionAdapter, null_llf, pearson_of, total_offset, widened
 from aicext.errors import AicextError, check_choice, listing, quiet
 from aicext.families.links import Link
 from aicext.families.regression import Regression
 from aicext.families.rowwise import RowFit
+from aicext.models.weights import sampling_weights
 
 
 class FormAdapter(RegressionAdapter):
@@ -37,7 +38,7 @@ class FormAdapter(RegressionAdapter):
     def on_arrays(self, model: Model) -> Regression:
         form = form_of(model)
         exogs = tuple(predictor.exog for predictor in form.predictors)
-        return Regression(form.density, model.endog, exogs, total_offset(model))
+        return Regression(form.density, model.endog, exogs, total_offset(model), freq=sampling_weights(model))
 
     def observations(self, model: Model) -> Observations:
         checks.check_data(model)
@@ -88,6 +89,8 @@ class FormAdapter(RegressionAdapter):
         shell = _hurdle_result if isinstance(model, HurdleCountModel) else result_without_fit
         result = shell(model, params)
         result._cache["llf"] = peak.llf
+        if sampling_weights(model) is not None:
+            result._cache["llnull"] = null_llf(peak.original)
         carry_over(
             observed_twin(RowFit(peak.conditioned, peak.params), fit_kwargs), result._results, jacobian
         )

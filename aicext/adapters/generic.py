@@ -34,6 +34,7 @@ from aicext.adapters.protocol import Adapter, Likelihood, Observations
 from aicext.adapters.regression import widened
 from aicext.errors import AicextError, FitError, quiet
 from aicext.families.rowwise import RowFit
+from aicext.models.weights import sampling_weights
 
 
 class GenericAdapter(Adapter):
@@ -238,16 +239,17 @@ def _within_bounds(result: Result) -> Objective:
 
 
 def _rowwise(model: Model, summit: Summit) -> RowFit:
-    nobs = len(model.endog)
+    nobs, weights = len(model.endog), sampling_weights(model)
+    freq = np.ones(nobs) if weights is None else weights
     try:
         terms = np.asarray(model.loglikeobs(summit.params))
     except (AttributeError, NotImplementedError):
         terms = np.empty(0)
-    if terms.shape != (nobs,) or not np.isclose(terms.sum(), summit.llf):
+    if terms.shape != (nobs,) or not np.isclose(terms @ freq, summit.llf):
         raise AicextError(
             f"{type(model).__name__} has no loglikeobs with one term per row that adds up to its loglike. "
             "Define one, if its rows are independent."
         )
     columns = Layout.of(model, summit.params).conditioned
-    rows = NumericalRows(model, summit, columns, np.arange(nobs), np.ones(nobs))
+    rows = NumericalRows(model, summit, columns, np.arange(nobs), freq)
     return RowFit(rows, np.zeros(summit.basis.shape[1]))

@@ -21,6 +21,7 @@ from aicext.errors import AicextError, quiet
 from aicext.families.glm import GlmDensity, density_of
 from aicext.families.regression import Regression
 from aicext.families.tweedie import Tweedie
+from aicext.models.weights import check_frequencies, sampling_weights
 
 _DISCRETE = (families.Binomial, families.Poisson, families.NegativeBinomial)
 
@@ -50,6 +51,8 @@ class GlmAdapter(RegressionAdapter):
         )
         checks.check_finite(model, freq_weights=freq, var_weights=weights)
         checks.check_response(model, (freq >= 0) & (weights >= 0), "weights of at least 0", "Correct them.")
+        if sampling_weights(model) is None:
+            check_frequencies(freq)
         checks.check_response(model, [model.endog.ndim == 1], "one column", "Use the Binomial family.")
         if isinstance(family, families.Binomial):
             weights = _trials(model, weights)
@@ -187,7 +190,9 @@ def _check_not_quasi(model: Model, scale: object) -> None:
 
 def _trials(model: Model, var_weights: FloatArray) -> FloatArray:
     trials = np.asarray(model.n_trials * var_weights, dtype=np.float64)
-    way_out = "To repeat rows, use freq_weights."
+    way_out = (
+        "Give survey weights as sampling_weights= to aicext.compare, and counts of rows as freq_weights=."
+    )
     checks.check_response(model, checks.is_count(trials), "whole numbers of trials", way_out)
     return np.rint(trials)
 

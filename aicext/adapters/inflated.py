@@ -35,6 +35,9 @@ class InflatedAdapter(FormAdapter):
         return starts
 
     def covariance(self, result: Result) -> FloatArray:
+        if "adjust_df" not in result.cov_kwds and result.cov_type != "nonrobust":
+            # statsmodels records that key with every sandwich that it makes, so this one is the package's.
+            return super().covariance(result)
         # statsmodels' Hessian lacks the block between the two parts.
         peak = self.peak_of(result)
         twin = observed_twin(RowFit(peak.conditioned, peak.params), covariance_options_of(result))

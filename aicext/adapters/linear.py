@@ -16,6 +16,7 @@ from aicext.adapters.regression import Peak, RegressionAdapter, llf_at
 from aicext.families.gaussian import Gaussian
 from aicext.families.regression import Regression
 from aicext.families.rowwise import RowFit
+from aicext.models.weights import sampling_weights
 
 
 class LeastSquaresAdapter(RegressionAdapter):
@@ -24,11 +25,13 @@ class LeastSquaresAdapter(RegressionAdapter):
     def on_arrays(self, model: Model) -> Regression:
         checks.check_response(model, [model.endog.ndim == 1], "one column", "Fit each column on its own.")
         weights = _precision(model)
-        checks.check_finite(model, response=model.endog, weights=weights)
+        checks.check_finite(model, response=model.endog, weights=weights, freq=sampling_weights(model))
         if weights is not None:
             checks.check_response(model, weights >= 0, "weights of at least 0", "Correct the weights.")
         endog, exog = (model.wendog, model.wexog) if _correlated(model) else (model.endog, model.exog)
-        return Regression(Gaussian(), endog, (exog, np.ones((len(endog), 1))), weights=weights)
+        return Regression(
+            Gaussian(), endog, (exog, np.ones((len(endog), 1))), weights=weights, freq=sampling_weights(model)
+        )
 
     def regression(self, model: Model) -> Regression | None:
         return None if _correlated(model) else self.on_arrays(model)
@@ -78,6 +81,8 @@ class LeastSquaresAdapter(RegressionAdapter):
         fitted = results_class(twin, params, twin.normalized_cov_params, **covariance_options(fit_kwargs))
         result = results_class(model, change @ params, model.normalized_cov_params)
         result._cache["wresid"] = fitted.wresid
+        if sampling_weights(model) is not None:
+            result._cache["llf"] = peak.llf
         carry_over(fitted, result, change)
         return RegressionResultsWrapper(result)
 
@@ -93,4 +98,6 @@ def _precision(model: Model) -> FloatArray | None:
         weights = np.asarray(getattr(model, "weights", 1.0), dtype=np.float64)
     else:
         weights = np.ones(1) if _correlated(model) else 1 / (sigma if sigma.ndim == 1 else sigma.diagonal())
+    if (sampling := sampling_weights(model)) is not None:
+        weights = weights / sampling
     return None if (weights == 1).all() else weights

@@ -189,7 +189,7 @@ class RegressionAdapter(Adapter):
         return Likelihood.flagged(
             llf + constant,
             k,
-            regression.freq @ (regression.mass > 0),
+            round(regression.freq @ (regression.mass > 0)),
             status,
             reached=None if reached is None else reached + constant,
             notes=self.family_notes(getattr(model, "family", None)),

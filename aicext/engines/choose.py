@@ -4,6 +4,7 @@ from aicext.engines.glm import GlmEngine
 from aicext.engines.linear import LinearEngine
 from aicext.engines.protocol import Engine, Fits
 from aicext.engines.refit import RefitEngine
+from aicext.engines.sandwich import SandwichEngine
 from aicext.engines.subject import Subject
 from aicext.errors import AicextError
 
@@ -29,5 +30,10 @@ def engine_for(subject: Subject) -> Engine:
 
 
 def for_inference(fits: Fits) -> Fits:
-    """Return fits whose `estimates` honour the user's ``cov_type``, which the fast engines do not know."""
-    return RefitEngine(fits.subject) if isinstance(fits, Engine) and fits.subject.spec.robust else fits
+    """Return fits whose `estimates` have the covariance asked for. The fast engines know only the model's."""
+    if not isinstance(fits, LinearEngine | GlmEngine) or not fits.subject.spec.robust:
+        return fits
+    subject = fits.subject
+    if subject.spec.sandwich and subject.adapter.link(subject.prototype) is not None:
+        return SandwichEngine(fits)
+    return RefitEngine(subject)

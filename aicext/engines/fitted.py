@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -64,6 +65,13 @@ class Fitted(Fits):
             likelihood = self.adapter.likelihood(result)
         if submodel is None or likelihood.llf > self._likelihood.llf + _NEGLIGIBLE:
             self._result, self._likelihood, self._finished = result, likelihood, True
+
+    def reporting(self, result: Result) -> Fitted:
+        """Return this candidate with `result`, the same fit with another covariance, in place of its own."""
+        other = copy.copy(self)
+        other._result = result
+        vars(other).pop("_estimates", None)
+        return other
 
     @property
     def k(self) -> int:

@@ -12,7 +12,10 @@ import pandas as pd
 
 from aicext._types import BoolArray, FloatArray, IntArray, Model, Result
 from aicext.adapters import Adapter, Observations, adapter_for
+from aicext.adapters.clustered import clustered
+from aicext.adapters.sampled import sampled
 from aicext.design import Design, keep_rows_in_place
+from aicext.errors import AicextError
 from aicext.families.regression import Regression
 
 
@@ -24,6 +27,10 @@ class ModelSpec:
     ----------
     aligned, cov_aligned : mapping of str to str
         For each row-aligned keyword of the model, and of ``cov_kwds``, its key in the design.
+    sampling : str or None
+        The design's key of the sampling weights.
+    cluster : str, ndarray of int or None
+        The clusters for the standard errors: their key in the design, or a code for each of its rows.
     """
 
     model: type
@@ -32,6 +39,8 @@ class ModelSpec:
     model_kwargs: Mapping[str, Any] = field(default_factory=dict)
     fit_kwargs: Mapping[str, Any] = field(default_factory=dict)
     cov_aligned: Mapping[str, str] = field(default_factory=dict)
+    sampling: str | None = None
+    cluster: str | IntArray | None = None
 
     @property
     def name(self) -> str:
@@ -41,7 +50,19 @@ class ModelSpec:
     @property
     def robust(self) -> bool:
         """Whether the user asked for a covariance other than the model's own."""
-        return self.fit_kwargs.get("cov_type", "nonrobust") != "nonrobust" or "scale" in self.fit_kwargs
+        named = self.fit_kwargs.get("cov_type", "nonrobust") != "nonrobust"
+        return self.sandwich or named or "scale" in self.fit_kwargs
+
+    @property
+    def sandwich(self) -> bool:
+        """Whether clusters or sampling weights decide the covariance. A ``cov_type`` overrules them."""
+        return (self.cluster is not None or self.sampling is not None) and "cov_type" not in self.fit_kwargs
+
+    @property
+    def keys(self) -> list[str]:
+        """The design's keys of all the values that a fit needs on each row."""
+        shared = [key for key in (self.sampling, self.cluster) if isinstance(key, str)]
+        return [*self.aligned.values(), *self.cov_aligned.values(), *shared]
 
 
 def model_name(model: type, family: Any) -> str:
@@ -84,7 +105,28 @@ class Subject:
     def nobs(self) -> float:
         """The number of rows, or the sum of their frequency weights."""
         freq = self.observations.freq
-        return float(self.design.nobs if freq is None else freq.sum())
+        return float(self.design.nobs if freq is None else round(freq.sum()))
+
+    @cached_property
+    def sampling_weights(self) -> FloatArray | None:
+        """The sampling weights, scaled to mean 1."""
+        if self.spec.sampling is None:
+            return None
+        weights = np.asarray(self.design.aligned(self.spec.sampling), dtype=np.float64)
+        weights = weights / weights.max()
+        return np.asarray(weights / weights.mean())
+
+    @cached_property
+    def clusters(self) -> IntArray | None:
+        """Each row's unit in the sandwich covariance, as a code from 0; None without a sandwich."""
+        cluster = self.spec.cluster
+        if not self.spec.sandwich:
+            return None
+        if cluster is None:
+            return np.arange(self.design.nobs)
+        return (
+            pd.factorize(np.asarray(self.design.aligned(cluster)))[0] if isinstance(cluster, str) else cluster
+        )
 
     def build(
         self,
@@ -102,7 +144,19 @@ class Subject:
             if "freq_weights" in keywords:
                 keywords["freq_weights"] = counts[rows]
         index = exog.index if isinstance(exog, pd.DataFrame) else None
-        return self.adapter.build(self.spec.model, self._endog(rows, endog, index), exog, keywords)
+        model = self.adapter.build(self.spec.model, self._endog(rows, endog, index), exog, keywords)
+        if self.sampling_weights is None:
+            return model
+        return sampled(self.adapter, model, self.sampling_weights if counts is None else counts[rows])
+
+    def fit(self, model: Model, start: FloatArray | None = None, counts: FloatArray | None = None) -> Result:
+        """Fit a model from `build`, with the covariance asked for. On a resample it needs no sandwich."""
+        result = self.adapter.fit(model, start, self.fit_kwargs(counts))
+        if self.clusters is None or counts is not None:
+            return result
+        result = clustered(self.adapter, result, self.clusters)
+        getattr(result, "_results", result).use_t = bool(self.spec.fit_kwargs.get("use_t"))
+        return result
 
     def fit_kwargs(self, counts: FloatArray | None = None) -> dict[str, Any]:
         """Return the user's keywords for ``fit``, with the row-aligned ones on the rows in use."""
@@ -116,7 +170,7 @@ class Subject:
     def _rows(self, counts: FloatArray | None) -> IntArray | None:
         if counts is None:
             return None
-        if "freq_weights" in self.spec.aligned:
+        if "freq_weights" in self.spec.aligned or self.spec.sampling is not None:
             return np.flatnonzero(counts)
         return np.repeat(np.arange(counts.size), counts.astype(np.intp))
 
@@ -135,14 +189,22 @@ class Subject:
         formula = self.design.formula(self.response, mask)
         model = self.build(self.frame(self.design.columns(formula)))
         self.design.attach(model, formula)
-        result = self.adapter.fit(model, start, self.fit_kwargs())
+        result = self.fit(model, start)
         keep_rows_in_place(result)
         return result
 
     def result_on_available_rows(self, mask: BoolArray) -> Result:
         """Fit one candidate on every row that it could use."""
-        keys = [*self.spec.aligned.values(), *self.spec.cov_aligned.values()]
-        design = self.design.available(self.design.formula(self.response, mask), keys)
+        design = self.design.available(self.design.formula(self.response, mask), self.spec.keys)
+        if (
+            self.spec.sandwich
+            and isinstance(self.spec.cluster, np.ndarray)
+            and design.nobs > self.design.nobs
+        ):
+            raise AicextError(
+                "The clusters are known only on the rows that were ranked on. Give cluster= to the call that "
+                "has the formulas and the data, or leave rows= out."
+            )
         (formula,) = design.formulas
         return replace(self, design=design, response=formula.response).result(design.mask(formula))
 

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from aicext._parallel import settled
+from aicext._parallel import MOST_REPS, check_jobs, settled
 from aicext._types import FloatArray, IntArray, Seed
 from aicext.criteria import aicc_penalty
 from aicext.errors import AicextError, abridged, check_count, listing, warn
 from aicext.measuring import Bench, MeasuredBias
 from aicext.mell.clusters import clusters_of
 from aicext.mell.methods import Method, method_named
-from aicext.mell.units import Draws, Units
+from aicext.mell.units import Draws
 from aicext.problem import Ranking
 from aicext.scoring import best_first
 
@@ -54,7 +54,8 @@ def bias_table(
     chosen = list(dict.fromkeys(map(method_named, names)))
     if not chosen:
         raise AicextError('Name at least one method, such as "loo".')
-    check_count("reps", reps, least=2)
+    check_count("reps", reps, least=2, most=MOST_REPS)
+    check_jobs(n_jobs)
     if top is not None:
         check_count("top", top)
     problem, rows = ranking.problem, np.arange(len(ranking))[:top]
@@ -64,7 +65,9 @@ def bias_table(
     )
     labels, k = ranking.labels(rows), ranking.k[rows]
     columns: dict[str, Any] = {"model": labels, "k": k, "aicc_penalty": aicc_penalty(ranking.nobs, k)}
-    notes = bench.notes(chosen)
+    notes = bench.notes()
+    for method in chosen:
+        method.check(bench.units)
     for method in chosen:
         estimates, remarks = _columns(ranking, rows, bench, method, draws)
         columns |= estimates
@@ -81,8 +84,12 @@ def bias_table(
 def _bench(ranking: Ranking, rows: IntArray, cluster: Any, predicts: bool) -> Bench:
     problem = ranking.problem
     bench = Bench.of(problem, [part for part, _, _ in ranking.groups(rows)])
-    if cluster is not None:
-        bench = replace(bench, units=Units(bench.units.freq, clusters_of(problem.parts[0].fits, cluster)))
+    if cluster is None:
+        problem.check_units()
+    else:
+        bench = replace(
+            bench, units=replace(bench.units, clusters=clusters_of(problem.parts[0].fits, cluster))
+        )
     if not predicts:
         return bench
     ranked_by = problem.criterion.bias_of

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from aicext._parallel import progress_bar
+from aicext._parallel import check_jobs, progress_bar
 from aicext._types import FloatArray, Seed
 from aicext.engines.protocol import Engine
 from aicext.errors import AicextError, check_count, listing, warn
@@ -22,7 +22,7 @@ from aicext.inference.resampled_coefficients import Coefficients, Estimator, Poo
 from aicext.inference.reselection import Reselector, Winner, whole_problem
 from aicext.measuring import Bench
 from aicext.mell.levels import rare_levels
-from aicext.mell.methods import ROWS_INDEPENDENT
+from aicext.mell.methods import METHODS, ROWS_INDEPENDENT
 from aicext.mell.replicates import Task, in_batches, mean_of
 from aicext.mell.resampled import draw_counts, drawn_rows
 from aicext.mell.units import Draws, Estimate, Units
@@ -31,6 +31,7 @@ from aicext.problem import Problem, Ranking
 if TYPE_CHECKING:
     from statsmodels.iolib.summary import Summary
 
+_MOST_RESAMPLES = 100_000  # Each is a whole selection, and its winner is kept.
 _REPS_PER_TASK = 25
 _CELLS_PER_TASK = 1 << 21
 _FITTED_ELSEWHERE = (
@@ -169,7 +170,8 @@ def bootstrap(
     ranking: Ranking, reps: int, bias: bool, rng: Seed, n_jobs: int | None, progress: bool | None
 ) -> SelectionBootstrap:
     """Repeat the selection behind `ranking`. Settings that are None are those of that selection."""
-    check_count("reps", reps, least=2)
+    check_count("reps", reps, least=2, most=_MOST_RESAMPLES)
+    check_jobs(n_jobs)
     problem, best = whole_problem(ranking), Winner.of(ranking)
     units = _units(problem)
     plan = search_bias.Plan.of(problem.parts[best.part], best, units) if bias else None
@@ -215,11 +217,7 @@ def bootstrap(
 
 def _units(problem: Problem) -> Units:
     units = Bench.of(problem, problem.parts).units
-    if problem.clusters is None and (units.freq % 1).any():
-        raise AicextError(
-            "The bootstrap draws single rows, so the frequency weights must be whole numbers. "
-            "Give precision weights as var_weights= or weights=."
-        )
+    problem.check_units()
     return units
 
 
@@ -269,9 +267,10 @@ def _bias_doubts(estimate: Estimate, job: _Job, replicates: Sequence[_Replicate]
     rare = rare_levels(part.fits.result(largest.mask), own)
     if not estimate.reason:
         return [f"For the bias, {estimate.doubts[0]}{rare}"]
+    method = "parametric" if METHODS["parametric"].serves(units) else "loo"
     return [
         f"There is no estimate of the bias, because {estimate.reason}.{rare} The frequencies and intervals "
-        'still hold. For each model\'s own bias, without the search, use .bias("parametric").'
+        f'still hold. For each model\'s own bias, without the search, try .bias("{method}").'
     ]
 
 
@@ -292,7 +291,7 @@ def _interval_notes(draws: Pooled) -> list[str]:
 
 
 def _assumptions(problem: Problem, units: Units) -> list[str]:
-    notes = [ROWS_INDEPENDENT] if units.clusters is None else []
+    notes = [ROWS_INDEPENDENT] if units.by_row else []
     if problem.criterion.c_hat is not None:
         notes.append(f"c_hat stays at {problem.criterion.c_hat:.3g} on every resample.")
     return notes

@@ -34,8 +34,8 @@ def _manageable(case: Case, rng: Seed) -> Case:
     """Give each copy its own row, and keep a random part of many rows, where the trace varies more."""
     ends = np.cumsum(case.units.freq)
     nobs, most = round(ends[-1]), max(_ROWS_ENOUGH, _ROWS_PER_PARAMETER * case.fit.params.size)
-    if (case.units.freq % 1).any():
-        raise AicextError("Samples cannot be drawn for frequency weights that are not whole numbers.")
+    if case.units.sampled:
+        raise AicextError("Samples from the model cannot allow for sampling weights.")
     copies = np.arange(nobs) if nobs <= most else np.random.default_rng(rng).choice(nobs, most, replace=False)
     rows = np.searchsorted(ends, copies, side="right")
     model, clusters = case.model.take(rows), case.units.clusters

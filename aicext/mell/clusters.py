@@ -1,5 +1,7 @@
 """The independent units of the rows."""
 
+import copy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,9 +10,14 @@ from numpy.typing import NDArray
 
 from aicext._types import IntArray, Model
 from aicext.adapters import Observations
+from aicext.adapters.clustered import clustered
 from aicext.design import Design, as_frame, match_rows
+from aicext.engines.fitted import Fitted
 from aicext.engines.protocol import Engine, Fits
 from aicext.errors import AicextError, suggestion
+from aicext.models.base import RowwiseModel
+from aicext.models.covariance import SURVEY, group_columns, independent_units
+from aicext.models.weights import sampling_weights
 
 
 def cluster_codes(values: Any) -> IntArray:
@@ -39,6 +46,72 @@ def clusters_of(fits: Fits, cluster: Any, data: Any = None) -> IntArray:
     if isinstance(fits, Engine):
         return cluster_codes(_on_design(cluster, fits.subject.design))
     return cluster_codes(on_rows(cluster, fits.containing(None).model, fits.observations))
+
+
+def is_sampled(fits: Fits) -> bool:
+    """Tell whether the rows have sampling weights."""
+    if isinstance(fits, Engine):
+        return fits.subject.spec.sampling is not None
+    return sampling_weights(fits.containing(None).model) is not None
+
+
+def with_clusters(fits: Fits, clusters: IntArray) -> Fits:
+    """Return the same fits with clustered standard errors, unless they have a ``cov_type`` of their own."""
+    if isinstance(fits, Engine):
+        subject = fits.subject
+        same = subject.clusters is not None and np.array_equal(subject.clusters, pd.factorize(clusters)[0])
+        if same or "cov_type" in subject.spec.fit_kwargs:
+            return fits
+        engine = copy.copy(fits)
+        engine.subject = replace(subject, spec=replace(subject.spec, cluster=clusters))
+        return engine
+    assert isinstance(fits, Fitted)
+    if _cov_type(fits) not in ("nonrobust", SURVEY):
+        return fits
+    return fits.reporting(clustered(fits.adapter, fits.containing(None), clusters))
+
+
+def implied_clusters(fits: Fits) -> IntArray | None:
+    """Return the units that a ``cov_type`` names, or raise if it allows for dependence without any."""
+    cov_type = _cov_type(fits)
+    clusters = independent_units(cov_type, _groups(fits))
+    if clusters is None or (cov_type == SURVEY and clusters.max() + 1 == clusters.size):
+        return None
+    return cluster_codes(clusters)
+
+
+def standard_errors(fits: Fits) -> str:
+    """Name the kind of standard error that the fits have; "" for the model's own."""
+    cov_type = _cov_type(fits)
+    if is_sampled(fits):
+        return "design-based sandwich"
+    if cov_type == "cluster" or (isinstance(fits, Engine) and fits.subject.spec.sandwich):
+        return "clustered"
+    return "" if cov_type == "nonrobust" else cov_type
+
+
+def _cov_type(fits: Fits) -> str:
+    if isinstance(fits, Engine):
+        return str(fits.subject.spec.fit_kwargs.get("cov_type", "nonrobust"))
+    return str(getattr(fits.containing(None), "cov_type", "nonrobust"))
+
+
+def _groups(fits: Fits) -> pd.DataFrame | None:
+    """Return ``cov_kwds["groups"]``, with one row per observation."""
+    if isinstance(fits, Engine):
+        groups = (fits.subject.fit_kwargs().get("cov_kwds") or {}).get("groups")
+        return None if groups is None else pd.DataFrame(groups)
+    result, seen = fits.containing(None), fits.observations
+    groups = (getattr(result, "cov_kwds", None) or {}).get("groups")
+    if groups is None:
+        return None
+    if isinstance(result.model, RowwiseModel):
+        return group_columns(groups, result.model._rows)
+    # statsmodels matches groups by position, to rows among which those of zero weight remain.
+    columns = pd.DataFrame(np.asarray(groups))
+    if seen.kept is None or len(columns) == len(seen.response):
+        return columns
+    return columns.loc[np.delete(seen.kept, getattr(result.model.data, "missing_row_idx", []))]
 
 
 def _column(fits: Fits, name: str, data: Any) -> Any:

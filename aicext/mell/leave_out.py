@@ -62,9 +62,9 @@ def estimate(case: Case, draws: Draws) -> Estimate:
     return _combine(case, rough, refits)
 
 
-def of_linear(residuals: linear.Residuals, scored: FloatArray) -> FloatArray:
+def of_linear(residuals: linear.Residuals, units: Units) -> FloatArray:
     """Return the estimate of many linear models by row; NaN for those that need a refit."""
-    return np.asarray(np.where(scored > 0, residuals.losses(), 0.0) @ scored)
+    return np.asarray(np.where(units.scored > 0, residuals.losses(units.removed), 0.0) @ units.scored)
 
 
 def _kinds(model: Regression, units: Units) -> IntArray:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ _RESPONSE = "the response"
 def rare_levels(result: Result, units: Units) -> str:
     """Return a sentence, after a space, on the levels that rest on a few units; "" if there are none."""
     seen = adapter_for(type(result.model)).observations(result.model)
-    own = Units(np.ones(len(seen.response)) if seen.freq is None else seen.freq, units.clusters)
+    own = replace(units, freq=np.ones(len(seen.response)) if seen.freq is None else seen.freq)
     if units.clusters is not None and units.clusters.size != own.freq.size:
         return ""
     found = [

@@ -59,11 +59,12 @@ class Residuals:
         log_weights = 0.0 if weights is None else np.log(weights) @ counts
         return np.asarray(0.5 * (log_weights - constant - self.standardised @ counts))
 
-    def losses(self) -> FloatArray:
-        """Return what each row's log likelihood falls by when it is left out; NaN where it needs a refit."""
-        spare = np.where(self.leverage < 1 - _LEAST_LEFT, 1 - self.leverage, np.nan)
+    def losses(self, removed: FloatArray | float = 1.0) -> FloatArray:
+        """Return what each row's log likelihood falls by without `removed` copies; NaN asks for a refit."""
+        leverage = self.leverage * removed
+        spare = np.where(leverage < 1 - _LEAST_LEFT, 1 - leverage, np.nan)
         taken = self.standardised / spare
-        return _losses(self.standardised, taken / spare, taken, 1.0, self.nobs)
+        return _losses(self.standardised, taken / spare, taken * removed, removed, self.nobs)
 
 
 def _losses(

@@ -23,33 +23,41 @@ class Method:
 
     Attributes
     ----------
-    way_out : str
-        What to use where it has no estimate.
+    instead : tuple of str
+        The estimators to try where it has no estimate.
     of_linear : callable or None
-        A shortcut for many linear models by row, given how often each row counts. NaN means "ask `run`".
+        A shortcut for many linear models by row. NaN means "ask `run`".
     predicts : bool
         Whether it scores each unit from the others, and so needs rows that they can predict.
-    draws, copies, clusters : bool
-        Whether it is random, takes single copies of rows, and allows for clusters.
+    draws, clusters : bool
+        Whether it is random, and whether it allows for clusters and sampling weights.
     """
 
     name: str
     run: Callable[[Case, Draws], Estimate]
-    way_out: str
-    of_linear: Callable[[Residuals, FloatArray], FloatArray] | None = None
+    instead: tuple[str, ...]
+    of_linear: Callable[[Residuals, Units], FloatArray] | None = None
     predicts: bool = False
     draws: bool = False
-    copies: bool = True
     clusters: bool = True
 
     def check(self, units: Units) -> None:
-        """Refuse frequency weights that stand for no whole number of rows, if it needs them to."""
-        whole_clusters = self.clusters and units.clusters is not None
-        if self.copies and not whole_clusters and (units.freq % 1).any():
+        """Refuse units that it would ignore."""
+        if not self.serves(units):
+            ignored = "sampling weights" if units.sampled else "clusters"
             raise AicextError(
-                f'"{self.name}" works on single rows, so the frequency weights must be whole numbers. '
-                'Use "tic", or give precision weights as var_weights= or weights=.'
+                f'"{self.name}" draws independent rows from the model, so it cannot allow for the {ignored}. '
+                'Use "loo", "tic" or "eic".'
             )
+
+    def serves(self, units: Units) -> bool:
+        """Tell whether it allows for these units."""
+        return self.clusters or units.clusters is None
+
+    def way_out(self, units: Units) -> str:
+        """Say what to try where it has no estimate."""
+        others = " or ".join(f'"{name}"' for name in self.instead if METHODS[name].serves(units))
+        return f"Try {others}, or a smaller model." if others else "Try a smaller model."
 
     def estimate(self, case: Case, draws: Draws) -> Estimate:
         """Run it. What is not finite is the estimator's to judge, so NumPy keeps quiet."""
@@ -62,10 +70,7 @@ class Method:
         """Put into sentences why an estimate is missing, or what is doubtful about it."""
         if estimate.reason:
             rare = rare_levels(result(), units)
-            but = (
-                ' But "parametric" ignores clusters.' if self.clusters and units.clusters is not None else ""
-            )
-            return [f"No estimate, because {estimate.reason}.{rare} {self.way_out}{but}"]
+            return [f"No estimate, because {estimate.reason}.{rare} {self.way_out(units)}"]
         remarks = list(estimate.doubts)
         if estimate.approximated is not None:
             remarks.append(
@@ -78,17 +83,14 @@ class Method:
 
 
 ROWS_INDEPENDENT = "Rows are assumed independent. If they come in groups, give cluster=."
-_PARAMETRIC = 'Use "parametric", which keeps the rows as they are, or a smaller model.'
 
 METHODS = {
     method.name: method
     for method in (
-        Method("loo", leave_out.estimate, _PARAMETRIC, leave_out.of_linear, predicts=True),
-        Method("tic", takeuchi.estimate, 'Use "loo" or "parametric".', takeuchi.of_linear, copies=False),
-        Method("eic", resampled.estimate, _PARAMETRIC, draws=True),
-        Method(
-            "parametric", parametric.estimate, 'Use "loo", or a smaller model.', draws=True, clusters=False
-        ),
+        Method("loo", leave_out.estimate, ("parametric",), leave_out.of_linear, predicts=True),
+        Method("tic", takeuchi.estimate, ("loo", "parametric"), takeuchi.of_linear),
+        Method("eic", resampled.estimate, ("loo", "parametric"), draws=True),
+        Method("parametric", parametric.estimate, ("loo",), draws=True, clusters=False),
     )
 }
 
@@ -100,17 +102,11 @@ def method_named(name: str) -> Method:
     return METHODS[known]
 
 
-def independence(methods: list[Method], units: Units) -> str:
+def independence(units: Units) -> str:
     """Say what the estimates take to be independent."""
-    ignoring = [f'"{method.name}"' for method in methods if not method.clusters]
-    if units.clusters is None:
+    if units.by_row:
         return ROWS_INDEPENDENT
-    if len(ignoring) == len(methods):
-        return (
-            f"Rows are assumed independent: {ignoring[0]} draws them from the model, whatever cluster= says."
-        )
-    but = f" {ignoring[0]} draws independent rows from the model all the same." if ignoring else ""
-    return f"The {units.count:,} clusters are assumed independent, not the rows within them.{but}"
+    return f"The {units.count:,} clusters are assumed independent, not the rows within them."
 
 
 def left_out(unscored: BoolArray, units: Units, labels: pd.Index[Any] | None, of_rivals: bool) -> str:

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from aicext._parallel import settled
+from aicext._parallel import MOST_REPS, check_jobs, settled
 from aicext._types import Result, Seed
 from aicext.engines.fitted import Fitted
 from aicext.errors import AicextError, check_count, warn
-from aicext.mell.clusters import clusters_of
+from aicext.mell.clusters import clusters_of, implied_clusters, is_sampled
 from aicext.mell.leverage import too_many, unpredictable
 from aicext.mell.methods import Method, independence, left_out, method_named
 from aicext.mell.units import Case, Draws, Units
@@ -94,9 +94,10 @@ def bias(
         from the fit, and so measures what a small sample does to a right model.
     cluster : str or array_like, optional
         The independent units, which are then left out, summed or resampled whole: a column of the
-        formula's data, or one label per row.
+        formula's data, or one label per row. By default, the groups of the fit's clustered ``cov_type``.
+        "parametric" cannot allow for them, and is refused.
     reps : int
-        Replicates for "eic" and "parametric".
+        Replicates for "eic" and "parametric"; at most a million.
     rng : int or Generator, optional
         The same one gives the same result whatever `n_jobs` is.
     n_jobs : int, optional
@@ -121,7 +122,8 @@ def bias(
     2.17
     """
     chosen = method_named(method)
-    check_count("reps", reps, least=2)
+    check_count("reps", reps, least=2, most=MOST_REPS)
+    check_jobs(n_jobs)
     measured, doubts = _measure(result, chosen, cluster, Draws(reps, settled(rng), n_jobs))
     if doubts:
         warn(f'Bias by "{chosen.name}": {" ".join(doubts)}')
@@ -131,7 +133,8 @@ def bias(
 def tic(result: Result) -> float:
     """Return Takeuchi's criterion, −2 llf + 2 tr(J⁻¹K): AIC for a model that may be wrong.
 
-    Rows are assumed independent. For clusters, use ``bias(result, "tic", cluster=...).criterion``.
+    The units are the groups of the fit's clustered ``cov_type``, or else the rows. For other clusters, use
+    ``bias(result, "tic", cluster=...).criterion``.
     """
     measured, doubts = _measure(result, method_named("tic"), None, Draws())
     if measured.reason:
@@ -144,7 +147,8 @@ def tic(result: Result) -> float:
 def _measure(result: Result, method: Method, cluster: Any, draws: Draws) -> tuple[Bias, list[str]]:
     fits = Fitted(result)
     fit, scores = fits.rowwise(Fitted.MASKS[0]), fits.score(Fitted.MASKS)
-    units = Units(fit.model.freq, None if cluster is None else clusters_of(fits, cluster))
+    clusters = implied_clusters(fits) if cluster is None else clusters_of(fits, cluster)
+    units = Units.of(fit.model.freq, clusters, is_sampled(fits))
     method.check(units)
     labels = fits.observations.labels
     labels = pd.RangeIndex(units.freq.size) if labels is None else labels
@@ -167,6 +171,6 @@ def _measure(result: Result, method: Method, cluster: Any, draws: Draws) -> tupl
         estimate.n_failed,
         doubts[-1] if estimate.reason else "",
         labels[unscored],
-        (independence([method], units), *doubts),
+        (independence(units), *doubts),
     )
     return measured, doubts

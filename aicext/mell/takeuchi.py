@@ -4,7 +4,7 @@ import numpy as np
 
 from aicext._types import FloatArray
 from aicext.mell.linear import Residuals
-from aicext.mell.units import Case, Draws, Estimate
+from aicext.mell.units import Case, Draws, Estimate, Units
 
 _ROUNDING = 1e-10
 
@@ -18,7 +18,7 @@ def estimate(case: Case, draws: Draws) -> Estimate:
         )
     if units.clusters is not None and units.count <= case.fit.params.size:
         return Estimate.missing(
-            f"{units.count} clusters cannot show the covariance of {case.fit.params.size} parameters"
+            f"{units.count} {units.word}s cannot show the covariance of {case.fit.params.size} parameters"
         )
     doubts = []
     # The trace would charge nothing for these, and a separated model would always win.
@@ -48,8 +48,9 @@ def _covariance(case: Case) -> FloatArray:
     return np.asarray((scores.T * units.freq if units.clusters is None else scores.T) @ scores)
 
 
-def of_linear(residuals: Residuals, scored: FloatArray) -> FloatArray:
+def of_linear(residuals: Residuals, units: Units) -> FloatArray:
     """Return the trace of many linear models by row; NaN for those that fit a row exactly."""
-    squares, freq = residuals.standardised, residuals.freq
-    traces = (squares * residuals.leverage + (squares - 1) ** 2 / (2 * residuals.nobs)) @ freq
-    return np.where(residuals.leverage.max(axis=1) < 1 - _ROUNDING, traces, np.nan)
+    squares, leverage = residuals.standardised, residuals.leverage
+    # A sampling weight multiplies its row's score, and so enters the covariance squared.
+    traces = (squares * leverage + (squares - 1) ** 2 / (2 * residuals.nobs)) @ (units.freq * units.removed)
+    return np.where((leverage * units.removed).max(axis=1) < 1 - _ROUNDING, traces, np.nan)

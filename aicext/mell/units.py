@@ -28,11 +28,25 @@ class Units:
         Each row's cluster, as codes from 0.
     unscored : ndarray of bool or None
         The rows whose leave-one-out predictions do not count.
+    sampled : bool
+        Whether `freq` holds sampling weights. A row is then left out or drawn with all of its weight,
+        as a cluster is, so `clusters` is never None: without real ones, each row is its own.
     """
 
     freq: FloatArray
     clusters: IntArray | None = None
     unscored: BoolArray | None = None
+    sampled: bool = False
+
+    @classmethod
+    def of(cls, freq: FloatArray, clusters: IntArray | None, sampled: bool) -> Units:
+        """Return the units of rows with frequency weights, or with sampling weights if `sampled`."""
+        return cls(freq, np.arange(freq.size) if sampled and clusters is None else clusters, None, sampled)
+
+    @property
+    def by_row(self) -> bool:
+        """Whether the rows are the independent units."""
+        return self.clusters is None or (self.sampled and self.count == self.freq.size)
 
     @cached_property
     def codes(self) -> IntArray:
@@ -57,7 +71,7 @@ class Units:
     @property
     def word(self) -> str:
         """What a unit is called."""
-        return "row" if self.clusters is None else "cluster"
+        return "row" if self.by_row else "cluster"
 
     @cached_property
     def _membership(self) -> sparse.csr_array[np.float64, tuple[int, int]]:

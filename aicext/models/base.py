@@ -24,6 +24,7 @@ from aicext.models.covariance import known_type
 from aicext.models.inputs import Inputs, as_numbers, new_exog
 from aicext.models.optimizers import check_options, optimize
 from aicext.models.results import RowwiseResults, RowwiseResultsWrapper
+from aicext.models.weights import record_sampling_weights, sampling_weights
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,10 @@ class RowwiseModel(GenericLikelihoodModel, ABC):  # type: ignore[misc]
         factor = self._factorise()
         self._basis = factor.basis
         rank = self._basis.kept.size
-        self.nobs = factor.mass if self._weights_keyword == "freq_weights" else float(len(self.endog))
+        self.nobs = float(len(self.endog) if self._freq is None else self._freq.sum())
+        if abs(self.nobs - round(self.nobs)) < 1e-9 * self.nobs:
+            # Sampling weights add up to the number of rows, but for rounding.
+            self.nobs = float(round(self.nobs))
         self.k = rank * self._equations + self.k_extra
         self.k_constant = self.data.k_constant = int(_spans_constant(factor))
         self.data.const_idx = factor.intercept
@@ -97,9 +101,30 @@ class RowwiseModel(GenericLikelihoodModel, ABC):  # type: ignore[misc]
         dropped = sorted(set(range(self._width)).difference(self._basis.kept.tolist()))
         self.aliased = tuple(self.column_names[j] for j in dropped)
 
+    def _sample_with(self, weights: FloatArray) -> None:
+        """Give a model that has not been fitted its sampling weights."""
+        record_sampling_weights(self, weights)
+        extra = self.df_resid - (self.nobs - self.k)
+        self._count()
+        self.df_resid += extra
+
+    @property
+    def _freq(self) -> FloatArray | None:
+        """What each row's log likelihood is multiplied by: its frequency or its sampling weight."""
+        counted = self._weights_keyword == "freq_weights" and self._row_weights is not None
+        return self._row_weights if counted else sampling_weights(self)
+
+    @property
+    def _mass(self) -> FloatArray | None:
+        """The product of each row's weights, of whatever kinds."""
+        sampling = sampling_weights(self)
+        if sampling is None or self._row_weights is None:
+            return self._row_weights if sampling is None else sampling
+        return np.asarray(self._row_weights * sampling)
+
     def _factorise(self) -> Factor:
         """Return the factor of the columns that have coefficients."""
-        return Factor.of(self.exog[:, : self._width], self._row_weights)
+        return Factor.of(self.exog[:, : self._width], self._mass)
 
     @abstractmethod
     def _parameter_names(self) -> list[str]: ...

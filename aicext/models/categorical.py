@@ -19,6 +19,7 @@ from aicext.families.regression import Regression
 from aicext.models.base import Peak, RowwiseModel
 from aicext.models.inputs import as_numbers, read
 from aicext.models.results import RowwiseResults
+from aicext.models.weights import check_frequencies
 
 MOST_PARAMETERS = 2000
 MOST_LABELS = 100
@@ -94,7 +95,8 @@ class CategoricalModel(RowwiseModel):
     probs : mapping, optional
         A fixed probability for each label; k is then 0.
     freq_weights : array_like, shape (n,), optional
-        How often each row occurs. A Series is matched by index, and rows of weight 0 are left out.
+        How often each row occurs, in whole numbers. A Series is matched by index, and rows of weight 0
+        are left out.
 
     Attributes
     ----------
@@ -126,6 +128,8 @@ class CategoricalModel(RowwiseModel):
         freq_weights: ArrayLike | None = None,
     ) -> None:
         inputs = read(endog, exog, freq_weights, "freq_weights")
+        if inputs.weights is not None:
+            check_frequencies(inputs.weights)
         codes, self.levels = _code(inputs.endog, inputs.name)
         self.probs = None if probs is None else _fixed_probabilities(probs, self.levels)
         baseline = np.zeros(len(self.levels))
@@ -159,9 +163,7 @@ class CategoricalModel(RowwiseModel):
         ]
 
     def _regression(self, columns: FloatArray) -> Regression:
-        return CategoricalRegression(
-            self._density, self.endog, (columns,) * self._equations, freq=self._row_weights
-        )
+        return CategoricalRegression(self._density, self.endog, (columns,) * self._equations, freq=self._freq)
 
     def regression(self) -> Regression | None:
         """Return the likelihood on arrays; None with fixed probabilities, or with too many labels."""
@@ -177,7 +179,7 @@ class CategoricalModel(RowwiseModel):
         return super()._conditioned
 
     def _counts(self) -> FloatArray:
-        return np.bincount(self.endog.astype(np.intp), self._row_weights, len(self.levels)).astype(np.float64)
+        return np.bincount(self.endog.astype(np.intp), self._freq, len(self.levels)).astype(np.float64)
 
     def _is_table(self) -> bool:
         """Tell whether the fitted probabilities are simply the labels' shares."""

@@ -6,12 +6,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import sparse
 from statsmodels.base.covtype import descriptions
 from statsmodels.stats import sandwich_covariance
 
 from aicext._types import FloatArray, IntArray
 from aicext.errors import AicextError, check_choice, check_count, suggestion
 from aicext.models.inputs import Rows
+
+SURVEY = "survey"
+"""The `cov_type` of a fit with sampling weights."""
 
 _KEYWORDS = {
     "nonrobust": (),
@@ -37,6 +42,51 @@ def known_type(cov_type: str, keywords: Mapping[str, Any]) -> str:
     if allowed and allowed[0] not in keywords:
         raise AicextError(f"cov_type={name!r} needs cov_kwds={{{allowed[0]!r}: ...}}.")
     return name
+
+
+def clustered_meat(scores: FloatArray, freq: FloatArray, clusters: IntArray) -> FloatArray:
+    """Return the cross products of the clusters' total scores.
+
+    `scores` has shape (n, k), or (n, fits, k) for one matrix per fit, and is not times `freq`.
+    """
+    membership = sparse.csr_array((freq, (clusters, np.arange(freq.size))))
+    totals = (membership @ scores.reshape(freq.size, -1)).reshape(membership.shape[0], *scores.shape[1:])
+    totals = np.moveaxis(totals, 0, -2)
+    return np.asarray(totals.mT @ totals)
+
+
+def cluster_correction(
+    clusters: IntArray, nobs: float, coefficients: ArrayLike, *, sampled: bool = False
+) -> FloatArray:
+    """Return the small-sample factor of statsmodels and Stata; with sampling weights, that of R's survey."""
+    groups, spare = clusters.max() + 1, nobs - np.asarray(coefficients, dtype=np.float64)
+    rows = np.ones_like(spare) if sampled else (nobs - 1) / np.where(spare > 0, spare, np.nan)
+    return np.asarray(groups / (groups - 1) * rows)
+
+
+def group_columns(groups: Any, rows: Rows) -> pd.DataFrame:
+    """Return the one or two columns of ``cov_kwds["groups"]`` on the rows that a model holds."""
+    if isinstance(groups, list | tuple) and len(groups) == 2 and np.ndim(groups[0]) == 1:
+        return pd.DataFrame(
+            {place: np.asarray(rows.follow(way, "groups")) for place, way in enumerate(groups)}
+        )
+    return pd.DataFrame(rows.follow(groups, "groups"))
+
+
+def independent_units(cov_type: str, groups: pd.DataFrame | None) -> IntArray | None:
+    """Return the clusters that a covariance names, as codes; None if it takes the rows for independent."""
+    if not cov_type.lower().startswith(("cluster", "hac", SURVEY)):
+        return None
+    if groups is not None:
+        ways = sorted((pd.factorize(way)[0] for _, way in groups.items()), key=np.max)
+        # Of two nested groupings, the coarser one holds all the dependence.
+        if len(groups.drop_duplicates()) == ways[-1].max() + 1:
+            return ways[0]
+    raise AicextError(
+        f"cov_type={cov_type!r} says that the rows are dependent, and names no one set of independent groups "
+        "to leave out or resample. Give such groups, like long blocks of time in a series, as cluster= to "
+        "aicext.compare, a search or aicext.bias."
+    )
 
 
 @dataclass(frozen=True)
@@ -89,15 +139,16 @@ class Scores:
         )
 
     def _inflation(self) -> float:
+        return self._nobs() / (self._nobs() - self.coefficients)
+
+    def _nobs(self) -> float:
         nobs = float(self.freq.sum())
         if nobs <= self.coefficients:
             raise AicextError("No rows are left over for a small-sample correction. Use cov_type='HC0'.")
-        return nobs / (nobs - self.coefficients)
+        return nobs
 
     def _clustered(self, groups: Any, correct: bool) -> Meat:
-        if isinstance(groups, list | tuple) and len(groups) == 2 and np.ndim(groups[0]) == 1:
-            groups = np.column_stack([self.rows.follow(way, "groups") for way in groups])
-        ways = [pd.factorize(way)[0] for _, way in pd.DataFrame(self.rows.follow(groups, "groups")).items()]
+        ways = [pd.factorize(way)[0] for _, way in group_columns(groups, self.rows).items()]
         if len(ways) > 2 or any(codes.min() < 0 or codes.max() == 0 for codes in ways):
             raise AicextError(
                 "groups must be one or two columns, each with several clusters and none missing."
@@ -108,11 +159,8 @@ class Scores:
         return Meat(matrix, descriptions["cluster"], min(int(codes.max()) + 1 for codes in ways))
 
     def _one_way(self, codes: IntArray, correct: bool) -> FloatArray:
-        totals = np.zeros((codes.max() + 1, self.values.shape[1]))
-        np.add.at(totals, codes, self.values * self.freq[:, None])
-        groups, nobs = len(totals), self.freq.sum()
-        correction = groups / (groups - 1) * (nobs - 1) / nobs * self._inflation() if correct else 1.0
-        return np.asarray(totals.T @ totals * correction)
+        correction = cluster_correction(codes, self._nobs(), self.coefficients) if correct else 1.0
+        return clustered_meat(self.values, self.freq, codes) * correction
 
     def _serial(self, maxlags: int, kernel: str | Callable[[int], FloatArray], correct: bool) -> Meat:
         check_count("maxlags", maxlags, least=0)

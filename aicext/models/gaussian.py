@@ -99,7 +99,7 @@ class GaussianModel(LocationScaleModel):
 
     def _factorise(self) -> Factor:
         columns = np.column_stack([self.exog[:, : self._width], self.endog - (self.loc or 0.0)])
-        self._joint = joint = Factor.of(columns, self._row_weights)
+        self._joint = joint = Factor.of(columns, self._mass)
         return Factor(joint.mass, joint.mean[:-1], joint.centred[:-1, :-1])
 
     def _least_squares(self) -> tuple[FloatArray, float]:
@@ -129,7 +129,9 @@ class GaussianModel(LocationScaleModel):
                 "coefficients), so the likelihood grows without bound as the scale shrinks. "
                 "Use more rows or fewer columns, or fix the scale with GaussianModel(scale=...)."
             )
-        log_weights = 0.0 if self._row_weights is None else np.log(self._row_weights).sum()
+        log_weights = 0.0
+        if self._row_weights is not None:
+            log_weights = self.nobs * np.average(np.log(self._row_weights), weights=self._freq)
         return Peak(np.append(coefficients, np.log(spread)), float(profile_llf(rss, self.nobs, log_weights)))
 
     def _units(self, peak: FloatArray) -> FloatArray:

@@ -59,6 +59,7 @@ class LocationScaleModel(RowwiseModel):
             (columns, np.ones((nobs, self.k_extra))),
             offset=None if self.loc is None else np.full(nobs, self.loc),
             weights=self._row_weights if self.scale is None else np.full(nobs, self.scale**-2),
+            freq=self._freq,
         )
 
     def _scale_at(self, conditioned: FloatArray) -> float:

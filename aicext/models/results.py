@@ -13,15 +13,16 @@ from statsmodels.base.model import (
 )
 
 from aicext import criteria
-from aicext._parallel import resample_counts
+from aicext._parallel import MOST_REPS, resample_counts, settled
 from aicext._status import Status, describe, failed
-from aicext._types import FloatArray, Result, Seed
+from aicext._types import FloatArray, IntArray, Result, Seed
 from aicext.design import fitted_exog, new_frame
 from aicext.errors import AicextError, FitError, check_count, listing, warn
 from aicext.families.rowwise import RowFit
 from aicext.graphics.report import Report
-from aicext.models.covariance import Scores
+from aicext.models.covariance import Scores, clustered_meat, group_columns, independent_units
 from aicext.models.hypotheses import WaldTests
+from aicext.models.weights import sampling_weights
 
 if TYPE_CHECKING:
     from aicext.models.base import Peak, RowwiseModel
@@ -107,12 +108,28 @@ class RowwiseResults(WaldTests):
 
     @property
     def aic(self) -> float:
-        """Akaike's criterion, −2 llf + 2k."""
-        return float(criteria.aic(self.llf, self.nobs, self.k))
+        """Akaike's criterion, −2 llf + 2k. With sampling weights, Takeuchi's trace takes the place of k."""
+        penalty = float(self.k)
+        if sampling_weights(self.model) is not None and (clusters := self._clusters()) is not None:
+            scores = self._scores()
+            meat = clustered_meat(scores.values, scores.freq, clusters)
+            penalty = np.trace(self.model._inverse_information(self._peak) @ meat)
+        return float(criteria.aic(self.llf, self.nobs, penalty))
+
+    def _clusters(self) -> IntArray | None:
+        """Return the units that the covariance names. A row with a sampling weight is a unit as a whole."""
+        groups = self.cov_kwds.get("groups")
+        if groups is None and sampling_weights(self.model) is not None:
+            return np.arange(len(self.endog))
+        return independent_units(
+            self.cov_type, None if groups is None else group_columns(groups, self.model._rows)
+        )
 
     @property
     def bic(self) -> float:
-        """Schwarz's criterion, −2 llf + k ln n."""
+        """Schwarz's criterion, −2 llf + k ln n. With sampling weights it has no meaning, and is NaN."""
+        if sampling_weights(self.model) is not None:
+            return np.nan
         return float(criteria.bic(self.llf, self.nobs, self.k))
 
     @property
@@ -155,12 +172,13 @@ class RowwiseResults(WaldTests):
     def bootstrap(
         self, nrep: int = 100, method: None = None, disp: bool = False, store: bool = True, rng: Seed = None
     ) -> tuple[FloatArray, FloatArray, FloatArray]:
-        """Refit on resampled rows, each with its weight.
+        """Refit on resampled rows, each with its weight; on whole clusters, if the errors are clustered.
 
         Parameters
         ----------
         nrep : int, default 100
-            The number of resamples. Those that have no maximum or lose a column are left out, with a warning.
+            The number of resamples, at most a million. Those that have no maximum or lose a column are left
+            out, with a warning.
         method, disp
             Have no effect: every resample is fitted to its maximum.
         store : bool, default True
@@ -173,11 +191,12 @@ class RowwiseResults(WaldTests):
         mean, std, estimates : ndarray
             The mean and standard deviation of the estimates of `params`, and the estimates, one per row.
         """
-        check_count("nrep", nrep)
-        regression, generator = self.model._conditioned, np.random.default_rng(rng)
+        check_count("nrep", nrep, most=MOST_REPS)
+        clusters = self._clusters()
+        regression, generator = self.model._conditioned, np.random.default_rng(settled(rng))
         batch, kept = max(_CELLS_PER_BATCH // regression.freq.size, 1), []
         for done in range(0, nrep, batch):
-            counts = resample_counts(generator, min(batch, nrep - done), regression.freq)
+            counts = resample_counts(generator, min(batch, nrep - done), regression.freq, clusters)
             refits = regression.maximize(self._peak, counts=counts)
             valid = ~failed(refits.status) & (refits.k == self.k) & (refits.status & Status.SEPARATED == 0)
             kept += [self.model._original(params) for params in refits.params[valid]]
