@@ -149,8 +149,7 @@ class Canonical:
     ) -> tuple[IntArray, FloatArray, FloatArray, FloatArray]:
         """Return the fits that came close to a peak, with their points, last curvatures and last strides."""
         anchor, columns = self._anchor, self._rough_columns[used]
-        ridge = 1e-13 * self._mass.sum() * np.eye(free.shape[1])  # Only so that no solve raises.
-        curvature = restrict((anchor.curvature[used][:, used] + ridge)[None], free).copy()
+        curvature = restrict(anchor.curvature[used][:, used][None], free).copy()
         point = solve(curvature, anchor.pull[used] * free)
         fits, moved = np.arange(len(free)), np.full(len(free), np.inf)
         last_gain = np.full(len(free), np.inf)
@@ -158,7 +157,7 @@ class Canonical:
             expected, whole = self._rough(columns, point[fits])
             gradient, whole = (
                 (self._observed[used] - expected) * free[fits],
-                restrict(whole + ridge, free[fits]),
+                restrict(whole, free[fits]),
             )
             step = solve(whole, gradient)
             length = np.linalg.norm(step, axis=1)
@@ -179,10 +178,7 @@ class Canonical:
     def _is_sound(self, curvature: FloatArray) -> BoolArray:
         """Tell which negated Hessians, with 1 on the diagonal where not free, are far from singular."""
         root = curvature.diagonal(axis1=1, axis2=2) ** -0.5
-        scaled = curvature * root[:, :, None] * root[:, None, :]
-        sound: BoolArray = np.isfinite(scaled.sum(axis=(1, 2)))
-        sound[sound] = exceeds(scaled[sound], self._least_curvature)
-        return sound
+        return exceeds(curvature * root[:, :, None] * root[:, None, :], self._least_curvature)
 
     def _predictor(self, params: NDArray[Any], columns: NDArray[Any], rows: slice) -> NDArray[Any]:
         eta = params @ columns[:, rows]

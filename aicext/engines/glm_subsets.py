@@ -135,8 +135,7 @@ class Subsets:
                 )
             root = information.diagonal(axis1=1, axis2=2) ** -0.5
             units = root[:, :, None] * root[:, None, :]
-            sound = np.isfinite((information * units).sum(axis=(1, 2)))
-            sound[sound] = exceeds((information * units)[sound], _SOUND_EIGENVALUE)
+            sound = exceeds(information * units, _SOUND_EIGENVALUE)
             inverse = (np.linalg.inv((information * units)[sound]) * units[sound])[:, :width, :width]
             change = self._coordinates[0].to_original * columns[fits[sound], None, :]
             cov[fits[sound]] = change @ inverse @ change.mT

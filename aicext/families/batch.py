@@ -266,14 +266,22 @@ def restrict(matrices: FloatArray, free: BoolArray) -> FloatArray:
 
 
 def solve(matrices: FloatArray, vectors: FloatArray) -> FloatArray:
-    """Solve a stack of linear systems."""
-    return np.asarray(np.linalg.solve(matrices, vectors[..., None])[..., 0], dtype=np.float64)
+    """Solve a stack of linear systems. A singular one gives NaN, and leaves the others their answers."""
+    try:
+        return np.asarray(np.linalg.solve(matrices, vectors[..., None])[..., 0], dtype=np.float64)
+    except np.linalg.LinAlgError:
+        with np.errstate(all="ignore"):
+            singular = ~np.isfinite(np.linalg.slogdet(matrices).logabsdet)
+    regular = np.where(singular[..., None, None], np.eye(matrices.shape[-1]), matrices)
+    return np.where(singular[..., None], np.nan, np.linalg.solve(regular, vectors[..., None])[..., 0])
 
 
 def exceeds(matrices: FloatArray, least: float) -> BoolArray:
-    """Tell which symmetric matrices have all their eigenvalues above `least`."""
+    """Tell which symmetric matrices are finite and have all their eigenvalues above `least`."""
+    above: BoolArray = np.isfinite(matrices).all(axis=(1, 2))
+    finite = matrices if above.all() else matrices[above]
     try:
-        np.linalg.cholesky(matrices - least * np.eye(matrices.shape[-1]))
+        np.linalg.cholesky(finite - least * np.eye(matrices.shape[-1]))
     except np.linalg.LinAlgError:
-        return np.asarray(np.linalg.eigvalsh(matrices)[:, 0] > least)
-    return np.ones(len(matrices), dtype=bool)
+        above[above] = np.linalg.eigvalsh(finite)[:, 0] > least
+    return above

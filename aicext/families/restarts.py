@@ -33,7 +33,7 @@ def is_regular(batch: Batch, params: FloatArray) -> BoolArray:
     expected = CrossProducts(exog, exog, len(batch))(rows * batch.counts)
     gap = batch.expand(params).curvature[:, span, span] - expected
     sides = [restrict(_AGREEMENT * expected + sign * gap, batch.free[:, span]) for sign in (1, -1)]
-    return np.asarray(np.all([exceeds(np.nan_to_num(side, posinf=0, neginf=0), 0) for side in sides], axis=0))
+    return np.asarray(np.all([exceeds(side, 0) for side in sides], axis=0))
 
 
 def leaning_starts(batch: Batch, safe: FloatArray) -> FloatArray:
