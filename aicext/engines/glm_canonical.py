@@ -16,6 +16,7 @@ from aicext._types import BoolArray, FloatArray, IntArray
 from aicext.families.batch import CrossProducts, blocks, exceeds, restrict, solve
 from aicext.families.conditioning import Coordinates
 from aicext.families.glm import Binomial, Poisson
+from aicext.families.newton import llf_rounding
 from aicext.families.regression import Regression
 
 _MOST_COLUMNS = 150
@@ -263,7 +264,10 @@ class Canonical:
             step[short] = own + (step[short] - own) * (0.7 / overshoot[short, None])
             divergence[short], overshoot[short] = self._divergence(step[short])
             bound = llf + divergence + (step @ anchor.curvature - anchor.gradient) @ anchor.params
-            ceilings[fits] = np.where(overshoot <= 1, bound + 1e-7, np.inf)
+            # Rounding in the solve leaves the totals slightly off, and the coefficients multiply that.
+            reach = np.linalg.norm(anchor.params) + np.linalg.norm(step, axis=1)
+            rounding = free.shape[1] * np.finfo(float).eps * anchor.curvature.trace() * reach**2
+            ceilings[fits] = np.where(overshoot <= 1, bound + rounding + llf_rounding(bound), np.inf)
         return ceilings
 
     def _divergence(self, steps: FloatArray) -> tuple[FloatArray, FloatArray]:

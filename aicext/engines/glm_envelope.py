@@ -18,12 +18,13 @@ from aicext._types import BoolArray, FloatArray
 from aicext.engines.glm_moments import curvature_share
 from aicext.engines.linear_squares import LeastSquares
 from aicext.families.glm import Binomial, GlmDensity, Poisson
+from aicext.families.newton import llf_rounding
 from aicext.families.regression import Regression
 
 _ROUNDS = 4
 _REACH_TOGETHER = 1.2  # That bound loosens slowly with its radius, so it can afford a wider one.
 _HIGH_LEVERAGE = 3.0
-_MARGIN = 1e-6
+_MOST_ROUNDING = 1e-7  # In a row's predictor, when it is computed from the design's own columns.
 
 
 @dataclass(frozen=True)
@@ -70,10 +71,13 @@ class Envelope:
     def of(cls, regression: Regression, kept: BoolArray, llf: float, least_share: float) -> Envelope | None:
         """Bound submodels with the `kept` columns, most tightly down to `llf`.
 
-        None if no envelope keeps more than `least_share` of the curvature at the peak.
+        None if no envelope keeps more than `least_share` of the curvature at the peak, or enough digits.
         """
         fit, maxima = regression.fit()
         if np.isnan(maxima.llf[0]) or fit.params.size == 0 or not np.isfinite(llf):
+            return None
+        # The least squares problem is on those columns, and knows no more digits than they give.
+        if regression.predictor_rounding(maxima.params[0]) > _MOST_ROUNDING:
             return None
         assert isinstance(fit.model, Regression)
         rows = _Rows.at(regression, fit.model, fit.params)
@@ -160,7 +164,7 @@ class _Rows:
         root = squares.factor.centred.copy()
         root[-1, -1] = np.hypot(root[-1, -1], radius)
         squares = replace(squares, factor=replace(squares.factor, centred=root), rows=self.exog.size + 2)
-        return Envelope(squares, radius**2, peak + _MARGIN, radius, slope)
+        return Envelope(squares, radius**2, peak + float(llf_rounding(peak)), radius, slope)
 
 
 def _whitened(exog: FloatArray, weights: FloatArray) -> FloatArray:

@@ -13,13 +13,18 @@ and whatever e is, that is at least √(s² − |v|²ρ²) Q/2. Convexity carrie
 """
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator, eigsh
+from scipy.linalg import lapack
 
 from aicext._linalg import Factor
 from aicext._types import BoolArray, FloatArray
 from aicext.families.batch import CrossProducts, blocks
 
 _WIDTHS = range(4, 121)  # With more columns, the third derivatives cost more than they save.
+_NEGLIGIBLE_SHARE = 0.03
+_MOST_PAIRS = 4096  # With the next, this keeps the fourth moments to 130 MB and a few seconds.
+_MOST_PRODUCTS = 1e11
+_POWER_STEPS = 20
+_ROWS_AT_ONCE = 512
 
 
 def curvature_share(
@@ -52,7 +57,8 @@ def curvature_share(
     coefficients, against = ((curvature * linear) @ rows)[first:], trace[first:]
     # A negative multiple of the coefficients only adds to the loss.
     against = against - min(against @ coefficients, 0) / (coefficients @ coefficients or 1.0) * coefficients
-    quartic = _quartic_norm(rows, _fourth(curvature, mean, radius * np.linalg.norm(rows, axis=1)))
+    fourth = _fourth(curvature, mean, radius * np.linalg.norm(rows, axis=1))
+    quartic = _quartic_norm(rows, fourth, _NEGLIGIBLE_SHARE / (2 * radius**2))
     gradient = float(np.linalg.norm(slope @ rows))
     share = (
         1 - (np.linalg.norm(against) + rest / 3) * radius - 2 * quartic * radius**2 - 2 * gradient / radius
@@ -81,22 +87,53 @@ def _fourth(curvature: FloatArray, mean: FloatArray, reach: FloatArray) -> Float
     return np.where(most > 1 / 6, curvature / own * most * (6 * most - 1) / 24, 0.0)
 
 
-def _quartic_norm(rows: FloatArray, fourth: FloatArray) -> float:
-    """Bound Σ b (z·u)⁴ over unit u, by splitting uu' into its trace and the rest."""
-    if not fourth.any():
-        return 0.0
+def _quartic_norm(rows: FloatArray, fourth: FloatArray, negligible: float) -> float:
+    """Bound Σ b (z·u)⁴ over unit u. A costly bound is tried only if a cheap one exceeds `negligible`."""
+    nobs, width = rows.shape
+    squares, pairs = np.vecdot(rows, rows), width * (width + 1) // 2
+    # The cheap one uses (z·u)⁴ ≤ |z|² (z·u)².
+    cheap = float(np.linalg.eigvalsh(rows.T * (fourth * squares) @ rows)[-1])
+    if cheap <= negligible or pairs > _MOST_PAIRS or nobs * pairs**2 > _MOST_PRODUCTS:
+        return cheap
+    # Split uu' into its trace and the rest, which has a norm below 1, and bound each part's sum of squares.
+    level = fourth @ (squares / width) ** 2
+    # Scaled by the level, the moments lie well within the range of single precision.
+    scaled = rows[fourth > 0] * (fourth[fourth > 0, None] / level) ** 0.25
+    largest = level * _eigenvalue_ceiling(_traceless_moments(scaled))
+    return min(cheap, float((np.sqrt(largest) + np.sqrt(level)) ** 2))
+
+
+def _traceless_moments(rows: FloatArray) -> FloatArray:
+    """Bound the cross product of the rows' matrices zz' less their traces, each written as a vector."""
     width = rows.shape[1]
-    identity = np.eye(width)
+    first, second = np.triu_indices(width, 1)
+    moments = np.zeros((width + first.size,) * 2)
+    for block in blocks(len(rows), _ROWS_AT_ONCE):
+        columns = np.ascontiguousarray(rows[block].T)
+        squares = columns**2
+        # An entry off the diagonal stands in the matrix twice.
+        entries = np.vstack([squares - squares.mean(axis=0), (np.sqrt(2) * columns)[first] * columns[second]])
+        single = entries.astype(np.float32)
+        moments += single @ single.T
+    # No eigenvalue of the rounding error exceeds this, so adding it keeps the result an upper bound.
+    moments[np.diag_indices_from(moments)] += (_ROWS_AT_ONCE + 8) * 2.0**-24 * moments.trace()
+    return moments
 
-    def traceless(matrix: FloatArray) -> FloatArray:
-        return np.asarray(matrix - np.trace(matrix) / width * identity)
 
-    def apply(vector: FloatArray) -> FloatArray:
-        values = np.vecdot(rows @ traceless(vector.reshape(width, width)), rows)
-        return traceless(rows.T * (fourth * values) @ rows).ravel()
+def _eigenvalue_ceiling(matrix: FloatArray) -> float:
+    """Return a number that no eigenvalue of a positive semidefinite matrix exceeds.
 
-    operator = LinearOperator((width**2, width**2), apply, dtype=np.float64)
-    start = np.random.default_rng(0).normal(size=width**2)
-    largest = 1.05 * eigsh(operator, k=1, v0=start, tol=1e-3, return_eigenvectors=False)[0]
-    level = fourth @ (np.vecdot(rows, rows) / width) ** 2
-    return float((np.sqrt(largest) + np.sqrt(level)) ** 2)
+    Power iteration gives a guess, from below. A guess g is proven once gI − matrix has a Cholesky factor.
+    """
+    vector, trace = matrix.diagonal(), float(matrix.trace())
+    for _ in range(_POWER_STEPS):
+        vector = matrix @ (vector / np.linalg.norm(vector))
+    guess = 1.1 * float(np.linalg.norm(vector))
+    while 0 < guess < trace:
+        shifted = -matrix
+        shifted[np.diag_indices_from(shifted)] += guess
+        if lapack.dpotrf(shifted.T, overwrite_a=True, clean=False)[1] == 0:
+            # The factorisation proves it for a matrix that is within this rounding error of ours.
+            return float(guess * (1 + len(matrix) ** 2 * np.finfo(float).eps))
+        guess *= 1.25
+    return trace

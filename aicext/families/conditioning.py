@@ -12,6 +12,7 @@ from aicext._linalg import Factor, block_diagonal, unique_rows
 from aicext._parallel import thread_map
 from aicext._status import Status, failed
 from aicext._types import BoolArray, FloatArray, IntArray
+from aicext.families.accurate import accurate_product
 from aicext.families.ascent import ascend, is_least_squares, least_squares
 from aicext.families.batch import Batch, blocks, exceeds, of_fits, spans_of
 from aicext.families.newton import Ascent
@@ -21,6 +22,7 @@ Made = TypeVar("Made")
 
 _SOUND_EIGENVALUE = 1e-6
 _CELLS_PER_TASK = 1 << 18
+_MOST_CANCELLATION = 1e4  # How much larger than a working column the terms that sum to it may be.
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,16 @@ class Coordinates:
         to_original[used] = basis.to_original
         # Least squares within the factor projects any coefficients, of unused columns too.
         from_original = (factor.uncentred @ to_original).T @ factor.uncentred / (factor.mass or 1.0)
-        return cls(basis.apply(exog if used.all() else exog[:, used]), to_original, from_original)
+        columns = basis.apply(exog if used.all() else exog[:, used])
+        # Where nearly equal columns cancel, rounding would tilt their span, and with it the maximum.
+        centre = np.zeros(used.size)
+        centre[used] = basis.centre
+        sizes = _root_mean_squares(factor, centre)
+        if basis.constant is not None:
+            sizes[np.flatnonzero(used)[basis.kept[0]]] = 0
+        for place in np.flatnonzero(sizes @ np.abs(to_original) > _MOST_CANCELLATION):
+            columns[:, place] = accurate_product(exog, to_original[:, place])
+        return cls(columns, to_original, from_original)
 
     @classmethod
     def standardised(cls, exog: FloatArray, factor: Factor, free: BoolArray) -> Coordinates:
@@ -51,7 +62,7 @@ class Coordinates:
         if factor.intercept is not None and free[:, factor.intercept].all():
             centre = np.where(np.arange(used.size) == factor.intercept, 0.0, factor.mean)
             shift[factor.intercept] = centre / factor.mean[factor.intercept]
-        scale = np.sqrt((factor.mean - centre) ** 2 + (factor.centred**2).sum(axis=0) / (factor.mass or 1.0))
+        scale = _root_mean_squares(factor, centre)
         scale[scale == 0] = 1
         columns = exog[:, used] - centre[used]
         columns /= scale[used]
@@ -59,6 +70,10 @@ class Coordinates:
         return cls(
             columns, (identity - shift)[:, used] / scale[used], (identity + shift)[used] * scale[used, None]
         )
+
+
+def _root_mean_squares(factor: Factor, centre: FloatArray) -> FloatArray:
+    return np.sqrt((factor.mean - centre) ** 2 + (factor.centred**2).sum(axis=0) / (factor.mass or 1.0))
 
 
 def factors_of(exogs: Sequence[FloatArray], mass: FloatArray) -> list[Factor]:

@@ -99,6 +99,16 @@ def _rounding(llf: FloatArray) -> FloatArray:
     return 1e-14 * np.abs(llf)
 
 
+def llf_rounding(llf: FloatArray | float) -> FloatArray:
+    """Return the allowance for rounding in a score, whose working columns may have lost four digits."""
+    return np.asarray(1e-6 + 1e-11 * np.abs(llf))
+
+
+def llf_shortfall(llf: FloatArray | float) -> FloatArray:
+    """Return how far below its peak a fit may be: `climb` fails one that has more left to gain."""
+    return _GAIN_IN_NOISE + llf_rounding(llf)
+
+
 def _creeping(steps: _Steps, last_gain: FloatArray) -> BoolArray:
     """Tell which gains shrink by about e a step, as they do towards a supremum: longer steps save half."""
     ratio = steps.gain / last_gain

@@ -85,6 +85,15 @@ class Regression:
             eta[0] += self.offset
         return eta
 
+    def predictor_rounding(self, params: FloatArray) -> float:
+        """Return the rounding error of a typical row's first predictor.
+
+        It is large where huge coefficients cancel, as those of nearly equal columns do.
+        """
+        factor = self.factors[0]
+        terms = factor.norms @ np.abs(params[: factor.norms.size]) / np.sqrt(factor.mass or 1.0)
+        return float(np.finfo(float).eps * terms)
+
     def loglikeobs(self, params: FloatArray, endog: FloatArray | None = None) -> FloatArray:
         """Return each row's term, not times `freq`: shape (n,), or (batch, n) for batched arguments."""
         with np.errstate(all="ignore"):

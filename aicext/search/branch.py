@@ -13,16 +13,18 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
+from aicext._linalg import Factor
 from aicext._status import Status, failed
 from aicext._types import BoolArray, FloatArray, IntArray
+from aicext.families.newton import llf_shortfall
 from aicext.scoring import Scorer
 from aicext.search.limits import Bar, Sizes
 from aicext.search.protocol import Clock, OutOfTime
 from aicext.search.rules import Rules, reached
 from aicext.search.shortlist import Shortlist
 
-_MARGIN = 1e-6  # By which a fit may fall short of its supremum.
 _CELLS_PER_ROUND = 1 << 18
+_CLEAR_GAP = 1e-9
 
 
 def branch_and_bound(scorer: Scorer, rules: Rules, shortlist: Shortlist, clock: Clock) -> float:
@@ -34,6 +36,21 @@ def branch_and_bound(scorer: Scorer, rules: Rules, shortlist: Shortlist, clock: 
         A lower bound on the criterion of the subsets that were not settled in time; inf if all were.
     """
     return -np.inf if clock.expired() else _Tree(scorer, rules, shortlist, clock).search()
+
+
+def has_clear_rank(factor: Factor) -> bool:
+    """Tell whether the columns that are dropped as aliased add nothing to the span of the others.
+
+    What is left of such a column is small beside its distance from zero. It need not be small beside its
+    spread, or beside what tells two other columns apart, and then a submodel can outscore a wider model.
+    """
+    rank = int(factor.independent().sum())
+    columns = factor.uncentred
+    if factor.intercept is not None:
+        columns, rank = factor.centred, rank - 1
+    lengths = np.linalg.norm(columns, axis=0)
+    singular = np.linalg.svd(columns[:, lengths > 0] / lengths[lengths > 0], compute_uv=False)
+    return bool(singular[rank:].max(initial=0) <= _CLEAR_GAP * singular[:rank].min(initial=1))
 
 
 @dataclass(frozen=True)
@@ -84,6 +101,8 @@ class _Tree:
         self.design = scorer.engine.subject.design
         self.sizes = Sizes.of(scorer, rules, shortlist)
         self._bar = Bar(scorer, shortlist, self.sizes.most)
+        # A fit bounds its submodels only if it is on the highest peak, and spans the columns it dropped.
+        self._doubts = Status.RIVALLED | (Status.OK if has_clear_rank(self.sizes.factor) else Status.ALIASED)
 
     def search(self) -> float:
         stack: list[_Nodes] = []
@@ -193,7 +212,7 @@ class _Tree:
         return ceilings
 
     def _ceilings(self, masks: BoolArray, allowed: BoolArray) -> FloatArray:
-        """Return each llf with a margin, or inf where there is no fit."""
+        """Return the most that each fit's supremum can be, or inf where the fit bounds nothing."""
         ceilings = np.full(len(masks), np.inf)
         # A model with a column for every row would be slow to fit and would bound nothing.
         worth = np.flatnonzero(allowed | (self.design.column_masks(masks).sum(axis=1) < self.design.nobs))
@@ -202,7 +221,8 @@ class _Tree:
             rows = worth[start : start + self.scorer.engine.batch]
             scored = self.scorer.score(masks[rows], self.clock.check)
             self.shortlist.offer(scored.take(np.flatnonzero(allowed[rows])))
-            ceilings[rows] = np.where(failed(scored.status & ~Status.NO_SCORE), np.inf, scored.llf + _MARGIN)
+            unbounded = failed(scored.status & ~Status.NO_SCORE) | (scored.status & self._doubts > 0)
+            ceilings[rows] = np.where(unbounded, np.inf, scored.llf + llf_shortfall(scored.llf))
         return ceilings
 
     def _promising(self, nodes: _Nodes) -> BoolArray:

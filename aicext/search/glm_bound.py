@@ -15,7 +15,7 @@ from aicext.engines.glm import GlmEngine
 from aicext.engines.glm_envelope import Envelope
 from aicext.families.regression import Regression
 from aicext.scoring import Scored, Scorer
-from aicext.search.branch import branch_and_bound
+from aicext.search.branch import branch_and_bound, has_clear_rank
 from aicext.search.limits import Bar
 from aicext.search.linear_frontier import Frontier
 from aicext.search.linear_space import Space, reduce_to_space, term_spans
@@ -41,7 +41,8 @@ def glm_branch_and_bound(scorer: Scorer, rules: Rules, shortlist: Shortlist, clo
     assert isinstance(engine, GlmEngine)
     regression = engine.regression(scorer.counts, scorer.endog)
     spans = term_spans(engine.subject.design, rules, regression.factors[0])
-    if spans is None or rules.free.sum() < _TERMS_WORTH_THE_KERNEL or not Envelope.serves(regression):
+    worthwhile = rules.free.sum() >= _TERMS_WORTH_THE_KERNEL and Envelope.serves(regression)
+    if spans is None or not worthwhile or not has_clear_rank(regression.factors[0]):
         return branch_and_bound(scorer, rules, shortlist, clock)
     with suppress(OutOfTime):
         _fill(scorer, rules, shortlist, clock)

@@ -25,7 +25,10 @@ def orthonormal(exog):
 
 def terms(family, y, eta):
     """Each row's log likelihood, up to a constant, with its slope and its negated second derivative."""
-    if family in ("binomial", "negative binomial"):  # The second, with alpha = 1, is one failure and y successes.
+    if family in (
+        "binomial",
+        "negative binomial",
+    ):  # The second, with alpha = 1, is one failure and y successes.
         failures = 1 - y if family == "binomial" else 1
         log_hit, log_miss = -np.logaddexp(0, -eta), -np.logaddexp(0, eta)
         hit, miss = np.exp(log_hit), np.exp(log_miss)
@@ -74,4 +77,6 @@ def maximum(family, endog, exog, offset):
         shape = np.exp(log_shape)
         return -shape * height - len(y) * (shape * log_shape - shape - special.gammaln(shape))
 
-    return -optimize.minimize_scalar(loss, bounds=(-25, 20), options={"xatol": 1e-9}).fun - np.log(endog).sum()
+    return (
+        -optimize.minimize_scalar(loss, bounds=(-25, 20), options={"xatol": 1e-9}).fun - np.log(endog).sum()
+    )
