@@ -1,6 +1,6 @@
 """The engine for any model: one fit per candidate, on arrays that are built once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -15,6 +15,7 @@ from aicext.errors import AicextError, FitError, quiet
 
 _FITS_PER_TASK = 8
 _SUBMODEL_MARGIN = 1e-5
+_ANOTHER_PEAK = 0.05  # A fit that had converged this far below another was on a peak of its own.
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,8 @@ class RefitEngine(Engine):
             again = _fit(self.subject, fits[place].columns, counts, endog, submodel)
             if again.llf < submodel.llf - _SUBMODEL_MARGIN:
                 again = _Fit(again.columns, reason="it did not converge: it scores below its own submodel")
+            elif fits[place].status <= Status.ALIASED and again.llf > llf[place] + _ANOTHER_PEAK:
+                again = replace(again, status=again.status | Status.RIVALLED)
             fits[place], llf[place] = again, again.llf
 
     def result(self, mask: BoolArray) -> Result:

@@ -13,8 +13,10 @@ from aicext.families.batch import Batch, of_fits, solve
 from aicext.families.density import Density, Derivatives, Predictors
 from aicext.families.gaussian import fits_perfectly, profile_llf
 from aicext.families.newton import Ascent, climb
-from aicext.families.restarts import STARTS, has_several_peaks, is_regular, leaning_starts
+from aicext.families.restarts import has_several_peaks, is_regular, leaning_starts
 
+_STARTS = 10
+_STARTS_AMONG_RIVALS = 60
 _SCOUTING_STEPS = 15
 _RIVAL_DEPTH = 10.0
 _MOST_STRETCH = 1e4  # More would raise a column's rounding errors to a regressor of their own.
@@ -53,7 +55,12 @@ def ascend(batch: Batch, start: FloatArray | None) -> Ascent:
     if start is not None and doubtful.size:
         part = batch.select(doubtful)
         _keep_better(ascent, doubtful, climb(part, _cold_start(part)))
-    rivalled = _try_other_peaks(batch, ascent) if has_several_peaks(batch) else doubtful[:0]
+    rivalled = doubtful[:0]
+    if has_several_peaks(batch):
+        irregular = np.flatnonzero((ascent.status != Status.OK) | ~is_regular(batch, ascent.params))
+        rivalled = _try_other_peaks(batch, ascent, irregular, _STARTS)
+        # Where there are two peaks there are often more, and the highest may be narrow.
+        _try_other_peaks(batch, ascent, rivalled, _STARTS_AMONG_RIVALS)
     _flag_collapse(batch, ascent)
     restricted = np.isfinite(batch.density.limits).any()
     resisting = ascent.flat | ((ascent.status >= Status.NO_MAXIMUM) & restricted)
@@ -74,21 +81,20 @@ def _keep_better(ascent: Ascent, fits: IntArray, other: Ascent) -> None:
     ascent.adopt(fits, other, other.llf > ascent.llf[fits] + margin)
 
 
-def _try_other_peaks(batch: Batch, ascent: Ascent) -> IntArray:
+def _try_other_peaks(batch: Batch, ascent: Ascent, fits: IntArray, starts: int) -> IntArray:
     """Climb a little way from other starts, and to the end from one that passes the peak in hand.
 
     Returns the fits that proved to have another peak of a similar height.
     """
-    fits = np.flatnonzero((ascent.status != Status.OK) | ~is_regular(batch, ascent.params))
     if fits.size == 0:
         return fits
-    repeated = batch.select(np.repeat(fits, STARTS))
-    safe = np.repeat(_cold_start(batch.select(fits)), STARTS, axis=0)
-    scouts = climb(repeated, leaning_starts(repeated, safe), _SCOUTING_STEPS)
-    highest = STARTS * np.arange(fits.size) + scouts.llf.reshape(-1, STARTS).argmax(axis=1)
+    repeated = batch.select(np.repeat(fits, starts))
+    safe = np.repeat(_cold_start(batch.select(fits)), starts, axis=0)
+    scouts = climb(repeated, leaning_starts(repeated, safe, starts), _SCOUTING_STEPS)
+    highest = starts * np.arange(fits.size) + scouts.llf.reshape(-1, starts).argmax(axis=1)
     passed = scouts.llf[highest] > ascent.llf[fits] + 1e-6
-    heights = np.column_stack([ascent.llf[fits], scouts.llf.reshape(-1, STARTS)])
-    peaks = np.column_stack([ascent.status[fits], scouts.status.reshape(-1, STARTS)]) == Status.OK
+    heights = np.column_stack([ascent.llf[fits], scouts.llf.reshape(-1, starts)])
+    peaks = np.column_stack([ascent.status[fits], scouts.status.reshape(-1, starts)]) == Status.OK
     depths = heights.max(axis=1, keepdims=True) - heights
     if passed.any():
         ascent.adopt(fits[passed], climb(batch.select(fits[passed]), scouts.params[highest[passed]]))

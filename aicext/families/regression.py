@@ -11,6 +11,7 @@ import numpy as np
 from aicext._linalg import Factor, block_diagonal
 from aicext._status import Status
 from aicext._types import BoolArray, FloatArray, IntArray
+from aicext.errors import AicextError
 from aicext.families.batch import Batch, spans_of
 from aicext.families.conditioning import Coordinates, factors_of, maximize, once_each
 from aicext.families.density import Density
@@ -121,8 +122,18 @@ class Regression:
 
     def sample(self, params: FloatArray, rng: np.random.Generator, reps: int) -> FloatArray:
         """Draw (reps, n) responses."""
-        eta = [np.broadcast_to(values, (reps, self.endog.size)) for values in self.predictors(params)]
-        return np.asarray(self.density.sample(eta, self.weights, rng), dtype=np.float64)
+        first, *others = self.predictors(params)
+        # A maximum on a limit of the range may lie beyond it by rounding.
+        eta = [np.clip(first, *self.density.limits), *others]
+        eta = [np.broadcast_to(values, (reps, self.endog.size)) for values in eta]
+        try:
+            with np.errstate(all="ignore"):
+                return np.asarray(self.density.sample(eta, self.weights, rng), dtype=np.float64)
+        except ValueError as error:
+            raise AicextError(
+                f"No responses can be drawn from this fit, since a mean or a shape is too extreme ({error}). "
+                'To measure its bias, use "tic", which draws none.'
+            ) from error
 
     def take(self, rows: IntArray, freq: FloatArray | None = None) -> Self:
         """Return the model of these rows, repeats allowed, with the same parameters and new `freq` (or 1)."""

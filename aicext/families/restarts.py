@@ -12,7 +12,6 @@ from aicext._types import BoolArray, FloatArray
 from aicext.families.batch import Batch, CrossProducts, exceeds, restrict
 from aicext.families.glm_density import GlmDensity
 
-STARTS = 10
 _AGREEMENT = 0.2
 _ROWS_PER_COLUMN = 1.5
 _LEAST_WEIGHT = 1e-6
@@ -36,8 +35,8 @@ def is_regular(batch: Batch, params: FloatArray) -> BoolArray:
     return np.asarray(np.all([exceeds(side, 0) for side in sides], axis=0))
 
 
-def leaning_starts(batch: Batch, safe: FloatArray) -> FloatArray:
-    """Return a start for each fit of a batch that repeats each likelihood `STARTS` times in a row.
+def leaning_starts(batch: Batch, safe: FloatArray, count: int) -> FloatArray:
+    """Return a start for each fit of a batch that repeats each likelihood `count` times in a row.
 
     A start outside the range of the link retreats towards its row of `safe`.
     """
@@ -45,11 +44,11 @@ def leaning_starts(batch: Batch, safe: FloatArray) -> FloatArray:
     assert isinstance(density, GlmDensity)
     columns = np.maximum(batch.free[:, span].sum(axis=1, keepdims=True), 1)
     target = np.stack([density.own_predictor(endog, batch.weights) for endog in batch.endog])
-    draws = np.tile(np.random.default_rng(0).random((STARTS, len(exog))), (len(batch) // STARTS, 1))
+    draws = np.tile(np.random.default_rng(0).random((count, len(exog))), (len(batch) // count, 1))
     weights = draws ** (len(exog) / (_ROWS_PER_COLUMN * columns))
     # The first leans on the rows that would say most if they were fitted exactly.
     information = np.nan_to_num(density.information([target], None), posinf=0.0)
-    weights[::STARTS] = (information / information.max(axis=1, keepdims=True).clip(1e-300))[::STARTS]
+    weights[::count] = (information / information.max(axis=1, keepdims=True).clip(1e-300))[::count]
     leaning = replace(batch, counts=batch.counts * (weights + _LEAST_WEIGHT))
     starts = safe.copy()
     starts[:, span] = leaning.regress(0, target if batch.offset is None else target - batch.offset)

@@ -28,7 +28,8 @@ def terms(family, y, eta):
     if family in (
         "binomial",
         "negative binomial",
-    ):  # The second, with alpha = 1, is one failure and y successes.
+    ):
+        # With alpha = 1, a negative binomial count is y successes and one failure.
         failures = 1 - y if family == "binomial" else 1
         log_hit, log_miss = -np.logaddexp(0, -eta), -np.logaddexp(0, eta)
         hit, miss = np.exp(log_hit), np.exp(log_miss)
