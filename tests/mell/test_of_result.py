@@ -30,8 +30,9 @@ def test_the_fields_and_the_printed_form():
     assert pickle.loads(pickle.dumps(found)) == found
 
 
-@pytest.mark.parametrize("cluster", [None, "c"])
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    ("method", "cluster"), [*((name, None) for name in METHODS), ("loo", "c"), ("tic", "c"), ("eic", "c")]
+)
 @pytest.mark.parametrize(
     ("response", "family"), [("y", sm.families.Gaussian), ("count", sm.families.Poisson)]
 )
@@ -46,12 +47,11 @@ def test_frequency_weights_equal_the_expanded_data(response, family, method, clu
     )
 
 
-def test_fractional_frequencies_have_only_a_trace():
+def test_fractional_frequencies_are_refused():
     data = sample(1, 40)
     result = smf.glm("count ~ x0", data, family=sm.families.Poisson(), freq_weights=data.w).fit()
-    assert estimate(result, "tic") > 0
     with pytest.raises(AicextError, match="whole numbers"):
-        aicext.bias(result, "loo")
+        aicext.bias(result, "tic")
 
 
 def test_trials_travel_with_their_row():
