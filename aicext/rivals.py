@@ -44,6 +44,13 @@ def reconciled(parts: Sequence[Part]) -> tuple[Part, ...]:
     if len(set(labels)) < len(labels):
         labels = [f"{label} (#{number})" for number, label in enumerate(labels, 1)]
     check_comparable(dict(zip(labels, seen, strict=True)))
+    sizes = [part.fits.nobs for part in parts]
+    for label, size in zip(labels, sizes, strict=True):
+        if not np.isclose(size, sizes[0], rtol=1e-12):
+            raise IncomparableError(
+                f"{labels[0]!r} and {label!r} cannot be compared: they count {sizes[0]:,g} and {size:,g} "
+                "observations in the same rows. Rank each class of models on its own."
+            )
     return tuple(replace(part, order=row_order(seen[0], own)) for part, own in zip(parts, seen, strict=True))
 
 
@@ -116,7 +123,7 @@ def _overdispersion(problem: Problem, needed: bool) -> float:
         if pearson is None:
             raise AicextError(
                 f"{name} is only for Poisson counts and binomial counts of more than one trial, and "
-                f"{_example(part)!r} is neither. Use criterion={name[1:]!r}."
+                f"{_example(part)!r} is neither. Use criterion={name[1:]!r}, with no c_hat=."
             )
         chi2, df_resid, family = pearson
         families.add(family)

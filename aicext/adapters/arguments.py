@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from aicext._types import FloatArray, IntArray
-from aicext.errors import AicextError, listing, suggestion
+from aicext.errors import AicextError, check_choice, listing, suggestion
 
 COVARIANCE_KEYWORDS = ("cov_type", "cov_kwds", "use_t")
 OPTIMIZER_KEYWORDS = (
@@ -18,6 +18,15 @@ OPTIMIZER_KEYWORDS = (
 """These are accepted so that a call to ``fit`` can be copied, but the maximum does not depend on them."""
 
 _SURVEY = "Survey weights are sampling_weights=."
+_COV_TYPES = (
+    *("nonrobust", "eim", "fixed scale", "fixed_scale", "HC0", "HC1", "HC2", "HC3", "HAC", "cluster"),
+    *("cluster-jk", "cluster-crv3", "hac-panel", "hac-groupsum", "nw-panel", "nw-groupsum"),
+)
+_COV_KWDS = (
+    *("groups", "time", "maxlags", "kernel", "weights_func", "use_correction", "df_correction"),
+    *("scale", "scaling_factor"),
+)
+
 _RIVAL_WEIGHTS = {
     "weights": f"{_SURVEY} In a GLM, precisions are var_weights= and counts of rows are freq_weights=.",
     "var_weights": f"{_SURVEY} Precisions are weights= in WLS and LinearRegressionModel.",
@@ -54,6 +63,17 @@ def check_fit_keywords(model_class: type, fit_kwargs: Mapping[str, Any]) -> None
         [*named_keywords(model_class, "fit", inherited=True), *COVARIANCE_KEYWORDS, *OPTIMIZER_KEYWORDS]
     )
     check_keywords(f"{model_class.__name__}.fit", fit_kwargs, known)
+    check_covariance_keywords(fit_kwargs)
+
+
+def check_covariance_keywords(fit_kwargs: Mapping[str, Any]) -> None:
+    """Refuse a covariance that statsmodels does not know, and settings of it that it would ignore."""
+    cov_type, settings = fit_kwargs.get("cov_type", "nonrobust"), fit_kwargs.get("cov_kwds") or {}
+    if str(cov_type).lower() not in map(str.lower, _COV_TYPES):
+        check_choice("cov_type", cov_type, _COV_TYPES)
+    check_keywords("cov_kwds", settings, _COV_KWDS)
+    if settings and cov_type == "nonrobust":
+        raise AicextError("cov_kwds has no effect without a cov_type. Give one, such as cov_type='cluster'.")
 
 
 def places_of(columns: FloatArray | None, exog: FloatArray | None) -> IntArray | None:
@@ -83,7 +103,7 @@ def one_column(endog: Any, model_class: type) -> Any:
     if endog.ndim > 1:
         raise AicextError(
             f"{model_class.__name__} needs a response of one column. For successes and failures, use "
-            "family=sm.families.Binomial()."
+            "family=sm.families.Binomial() in place of model=."
         )
     return endog
 
@@ -96,6 +116,7 @@ def as_numbers(endog: Any, model_class: type) -> Any:
     if len(labels) > 2:
         raise AicextError(
             f"The response {endog.name!r} has {len(labels)} labels ({listing(labels)}), but "
-            f"{model_class.__name__} needs numbers or two labels. Use model=aicext.CategoricalModel."
+            f"{model_class.__name__} needs numbers or two labels. Use model=aicext.CategoricalModel, "
+            "with no family=."
         )
     return endog.cat.codes.astype(float).rename(endog.name)

@@ -38,9 +38,18 @@ from aicext.models.weights import sampling_weights
 
 
 class GenericAdapter(Adapter):
-    """Climbs on from the class's own fit."""
+    """Climbs on from the class's own fit.
+
+    `parent` is the adapter of a known class whose likelihood the user's class has changed. It still knows
+    how that class is built, and what its response is.
+    """
+
+    def __init__(self, parent: Adapter | None = None) -> None:
+        self._parent = parent
 
     def observations(self, model: Model) -> Observations:
+        if self._parent is not None:
+            return self._parent.observations(model)
         checks.check_data(model)
         return checks.observed(model, model.endog, None)
 
@@ -68,6 +77,8 @@ class GenericAdapter(Adapter):
         return _rowwise(result.model, self._summit_of(result))
 
     def build(self, model_class: type, endog: Any, exog: Any, keywords: Mapping[str, Any]) -> Model:
+        if self._parent is not None:
+            return self._parent.build(model_class, endog, exog, keywords)
         check_keywords(model_class.__name__, keywords, named_keywords(model_class, inherited=True))
         try:
             inspect.signature(model_class).bind(endog, exog, **keywords)

@@ -1,5 +1,7 @@
 """Which adapter serves which class of models."""
 
+from inspect import getattr_static
+
 from statsmodels.base._penalized import PenalizedMixin
 from statsmodels.base.model import GenericLikelihoodModel
 from statsmodels.discrete.count_model import (
@@ -11,6 +13,7 @@ from statsmodels.duration.hazard_regression import PHReg
 from statsmodels.genmod.generalized_estimating_equations import GEE
 from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.miscmodels.ordinal_model import OrderedModel
+from statsmodels.othermod.betareg import BetaModel
 from statsmodels.regression.linear_model import GLS, GLSAR, OLS, WLS
 from statsmodels.regression.mixed_linear_model import MixedLM
 from statsmodels.regression.quantile_regression import QuantReg
@@ -19,7 +22,7 @@ from statsmodels.tsa.ar_model import AutoReg
 from statsmodels.tsa.arima.model import ARIMA
 from statsmodels.tsa.statespace.sarimax import SARIMAX
 
-from aicext._types import Result
+from aicext._types import Model, Result
 from aicext.adapters import checks
 from aicext.adapters.cox import CoxAdapter
 from aicext.adapters.discrete import FormAdapter, OrderedAdapter
@@ -32,7 +35,8 @@ from aicext.adapters.mixed import MixedAdapter
 from aicext.adapters.own import OwnAdapter
 from aicext.adapters.protocol import Adapter, Likelihood
 from aicext.adapters.series import ArimaAdapter, AutoRegAdapter
-from aicext.errors import AicextError
+from aicext.adapters.stock import check_model, overridden
+from aicext.errors import AicextError, listing
 from aicext.models import CategoricalModel, CauchyModel, GaussianModel, LinearRegressionModel
 
 _BUILT_IN: dict[type, Adapter] = {
@@ -59,10 +63,6 @@ _NO_LIKELIHOOD = {
     RLM: "it minimises a robust loss. For heavy tails, use aicext.CauchyModel",
     QuantReg: "it minimises a check loss. For a robust centre, use aicext.CauchyModel",
 }
-# A subclass that defines any of these may have another likelihood than its parent.
-_LIKELIHOOD_METHODS = frozenset(
-    {"loglike", "loglikeobs", "nloglike", "nloglikeobs", "score", "fit", "whiten", "predict", "cdf", "pdf"}
-)
 
 
 def register(model_class: type, adapter: Adapter) -> None:
@@ -86,7 +86,7 @@ def adapter_for(model_class: type) -> Adapter:
     """Return the adapter of a model class, or raise `AicextError` with the reason that it has none."""
     if not isinstance(model_class, type):
         raise AicextError(f"model must be a class such as sm.Logit, not {model_class!r}.")
-    name, inherits = model_class.__name__, True
+    name = model_class.__name__
     for base in model_class.__mro__:
         if base in _REGISTERED:
             return _REGISTERED[base]
@@ -94,14 +94,46 @@ def adapter_for(model_class: type) -> Adapter:
             raise AicextError(f"{name} has no maximised likelihood, and so no AIC: {_NO_LIKELIHOOD[base]}.")
         if base is GenericLikelihoodModel:
             return GenericAdapter()
-        if base in _BUILT_IN and inherits:
+        if base not in _BUILT_IN:
+            continue
+        if not (replaced := overridden(model_class, base)):
             return _BUILT_IN[base]
-        inherits &= not base.__module__.startswith("statsmodels.") and _LIKELIHOOD_METHODS.isdisjoint(
-            vars(base)
+        if base in (OrderedModel, BetaModel):
+            return GenericAdapter(parent=_BUILT_IN[base])
+        raise AicextError(
+            f"The likelihood of {name} is not known, since it replaces {listing(replaced)} of "
+            f"{base.__name__}. Describe it with aicext.register({name}, adapter), or subclass "
+            "GenericLikelihoodModel itself."
         )
     raise AicextError(
         f"The likelihood of {name} is not known, so its AIC cannot be trusted. Describe it with "
         f"aicext.register({name}, adapter), or subclass GenericLikelihoodModel."
+    )
+
+
+def adapter_of(model: Model) -> Adapter:
+    """Return the adapter of a user's model, or refuse one that is not what its class suggests."""
+    adapter = adapter_for(type(model))
+    parent = _known_parent(type(model))
+    if parent is not None and adapter is _BUILT_IN[parent]:
+        check_model(model, parent)
+    return adapter
+
+
+def _known_parent(model_class: type) -> type | None:
+    return next((base for base in model_class.__mro__ if base in _BUILT_IN), None)
+
+
+def is_built_in(adapter: Adapter) -> bool:
+    """Tell the package's own adapters from those that a user has registered."""
+    return type(adapter).__module__.startswith(f"{__package__}.")
+
+
+def has_own_constructor(model_class: type) -> bool:
+    """Tell whether a subclass of a known class has its own ``__init__``, which may change the columns."""
+    parent = _known_parent(model_class)
+    return parent is not None and getattr_static(parent, "__init__") is not getattr_static(
+        model_class, "__init__"
     )
 
 
@@ -127,7 +159,7 @@ def likelihood(result: Result) -> Likelihood:
     if not hasattr(result, "model"):
         hint = " Call its fit() first." if hasattr(result, "fit") else ""
         raise AicextError(f"A fitted result is needed, not an object of type {type(result).__name__}.{hint}")
-    found = adapter_for(type(result.model)).likelihood(result)
+    found = adapter_of(result.model).likelihood(result)
     way_out = "Its optimiser stopped early or lost digits: aicext.compare([result]).best is the finished fit."
     if checks.is_bounded(result) or hasattr(result, "results_constrained"):
         way_out = checks.RESTRICTED

@@ -1,5 +1,9 @@
 """Pick the fastest engine that serves a subject."""
 
+from numbers import Real
+
+from aicext.adapters.registry import is_built_in
+from aicext.adapters.stock import check_family
 from aicext.engines.glm import GlmEngine
 from aicext.engines.linear import LinearEngine
 from aicext.engines.protocol import Engine, Fits
@@ -16,8 +20,12 @@ def engine_for(subject: Subject) -> Engine:
         if not subject.design.in_memory:
             raise AicextError("fit_kwargs need the rows in memory. Leave them out for a Dask DataFrame.")
         subject.adapter.check_fit(subject.prototype, subject.fit_kwargs())
+    # The fast engines never build the model, so they serve only what the package's own adapters describe.
+    stock = is_built_in(subject.adapter) and not isinstance(subject.spec.fit_kwargs.get("scale"), Real)
+    if is_built_in(subject.adapter) and subject.spec.family is not None:
+        check_family(subject.spec.family)
     one_number = len(response.names) == 1 and len(response.levels or ()) <= 2
-    if one_number and LinearEngine.serves(subject.spec):
+    if stock and one_number and LinearEngine.serves(subject.spec):
         return LinearEngine(subject)
     if not subject.design.in_memory:
         raise AicextError(
@@ -26,7 +34,7 @@ def engine_for(subject: Subject) -> Engine:
         )
     # Raises now, once, whatever would fail for every candidate.
     _ = subject.observations
-    return GlmEngine(subject) if GlmEngine.serves(subject) else RefitEngine(subject)
+    return GlmEngine(subject) if stock and GlmEngine.serves(subject) else RefitEngine(subject)
 
 
 def for_inference(fits: Fits) -> Fits:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -14,6 +15,8 @@ from aicext._types import BoolArray, FloatArray, Model, Result
 from aicext.adapters import Adapter, Likelihood, Observations, adapter_for
 from aicext.adapters.checks import RESTRICTED, check_near_maximum
 from aicext.adapters.protocol import LLF_TOLERANCE, distance
+from aicext.adapters.registry import adapter_of
+from aicext.adapters.stock import has_fixed_scale
 from aicext.adapters.traits import row_traits
 from aicext.design import Environment, LeftSide, Term, fitted_response, fitted_terms
 from aicext.engines.protocol import Estimates, Fits, Scores
@@ -33,7 +36,7 @@ class Fitted(Fits):
     MASKS = np.ones((1, 1), dtype=bool)
 
     def __init__(self, result: Result, environment: Environment = ()) -> None:
-        self._result = result
+        self._result, self._adapter = result, adapter_of(result.model)
         # Read now: statsmodels computes these lazily, from state that the user can change.
         self._likelihood = self.adapter.likelihood(result)
         self._observations = self.adapter.observations(result.model)
@@ -49,11 +52,10 @@ class Fitted(Fits):
         for rival in sorted(rivals, key=lambda each: -each._likelihood.llf):
             if rival._likelihood.llf <= self._likelihood.llf + _NEGLIGIBLE:
                 return
-            model, submodel = self._result.model, rival._result.model
             if (
                 rival._likelihood.k < self._likelihood.k
-                and type(model) is type(submodel)
-                and self.adapter.nests(model, submodel)
+                and type(rival.adapter) is type(self.adapter)
+                and self.adapter.nests(self._result, rival._result)
             ):
                 self._finish(rival._result)
 
@@ -114,9 +116,9 @@ class Fitted(Fits):
     def _rowwise(self) -> RowFit:
         return self.adapter.rowwise(self._result)
 
-    @cached_property
+    @property
     def adapter(self) -> Adapter:
-        return adapter_for(type(self._result.model))
+        return self._adapter
 
     @property
     def model_name(self) -> str:
@@ -163,9 +165,7 @@ class Fitted(Fits):
         terms = fitted_terms(model)
         if terms is not None:
             return terms
-        if getattr(model, "exog", None) is None:
-            return ()
-        names = map(str, model.exog_names[: model.exog.shape[1]])
+        names = _column_names(model)
         return tuple(Term(name, frozenset({name} - {"const", "Intercept"})) for name in dict.fromkeys(names))
 
     def term_masks(self, masks: BoolArray) -> BoolArray:
@@ -188,8 +188,11 @@ def traits_of(result: Result) -> tuple[str, ...]:
     """Return what may tell a result from others of the same name."""
     model = result.model
     traits = [model_name(type(model), getattr(model, "family", None))]
-    traits += [*adapter_for(type(model)).traits(model), *row_traits(model)]
-    if type(getattr(result, "scale", None)) is np.ndarray:
+    # A class that has no adapter is refused later, under the label that is being made here.
+    with suppress(AicextError):
+        traits += adapter_for(type(model)).traits(model)
+    traits += row_traits(model)
+    if has_fixed_scale(result):
         traits.append(f"scale={result.scale:g}")
     if constraints := getattr(result, "k_constr", 0):
         traits.append(f"constraints={constraints:g}")

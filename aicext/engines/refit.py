@@ -1,21 +1,21 @@
 """The engine for any model: one fit per candidate, on arrays that are built once."""
 
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 
 from aicext._parallel import Advance, ignore, parallel_map
 from aicext._status import Status, failed
 from aicext._types import BoolArray, FloatArray, IntArray, Result
+from aicext.adapters.registry import has_own_constructor, is_built_in
 from aicext.engines.fitted import estimates_of
 from aicext.engines.protocol import Engine, Estimates, Scores
 from aicext.engines.subject import Subject
-from aicext.errors import AicextError, FitError, quiet
+from aicext.errors import AicextError, FitError, IncomparableError, quiet
 
 _FITS_PER_TASK = 8
 _SUBMODEL_MARGIN = 1e-5
-_ANOTHER_PEAK = 0.05  # A fit that had converged this far below another was on a peak of its own.
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class _Fit:
     status: np.uint8 = Status.NO_MAXIMUM
     params: FloatArray | None = None
     reason: str = ""
+    nobs: float = np.nan
 
 
 class RefitEngine(Engine):
@@ -53,6 +54,7 @@ class RefitEngine(Engine):
             advance(len(done))
         self._lift_above_submodels(fits, self.term_masks(masks), counts, endog)
         if counts is None and endog is None:
+            self._check_nobs(fits)
             self._peaks.update((fit.columns.tobytes(), fit.params) for fit in fits)
         return Scores(
             np.array([fit.llf for fit in fits]),
@@ -60,6 +62,27 @@ class RefitEngine(Engine):
             np.array([fit.status for fit in fits], dtype=np.uint8),
             {place: fit.reason for place, fit in enumerate(fits) if fit.reason},
         )
+
+    @cached_property
+    def nobs(self) -> float:
+        """The n of the criteria. A registered adapter has its own, which it tells only of a fit."""
+        subject = self.subject
+        if is_built_in(subject.adapter):
+            return subject.nobs
+        everything = np.arange(len(subject.design.column_names))
+        fits = (_fit(subject, columns, None, None, None) for columns in (everything[:1], everything))
+        return next((float(fit.nobs) for fit in fits if fit.params is not None), subject.nobs)
+
+    def _check_nobs(self, fits: list[_Fit]) -> None:
+        if is_built_in(self.adapter):
+            return
+        for fit in fits:
+            if fit.params is not None and not np.isclose(fit.nobs, self.nobs, rtol=1e-12):
+                raise IncomparableError(
+                    f"The adapter of {self.model_name} counts {self.nobs:,g} observations for one set of "
+                    f"columns and {fit.nobs:,g} for another, so their likelihoods cannot be compared. Have "
+                    "every candidate use the same observations."
+                )
 
     def _lift_above_submodels(
         self, fits: list[_Fit], terms: BoolArray, counts: FloatArray | None, endog: FloatArray | None
@@ -78,8 +101,6 @@ class RefitEngine(Engine):
             again = _fit(self.subject, fits[place].columns, counts, endog, submodel)
             if again.llf < submodel.llf - _SUBMODEL_MARGIN:
                 again = _Fit(again.columns, reason="it did not converge: it scores below its own submodel")
-            elif fits[place].status <= Status.ALIASED and again.llf > llf[place] + _ANOTHER_PEAK:
-                again = replace(again, status=again.status | Status.RIVALLED)
             fits[place], llf[place] = again, again.llf
 
     def result(self, mask: BoolArray) -> Result:
@@ -127,6 +148,7 @@ def _fit(
                 submodel is not None
                 and submodel.params is not None
                 and np.isin(submodel.columns, columns).all()
+                and not has_own_constructor(subject.spec.model)
             ):
                 start = subject.adapter.widen(model, submodel.params, np.isin(columns, submodel.columns))
             likelihood, status, params = subject.adapter.maximum(model, start, subject.fit_kwargs(counts))
@@ -139,7 +161,7 @@ def _fit(
         return _Fit(columns, status=np.uint8(status))
     if not np.isfinite(likelihood.llf):
         return _Fit(columns)
-    return _Fit(columns, likelihood.llf, likelihood.k, np.uint8(status), params)
+    return _Fit(columns, likelihood.llf, likelihood.k, np.uint8(status), params, nobs=likelihood.nobs)
 
 
 def _estimates(

@@ -13,6 +13,7 @@ import pandas as pd
 from aicext._types import BoolArray, FloatArray, IntArray, Model, Result
 from aicext.adapters import Adapter, Observations, adapter_for
 from aicext.adapters.clustered import clustered
+from aicext.adapters.registry import has_own_constructor
 from aicext.adapters.sampled import sampled
 from aicext.design import Design, keep_rows_in_place
 from aicext.errors import AicextError
@@ -99,7 +100,7 @@ class Subject:
     @cached_property
     def regression(self) -> Regression | None:
         """The likelihood on arrays, if the model has that form. Its first design is a placeholder."""
-        return self.adapter.regression(self.prototype)
+        return None if has_own_constructor(self.spec.model) else self.adapter.regression(self.prototype)
 
     @cached_property
     def nobs(self) -> float:
@@ -145,6 +146,7 @@ class Subject:
                 keywords["freq_weights"] = counts[rows]
         index = exog.index if isinstance(exog, pd.DataFrame) else None
         model = self.adapter.build(self.spec.model, self._endog(rows, endog, index), exog, keywords)
+        self.adapter.configure(model, self.spec.fit_kwargs)
         if self.sampling_weights is None:
             return model
         return sampled(self.adapter, model, self.sampling_weights if counts is None else counts[rows])

@@ -81,7 +81,8 @@ class CauchyModel(LocationScaleModel):
                 f"The Cauchy likelihood of {self.endog_names!r} has no maximum: one "
                 f"{'set of coefficients' if self.k > 2 else 'location'} fits at least half of the "
                 f"{self.nobs:,.0f} rows exactly, so the scale collapses to 0. That happens with many tied "
-                "values, or with no more than two rows per coefficient. Fix scale=, or use fewer columns."
+                "values, or with no more than two rows per coefficient. Fix scale= (for a formula, in "
+                "model_kwargs=), or use fewer columns."
             )
         if np.isnan(maxima.llf[0]):
             raise FitError(
