@@ -73,6 +73,12 @@ class Contest:
         """Return the candidates in their order, or refuse those that are not comparable."""
         prepared = prepare(self.candidates, self.shared, frame, self.environment, None, 1)
         design, parts = prepared.design, []
+        if design.lags:
+            # Samples are read end to end, so a lag would reach from one into the next.
+            raise AicextError(
+                f"simulate_mell cannot take the lag {design.lags[-1]!r} in a formula. Make it a column: "
+                "of the frame that a function returns as the truth, or of data=."
+            )
         for engine, places in prepared.engines.items():
             formulas = [design.formulas[place] for place in places]
             masks = np.array([design.mask(formula) for formula in formulas])

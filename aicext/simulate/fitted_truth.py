@@ -18,7 +18,7 @@ from aicext.engines.fitted import Fitted
 from aicext.errors import AicextError
 from aicext.families.cauchy import Cauchy
 from aicext.families.regression import Regression
-from aicext.inference.regressors import Regressors
+from aicext.inference.regressors import Regressors, column_names
 from aicext.problem import Part
 from aicext.search.enumerate import Listed
 from aicext.simulate import quadrature
@@ -26,7 +26,7 @@ from aicext.simulate.contest import Contest, Entrant
 from aicext.simulate.measure import Case
 from aicext.simulate.quadrature import Nodes
 from aicext.simulate.samples import FixedSamples
-from aicext.simulate.truths import Truth
+from aicext.simulate.truths import MOST_NOBS, Truth
 
 _MOST_NODES = 1 << 21
 _MOST_ROWS_BY_QUADRATURE = 100
@@ -165,8 +165,10 @@ def _frame(model: Model, labels: pd.Index[Any] | None, rows: int, data: Any) -> 
     """Return the data on the rows that the truth was fitted to."""
     data = getattr(model.data, "frame", None) if data is None else data
     if data is None:
-        exog = np.empty((len(model.endog), 0)) if model.exog is None else model.exog
-        frame = pd.DataFrame(exog, model.data.row_labels, list(model.exog_names or ())[: exog.shape[1]])
+        # A location that is held fixed has a column, but neither a coefficient nor a name.
+        names = list(column_names(model))
+        exog = model.exog[:, : len(names)] if names else np.empty((len(model.endog), 0))
+        frame = pd.DataFrame(exog, model.data.row_labels, names)
         data = frame.assign(**{str(model.endog_names): model.endog})
     frame = as_frame(data)
     if labels is not None and frame.index.is_unique and labels.isin(frame.index).all():
@@ -204,6 +206,11 @@ def _rows(models: list[Regression], nobs: int | None) -> IntArray:
     if (freq % 1).any():
         raise AicextError(
             "The truth's frequency weights must be whole numbers, since each row is drawn anew."
+        )
+    if freq.sum() > MOST_NOBS:
+        raise AicextError(
+            f"The truth has {freq.sum():,.0f} rows, which is past the limit of {MOST_NOBS:,} in a sample. "
+            "Fit it to fewer, or give the truth as a function."
         )
     rows = np.repeat(np.arange(freq.size), freq.astype(np.intp))
     varying = (values for model in models for values in (*model.exogs, model.offset, model.weights))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from statsmodels.genmod.families import Family
 
-from aicext._parallel import progress_bar, spawn_seeds
+from aicext._parallel import MOST_REPS, progress_bar, spawn_seeds
 from aicext._types import Seed
 from aicext.candidates import Candidate, Column, distinct_labels, labels_and_entries
 from aicext.design import capture
@@ -21,9 +21,10 @@ from aicext.simulate.contest import Contest
 from aicext.simulate.fitted_truth import FittedTruth
 from aicext.simulate.measure import Measured, measure
 from aicext.simulate.results import LEAST_SAMPLES, MellSimulation, tabulate
-from aicext.simulate.truths import Distribution, Function, Truth
+from aicext.simulate.truths import MOST_NOBS, Distribution, Function, Truth
 
 _ROWS_PER_BLOCK = 1 << 15
+_MOST_ROWS_DRAWN = 10**10
 
 
 def simulate_mell(
@@ -61,12 +62,13 @@ def simulate_mell(
         returns a DataFrame, so that its regressors may be random too; transforms and factor levels are
         then learnt from each sample.
     nobs : int, optional
-        The rows in a sample. For a fitted result the default is its own rows, and a multiple repeats them.
+        The rows in a sample, at most a million. For a fitted result the default is its own rows, and a
+        multiple repeats them.
     model, family : optional
         As in `compare`. Where the truth is a fitted result, the default is its class and family, with its
         offset, exposure and weights.
     reps : int
-        The number of samples, at least 20.
+        The number of samples, from 20 to a million. `reps` times `nobs` may be at most 10¹⁰.
     rng : int or Generator, optional
         The same `rng` gives the same result whatever `n_jobs` is.
     criterion : str or callable
@@ -90,9 +92,10 @@ def simulate_mell(
     >>> print(simulation.table.loc[0, "bias"].round(1))
     2.3
     """
-    check_count("reps", reps, LEAST_SAMPLES)
+    check_count("reps", reps, LEAST_SAMPLES, most=MOST_REPS)
     if nobs is not None:
-        check_count("nobs", nobs)
+        check_count("nobs", nobs, most=MOST_NOBS)
+        _check_rows_drawn(reps, nobs)
     selector = Criterion.parse(criterion)
     if selector.penalised is None or selector.quasi:
         raise AicextError(
@@ -116,10 +119,19 @@ def simulate_mell(
         source: Truth = FittedTruth(truth, data, contest, nobs, environment)
     else:
         source = _source(truth, contest, nobs, data, np.random.default_rng(first_seed))
+    _check_rows_drawn(reps, source.nobs)
     blocks = _run(source, reps, seed, n_jobs, progress)
     labels = labels or distinct_labels(source.formulas, source.models)
     table, left_out = tabulate(labels, list(zip(*blocks, strict=True)), selector.penalised)
     return MellSimulation(table, source.description, selector.name, source.nobs, int(reps), left_out)
+
+
+def _check_rows_drawn(reps: int, nobs: int) -> None:
+    if int(reps) * int(nobs) > _MOST_ROWS_DRAWN:
+        raise AicextError(
+            f"reps={reps:,} samples of nobs={nobs:,} rows are past the limit of {_MOST_ROWS_DRAWN:,} rows "
+            "in all. Ask for fewer of either."
+        )
 
 
 def _entries(candidates: Any) -> tuple[list[str], list[str | Candidate]]:

@@ -15,12 +15,15 @@ from aicext._linalg import Factor
 from aicext._types import FloatArray, IntArray
 from aicext.design import Design, as_frame
 from aicext.design.parsing import split_formula
-from aicext.errors import AicextError
+from aicext.errors import AicextError, AicextWarning, quiet
 from aicext.families.regression import Regression
 from aicext.simulate import quadrature
 from aicext.simulate.contest import Contest, Entrant
 from aicext.simulate.measure import Case
 from aicext.simulate.samples import FixedSamples, RandomSamples, RelearntSamples
+
+MOST_NOBS = 1_000_000
+"""The most rows in a sample. At least twenty samples are held at a time."""
 
 _SAMPLES_PROBED = 6
 
@@ -174,13 +177,17 @@ class Function(Truth):
         design = self._learn(entrant, used.iloc[bounds[sample] : bounds[sample + 1]])
         if design is None or len(design.column_names) < len(entrant.design.columns(entrant.formula)):
             return None
+        refusal = (
+            f"{entrant.formula.text!r}, fitted to one sample, cannot predict another, so it has no MELL."
+        )
         try:
-            return entrant.regression(design.transform(used))
+            with quiet(AicextWarning):
+                exog = design.transform(used)
         except AicextError as error:
-            raise AicextError(
-                f"{entrant.formula.text!r}, fitted to one sample, cannot predict another, so it has no "
-                f"MELL. For bs(), give lower_bound= and upper_bound=, or use cr(). {error}"
-            ) from error
+            raise AicextError(f"{refusal} {error}") from error
+        if np.isnan(exog).any():
+            raise AicextError(f"{refusal} For bs(), give lower_bound= and upper_bound=, or use cr().")
+        return entrant.regression(exog)
 
 
 def _same_span(first: FloatArray, second: FloatArray) -> bool:

@@ -137,3 +137,22 @@ def test_refusals(data):
         simulated("count ~ x", smf.ols("count ~ x", data).fit(), family=sm.families.Poisson())
     with pytest.raises(AicextError, match="lack values on 5"):
         simulated("y ~ z", smf.ols("y ~ x", data.assign(z=data.z.mask(data.index < 105))).fit())
+
+
+def test_a_truth_with_nothing_estimated():
+    truth = GaussianModel(np.linspace(-1, 1, 20), loc=0, scale=1).fit()
+    candidates = {"free": "y ~ 1", "true": Candidate("y ~ 1", model_kwargs={"loc": 0, "scale": 1})}
+    table = simulate_mell(candidates, truth, reps=4000, rng=0).table.set_index("model")
+    assert table.bias["free"] == pytest.approx(2 * 20 / 17, abs=0.1)
+    assert table.bias["true"] == pytest.approx(0, abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        CauchyModel(np.linspace(-1, 1, 40), loc=0, scale=1),
+        CategoricalModel([0, 1, 2] * 20, probs={0: 0.3, 1: 0.3, 2: 0.4}),
+    ],
+)
+def test_other_truths_with_nothing_estimated(model):
+    assert simulate_mell("y ~ 1", model.fit(), reps=200, rng=0).table.bias[0] == pytest.approx(2, abs=0.6)
