@@ -7,6 +7,7 @@ the formula again. Here it is a property, built from learnt factors that pickle,
 from __future__ import annotations
 
 from collections import OrderedDict
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -21,7 +22,8 @@ from aicext._types import Model
 from aicext.design.coding import subterm_width
 from aicext.design.factors import Factor
 from aicext.design.frames import Table, as_frame
-from aicext.design.rows import Encoder, complete_rows, spread
+from aicext.design.lags import Lag
+from aicext.design.rows import Encoder, spread, usable_rows
 from aicext.design.values import INTERCEPT, Response, Term
 
 
@@ -45,7 +47,7 @@ class Attachment:
     def design_info(self) -> Any:
         """patsy's description of the columns, whose factors encode new frames as the design does."""
         factors = self.right.factors
-        stand_ins = {key: _PatsyFactor(factor) for key, factor in factors.items()}
+        stand_ins = {key: _PatsyFactor(factor, self.encoder.lags) for key, factor in factors.items()}
         codings = OrderedDict(
             (
                 patsy.Term([stand_ins[key] for key in coding.product]),
@@ -75,6 +77,7 @@ class _PatsyFactor:
     """A learnt factor in patsy's factor protocol."""
 
     factor: Factor
+    lags: Mapping[str, Lag] = field(compare=False)
     origin: None = field(default=None, init=False)
 
     @property
@@ -91,7 +94,7 @@ class _PatsyFactor:
 
     def eval(self, state: object, data: Any) -> Any:
         factor = self.factor
-        table, keep = complete_rows(as_frame(data), factor.expression.columns)
+        table, keep = usable_rows(as_frame(data), [factor], self.lags)
         values = factor.encode_new(table) if len(table) else np.empty(0, dtype=np.intp)
         if factor.levels is None:
             return spread(values.reshape(len(table), factor.width), keep, np.nan)

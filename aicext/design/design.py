@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from types import MappingProxyType
 from typing import Any, TypeVar
 
@@ -13,7 +14,8 @@ from numpy.typing import ArrayLike
 from aicext._types import BoolArray, FloatArray, IntArray, Model
 from aicext.design.attachment import Attachment, attach
 from aicext.design.expressions import Expression
-from aicext.design.frames import Header, as_frame, is_dask
+from aicext.design.frames import Header, Values, as_frame, is_dask, unwrap
+from aicext.design.lags import Lag, learn_lags
 from aicext.design.layout import Layout
 from aicext.design.memory import MemoryRows, Snapshot
 from aicext.design.names import Environment, Scope
@@ -29,10 +31,12 @@ from aicext.design.reading import (
     trials_of,
     write_out,
 )
-from aicext.design.rows import Encoder, RowRule, Rows
+from aicext.design.row_keywords import PRECISIONS, SECOND_PARTS, SHIFTS, RowKeyword
+from aicext.design.rows import Encoder, RowRule, Rows, check_numbers
 from aicext.design.scales import Scale, Slopes
-from aicext.design.values import Formula
-from aicext.errors import AicextError
+from aicext.design.spelling import quote
+from aicext.design.values import INTERCEPT, Formula
+from aicext.errors import AicextError, listing, warn
 
 T = TypeVar("T")
 
@@ -58,6 +62,10 @@ class Design:
         For each column with missing values, the number of rows that lack it.
     in_memory : bool
         False for a Dask frame.
+    lags : tuple of str
+        The parts of the formulas that were computed on the frame as given, such as ``x.shift(1)``.
+    notes : tuple of str
+        What a summary should say of how the formulas were read.
     """
 
     def __init__(
@@ -67,13 +75,16 @@ class Design:
         source: MemoryRows | PartitionedRows,
         named: Mapping[str, str],
         search: bool,
+        lags: Mapping[str, Lag] = MappingProxyType({}),
+        notes: tuple[str, ...] = (),
     ) -> None:
         factors = source.learn(expressions)
         lefts = list(dict.fromkeys(parsed.left for parsed in formulas))
         self.responses = tuple(response_of([factors[key] for key in left]) for left in lefts)
         self._source, self._named = source, named
         self._layout = layout = Layout([parsed.right for parsed in formulas], factors, search)
-        self._encoder = Encoder(factors, layout.codings, lefts)
+        self._encoder = Encoder(factors, layout.codings, lefts, dict(lags))
+        self.lags, self.notes = tuple(lags), notes
         self.terms, self.written = layout.terms, layout.written
         self.blocks, self.column_names = layout.blocks, layout.column_names
         self.formulas = tuple(
@@ -122,15 +133,18 @@ class Design:
         frame = data if is_dask(data) and hasattr(data, "columns") else as_frame(data)
         scope = Scope(Header(frame.columns), environment, None if is_dask(frame) else frame.index)
         named = named_columns(aligned, scope)
-        reader = FormulaReader(scope, set(named.values()))
+        reader = FormulaReader(scope, set(named.values()), partial(_first_rows, frame, scope.header))
         parsed = [reader.read(text) for text in formulas]
         expressions = reader.expressions(parsed)
         rule = row_rule(parsed, expressions, aligned, weights, scope)
+        notes = (_passed_over(list(reader.passed_over)),) if reader.passed_over else ()
+        for note in notes:
+            warn(note)
         if is_dask(frame):
-            return cls(parsed, expressions, PartitionedRows(frame, rule), named, search)
-        return cls(
-            parsed, expressions, MemoryRows(Snapshot(frame, rule.columns, scope.vectors), rule), named, search
-        )
+            return cls(parsed, expressions, PartitionedRows(frame, rule), named, search, notes=notes)
+        lags = learn_lags(expressions.values(), frame, scope.vectors)
+        source = MemoryRows(Snapshot(frame, rule.columns, scope.vectors), rule)
+        return cls(parsed, expressions, source, named, search, lags, notes)
 
     def available(self, formula: Formula, keys: Collection[str]) -> Design:
         """Return the design of one formula on every row that it and these aligned keys could use."""
@@ -151,7 +165,8 @@ class Design:
                 [parsed], expressions, PartitionedRows(self._source.frame, rule), self._named, False
             )
         self._source.snapshot.check_unchanged(rule.columns)
-        return Design([parsed], expressions, MemoryRows(self._source.snapshot, rule), self._named, False)
+        source = MemoryRows(self._source.snapshot, rule)
+        return Design([parsed], expressions, source, self._named, False, self._encoder.lags)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_exog": None, "_jacobians": {}}
@@ -311,19 +326,39 @@ class Design:
         """Return the column's name, if a row-aligned argument was given as one."""
         return self._named.get(key)
 
-    def transform(self, new: Any, columns: ArrayLike | None = None) -> FloatArray:
-        """Return the design's columns for new rows, which are NaN in a row that lacks a value.
+    def argument(self, keyword: str, key: str) -> Any:
+        """Return row-aligned values as a model takes them for `keyword`.
 
-        Given `columns`, only the raw columns behind them are needed, and all others are 0.
+        A column that is named as a model's second part gets an intercept, as it would in a formula.
+        """
+        values, column = self.aligned(key), self.aligned_column(key)
+        if keyword not in SECOND_PARTS or column is None:
+            return values
+        check_numbers(key, values)
+        intercept = {INTERCEPT.name: 1.0} if np.ptp(values) else {}
+        return pd.DataFrame(intercept | {column: values}, self.labels)
+
+    def row_keywords(self, keys: Mapping[str, str]) -> dict[str, RowKeyword]:
+        """Say how to read some keywords for new rows, given the key of each in this design."""
+        return {
+            keyword: RowKeyword.of_second_part(keyword, self.argument(keyword, key), self.aligned_column(key))
+            if keyword in SECOND_PARTS
+            else RowKeyword(keyword, self.aligned_column(key))
+            for keyword, key in keys.items()
+            if keyword in (*SHIFTS, *PRECISIONS, *SECOND_PARTS)
+        }
+
+    def transform(self, new: Any, columns: ArrayLike | None = None) -> FloatArray:
+        """Return the design's columns, or some of them, for new rows; NaN in a row that lacks a value.
+
+        Only the raw columns behind those asked for are needed.
         """
         if columns is None:
             return self._encoder.select(range(len(self.blocks))).transform(new)
         wanted = np.arange(len(self.column_names))[_indexer(columns)]
         encoder, built = self._encoder_behind(wanted)
         values = encoder.transform(new)
-        out = np.zeros((len(values), len(self.column_names)), order="F")
-        out[:, wanted] = values[:, _places(wanted, built)]
-        return out
+        return values if np.array_equal(built, wanted) else values[:, _places(wanted, built)]
 
     def attach(self, model: Model, formula: Formula) -> None:
         """Make a statsmodels model built from a formula's columns act as if made by ``from_formula``."""
@@ -370,6 +405,19 @@ class Design:
     def invert(self, response: int, values: ArrayLike) -> FloatArray:
         """Return the y at which a response g(y) takes the given values, in their shape."""
         return self._scale(response).invert(values, lambda: self.original(response))
+
+
+def _first_rows(frame: Any, header: Header, name: str) -> Values:
+    """Return a column of a frame in memory, or of a Dask frame's first partition."""
+    column = frame[header.label(name)]
+    return unwrap(column.partitions[0].compute() if is_dask(frame) else column)
+
+
+def _passed_over(names: Sequence[str]) -> str:
+    return (
+        f"'.' leaves out {listing(names)}, taken for a saved index and no regressor. End the formula with "
+        f"+ {quote(names[0])} to take a column in, or with - {quote(names[0])} to say that it stays out."
+    )
 
 
 def _indexer(columns: ArrayLike) -> Any:

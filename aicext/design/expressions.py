@@ -14,18 +14,21 @@ import pandas as pd
 import patsy.builtins
 from patsy.categorical import _CategoricalBox
 
+from aicext._types import BoolArray
 from aicext.design.frames import Table, Values, unwrap
 from aicext.design.levels import check_text, factorize
 from aicext.design.names import Binder, Scope
 from aicext.design.pickling import Portable
 from aicext.design.spelling import quote
-from aicext.design.stateful import Lesson, study
+from aicext.design.stateful import BoundedSpline, Lesson, study
+from aicext.design.values import check_width
 from aicext.errors import AicextError
 
 State = Mapping[str, Any]
 """What an expression's steps have learnt, by their variables."""
 
 _SUMMARIES = {"mean", "median", "std", "var", "min", "max", "sum", "quantile", "percentile", "average", "ptp"}
+_MOST_BITS = 1024  # Of a float's exponent: any larger whole number overflows.
 _ROWWISE = (patsy.builtins.I, patsy.builtins.C, np.where, np.clip)
 
 
@@ -60,7 +63,11 @@ class Expression(Portable):
     ----------
     code : str
     columns : tuple of str
-        The raw columns and the caller's vectors that it reads.
+        The raw columns, the caller's vectors and the lags that it reads.
+    lags : dict of str to Expression
+        The parts of it that are computed on the frame as given, inner ones first.
+    is_lag : bool
+        Whether it is such a part, and reads neighbouring rows.
     is_column : bool
         Whether it is just one of them.
     opaque : bool
@@ -71,18 +78,27 @@ class Expression(Portable):
         Inner ones first.
     """
 
-    def __init__(self, code: str, scope: Scope) -> None:
+    def __init__(self, code: str, scope: Scope, apart: bool = False) -> None:
         self.code = code
+        self.lags: dict[str, Expression] = {}
         self.steps: tuple[Step, ...] = ()
         self.columns: tuple[str, ...] = (code,)
-        self.is_column, self.opaque = True, False
+        self.is_column, self.opaque, self.is_lag = True, False, False
         self.function: np.ufunc | None = None
         if not (code.isidentifier() and code in scope.header):
-            self._bind(ast.parse(code, mode="eval").body, scope)
+            self._bind(ast.parse(code, mode="eval").body, scope, apart)
 
-    def _bind(self, tree: ast.expr, scope: Scope) -> None:
-        binder = Binder(scope, tree)
-        bound = binder.visit(tree)
+    @property
+    def sources(self) -> set[str]:
+        """The columns and vectors that it reads, whether directly or through a lag."""
+        return {name for each in (self, *self.lags.values()) for name in each.columns} - self.lags.keys()
+
+    def _bind(self, tree: ast.expr, scope: Scope, apart: bool) -> None:
+        binder = Binder(scope, tree, apart)
+        bound, self.is_lag = binder.visit(tree), binder.is_lag
+        for code in binder.lags:
+            lag = Expression(code, scope, apart=True)
+            self.lags |= lag.lags | {code: lag}
         match bound:
             case ast.Call(func=ast.Name(id=name), args=[ast.Name(id=inner)], keywords=[]):
                 if binder.constants.get(name) is patsy.builtins.I and inner in binder.columns.values():
@@ -125,6 +141,16 @@ class Expression(Portable):
         assert step.transform is not None
         return study(step.transform, *self._run(step.code, table, state), whole=whole)
 
+    def within_splines(self, table: Table, state: State) -> BoolArray:
+        """Mark the rows that lie within the range of each of its B-splines."""
+        within = np.ones(len(table), dtype=bool)
+        for step in self.steps:
+            if isinstance(spline := state.get(step.variable), BoundedSpline):
+                with self.explaining(table):
+                    args, keywords = self._run(step.code, table, state)
+                    within &= spline.covers(*args, **keywords)
+        return within
+
     def evaluate(self, table: Table, state: State) -> Evaluated:
         """Return one value, or one row of values, for each row of `table`."""
         if self.is_column:
@@ -141,7 +167,8 @@ class Expression(Portable):
             )
         if isinstance(result, pd.Series | pd.DataFrame) and not result.index.equals(table.index):
             raise AicextError(
-                f"{self.code!r} changes the index of the rows. Keep the index, or return an array."
+                f"{self.code!r} changes the index of the rows. Keep the index, as groupby(g).transform(...) "
+                "does, or return an array in the order of the rows."
             )
         return Evaluated(values) if box is None else Evaluated(values, True, box.contrast, box.levels)
 
@@ -199,7 +226,7 @@ class _Planner(ast.NodeTransformer):
         self.opaque |= isinstance(node.op, ast.MatMult)
         if isinstance(node.op, ast.Pow | ast.Mult) and not self._exact:
             node.left, node.right = (self._call(_widen, [side], []) for side in (node.left, node.right))
-        return node
+        return self._call(_power, [node.left, node.right], []) if isinstance(node.op, ast.Pow) else node
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         callee, first = node.func, len(self.steps)
@@ -218,6 +245,8 @@ class _Planner(ast.NodeTransformer):
         is_ufunc = isinstance(function, np.ufunc) and function.signature is None
         self.opaque |= not (is_ufunc or any(function is known for known in _ROWWISE))
         name = callee.attr if isinstance(callee, ast.Attribute) else getattr(function, "__name__", "")
+        if name.endswith("vander") and function is not None:
+            return self._call(_polynomial_basis, [callee, *node.args], node.keywords)
         names = {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)}
         reads_rows = not names.isdisjoint(self._binder.columns.values())
         if name.removeprefix("nan") in _SUMMARIES and reads_rows and not names & self._binder.local:
@@ -247,6 +276,21 @@ def _compile(node: ast.expr) -> CodeType:
 
 def _arguments(*args: Any, **keywords: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     return args, keywords
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    """Python would work out a power of whole numbers to its last digit, however many there are."""
+    is_whole = isinstance(base, int) and isinstance(exponent, int)
+    if is_whole and (abs(base).bit_length() - 1) * exponent > _MOST_BITS:
+        raise AicextError(f"a power in it is past the limit of 2**{_MOST_BITS}. Use a smaller one")
+    return base**exponent
+
+
+def _polynomial_basis(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    """Call ``np.vander`` or one of its kin, unless its degree asks for too many columns."""
+    for degree in (*args, *keywords.values()):
+        check_width(degree if isinstance(degree, int) else 0, "the polynomial")
+    return function(*args, **keywords)
 
 
 def _widen(operand: Any) -> Any:

@@ -10,13 +10,22 @@ import pandas as pd
 from patsy import ContrastMatrix, PatsyError, Treatment
 from patsy.contrasts import code_contrast_matrix
 
-from aicext._types import FloatArray
+from aicext._types import BoolArray, FloatArray
 from aicext.design.expressions import Evaluated, Expression, State
 from aicext.design.frames import Table, Values, clean, is_numeric, missing
-from aicext.design.levels import Levels, check_not_identifier, check_text, factorize, in_order, recode
+from aicext.design.levels import (
+    Levels,
+    check_not_identifier,
+    check_spacing,
+    check_text,
+    factorize,
+    in_order,
+    recode,
+    spacing_twins,
+)
 from aicext.design.pickling import Portable
 from aicext.design.values import MAX_COLUMNS, check_width
-from aicext.errors import AicextError, listing
+from aicext.errors import AicextError, listing, warn
 
 _WITNESSES = 64
 
@@ -82,13 +91,20 @@ class Survey(Portable):
         """Refuse levels that were probably not meant as levels, unless ``C()`` says that they were."""
         if not (self.declared or self.categorical):
             check_text(self.found, self.name)
+        elif not self.declared:
+            check_spacing(self.found, self.name)
+        elif self.order is None and (twins := spacing_twins(self.found)):
+            warn(
+                f"{self.name!r} has separate levels that differ only by spaces: {listing(twins)}. "
+                "Unify them, or if they really differ, list the levels with levels=."
+            )
         if not self.declared and nobs is not None:
             check_not_identifier(len(self.found), nobs, self.name)
 
 
 def survey(expression: Expression, table: Table, state: State) -> tuple[Survey, Values]:
     """Return the survey of an expression, and its numbers or its places among the levels found."""
-    result, name = _checked(expression, table, state), expression.code
+    result, name = checked(expression, table, state), expression.code
     values = result.values
     witnesses = Witnesses.among(table, values) if expression.opaque else None
     if is_numeric(values) and not result.declared:
@@ -114,7 +130,7 @@ def _up_to_three(values: FloatArray) -> Levels:
     return tuple(found[:3])
 
 
-def _checked(expression: Expression, table: Table, state: State) -> Evaluated:
+def checked(expression: Expression, table: Table, state: State) -> Evaluated:
     """Evaluate an expression to clean values, refusing any that are missing, infinite or unusable."""
     result, name = expression.evaluate(table, state), expression.code
     values = result.values
@@ -151,18 +167,18 @@ def _refuse_rows(bad: Any, expression: Expression, table: Table) -> None:
     )
 
 
-def alike(first: Values, second: Values) -> bool:
+def alike(first: Values, second: Values, rtol: float = 1e-11) -> bool:
     """Say whether two evaluations agree, up to rounding."""
     first, second = np.asarray(first), np.asarray(second)
     if first.shape != second.shape or not (is_numeric(first) and is_numeric(second)):
         return np.array_equal(first.astype(object), second.astype(object))
-    return bool(np.allclose(first, second, rtol=1e-11, atol=1e-14 * np.abs(first).max(initial=0)))
+    return bool(np.allclose(first, second, rtol=rtol, atol=1e-3 * rtol * np.abs(first).max(initial=0)))
 
 
 def agrees(expression: Expression, state: State, table: Table, expected: Values) -> bool:
     """Say whether an expression gives the expected values on these rows."""
     try:
-        return alike(_checked(expression, table, state).values, expected)
+        return alike(checked(expression, table, state).values, expected)
     except AicextError:
         return False
 
@@ -234,18 +250,18 @@ class Factor(Portable):
 
     def encode(self, table: Table) -> Values:
         """Return floats, or each row's place among the levels, for some of the rows that were learnt from."""
-        return self._coded(_checked(self.expression, table, self.state).values)
+        return self._coded(checked(self.expression, table, self.state).values)
 
     def encode_new(self, table: Table) -> Values:
         """Do the same for other rows, making sure that they are treated as the fitted ones were."""
-        table = Table(table.index, {name: self._conform(name, table.columns[name]) for name in self._types})
+        table = self._conformed(table)
         if self._witnesses is None:
             return self.encode(table)
         known = self._witnesses
         if not agrees(self.expression, self.state, known.table, known.values):
             raise not_rowwise(self.name, "for new rows")
         try:
-            both = _checked(self.expression, known.table.stack(table), self.state).values
+            both = checked(self.expression, known.table.stack(table), self.state).values
         except AicextError:
             # The message should count the new rows alone.
             self.encode(table)
@@ -254,6 +270,15 @@ class Factor(Portable):
         if not (alike(old, known.values) and agrees(self.expression, self.state, table, new)):
             raise not_rowwise(self.name, "for new rows")
         return self._coded(new)
+
+    def covers(self, table: Table) -> BoolArray:
+        """Mark the new rows that lie within the range of its splines."""
+        if not (self.expression.steps and len(table)):
+            return np.ones(len(table), dtype=bool)
+        return self.expression.within_splines(self._conformed(table), self.state)
+
+    def _conformed(self, table: Table) -> Table:
+        return Table(table.index, {name: self._conform(name, table.columns[name]) for name in self._types})
 
     def _conform(self, name: str, values: Values) -> Values:
         """Give a new column the type that it had in the fitted rows."""

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ast
 import re
-import warnings
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ import pandas as pd
 import patsy
 from numpy.typing import ArrayLike
 
-from aicext._types import FloatArray, Model
+from aicext._types import BoolArray, FloatArray, Model
 from aicext.design.attachment import Attachment
 from aicext.design.expressions import Expression
 from aicext.design.factors import alike, not_rowwise
@@ -22,6 +22,7 @@ from aicext.design.frames import Header, Values, as_frame, clean, is_numeric, mi
 from aicext.design.levels import factorize, recode
 from aicext.design.names import Environment, Scope
 from aicext.design.parsing import parse_left, split_formula
+from aicext.design.rows import complete_rows, within_range
 from aicext.design.scales import Scale
 from aicext.design.spelling import canonical
 from aicext.design.values import INTERCEPT, Term
@@ -204,13 +205,45 @@ def fitted_exog(model: Model, new: Any) -> FloatArray:
     names = [name for name in _names_read(spec) if name in known]
     rows, complete = _plain_rows(frame, header, names, fitted)
     out = np.full((len(frame), len(spec.column_names)), np.nan)
+    if complete.any() and not (within := _within_splines(model, rows, frame.index[complete])).all():
+        rows = rows[within]
+        complete[complete] = within
     if not complete.any():
         return out
+    _check_levels(model, rows)
     out[complete] = _build(spec, rows)
     others = _plain_rows(fitted, known, names, fitted)[0].iloc[:_WITNESSES]
     if not alike(_build(spec, pd.concat([others, rows], ignore_index=True))[len(others) :], out[complete]):
         raise not_rowwise(str(model.formula), "for new rows")
     return out
+
+
+def _within_splines(model: Model, rows: pd.DataFrame, labels: pd.Index[Any]) -> BoolArray:
+    """Mark the complete new rows that the model's B-splines cover, and warn of the others."""
+    covered = {}
+    for code in {code for codes in _factor_codes(_spec(model)) for code in codes if "bs(" in code}:
+        # If the spline cannot be learnt again, as with formulaic's own keywords, its engine has the say.
+        with suppress(AicextError):
+            expression = Expression(code, _scope(model, code, ()))
+            state = expression.learn(complete_rows(as_frame(model.data.frame), expression.columns, {})[0])
+            covered[code] = expression.within_splines(complete_rows(rows, expression.columns, {})[0], state)
+    return within_range(covered, labels)
+
+
+def _check_levels(model: Model, rows: pd.DataFrame) -> None:
+    """Refuse a level that formulaic has not seen: it would only warn, and code it as the baseline."""
+    spec = _spec(model)
+    factors = () if isinstance(spec, patsy.DesignInfo) else {f for term in spec.terms for f in term.factors}
+    for factor in factors:
+        if (levels := spec.encoder_state.get(factor.expr, (None, {}))[1].get("categories")) is None:
+            continue
+        code = _formulaic_code(factor)
+        match ast.parse(code, mode="eval").body:
+            case ast.Call(func=ast.Name(id="C"), args=[labels, *_]):
+                code = ast.unparse(labels)
+        expression = Expression(code, _scope(model, code, ()))
+        values = expression.evaluate(complete_rows(rows, expression.columns, {})[0], {}).values
+        recode(*factorize(values, code), tuple(levels), code)
 
 
 def _names_read(spec: Any) -> list[str]:
@@ -253,13 +286,10 @@ def _plain_rows(
 
 def _build(spec: Any, rows: pd.DataFrame) -> FloatArray:
     try:
-        with np.errstate(all="ignore"), warnings.catch_warnings():
+        with np.errstate(all="ignore"):
             if isinstance(spec, patsy.DesignInfo):
                 matrix = patsy.build_design_matrices([spec], rows, NA_action="raise")[0]
             else:
-                # formulaic only warns of a level that it has not seen, and then codes it as the baseline.
-                warnings.filterwarnings("error", module="formulaic", category=UserWarning)
-                warnings.filterwarnings("error", message=".*categories outside.*")
                 matrix = spec.get_model_matrix(rows, context={"np": np}, na_action="raise")
     except Exception as error:
         raise AicextError(f"The model's formula cannot be applied to the new rows: {error}") from error

@@ -28,6 +28,9 @@ _DATE = re.compile(
     re.IGNORECASE,
 )
 _TIME_TYPES = (datetime.date, datetime.time, datetime.timedelta, pd.Period, np.datetime64, np.timedelta64)
+_ZERO_WIDTH = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060\ufeff]")
+# A space between digits tells "1 12" from "11 2".
+_IDLE_SPACE = re.compile(r"(?<!\d) | (?!\d)")
 _LEVELS_READ = 1_000
 _IDENTIFIER_SHARE = 0.8
 _FEW_LEVELS = 5
@@ -79,20 +82,44 @@ def check_text(levels: Levels, name: str) -> None:
     numerals = [text for text in texts if _NUMBER.fullmatch(text)]
     if len(numerals) >= max(len(sample) / 2, min(len(sample), 2)):
         raise AicextError(f"{name!r} holds numbers as text{_numeral_advice(texts, numerals)}, {as_factor}")
-    trimmed = Counter(text.strip() for text in texts)
-    if padded := [
-        text for text in texts if text != text.strip() and (text.isspace() or trimmed[text.strip()] > 1)
-    ]:
+    check_spacing(levels, name, f", {as_factor}")
+
+
+def _without_spacing(text: str) -> str:
+    if text.isascii() and text.isalnum():
+        return text
+    return _IDLE_SPACE.sub("", " ".join(_ZERO_WIDTH.sub("", unicodedata.normalize("NFC", text)).split()))
+
+
+def spacing_twins(levels: Levels) -> list[str]:
+    """List the labels that differ from another only by spaces, or by how an accent is encoded."""
+    bare = {level: _without_spacing(level) for level in levels if isinstance(level, str)}
+    counts = Counter(bare.values())
+    return sorted(
+        (level for level in bare if counts[bare[level]] > 1), key=lambda level: (bare[level], level)
+    )
+
+
+def check_spacing(levels: Levels, name: str, ending: str = ".") -> None:
+    """Refuse labels that are blank, or that a reader would take for one label."""
+    if blanks := [level for level in levels if isinstance(level, str) and not _without_spacing(level)]:
         raise AicextError(
-            f"{name!r} has levels that are blank or differ only by spaces: {listing(padded)}. "
-            f"Trim them with .str.strip() and mark blanks as missing, {as_factor}"
+            f"{name!r} has levels that are blank: {listing(blanks)}. "
+            f"Mark them as missing with .mask(lambda column: column.isin({blanks!r})){ending}"
         )
-    composed = Counter(unicodedata.normalize("NFC", text) for text in texts if not text.isascii())
-    if twins := [text for text, count in composed.items() if count > 1]:
+    if not (twins := spacing_twins(levels)):
+        return
+    if len({unicodedata.normalize("NFC", text) for text in twins}) < len(twins):
         raise AicextError(
             f"{name!r} has levels that look alike but are encoded differently: {listing(twins)}. "
-            f"Unify them with .str.normalize('NFC'), {as_factor}"
+            f"Unify them with .str.normalize('NFC'){ending}"
         )
+    remedy = "Trim them with .str.strip()"
+    if spacing_twins(tuple({text.strip() for text in twins})):
+        spaces = sorted({mark for text in twins for mark in text if not _without_spacing(mark)})
+        pattern = f"[{''.join(spaces)}]"
+        remedy = f"Take the spaces out with .str.replace({pattern!r}, '', regex=True)"
+    raise AicextError(f"{name!r} has levels that differ only by spaces: {listing(twins)}. {remedy}{ending}")
 
 
 def _numeral_advice(texts: list[str], numerals: list[str]) -> str:

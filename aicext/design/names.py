@@ -16,6 +16,7 @@ import pandas as pd
 import patsy.builtins
 
 from aicext.design.frames import Header, Values, match_rows
+from aicext.design.lag_syntax import is_lag, operand
 from aicext.design.spelling import function_hint, quote, quoted_argument
 from aicext.errors import AicextError
 
@@ -86,9 +87,15 @@ def _length(value: Any) -> int | None:
 
 
 class Binder(ast.NodeTransformer):
-    """Rewrite code so that every free name is a variable of its own, and cannot shadow another."""
+    """Rewrite code so that every free name is a variable of its own, and cannot shadow another.
 
-    def __init__(self, scope: Scope, tree: ast.expr) -> None:
+    Each lag becomes a column named by its code, and is listed in `lags`. With `apart`, the code is itself
+    such a column: then it stays as it is, and if it is a lag, what it is taken of is set apart instead.
+    """
+
+    def __init__(self, scope: Scope, tree: ast.expr, apart: bool = False) -> None:
+        self.lags: list[str] = []
+        self.is_lag = apart and is_lag(tree, scope.meanings)
         self.columns: dict[str, str] = {}
         self.constants: dict[str, Any] = {}
         self._scope = scope
@@ -98,6 +105,26 @@ class Binder(ast.NodeTransformer):
             for node in ast.walk(tree)
             if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
         }
+        self._operand = (
+            operand(tree, self._is_library) if self.is_lag and isinstance(tree, ast.Call) else None
+        )
+        # The calls from a lag down to its operand are one whole, as in x.shift().fillna(0).
+        inside = set(ast.walk(self._operand)) if self._operand else set()
+        self._kept = {node for node in ast.walk(tree) if self.is_lag and node not in inside}
+
+    def visit(self, node: ast.AST) -> Any:
+        if not isinstance(node, ast.expr) or self._scope.index is None or node in self._kept:
+            return super().visit(node)
+        if not (is_lag(node, self._scope.meanings) or (node is self._operand and not quoted_argument(node))):
+            return super().visit(node)
+        names = {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)}
+        own = {inner.arg for inner in ast.walk(node) if isinstance(inner, ast.arg)}
+        if self._in_setting or names & self.local - own:
+            return super().visit(node)
+        code = ast.unparse(node)
+        if code not in self._scope.header:
+            self.lags.append(code)
+        return self._column(code)
 
     def constant(self, value: Any) -> ast.Name:
         """Return a variable that holds `value`, out of reach of the caller's later changes."""

@@ -5,7 +5,6 @@ its outermost signs here, and patsy reads each distinct summand once.
 """
 
 import keyword
-import math
 import re
 import tokenize
 from collections.abc import Callable, Iterator, Sequence
@@ -27,6 +26,7 @@ Product = tuple[str, ...]
 Dot = Callable[[], Sequence[Product]]
 """Lists the terms that ``.`` stands for."""
 
+_MOST_PRODUCTS = 100 * MAX_COLUMNS
 _MARKS = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[-+~()\[\]{}]""")
 _DOT = re.compile(r"(?<![\w)\]])\.(?!\w)")
 _UNREADABLE = (patsy.PatsyError, SyntaxError, tokenize.TokenError, AssertionError, RecursionError)
@@ -175,6 +175,18 @@ def _unreadable(text: str, error: Exception) -> AicextError:
     return AicextError(f"{abridged(text)!r} does not parse: {reason}.{syntax_hint(text)}")
 
 
+def _size_of_power(terms: Sequence[Any], power: int) -> int:
+    """Count the terms of a sum raised to a power, giving up as soon as they are too many."""
+    base = {frozenset(term.factors) for term in terms}
+    reached, products = base, 0
+    for _ in range(min(power, len(base)) - 1):
+        products += len(base) * len(reached)
+        if products > _MOST_PRODUCTS or len(reached) > MAX_COLUMNS:
+            return MAX_COLUMNS + 1
+        reached = {first | second for first in base for second in reached}
+    return len(reached)
+
+
 class _Reader:
     """patsy's term algebra on plain strings, with ``.``, a limit on size and no silent ``x**2``."""
 
@@ -222,14 +234,11 @@ class _Reader:
         if node.type == "**":
             power = node.args[1].token.extra if node.args[1].type == "NUMBER" else ""
             repeats = len(left) == 1 and bool(power)
-            mains = sum(len(term.factors) == 1 for term in left)
-            size = (
-                sum(math.comb(mains, k) for k in range(min(int(power), mains) + 1)) if power.isdigit() else 0
-            )
+            size = _size_of_power(left, int(power)) if power.isdigit() else 0
         else:
             right = self.eval(node.args[1]).terms
             repeats = len(left) == 1 and left == right
-            size = MAX_COLUMNS + 1 if len(left) * len(right) > 100 * MAX_COLUMNS else 0
+            size = MAX_COLUMNS + 1 if len(left) * len(right) > _MOST_PRODUCTS else 0
         if repeats and not self.dotted:
             name = "*".join(left[0].factors)
             raise AicextError(

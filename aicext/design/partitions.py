@@ -149,7 +149,8 @@ def _survey_partition(expression: Expression, table: Table, state: State) -> Sur
         if not expression.opaque:
             raise
         raise AicextError(
-            f"{error} It saw one partition alone: if it needs other rows, use center(x) or standardize(x)."
+            f"{error} It saw one partition alone: if it needs other rows, use center(x) or "
+            "standardize(x), or compute it as a column of the data first."
         ) from error
     if expression.opaque and len(table) > 1:
         values = values if seen.width is not None else np.fromiter(seen.found, dtype=object)[values]

@@ -1,10 +1,13 @@
-"""Make a statsmodels result predict one value for each new row.
+"""Make a statsmodels result predict new rows as an average of results does.
 
 statsmodels has patsy drop the rows that lack a value. ``predict`` puts them back only for a pandas frame
 with a unique index, and ``get_prediction`` never does, so later predictions would land on the wrong rows.
+Both also take an offset or exposure that is not passed again to be absent.
 """
 
 import copy
+import inspect
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,16 +18,67 @@ from statsmodels.base.model import Results
 from aicext._types import Model, Result
 from aicext.design.fitted import fitted_exog
 from aicext.design.frames import new_frame
+from aicext.design.row_keywords import PRECISIONS, RowKeyword
 
 
-def keep_rows_in_place(result: Result) -> None:
+def keep_rows_in_place(result: Result, fitted_with: Collection[RowKeyword]) -> None:
     """Have the result of a model with an attached formula read new rows as the design does."""
     results = getattr(result, "_results", result)
-    if not isinstance(results, Results) or type(results).predict is not Results.predict:
-        return  # It has its own way to predict.
-    results._transform_predict_exog = partial(_predict_exog, results)
-    if hasattr(results, "get_prediction"):
-        results.get_prediction = partial(_get_prediction, results)
+    if not isinstance(results, Results):
+        return
+    methods = {name: getattr(type(results), name, None) for name in ("predict", "get_prediction")}
+    if methods["predict"] is Results.predict:
+        results._transform_predict_exog = partial(_predict_exog, results)
+        methods["get_prediction"] = methods["get_prediction"] and _get_prediction
+    for name, method in methods.items():
+        if method is not None and (fitted_with or method is _get_prediction):
+            setattr(results, name, partial(_with_row_keywords, results, name, method, tuple(fitted_with)))
+
+
+def _parameters(function: Callable[..., Any]) -> list[str]:
+    """Name the parameters after ``self`` that can be given by position."""
+    parameters = list(inspect.signature(function).parameters.values())[1:]
+    return [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
+
+
+def _with_row_keywords(
+    results: Result,
+    name: str,
+    method: Callable[..., Any],
+    fitted_with: Sequence[RowKeyword],
+    /,
+    *args: Any,
+    **keywords: Any,
+) -> Any:
+    """Call ``predict`` or ``get_prediction`` with the offset and the like of the new rows."""
+    # A result hands the arguments that it does not know on to its model.
+    names = _parameters(getattr(type(results), name))
+    names += [each for each in _parameters(type(results.model).predict)[1:] if each not in names]
+    if len(args) > len(names) or not keywords.keys().isdisjoint(names[: len(args)]):
+        return method(results, *args, **keywords)  # Python says what is wrong with the call.
+    keywords |= dict(zip(names, args, strict=False))
+    if (exog := keywords.get("exog")) is None:
+        return method(results, **keywords)
+    is_matrix = isinstance(exog, np.ndarray) and exog.dtype.names is None
+    frame = new_frame(exog) if keywords.get("transform", True) and not is_matrix else None
+    for fitted in fitted_with:
+        given = keywords.get(fitted.keyword)
+        if fitted.keyword not in names or (given is None and _can_do_without(fitted, frame, keywords)):
+            continue
+        if frame is not None:
+            keywords[fitted.keyword] = fitted.read(given, frame, frame.index)
+        else:
+            index = exog.index if isinstance(exog, pd.DataFrame) else pd.RangeIndex(len(np.atleast_2d(exog)))
+            by_position = given is not None and not fitted.intercepts
+            keywords[fitted.keyword] = given if by_position else fitted.read(given, None, index)
+    return method(results, **keywords)
+
+
+def _can_do_without(fitted: RowKeyword, frame: pd.DataFrame | None, keywords: dict[str, Any]) -> bool:
+    """Say whether values that were not passed, and are not at hand, have no part in the predicted mean."""
+    if fitted.keyword == "exog_precision":
+        return keywords.get("which", "mean") in ("mean", "linear")
+    return fitted.keyword in PRECISIONS and (frame is None or not fitted.is_in(frame))
 
 
 def _columns(model: Model, new: Any) -> pd.DataFrame:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
@@ -11,10 +12,11 @@ from pandas.api.types import is_scalar
 
 from aicext.design.expressions import Expression
 from aicext.design.factors import Factor
-from aicext.design.frames import match_rows
+from aicext.design.frames import Values, match_rows
 from aicext.design.names import Scope
 from aicext.design.parsing import Product, parse_left, parse_right, split_formula
 from aicext.design.rows import RowRule
+from aicext.design.saved_index import saved_indexes
 from aicext.design.spelling import quote, quoting_hint
 from aicext.design.values import Response
 from aicext.errors import AicextError, abridged
@@ -32,10 +34,14 @@ class Parsed:
 
 
 class FormulaReader:
-    """Reads formulas, binding each distinct factor once."""
+    """Reads formulas, binding each distinct factor once.
 
-    def __init__(self, scope: Scope, reserved: Collection[str]) -> None:
-        self._scope, self._reserved = scope, reserved
+    `read` returns a column's values, and `passed_over` collects the saved indexes that ``.`` left out.
+    """
+
+    def __init__(self, scope: Scope, reserved: Collection[str], read: Callable[[str], Values]) -> None:
+        self._scope, self._reserved, self._read_column = scope, reserved, read
+        self.passed_over: dict[str, None] = {}
         self._expressions: dict[str, Expression] = {}
         self._dotted: dict[str, str] = {}
 
@@ -56,17 +62,19 @@ class FormulaReader:
     def _read(self, text: str, left: str, right: str) -> Parsed:
         response = parse_left(left)
         self._bind(response)
-        columns = {name for key in response for name in self._expressions[key].columns}
+        columns = {name for key in response for name in self._expressions[key].sources}
         side = parse_right(right, lambda: self._other_columns(columns))
         self._bind(side.spellings)
         used = dict.fromkeys(key for product in side.terms for key in product)
         if side.dotted:
             self._bind({key: self._dotted[key] for key in used if key in self._dotted})
+            unnamed = (name for name in self._indexes(columns) if quote(name) not in side.spellings)
+            self.passed_over |= dict.fromkeys(unnamed)
         for key in used:
             expression = self._expressions[key]
             # Earlier values of the response are fair predictors.
             if key in response or (
-                len(columns) == 1 and columns.issubset(expression.columns) and ".shift(" not in key
+                len(columns) == 1 and columns <= expression.sources and ".shift(" not in key
             ):
                 raise AicextError(
                     f"The response is also on the right side, in {expression.code!r}. Remove that term."
@@ -80,11 +88,22 @@ class FormulaReader:
                 # A column named Intercept must not pass for the intercept.
                 self._expressions[key] = Expression(key if code == "Intercept" else code, self._scope)
 
+    @cached_property
+    def _saved_indexes(self) -> list[str]:
+        return saved_indexes(self._scope.header.labels, self._read_column)
+
+    def _indexes(self, response: Collection[str]) -> list[str]:
+        """List the saved indexes that ``.`` leaves out. An X that stands alone is the regressor."""
+        taken = {*response, *self._reserved}
+        indexes = [name for name in self._saved_indexes if name not in taken]
+        return [] if indexes == ["X"] and self._scope.header.labels.keys() - taken == {"X"} else indexes
+
     def _other_columns(self, response: Collection[str]) -> list[Product]:
+        taken = {*response, *self._reserved, *self._indexes(response)}
         others = {
             quote(name): f"Q({label})" if type(label) is int else quote(name)
             for name, label in self._scope.header.labels.items()
-            if name not in response and name not in self._reserved
+            if name not in taken
         }
         self._dotted |= others
         return [(key,) for key in others]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any
@@ -15,8 +15,10 @@ from aicext._types import BoolArray, FloatArray
 from aicext.design.coding import Coding
 from aicext.design.expressions import Expression
 from aicext.design.factors import Factor
-from aicext.design.frames import Header, Table, Values, as_frame, clean, is_numeric, missing, unwrap
-from aicext.errors import AicextError
+from aicext.design.frames import Table, Values, as_frame, clean, is_numeric, missing
+from aicext.design.lags import Lag, column_reader
+from aicext.design.levels import check_spacing, factorize
+from aicext.errors import AicextError, listing, warn
 
 _CELLS_PER_BLOCK = 1 << 20
 _LARGEST_EXACT_INTEGER = 2**53
@@ -83,6 +85,8 @@ class RowRule:
             values = clean(raw[name][keep])
             if values.dtype.kind == "f" and np.isinf(values).any():
                 raise AicextError(f"There are infinite values in {key}. Correct them, or set them to NaN.")
+            if values.ndim == 1 and values.dtype.kind in "OU":
+                check_spacing(factorize(values, key)[1], key)
         return keep, Census(len(index), int(np.count_nonzero(keep)), lost)
 
 
@@ -112,6 +116,7 @@ class Encoder:
     factors: Mapping[str, Factor]
     codings: Sequence[Coding]
     responses: Sequence[tuple[str, ...]]
+    lags: Mapping[str, Lag]
 
     @cached_property
     def widths(self) -> list[int]:
@@ -128,7 +133,7 @@ class Encoder:
         """Return the encoder of some blocks, in the order given."""
         codings = [self.codings[block] for block in blocks]
         keys = [key for product in (*(coding.product for coding in codings), *responses) for key in product]
-        return Encoder({key: self.factors[key] for key in keys}, codings, responses)
+        return Encoder({key: self.factors[key] for key in keys}, codings, responses, self.lags)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -149,18 +154,43 @@ class Encoder:
         return out
 
     def transform(self, new: Any) -> FloatArray:
-        """Return the columns for new rows. A row that lacks a raw value is NaN, whatever else it holds."""
-        table, keep = complete_rows(as_frame(new), self.columns)
+        """Return the columns for new rows. A row that `usable_rows` leaves out is NaN, whatever it holds."""
+        table, keep = usable_rows(as_frame(new), self.factors.values(), self.lags)
         out = np.empty((len(table), sum(self.widths)), order="F")
         if len(table):
             self.fill(out, cache(lambda key: self.factors[key].encode_new(table)))
         return np.asarray(spread(out, keep, np.nan))
 
 
-def complete_rows(frame: pd.DataFrame, names: Sequence[str]) -> tuple[Table, BoolArray]:
+def usable_rows(
+    frame: pd.DataFrame, factors: Collection[Factor], lags: Mapping[str, Lag]
+) -> tuple[Table, BoolArray]:
+    """Return the new rows that lack no value and lie within every spline's range, and mark them."""
+    table, keep = complete_rows(frame, [name for each in factors for name in each.expression.columns], lags)
+    within = within_range({each.name: each.covers(table) for each in factors}, table.index)
+    keep[keep] = within
+    return table if within.all() else table.take(within), keep
+
+
+def within_range(covered: Mapping[str, BoolArray], index: pd.Index[Any]) -> BoolArray:
+    """Mark the rows that every factor covers, and warn of the others."""
+    within = np.logical_and.reduce([np.ones(len(index), dtype=bool), *covered.values()])
+    if not within.all():
+        splines = listing(name for name, rows in covered.items() if not rows.all())
+        warn(
+            f"{np.count_nonzero(~within):,} of the new rows (labelled {listing(index[~within][:3])}) are "
+            f"predicted as NaN: they lie beyond the range of {splines}. To reach them, fit with a wider "
+            "lower_bound= and upper_bound=, or with cr(), which goes on in a straight line."
+        )
+    return np.asarray(within)
+
+
+def complete_rows(
+    frame: pd.DataFrame, names: Iterable[str], lags: Mapping[str, Lag]
+) -> tuple[Table, BoolArray]:
     """Return some columns of a frame on the rows that have them all, and mark those rows."""
-    header = Header(frame.columns)
-    raw = {name: unwrap(frame[header.label(name)]) for name in names}
+    read = column_reader(frame, lags)
+    raw = {name: read(name) for name in dict.fromkeys(names)}
     keep = RowRule(tuple(raw), {}, ()).apply(raw, frame.index)[0]
     return Table(frame.index[keep], {name: clean(values[keep]) for name, values in raw.items()}), keep
 

@@ -6,6 +6,8 @@ finishes as the function that formulas then call.
 
 from __future__ import annotations
 
+import inspect
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,14 +15,16 @@ from typing import Any
 import numpy as np
 import patsy
 
-from aicext._types import FloatArray
+from aicext._types import BoolArray, FloatArray
 from aicext.design.values import check_width
 from aicext.errors import AicextError
 
-_CENTER, _STANDARDIZE, *_SPLINES = (
+_HIGHEST_DEGREE = 15
+_CENTER, _STANDARDIZE, _TENSOR, _BS, *_CUBIC_SPLINES = (
     function.__patsy_stateful_transform__
-    for function in (patsy.center, patsy.standardize, patsy.bs, patsy.cr, patsy.cc)
+    for function in (patsy.center, patsy.standardize, patsy.te, patsy.bs, patsy.cr, patsy.cc)
 )
+_SPLINES = (_BS, *_CUBIC_SPLINES)
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,34 @@ class Arguments:
         learner.memorize_chunk(*self.args, **self.keywords)
         learner.memorize_finish()
         function: Callable[..., Any] = learner.transform
-        return function
+        if self.transform is not _BS:
+            return function
+        settings = _settings(_BS, self.args, self.keywords)
+        low, high = _extremes(settings["x"])
+        bounds = ((settings.get("lower_bound"), low), (settings.get("upper_bound"), high))
+        return BoundedSpline(function, *(seen if given is None else given for given, seen in bounds))
+
+
+@dataclass(frozen=True)
+class BoundedSpline:
+    """A B-spline basis, which has no values beyond its outermost knots."""
+
+    basis: Callable[..., Any]
+    low: float
+    high: float
+
+    def covers(self, x: Any, *_: Any, **__: Any) -> BoolArray:
+        """Mark the values that are not beyond the knots."""
+        values = np.asarray(x, dtype=np.float64).reshape(-1)
+        return ~((values < self.low) | (values > self.high))
+
+    def __call__(self, x: Any, *args: Any, **keywords: Any) -> Any:
+        if not self.covers(x).all():
+            raise AicextError(
+                f"some values lie outside its range, {self.low:g} to {self.high:g}. "
+                "Widen lower_bound= and upper_bound="
+            )
+        return self.basis(x, *args, **keywords)
 
 
 Lesson = Moments | Arguments
@@ -77,9 +108,7 @@ def study(transform: type, args: tuple[Any, ...], keywords: dict[str, Any], *, w
         x = np.asarray(args[0] if args else keywords["x"], dtype=np.float64)
         mean = x[0] + (x - x[0]).mean(axis=0)
         return Moments(len(x), mean, np.square(x - mean).sum(axis=0), transform is _STANDARDIZE)
-    if transform in _SPLINES:
-        df = args[1] if len(args) > 1 else keywords.get("df")
-        check_width(df or 0, "the spline")
+    _check_size(transform, args, keywords)
     if whole:
         return Arguments(transform, args, keywords)
     centred = isinstance(keywords.get("constraints"), str)
@@ -89,6 +118,22 @@ def study(transform: type, args: tuple[Any, ...], keywords: dict[str, Any], *, w
         "it needs all the rows in memory. With a Dask frame use center, standardize, or a spline with "
         "knots= given and no constraints='center'"
     )
+
+
+def _settings(spline: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
+    """Return the arguments of a call to a spline by their names."""
+    return dict(inspect.signature(spline().memorize_chunk).bind(*args, **keywords).arguments)
+
+
+def _check_size(transform: type, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+    """Refuse a basis that is too large before it is built."""
+    if transform is _TENSOR:
+        check_width(math.prod(math.prod(np.shape(basis)[1:]) for basis in args), "the tensor product")
+    if transform in _SPLINES:
+        settings = _settings(transform, args, keywords)
+        check_width(max(settings.get("df") or 0, np.size(settings.get("knots", ()))), "the spline")
+        if settings.get("degree", 3) > _HIGHEST_DEGREE:
+            raise AicextError(f"its degree is past the limit of {_HIGHEST_DEGREE}. Raise df= instead")
 
 
 def _extremes(x: Any) -> FloatArray:

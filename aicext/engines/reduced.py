@@ -9,7 +9,8 @@ from statsmodels.genmod.generalized_linear_model import GLM
 
 from aicext import criteria
 from aicext._types import BoolArray
-from aicext.design import as_frame
+from aicext.design import new_frame
+from aicext.design.row_keywords import RowKeyword
 from aicext.engines.protocol import Engine
 from aicext.errors import AicextError
 from aicext.graphics.report import Report
@@ -38,6 +39,7 @@ class ReducedResults:
             subject.design.columns(formula),
             formula.text,
         )
+        self._fitted_with = subject.design.row_keywords(subject.spec.aligned)
         scores, estimates = engine.score(mask[None]), engine.estimates(mask[None])
         self.llf, self.k, self.nobs = float(scores.llf[0]), int(scores.k[0]), engine.nobs
         self.aic = float(criteria.aic(self.llf, self.nobs, self.k))
@@ -72,13 +74,15 @@ class ReducedResults:
         margin = self._reference.isf(alpha / 2) * self.bse
         return pd.DataFrame({0: self.params - margin, 1: self.params + margin})
 
-    def predict(self, exog: Any = None) -> "pd.Series[float]":
-        """Return the mean of the left side, less any offset, on a frame in memory."""
+    def predict(self, exog: Any = None, *, offset: Any = None) -> "pd.Series[float]":
+        """Return the mean of the left side on a frame in memory, with its offset unless one is given."""
         if exog is None:
             self._refuse("predict() without a frame")
-        frame = as_frame(exog)
-        columns = self._design.transform(frame, self._columns)[:, self._columns]
-        return pd.Series(columns @ self.params.to_numpy()[: self._columns.size], frame.index)
+        frame = new_frame(exog)
+        mean = self._design.transform(frame, self._columns) @ self.params.to_numpy()[: self._columns.size]
+        if offset is not None or "offset" in self._fitted_with:
+            mean += self._fitted_with.get("offset", RowKeyword("offset")).read(offset, frame, frame.index)
+        return pd.Series(mean, frame.index)
 
     def summary(self, alpha: float = 0.05) -> Report:
         """Return a statsmodels summary, with intervals of level 1 − `alpha`."""

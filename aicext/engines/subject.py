@@ -192,7 +192,7 @@ class Subject:
         model = self.build(self.frame(self.design.columns(formula)))
         self.design.attach(model, formula)
         result = self.fit(model, start)
-        keep_rows_in_place(result)
+        keep_rows_in_place(result, self.design.row_keywords(self.spec.aligned).values())
         return result
 
     def result_on_available_rows(self, mask: BoolArray) -> Result:
@@ -211,7 +211,7 @@ class Subject:
         return replace(self, design=design, response=formula.response).result(design.mask(formula))
 
     def _aligned(self, keys: Mapping[str, str], rows: IntArray | None) -> dict[str, Any]:
-        values = {keyword: self.design.aligned(key) for keyword, key in keys.items()}
+        values = {keyword: self.design.argument(keyword, key) for keyword, key in keys.items()}
         return {
             keyword: value.copy() if rows is None else value.take(rows, axis=0)
             for keyword, value in values.items()

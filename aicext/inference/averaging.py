@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any, cast, get_args
 
 import numpy as np
 import pandas as pd
@@ -58,8 +59,16 @@ class AveragedResults:
     @cached_property
     def _quietly_averaged(self) -> Averaged:
         if self._pool.refusal:
-            raise AicextError(f"{self._pool.refusal} Predictions may still be averaged, with .predict().")
+            raise AicextError(self._pool.refusal + self._way_to_predict())
         return averaged(self._members, self._pool, self.kind)
+
+    def _way_to_predict(self) -> str:
+        """Offer averaged predictions in place of coefficients, if they can be had."""
+        for scale, call in (("response", ".predict()"), ("original", ".predict(scale='original')")):
+            with suppress(AicextError):
+                self._forecaster(cast(Scale, scale))
+                return f" Predictions may still be averaged, with {call}."
+        return ""
 
     @cached_property
     def _averaged(self) -> Averaged:

@@ -11,14 +11,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from aicext._types import FloatArray, IntArray
-from aicext.design import match_rows
-from aicext.design.frames import Header
+from aicext.design.row_keywords import PRECISIONS, RowKeyword
 from aicext.errors import AicextError
-from aicext.inference.regressors import Regressors, numbers
+from aicext.inference.regressors import Regressors
 
 RowValues: TypeAlias = str | ArrayLike | None
-
-_PRECISION = ("weights", "var_weights")
 
 
 @dataclass(frozen=True)
@@ -48,7 +45,8 @@ class NewRows:
             if not all(users[0].same_aligned(other, keyword) for other in users[1:]):
                 raise AicextError(
                     f"The candidates differ in their {keyword}, so one {keyword}= cannot serve them all. "
-                    "Name it as a column when you fit, and each will read its own from the new data."
+                    f"Name it as a column when you fit and leave {keyword}= out, so that each reads its own "
+                    "from the new data, or keep candidates that share it with .subset()."
                 )
         return cls(frame, parts[0].labels if frame is None else frame.index, given)
 
@@ -63,16 +61,9 @@ class NewRows:
         """Return the values of a keyword that a part was fitted with, or None if it was not."""
         if not regressors.has(keyword):
             return None
-        if keyword in self.given:
-            return self._read(keyword, self.given[keyword])
-        if self.frame is None:
+        if self.frame is None and keyword not in self.given:
             return regressors.aligned(keyword)
-        if (column := regressors.aligned_column(keyword)) is None:
-            raise AicextError(
-                f"A candidate was fitted with values of {keyword} that the new data do not hold. "
-                f"Pass {keyword}= with one value for each new row, or with the name of a column."
-            )
-        return self._read(keyword, column)
+        return regressors.row_keyword(keyword).read(self.given.get(keyword), self.frame, self.index)
 
     def shift(self, regressors: Regressors) -> FloatArray:
         """Return the offset plus the log of the exposure."""
@@ -83,32 +74,14 @@ class NewRows:
     def precision(self, regressors: Regressors) -> FloatArray | None:
         """Return the precision weight of an observation on each row, or None if it cannot be known."""
         if "weights" in self.given:
-            return self._read("weights", self.given["weights"])
+            return RowKeyword("weights").read(self.given["weights"], self.frame, self.index)
         keyword = precision_keyword(regressors)
         if keyword is None:
             return np.ones(len(self))
-        column = regressors.aligned_column(keyword)
-        known = self.frame is None or (column is not None and column in Header(self.frame.columns))
+        known = self.frame is None or regressors.row_keyword(keyword).is_in(self.frame)
         return self.aligned(regressors, keyword) if known else None
-
-    def _read(self, keyword: str, source: Any) -> FloatArray:
-        if isinstance(source, str):
-            if self.frame is None:
-                raise AicextError(f"{keyword}={source!r} names a column, so pass the data that holds it.")
-            header = Header(self.frame.columns)
-            if source not in header:
-                raise AicextError(f"{header.absent(source)} It is the {keyword}: add it, or pass {keyword}=.")
-            source = self.frame[header.label(source)]
-        elif np.ndim(source) == 0:
-            source = np.full(len(self), source)
-        values = numbers(match_rows(keyword, source, self.index), keyword)
-        if values.ndim > 1 and keyword != "exog_infl":
-            raise AicextError(f"{keyword} must be one value for each row, not of shape {values.shape}.")
-        if keyword in ("exposure", *_PRECISION) and (values <= 0).any():
-            raise AicextError(f"{keyword} must be positive, but it is {np.nanmin(values):g} in a new row.")
-        return values
 
 
 def precision_keyword(regressors: Regressors) -> str | None:
     """Return the keyword by which a part was given precision weights, if it was."""
-    return next(filter(regressors.has, _PRECISION), None)
+    return next(filter(regressors.has, PRECISIONS), None)

@@ -202,11 +202,12 @@ def _check_one_scale(parts: Sequence[Regressors], smeared: Sequence[bool]) -> No
     if any(each.part.fits.left_is_transformed for each in as_fitted):
         raise AicextError(
             "The candidates have different left sides, whose predictions cannot be averaged. "
-            "Pass scale='original' for the mean of the untransformed response."
+            "Keep one of them with .subset(), or for unweighted linear models pass scale='original', "
+            "which gives the mean of the untransformed response."
         )
     raise AicextError(
         "The candidates code the response differently, for instance by modelling opposite levels, so their "
-        "predictions cannot be averaged. Fit them all to the same numbers, or give compare the formulas."
+        "predictions cannot be averaged. Fit them all to the same coding, or keep one with .subset()."
     )
 
 

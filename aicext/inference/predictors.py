@@ -161,7 +161,7 @@ class LinkPredictor(Predictor):
             model = subject.build(
                 pd.DataFrame(basis.apply(exog[:, own]), subject.design.labels).add_prefix("z")
             )
-            estimates = estimates_of(subject.adapter.fit(model, None, subject.fit_kwargs()), subject.adapter)
+            estimates = estimates_of(subject.fit(model), subject.adapter)
             rank = basis.kept.size
             refits.append((own, basis, estimates.cov[0, :rank, :rank] * members.overdispersion))
         return refits
@@ -218,7 +218,7 @@ class ResultPredictor(Predictor):
         keywords = {word: rows.aligned(regressors, word) for word in ("offset", "exposure", "exog_infl")}
         aligned = {word: values for word, values in keywords.items() if values is not None}
         if isinstance(regressors.model, GenericZeroInflated):
-            aligned["exog_infl"] = _inflation_columns(aligned.get("exog_infl"), regressors.model, len(exog))
+            aligned.setdefault("exog_infl", np.ones((len(exog), 1)))
         names = pd.Index([regressors.names[column] for column in members.columns])
         for place in np.flatnonzero(members.weights > np.finfo(float).eps / len(members.ranking)):
             result = self._result(int(place))
@@ -233,13 +233,6 @@ class ResultPredictor(Predictor):
                     raise AicextError(f"{type(result.model).__name__}.predict must give one number per row.")
                 spread = None if variance is None else variance[None] * members.overdispersion
                 yield span, Mixture.of(members.weights[[place]], adjustment, mean[None], spread)
-
-
-def _inflation_columns(given: FloatArray | None, model: Any, count: int) -> FloatArray:
-    columns = np.ones((count, 1)) if given is None else given.reshape(count, -1)
-    if columns.shape[1] != model.k_inflate:
-        raise AicextError(f"exog_infl has {columns.shape[1]} columns, but the fits had {model.k_inflate}.")
-    return columns
 
 
 def _own_prediction(

@@ -20,6 +20,7 @@ from aicext._linalg import Factor
 from aicext._types import BoolArray, FloatArray, IntArray, Model
 from aicext.design import Design, Rows, fitted_exog, fitted_terms
 from aicext.design.frames import Header
+from aicext.design.row_keywords import RowKeyword, numbers
 from aicext.engines.fitted import Fitted
 from aicext.engines.linear import LinearEngine
 from aicext.engines.protocol import Engine, Estimates
@@ -28,7 +29,6 @@ from aicext.errors import AicextError
 from aicext.models import CategoricalModel, GaussianModel
 from aicext.problem import Part
 
-_ROWS_PER_TRANSFORM = 1 << 16
 _ROUNDING = 1e-10
 
 
@@ -153,16 +153,10 @@ class Regressors:
 
     def transform(self, new: pd.DataFrame, columns: IntArray) -> FloatArray:
         """Return some columns for new rows, with NaN where a value is missing."""
-        out = np.empty((len(new), columns.size))
-        for start in range(0, len(new) if columns.size else 0, _ROWS_PER_TRANSFORM):
-            rows = slice(start, start + _ROWS_PER_TRANSFORM)
-            out[rows] = self._new_columns(new.iloc[rows], columns)
-        return out
-
-    def _new_columns(self, new: pd.DataFrame, columns: IntArray) -> FloatArray:
+        if not (len(new) and columns.size):
+            return np.empty((len(new), columns.size))
         if self.subject is not None:
-            wanted = self._in_design(columns)
-            return self.subject.design.transform(new, wanted)[:, wanted]
+            return self.subject.design.transform(new, self._in_design(columns))
         has_formula = fitted_terms(self.model) is not None
         return (fitted_exog(self.model, new) if has_formula else self._by_name(new))[:, columns]
 
@@ -194,15 +188,20 @@ class Regressors:
     def aligned(self, keyword: str) -> FloatArray:
         """Return a row-aligned keyword's values on the fitted rows, as the user gave them."""
         if self.subject is not None:
-            return self._in_common_order(self.subject.design.aligned(self.subject.spec.aligned[keyword]))
+            return self._in_common_order(
+                self.subject.design.argument(keyword, self.subject.spec.aligned[keyword])
+            )
         values = np.asarray(getattr(self.model, keyword), dtype=np.float64)
         values = np.broadcast_to(values, self._counted.shape + values.shape[1:])[self._counted]
         return self._in_common_order(np.exp(values) if keyword == "exposure" else values)
 
-    def aligned_column(self, keyword: str) -> str | None:
-        """Return the column's name, if a row-aligned keyword was given as one."""
-        subject = self.subject
-        return None if subject is None else subject.design.aligned_column(subject.spec.aligned[keyword])
+    def row_keyword(self, keyword: str) -> RowKeyword:
+        """Say how to read, for new rows, a row-aligned keyword that the fits were given."""
+        if self.subject is not None:
+            return self.subject.design.row_keywords({keyword: self.subject.spec.aligned[keyword]})[keyword]
+        if keyword == "exog_infl":
+            return RowKeyword.of_second_part(keyword, self.model.model_infl.data.orig_exog)
+        return RowKeyword(keyword)
 
     def same_aligned(self, other: Regressors, keyword: str) -> bool:
         """Tell whether both parts were fitted with the same values of a row-aligned keyword, or with none."""
@@ -269,17 +268,6 @@ def alike(first: FloatArray, second: FloatArray) -> bool:
     # Judged against the spread, since columns far from zero can differ in their last digits alone.
     margin = _ROUNDING * np.ptp(first) + 64 * np.finfo(float).eps * np.abs(first).max()
     return bool(np.abs(first - second).max() <= margin)
-
-
-def numbers(values: Any, what: str) -> FloatArray:
-    """Return values of any numeric dtype as floats, with NaN where one is missing."""
-    try:
-        floats = pd.DataFrame(values).apply(pd.to_numeric).to_numpy(np.float64, na_value=np.nan)
-    except (TypeError, ValueError) as error:
-        raise AicextError(f"{what} must hold numbers: {error}") from error
-    if np.isinf(floats).any():
-        raise AicextError(f"{what} holds an infinite value. Correct it, or leave that row out.")
-    return np.reshape(floats, np.shape(values))
 
 
 def dependent(factor: Factor) -> BoolArray:

@@ -19,6 +19,7 @@ Smear: TypeAlias = Callable[[FloatArray, FloatArray | None], tuple[FloatArray, F
 
 _KNOTS = 64
 _STEP = 1e-5
+_AS_FITTED = "Leave scale= out, and if the left sides differ, keep one of them with .subset()."
 
 
 class Smearing:
@@ -31,18 +32,18 @@ class Smearing:
         if not regressors.is_linear or precision_keyword(regressors):
             raise AicextError(
                 f"scale='original' needs errors of {self._code!r} with a mean and a common variance, "
-                f"as in an unweighted linear model, which this {fits.model_name} is not. Leave scale= out."
+                f"as in an unweighted linear model, which this {fits.model_name} is not. {_AS_FITTED}"
             )
         if fits.left.column is None:
             raise AicextError(
-                f"The left side {self._code!r} is not a function of one column, so it has no original scale."
+                f"The left side {self._code!r} is not a function of one column, so it has no original scale. "
+                + _AS_FITTED
             )
         response = regressors.endog()
         self._exog = regressors.exog(members.columns)
         self._response = response - NewRows(None, regressors.labels, {}).shift(regressors)
-        freq = (
-            regressors.aligned("freq_weights") if regressors.has("freq_weights") else np.ones(response.size)
-        )
+        freq = fits.observations.freq
+        freq = np.ones(response.size) if freq is None else regressors.part.common_order(freq)
         self._shares, self._nobs = freq / freq.sum(), freq.sum()
         self._centre, self._spread = float(np.median(response)), float(response.std())
 
@@ -99,7 +100,7 @@ class Smearing:
         if np.isnan(mean[np.isfinite(eta)]).any():
             raise AicextError(
                 f"A prediction plus a residual lies outside the values that {self._code!r} can take, so the "
-                "mean on the original scale does not exist. Leave scale= out, or leave out extreme rows."
+                f"mean on the original scale does not exist. {_AS_FITTED} Or leave out extreme rows."
             )
         if variances is None:
             return mean, None

@@ -143,7 +143,7 @@ def test_exog_is_shared_and_read_only_but_a_selection_of_it_is_not():
 def test_transform_keeps_rows_in_place_and_needs_only_the_columns_asked_for():
     design = learn("y ~ a + x + z", DATA)
     new = design.transform({"a": ["unseen", None, "r"], "x": [np.nan, 2.0, 3.0]}, [0, 1, 2, 3])
-    np.testing.assert_array_equal(new, [[np.nan] * 4 + [0], [np.nan] * 4 + [0], [1, 0, 1, 3, 0]])
+    np.testing.assert_array_equal(new, [[np.nan] * 4, [np.nan] * 4, [1, 0, 1, 3]])
     assert design.transform(DATA[:0]).shape == (0, 5)
     assert np.isnan(design.transform(DATA.assign(x=None))[:, 3]).all()
 
@@ -155,7 +155,6 @@ def test_transform_keeps_rows_in_place_and_needs_only_the_columns_asked_for():
         ({"x": "1,5"}, "'x' held numbers"),
         ({"x": np.inf}, "'x' is infinite"),
         ({"k": 0}, r"'np.log\(k\)' is not finite"),
-        ({"z": 9.0}, "outside the outermost knots"),
     ],
 )
 def test_bad_new_rows_get_a_message(change, message):

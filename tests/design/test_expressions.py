@@ -131,7 +131,7 @@ def test_transforms_learn_from_the_common_rows_alone(term):
 
 
 @pytest.mark.parametrize(
-    "term", ["np.log(x)", "np.log(k - 1)", "I(1 / (k - 1))", "x.shift()", "a.map({'p': 'P'})"]
+    "term", ["np.log(x)", "np.log(k - 1)", "I(1 / (k - 1))", "np.log(x).diff()", "a.map({'p': 'P'})"]
 )
 def test_a_transform_never_drops_rows(term):
     with pytest.raises(AicextError, match=r"is not finite or has no value in \d+ of 80 rows"):
@@ -145,8 +145,6 @@ def test_an_interaction_that_overflows_is_refused():
 
 REMEMBERED = ["I(x - x.mean())", "I((x - np.mean(x)) / x.std())", "I(x > x.quantile(0.3))", "patsy.center(x)"]
 NOT_ROWWISE = [
-    "np.cumsum(x)",
-    "x.shift().fillna(0)",
     "scipy.stats.zscore(x)",
     "pd.qcut(x, 3)",
     "pd.qcut(x, 3, labels=False)",
@@ -177,7 +175,9 @@ def test_new_rows_get_the_values_that_they_had_when_fitted(term, rows):
     np.testing.assert_allclose(design.transform(DATA[rows]), design.exog()[rows])
 
 
-@pytest.mark.parametrize("term", NOT_ROWWISE)
+@pytest.mark.parametrize(
+    "term", [*NOT_ROWWISE, "np.cumsum(x)", "x.shift().fillna(0)", "x.ewm(span=3).mean()"]
+)
 @pytest.mark.parametrize("nobs", [30, 80])
 @pytest.mark.parametrize("count", [1, 3])
 def test_new_rows_are_refused_where_a_value_depends_on_other_rows(term, nobs, count):

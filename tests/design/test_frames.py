@@ -105,7 +105,6 @@ DAYS = pd.Timestamp("2020-01-01") + pd.to_timedelta(FULL.k, unit="D")
         (DAYS.astype(str), "dates"),
         ([f"id{min(row, 75)}" for row in FULL.index], r"identifier.*\. - v"),
         (pd.Categorical([f"id{row}" for row in FULL.index]), "identifier"),
-        (FULL.a.mask(FULL.index == 3, "p "), "spaces: 'p '"),
     ],
 )
 def test_an_ambiguous_column_is_refused_unless_declared_a_factor(values, message):

@@ -1,0 +1,136 @@
+"""An offset, an exposure, weights or the columns of a model's second part, read for new rows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from aicext._types import FloatArray
+from aicext.design.frames import Header, as_frame, match_rows
+from aicext.errors import AicextError, listing
+
+SHIFTS = ("offset", "exposure")
+PRECISIONS = ("weights", "var_weights")
+SECOND_PARTS = ("exog_infl", "exog_precision")
+
+
+@dataclass(frozen=True)
+class RowKeyword:
+    """How a fit was given a keyword with one value per row, which says how to find it for new rows.
+
+    Attributes
+    ----------
+    column : str or None
+        The column of the data, if the fit named one.
+    headings : tuple of str or None
+        The names of a second part's columns, if they had any.
+    intercepts : tuple of bool
+        For each of a second part's columns, whether it was all ones.
+    """
+
+    keyword: str
+    column: str | None = None
+    headings: tuple[str, ...] | None = None
+    intercepts: tuple[bool, ...] = ()
+
+    @classmethod
+    def of_second_part(cls, keyword: str, fitted: Any, column: str | None = None) -> RowKeyword:
+        """Describe the columns that a second part was fitted with."""
+        ones = (np.asarray(fitted).reshape(len(fitted), -1) == 1).all(axis=0)
+        headings = tuple(map(str, fitted.columns)) if isinstance(fitted, pd.DataFrame) else None
+        return cls(keyword, column, headings, tuple(ones.tolist()))
+
+    def is_in(self, frame: pd.DataFrame) -> bool:
+        """Say whether the fit named a column that this frame has."""
+        return self.column is not None and self.column in Header(frame.columns)
+
+    def read(self, given: Any, frame: pd.DataFrame | None, index: pd.Index[Any]) -> FloatArray:
+        """Return the values on the rows of `index`: those `given`, or else the fit's column of `frame`."""
+        keyword = self.keyword
+        if given is None and (self.column is None or frame is None):
+            how = "with one value for each new row, or with the name of a column"
+            if self.intercepts:
+                how = f"with the columns {listing(self.headings)}" if self.headings else "with its columns"
+            rate = ", or exposure=1 for a rate" if keyword == "exposure" else ""
+            raise AicextError(
+                f"A model was fitted with values of {keyword} that the new data do not hold. "
+                f"Pass {keyword}= {how}{rate}."
+            )
+        source = self.column if given is None else given
+        if isinstance(source, str):
+            source = self._named(source, frame)
+        if self.intercepts:
+            return self._second_part(source, index)
+        values = _on_rows(keyword, source, index)
+        if values.ndim > 1:
+            raise AicextError(f"{keyword} must be one value for each row, not of shape {values.shape}.")
+        if keyword in ("exposure", *PRECISIONS) and (values <= 0).any():
+            raise AicextError(f"{keyword} must be positive, but it is {np.nanmin(values):g} in a new row.")
+        return values
+
+    def _named(self, name: str, frame: pd.DataFrame | None) -> pd.Series[Any]:
+        if frame is None:
+            raise AicextError(f"{self.keyword}={name!r} names a column, so pass the data that holds it.")
+        header = Header(frame.columns)
+        if name not in header:
+            raise AicextError(
+                f"{header.absent(name)} It is the {self.keyword}: add it, or pass {self.keyword}=."
+            )
+        return frame[header.label(name)]
+
+    def _second_part(self, source: Any, index: pd.Index[Any]) -> FloatArray:
+        """Match columns by name where both sides have names, and otherwise by position."""
+        if self.column is not None and np.ndim(source) < 2 and not isinstance(source, Mapping):
+            source = {self.column: source}
+        elif isinstance(source, pd.Series) and source.name is not None:
+            source = source.to_frame()
+        if not isinstance(source, Mapping) and hasattr(source, "columns"):
+            source = source if isinstance(source, pd.DataFrame) else _as_arrays(as_frame(source))
+        if self.headings is not None and isinstance(source, Mapping | pd.DataFrame):
+            return self._by_name(source, index)
+        source = as_frame(source).to_numpy() if isinstance(source, Mapping) else source
+        values = _on_rows(self.keyword, source, index)
+        values = values if values.ndim == 2 else values[:, None]
+        if values.shape[1] != len(self.intercepts):
+            raise AicextError(
+                f"{self.keyword} has {values.shape[1]} columns, but the fit had {len(self.intercepts)}. "
+                "Pass the same columns, with the constant if there was one."
+            )
+        return values
+
+    def _by_name(self, source: Any, index: pd.Index[Any]) -> FloatArray:
+        assert self.headings is not None
+        header, columns = Header(source.keys()), []
+        for name, is_intercept in zip(self.headings, self.intercepts, strict=True):
+            if not (is_intercept or name in header):
+                raise AicextError(
+                    f"{self.keyword} lacks the column {name!r}. Pass it with the columns that were fitted, "
+                    f"{listing(self.headings, 10)}, or as an array in that order."
+                )
+            columns.append(_on_rows(self.keyword, source[header.label(name)] if name in header else 1, index))
+        return np.column_stack(columns)
+
+
+def _as_arrays(frame: pd.DataFrame) -> dict[Any, Any]:
+    """A Polars frame has no row labels, so its rows go by position."""
+    return {name: column.array for name, column in frame.items()}
+
+
+def _on_rows(keyword: str, source: Any, index: pd.Index[Any]) -> FloatArray:
+    source = np.full(len(index), source) if np.ndim(source) == 0 else source
+    return numbers(match_rows(keyword, source, index), keyword)
+
+
+def numbers(values: Any, what: str) -> FloatArray:
+    """Return values of any numeric dtype as floats, with NaN where one is missing."""
+    try:
+        floats = pd.DataFrame(values).apply(pd.to_numeric).to_numpy(np.float64, na_value=np.nan)
+    except (TypeError, ValueError) as error:
+        raise AicextError(f"{what} must hold numbers: {error}") from error
+    if np.isinf(floats).any():
+        raise AicextError(f"{what} holds an infinite value. Correct it, or leave that row out.")
+    return np.reshape(floats, np.shape(values))
