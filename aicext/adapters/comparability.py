@@ -135,7 +135,7 @@ def _check_kinds(first: Observations, second: Observations) -> None:
         one, other = (rows.conditioning or "every row as it is" for rows in (first, second))
         raise _Mismatch(
             f"the first uses {one} and the second {other}, so they are likelihoods of different things. "
-            "Fit both with the same settings."
+            + (first.way_out or second.way_out or "Fit both with the same settings.")
         )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -77,10 +77,6 @@ class Likelihood:
             notes += (f"its fit stopped {distance(shortfall)} below the maximum that is scored",)
         return cls(float(llf), int(k), float(nobs), flags + notes, np.uint8(status), shortfall)
 
-    def noting(self, notes: tuple[str, ...]) -> Likelihood:
-        """Return it with more notes."""
-        return replace(self, notes=self.notes + notes)
-
 
 def distance(shortfall: float) -> str:
     """Put a shortfall into words. A fit that diverged has none worth printing."""
@@ -109,6 +105,8 @@ class Observations:
         Which of the rows that the model was given are in `response`. It stands in for labels.
     source : str
         The model's class. Where `measure` is not known, rivals of one class are trusted to share it.
+    way_out : str
+        How to give rivals the same `conditioning`, where equal settings are not enough.
     """
 
     response: NDArray[Any]
@@ -120,6 +118,7 @@ class Observations:
     nominal: bool = False
     kept: BoolArray | None = None
     source: str = ""
+    way_out: str = ""
 
 
 class Adapter(ABC):

@@ -1,5 +1,4 @@
 import pickle
-import re
 
 import numpy as np
 import pytest
@@ -61,12 +60,24 @@ def test_white_noise_compares_with_least_squares(series):
 
 
 @pytest.mark.parametrize("carry", [lambda result: result, lambda result: pickle.loads(pickle.dumps(result))])
-def test_a_short_fit_is_refused_with_a_start_that_works(carry, series):
+def test_a_short_fit_is_refused_with_a_way_out_that_works(carry, series):
     model = SARIMAX(series, order=(2, 0, 1))
-    with pytest.raises(FitError, match="not at its maximum") as refusal:
-        likelihood(carry(model.smooth([0.1, 0.1, 0.1, 2.0])))
-    start = [float(value) for value in re.search(r"\[(.*)\]", str(refusal.value))[1].split(",")]
-    assert likelihood(model.fit(start, disp=False)).llf > likelihood(SARIMAX(series).fit(disp=False)).llf
+    short = carry(model.smooth([0.1, 0.1, 0.1, 2.0]))
+    with pytest.raises(FitError, match=r"not at its maximum.*compare"):
+        likelihood(short)
+    assert likelihood(aicext.compare([short]).best).llf == pytest.approx(model.fit(disp=False).llf, abs=1e-4)
+
+
+def test_an_autoreg_applied_to_other_data_is_fitted_to_them(series):
+    applied = AutoReg(series[:20], 2).fit().apply(series)
+    assert aicext.compare([applied]).best.params == pytest.approx(AutoReg(series, 2).fit().params)
+
+
+def test_an_autoreg_that_closes_up_gaps_says_so(series):
+    series[0] = np.nan
+    assert not likelihood(AutoReg(series, 1, missing="drop").fit()).notes
+    series[50] = np.nan
+    assert "reach across" in likelihood(AutoReg(series, 1, missing="drop").fit()).notes[0]
 
 
 @pytest.mark.parametrize(("trend", "k"), [("c", 4), ("n", 3)])
