@@ -14,7 +14,8 @@ import warnings
 import numpy as np
 import pandas as pd
 import statsmodels.formula.api as smf
-from scipy import stats
+from scipy import signal, stats
+from statsmodels.genmod import families
 
 import aicext
 
@@ -186,7 +187,46 @@ def coverage():
     return pd.DataFrame.from_dict(rows, orient="index")
 
 
-STUDIES = {study.__name__: study for study in (true_bias, estimators, search_bias, coverage)}
+def dependence():
+    """The percentage of 200 samples on which the check of dependence fires, by the order of their rows."""
+    rng, rows = np.random.default_rng(0), {}
+    settings = {
+        "normal": ("y", {}),
+        "heavy tails": ("heavy", {}),
+        "binary": ("event", {"family": families.Binomial()}),
+        "counts": ("count", {"family": families.Poisson()}),
+    }
+    orders = {"as drawn": [], "sorted by x": ["x"], "by response": [0], "by group, response": ["g", 0]}
+    for nobs in (40, 200):
+        for name, (left, options) in settings.items():
+            fired = {order: [] for order in (*orders, "AR(1) 0.5", "AR(1) 0.9")}
+            for _ in range(200):
+                for order, found in fired.items():
+                    memory = float(order[-3:]) if order.startswith("AR") else 0.0
+                    keys = [key or left for key in orders.get(order, [])]
+                    data = serial_sample(rng, nobs, memory).sort_values(keys)
+                    if data[left].nunique() > 1:
+                        text = str(aicext.compare([f"{left} ~ x + C(g)"], data, **options).summary())
+                        found.append("Check, dependence" in text)
+            rows[name, nobs] = {order: f"{100 * np.mean(found):.1f}" for order, found in fired.items()}
+    return pd.DataFrame.from_dict(rows, orient="index")
+
+
+def serial_sample(rng, nobs, memory):
+    """Draw responses whose noise is made from one standard normal AR(1) series."""
+    x, shocks = rng.normal(size=nobs), rng.normal(size=nobs + 100)
+    noise = signal.lfilter([np.sqrt(1 - memory**2)], [1, -memory], shocks)[100:]
+    level = stats.norm.cdf(noise)
+    responses = {
+        "y": x + noise,
+        "heavy": x + np.exp(x / 2) * stats.t.ppf(level, 3),
+        "event": (level < stats.logistic.cdf(x - 1.5)) * 1,
+        "count": stats.poisson.ppf(level, np.exp(0.5 + x / 2)),
+    }
+    return pd.DataFrame({"x": x, "g": rng.integers(3, size=nobs), **responses})
+
+
+STUDIES = {study.__name__: study for study in (true_bias, estimators, search_bias, coverage, dependence)}
 
 
 def main():

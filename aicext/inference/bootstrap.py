@@ -17,6 +17,7 @@ from aicext.engines.protocol import Engine
 from aicext.errors import AicextError, check_count, listing, warn
 from aicext.graphics.report import Report
 from aicext.inference import search_bias
+from aicext.inference.facts import facts
 from aicext.inference.prediction import check_alpha
 from aicext.inference.resampled_coefficients import Coefficients, Estimator, Pooled, percentiles, pooled
 from aicext.inference.reselection import Reselector, Winner, whole_problem
@@ -80,7 +81,7 @@ class SelectionBootstrap:
     n_failed: int
     n_ranked: int
     notes: tuple[str, ...]
-    _resampled: str
+    _facts: dict[str, str]
     _draws: Pooled
 
     @property
@@ -106,8 +107,7 @@ class SelectionBootstrap:
         """Return the bias and the `top` models and terms, with ``as_text``, ``as_html`` and ``as_latex``."""
         check_count("top", top)
         measured = f"{self.bias:.2f} (Monte Carlo error {self.bias_se:.2f}) with the search counted in"
-        facts = {
-            "Resamples": self._resampled,
+        lines = self._facts | {
             "Winner": f"{self.winner}, chosen in {self.model_frequency.get(self.winner, 0):.1%} of them",
             "Bias": f"{'no estimate' if np.isnan(self.bias) else measured}; AIC assumes k = {self.k}",
         }
@@ -120,7 +120,7 @@ class SelectionBootstrap:
             if len(shown) < len(shares):
                 notes.insert(0, f"{len(shares) - len(shown):,} more are in .{kind}_frequency.")
         table = pd.DataFrame(rows, columns=["kind", "name", "frequency"])
-        return Report("Bootstrap of the selection", facts, table, notes, ["kind", "name"])
+        return Report("Bootstrap of the selection", lines, table, notes, ["kind", "name"])
 
     def __repr__(self) -> str:
         return str(self.summary().as_text())
@@ -173,7 +173,7 @@ def bootstrap(
     check_count("reps", reps, least=2, most=_MOST_RESAMPLES)
     check_jobs(n_jobs)
     problem, best = whole_problem(ranking), Winner.of(ranking)
-    units = _units(problem)
+    units = resampled_units(problem)
     plan = search_bias.Plan.of(problem.parts[best.part], best, units) if bias else None
     job = _Job(Reselector(problem), units, plan)
     replicates = _run(
@@ -198,6 +198,7 @@ def bootstrap(
     if doubts:
         warn(f"Bootstrap of the selection: {' '.join(doubts)}")
     count = units.freq.sum() if units.clusters is None else units.count
+    resamples = f"{reps:,}, each of {count:,.0f} {units.word}s; intervals are their percentiles"
     return SelectionBootstrap(
         model_frequency=_model_frequency(problem, winners),
         term_frequency=_term_frequency(ranking, winners),
@@ -210,12 +211,13 @@ def bootstrap(
         n_failed=estimate.n_failed,
         n_ranked=len(winners),
         notes=(*doubts, *_interval_notes(draws), *_assumptions(problem, units)),
-        _resampled=f"{reps:,}, each of {count:,.0f} {units.word}s",
+        _facts=facts(ranking, errors=False) | {"Resamples": resamples},
         _draws=draws,
     )
 
 
-def _units(problem: Problem) -> Units:
+def resampled_units(problem: Problem) -> Units:
+    """Return the units that a bootstrap draws, or refuse a problem that has none."""
     units = Bench.of(problem, problem.parts).units
     problem.check_units()
     return units

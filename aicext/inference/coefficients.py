@@ -50,42 +50,52 @@ class Averaged:
         The covariance within models plus that between them.
     adjusted : ndarray, shape (q,)
         Its diagonal with each model's variance times (t/z)².
+    within : ndarray, shape (q,)
+        The part of that diagonal which is the models' own variances.
     weight : ndarray, shape (q,)
         The summed weight of the models that hold each coefficient.
     doubts : dict
         Why each coefficient that was not averaged was not.
+    infinite : tuple of str
+        The coefficients that some model estimates as infinite.
     """
 
     names: list[str]
     params: FloatArray
     cov: FloatArray
     adjusted: FloatArray
+    within: FloatArray
     weight: FloatArray
     doubts: dict[str, str]
+    infinite: tuple[str, ...]
 
 
 def averaged(members: Sequence[Members], pool: Pool, kind: Kind) -> Averaged:
     """Average the members' coefficients in two passes: one for the means, and one for the spread."""
-    means, aliased = _means(members, pool)
+    means, aliased, infinite = _means(members, pool)
     names = list(means.index)
     weight = (means["weight"] * np.exp(-means["best"] / 2)).to_numpy() * members[0].ranking.weights[0]
     params = means["mean"].to_numpy() * (weight if kind == "full" else 1)
-    cov, adjusted = np.zeros((len(names), len(names))), np.zeros(len(names))
+    cov, (adjusted, within) = np.zeros((len(names), len(names))), np.zeros((2, len(names)))
     for each in members:
-        for batch_cov, batch_adjusted in _spreads(each, pool, means.assign(mean=params), kind):
+        for batch_cov, batch_adjusted, batch_within in _spreads(each, pool, means.assign(mean=params), kind):
             cov += batch_cov
             adjusted += batch_adjusted
+            within += batch_within
     reasons = dict.fromkeys(aliased, ALIASED) | pool.doubts(names)
     doubts = {name: reasons[name] for name in names if name in reasons}
     blank = np.where(means.index.isin(list(doubts)), np.nan, 1.0)
     cov *= np.outer(blank, blank)
-    return Averaged(names, params * blank, cov, adjusted * blank, np.minimum(weight, 1.0), doubts)
+    unbounded = tuple(name for name in names if name in infinite and name not in doubts)
+    return Averaged(
+        names, params * blank, cov, adjusted * blank, within, np.minimum(weight, 1.0), doubts, unbounded
+    )
 
 
 def _spreads(
     members: Members, pool: Pool, means: pd.DataFrame, kind: Kind
-) -> Iterator[tuple[FloatArray, FloatArray]]:
-    """Yield what each batch adds to the covariance about `means`, and to its adjusted diagonal."""
+) -> Iterator[tuple[FloatArray, FloatArray, FloatArray]]:
+    """Yield what each batch adds to `Averaged.cov` about `means`, to its `adjusted` and to its `within`."""
     best, weight, mean = means[["best", "weight", "mean"]].to_numpy().T
     delta = members.ranking.delta[members.rows]
     for batch in members.batches():
@@ -104,7 +114,7 @@ def _spreads(
         within, inflated = _within(estimates.cov, own, roots[:, places], batch.inflation)
         cov[np.ix_(places, places)] += within
         adjusted[places] += inflated
-        yield cov, adjusted
+        yield cov, adjusted, np.bincount(places, within.diagonal(), mean.size)
 
 
 def _within(
@@ -122,13 +132,13 @@ def _relative(delta: FloatArray, best: FloatArray) -> FloatArray:
     return np.asarray(np.exp(np.minimum(best - delta[:, None], 0) / 2))
 
 
-def _means(members: Sequence[Members], pool: Pool) -> tuple[pd.DataFrame, list[str]]:
-    """Return the conditional means, and the coefficients that some member dropped as aliased.
+def _means(members: Sequence[Members], pool: Pool) -> tuple[pd.DataFrame, list[str], set[str]]:
+    """Return the conditional means, and the coefficients that some member has aliased, and infinite.
 
     ``best`` is the delta of a coefficient's best holder, and ``weight`` that of all relative to it.
     """
     sums: dict[str, list[tuple[float, float, float]]] = {}
-    order, aliased = dict.fromkeys(pool.names), []
+    order, aliased, infinite = dict.fromkeys(pool.names), [], set()
     for each in members:
         delta = each.ranking.delta[each.rows]
         for batch in each.batches():
@@ -141,8 +151,13 @@ def _means(members: Sequence[Members], pool: Pool) -> tuple[pd.DataFrame, list[s
             for place in np.flatnonzero(weight):
                 sums.setdefault(names[place], []).append((best[place], weight[place], total[place]))
             aliased += [names[place] for place in np.flatnonzero(estimates.aliased.any(axis=0))]
+            infinite |= {names[place] for place in np.flatnonzero(each.infinite(batch).any(axis=0))}
     rows = {name: _merged(np.array(sums[name])) for name in order if name in sums}
-    return pd.DataFrame(list(rows.values()), list(rows), ["best", "weight", "mean"], dtype=float), aliased
+    return (
+        pd.DataFrame(list(rows.values()), list(rows), ["best", "weight", "mean"], dtype=float),
+        aliased,
+        infinite,
+    )
 
 
 def _merged(sums: FloatArray) -> tuple[float, float, float]:

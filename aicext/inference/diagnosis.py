@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
-from aicext._parallel import settled
+from aicext._parallel import MOST_REPS, settled
 from aicext._types import Seed
-from aicext.errors import AicextError, check_count
+from aicext.errors import AicextError, abridged, check_count
 from aicext.graphics.report import Report
-from aicext.inference import checks, fit_checks, rival_checks
+from aicext.inference import checks, dependence, fit_checks, rival_checks
 from aicext.inference.checks import Inquiry, Verdict
+from aicext.inference.facts import facts
 from aicext.problem import Ranking
 
 _CHECKS: dict[str, Callable[[Inquiry], Verdict]] = {
@@ -24,6 +25,7 @@ _CHECKS: dict[str, Callable[[Inquiry], Verdict]] = {
     "consistency": rival_checks.consistency,
     "bias": fit_checks.measured_bias,
     "overdispersion": fit_checks.overdispersion,
+    "dependence": dependence.dependence,
     "large search": checks.large_search,
     "lost rows": checks.lost_rows,
 }
@@ -42,19 +44,21 @@ class Diagnosis:
         check could not tell. ``message`` says what was found and what to do. ``value`` is:
 
         ===============  ==========================================================
-        small sample     n/k of the best model
+        small sample     n/k of the best model, or events/k where events are few
         many parameters  the largest k in the table
         still falling    the best model's lead over the best smaller one
         close call       the runner-up's delta
         consistency      by how much BIC prefers a smaller model
         bias             Takeuchi's trace of the best model
         overdispersion   its Pearson χ² over the residual degrees of freedom
+        dependence       the correlation of its neighbouring residuals
         large search     the number of candidates
         lost rows        how many more rows the best model could use
         ===============  ==========================================================
     """
 
     checks: pd.DataFrame
+    _facts: dict[str, str] = field(default_factory=dict)
 
     @property
     def ok(self) -> bool:
@@ -71,8 +75,9 @@ class Diagnosis:
         answer = (
             f"{cautions or 'None'} of {len(table)} checks {'calls' if cautions < 2 else 'call'} for caution."
         )
-        title = f"Can this ranking be trusted? {answer}"
-        return Report(title, {}, table, text_columns=list(table.columns))
+        unknown = f" {ok.isna().sum()} could not tell." if ok.isna().any() else ""
+        title = f"Can this ranking be trusted? {answer}{unknown}"
+        return Report(title, self._facts, table, text_columns=list(table.columns))
 
     def __repr__(self) -> str:
         return self.summary().as_text()
@@ -83,11 +88,14 @@ class Diagnosis:
 
 def diagnose(ranking: Ranking, reps: int, rng: Seed) -> Diagnosis:
     """Run every check. See `Selection.diagnose`."""
-    check_count("reps", reps, least=_LEAST_REPS)
+    check_count("reps", reps, least=_LEAST_REPS, most=MOST_REPS)
     inquiry = Inquiry(
         ranking, thorough=True, reps=reps, rng=settled(ranking.problem.rng if rng is None else rng)
     )
-    return Diagnosis(_table(inquiry, list(_CHECKS)))
+    first = np.zeros(1, dtype=np.intp)
+    (label,), (note,) = ranking.labels(first), ranking.notes(first)
+    best = abridged(label) + (f" ({note})" if note else "")
+    return Diagnosis(_table(inquiry, list(_CHECKS)), facts(ranking) | {"Best model": best})
 
 
 def quick_checks(ranking: Ranking) -> pd.DataFrame:

@@ -10,17 +10,26 @@ from aicext.engines.protocol import Engine
 from aicext.errors import AicextError
 from aicext.families.glm import Binomial, Poisson
 from aicext.families.regression import Regression
+from aicext.inference import advice
 from aicext.inference.checks import Inquiry, Verdict
 from aicext.mell.calibration import simulated_excess
+from aicext.mell.clusters import standard_errors
 from aicext.mell.methods import METHODS, ROWS_INDEPENDENT
 from aicext.mell.units import Case, Draws
 
 _LEVEL = 0.01
 _LEAST_OVERDISPERSION = 1.1
+# A model with fewer terms than the one behind c_hat has a somewhat larger c_hat of its own.
+_LEAST_EXCESS_OVER_C_HAT = 1.5
 
 
 def measured_bias(inquiry: Inquiry) -> Verdict:
     """Set Takeuchi's trace against its values on samples from the fit, where the model is right."""
+    if not inquiry.in_memory:
+        return inquiry.unread
+    if not inquiry.rows_independent:
+        reason = f"the likelihood of {inquiry.part.fits.model_name} is no known sum over independent rows"
+        return Verdict(None, np.nan, f"Not checked: {reason}.")
     criterion, case = inquiry.ranking.problem.criterion, inquiry.winner
     k = case.fit.params.size
     if k == 0:
@@ -41,14 +50,14 @@ def measured_bias(inquiry: Inquiry) -> Verdict:
         return Verdict(True, estimate.value, f"{measured} The ranking uses a measured bias already.")
     if criterion.c_hat is not None and criterion.c_hat > 1:
         expected = f"{inquiry.criterion} assumes c_hat k = {criterion.c_hat * k:.1f}"
-        return Verdict(
-            None, estimate.value, f'{measured} {expected}, which cannot be simulated. Compare .rerank("loo").'
-        )
-    ok, words = _calibrated(estimate.value, case, Draws(inquiry.reps, inquiry.rng))
+        way_out = advice.either(advice.leave_out(inquiry.ranking))
+        return Verdict(None, estimate.value, f"{measured} {expected}, which cannot be simulated.{way_out}")
+    ok, words = _calibrated(estimate.value, inquiry)
     return Verdict(ok, estimate.value, f"{measured} {words}")
 
 
-def _calibrated(trace: float, case: Case, draws: Draws) -> tuple[bool, str]:
+def _calibrated(trace: float, inquiry: Inquiry) -> tuple[bool, str]:
+    case, draws = inquiry.winner, Draws(inquiry.reps, inquiry.rng)
     k, by_row = case.fit.params.size, case.units.clusters is None
     low, middle, high = np.quantile(k + simulated_excess(case, draws), [_LEVEL, 0.5, 1 - _LEVEL])
     # In a large sample the range shrinks to nothing, and a difference that moves no ranking is no fault.
@@ -57,18 +66,26 @@ def _calibrated(trace: float, case: Case, draws: Draws) -> tuple[bool, str]:
     usual = f"If the model were right, that would nearly always lie between {low:.1f} and {high:.1f}."
     if low <= trace <= high:
         return True, usual + by_row * f" {ROWS_INDEPENDENT}"
-    assert isinstance(case.model, Regression)
-    causes = ("" if by_row else "dependence within clusters, ") + (
-        "overdispersion, outliers or a missing term"
-        if case.model.density.measure == "mass"
-        else "heavy tails, outliers or unequal variances"
-    )
+    way_out = advice.either(advice.leave_out(inquiry.ranking))
+    # Only AIC and its corrections take the bias to be k. Other criteria still assume the distribution.
+    assumes_k = inquiry.ranking.problem.criterion.name.endswith(("aic", "aicc"))
+    amount, favoured = ("little", "large") if trace > high else ("much", "small")
     effect = (
-        f"So k charges too little, and large models are favoured. Look for {causes}"
-        if trace > high
-        else "So k charges too much, and small models are favoured. Look for a distribution that fits better"
+        f"So k charges too {amount}, and {favoured} models are favoured."
+        if assumes_k
+        else f"So the likelihood that {inquiry.criterion} rests on does not fit."
     )
-    return False, f'{usual} {effect}, or use .rerank("loo").'
+    causes = _causes(inquiry) if trace > high else "a distribution that fits better"
+    return False, f"{usual} {effect} Look for {causes}.{way_out}"
+
+
+def _causes(inquiry: Inquiry) -> str:
+    seen = inquiry.part.fits.observations
+    clusters = "" if inquiry.ranking.problem.clusters is None else "dependence within clusters, "
+    if seen.measure != "mass":
+        return f"{clusters}heavy tails, outliers or unequal variances"
+    # A single label cannot vary more than its probabilities say.
+    return f"{clusters}{'another link' if seen.nominal else 'overdispersion'}, outliers or a missing term"
 
 
 def overdispersion(inquiry: Inquiry) -> Verdict:
@@ -80,8 +97,8 @@ def overdispersion(inquiry: Inquiry) -> Verdict:
     if isinstance(fits, LinearEngine):
         return not_counts
     if not inquiry.may_read_rows:
-        return Verdict(None, np.nan, "There are too many rows for a quick check. Use .diagnose().")
-    if fits.observations.measure != "mass":
+        return inquiry.unread
+    if fits.observations.measure != "mass" or not inquiry.rows_independent:
         return not_counts
     model = fits.subject.regression if isinstance(fits, Engine) else inquiry.winner.model
     if not isinstance(model, Regression) or not _counts(model):
@@ -92,22 +109,22 @@ def overdispersion(inquiry: Inquiry) -> Verdict:
 def _dispersion_verdict(inquiry: Inquiry, poisson: bool) -> Verdict:
     criterion, name = inquiry.ranking.problem.criterion, inquiry.criterion
     c_hat, p_value = _pearson(inquiry.winner)
-    if criterion.quasi:
-        return Verdict(
-            True, c_hat, f"The best model has c_hat = {c_hat:.2f}; {name} allows for overdispersion."
-        )
+    allowed = max(criterion.c_hat or 1.0, 1.0)
+    if inquiry.sampled or (criterion.quasi and c_hat < _LEAST_EXCESS_OVER_C_HAT * allowed):
+        amount = f"c_hat = {allowed:.2f}" if criterion.quasi else "overdispersion"
+        return Verdict(True, c_hat, f"The best model has c_hat = {c_hat:.2f}; {name} allows for {amount}.")
     if c_hat < _LEAST_OVERDISPERSION or p_value > _LEVEL:
         return Verdict(True, c_hat, f"The counts show no clear overdispersion (c_hat = {c_hat:.2f}).")
-    other = ", or model=sm.NegativeBinomial" if poisson else ""
-    effect = "its standard errors are too small"
+    found = f"The counts are overdispersed: they vary {c_hat:.1f} times as much as the best model allows"
+    effects = [] if standard_errors(inquiry.part.fits) else ["its standard errors are too small"]
     if criterion.penalised is not None:
-        effect += f" and {name} favours large models"
-    return Verdict(
-        False,
-        c_hat,
-        f"The counts are overdispersed: they vary {c_hat:.1f} times as much as the best model allows, so "
-        f'{effect}. Use .rerank("qaic"){other}.',
-    )
+        effects.append(f"{name} favours large models")
+    if not effects:
+        return Verdict(True, c_hat, f"{found}. {name} and the standard errors allow for that.")
+    if criterion.quasi:
+        found += f", and {name} allows for only {allowed:.2f}"
+    way_out = advice.either(advice.quasi(inquiry.ranking, c_hat), "a negative binomial model" * poisson)
+    return Verdict(False, c_hat, f"{found}, so {' and '.join(effects)}.{way_out}")
 
 
 def _counts(model: Regression) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy import special
 
-from aicext._status import StatusArray
+from aicext._status import Status, StatusArray
 from aicext._types import BoolArray, FloatArray, IntArray
 from aicext.engines.choose import for_inference
 from aicext.engines.fitted import Fitted
@@ -22,6 +22,9 @@ CELLS = 1 << 20
 """The size of a working array."""
 
 CELLS_KEPT = 1 << 24
+AT_A_LIMIT = Status.SEPARATED | Status.BOUNDARY
+"""The flags of a fit that may have an infinite estimate."""
+
 _Z = special.ndtri(0.975)
 
 
@@ -82,6 +85,16 @@ class Members:
         else:
             robust = subject.spec.robust
         return 1.0 if robust else max(self.ranking.problem.criterion.c_hat or 1.0, 1.0)
+
+    def infinite(self, batch: Batch) -> BoolArray:
+        """Mark the estimates of a batch that stand for infinity.
+
+        An optimiser stops where the likelihood is flat, so such an estimate is merely large, and its
+        standard error is vast, both on the scale of a logit or a log and beside the estimate.
+        """
+        variances = batch.estimates.cov.diagonal(axis1=1, axis2=2)
+        vast = variances > (20 * np.maximum(np.abs(batch.estimates.params), 5)) ** 2
+        return np.asarray(vast & (self.status[batch.span] & AT_A_LIMIT > 0)[:, None])
 
     def batches(self) -> Iterator[Batch]:
         """Yield the members' estimates, and keep as many as memory allows for the next pass."""

@@ -10,7 +10,7 @@ from aicext import graphics
 from aicext.errors import check_count
 from aicext.inference import tables
 from aicext.inference.averaging import importance
-from aicext.inference.summary import criterion_label
+from aicext.inference.facts import criterion_label
 from aicext.problem import Ranking
 
 if TYPE_CHECKING:

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import chdtrc
 
 from aicext import criteria
 from aicext._types import BoolArray, FloatArray, IntArray
+from aicext.engines.linear import LinearEngine
 from aicext.errors import AicextError, listing
-from aicext.inference.checks import LONGEST_LABEL, Inquiry, Verdict
+from aicext.inference import advice
+from aicext.inference.checks import ALLOWING_FOR_SMALL_SAMPLES, LONGEST_LABEL, Inquiry, Verdict
+from aicext.inference.regressors import Regressors
+from aicext.inference.sample_size import Events, events_of
 from aicext.scoring import Criterion, tie_margin
 from aicext.search.enumerate import RuledSearch
 from aicext.search.protocol import Clock
@@ -18,7 +23,10 @@ from aicext.search.stepwise import walk
 _ROWS_PER_PARAMETER = 40
 _CLOSE = 2.0
 _MOST_RIVALS = 2000
-_ALLOWING_FOR_SMALL_SAMPLES = ("aicc", "qaicc", "loo", "eic")
+_EVENTS_PER_PARAMETER = 10
+_PREDICTIVE = ("aic", "aicc", "qaic", "qaicc", "tic", "loo", "eic")
+# A useless term with one coefficient scores within 2 of the best by AIC at any p-value above 0.157.
+_USELESS = 0.15
 
 
 @dataclass(frozen=True)
@@ -65,14 +73,49 @@ def _among_those_kept(inquiry: Inquiry, name: str) -> str:
 
 
 def small_sample(inquiry: Inquiry) -> Verdict:
-    """AIC is asymptotic: with few rows per parameter, its penalty is too small."""
+    """AIC is asymptotic: with few rows or few events per parameter, its penalty is wrong."""
+    ranking = inquiry.ranking
+    k = int(ranking.k[0])
+    if k == 0:
+        return Verdict(True, np.inf, "The best model estimates nothing.")
+    (count, symbol), events = inquiry.size, _events(inquiry)
+    ratio = count / k
+    if events and (each := events.count * events.equations / k) < _EVENTS_PER_PARAMETER:
+        verdict = _few_rows(inquiry, ratio, symbol)
+        of = "of an equation of the best model" if events.equations > 1 else "of the best model"
+        return Verdict(
+            False,
+            each,
+            f"The sample is small: {events.count:,.0f} {events.words}, or {each:.1f} per parameter {of}, "
+            f"where about {_EVENTS_PER_PARAMETER} are needed. Estimates may then be biased, and the ranking "
+            "unstable. Keep to few terms, chosen beforehand."
+            + ("" if verdict.ok else f" Besides, {verdict.message}"),
+        )
+    verdict = _few_rows(inquiry, ratio, symbol)
+    return verdict if verdict.ok else replace(verdict, message=f"The sample is small: {verdict.message}")
+
+
+def _events(inquiry: Inquiry) -> Events | None:
+    fits = inquiry.part.fits
+    if isinstance(fits, LinearEngine):
+        return None
+    seen, equations = fits.observations, 1
+    if seen.measure == "partial":
+        return Events(inquiry.ranking.nobs, "events")
+    if len((regressors := Regressors(inquiry.part)).outcomes) > 2:
+        model = fits.adapter.regression(regressors.model)
+        equations = 1 if model is None else model.density.carrying
+    # A sampling weight makes an event count for more, but not tell more.
+    return events_of(replace(seen, freq=None) if inquiry.sampled else seen, equations)
+
+
+def _few_rows(inquiry: Inquiry, ratio: float, symbol: str) -> Verdict:
     ranking = inquiry.ranking
     name, k = ranking.problem.criterion.name, int(ranking.k[0])
-    ratio = ranking.nobs / k if k else np.inf
-    size = f"n/k = {ratio:.1f} for the best model"
+    size = f"{symbol}/k = {ratio:.1f} for the best model"
     if ratio >= _ROWS_PER_PARAMETER:
-        return Verdict(True, ratio, f"{size}, which is enough." if k else "The best model estimates nothing.")
-    if name in _ALLOWING_FOR_SMALL_SAMPLES:
+        return Verdict(True, ratio, f"{size}, which is enough.")
+    if name in ALLOWING_FOR_SMALL_SAMPLES:
         return Verdict(True, ratio, f"{size} is small, but {inquiry.criterion} allows for that.")
     corrected = "QAICc" if ranking.problem.criterion.quasi else "AICc"
     need = (
@@ -80,15 +123,20 @@ def small_sample(inquiry: Inquiry) -> Verdict:
         if name in ("aic", "qaic")
         else "is a large-sample approximation"
     )
-    start = f"The sample is small: {size}, and {inquiry.criterion} {need}."
-    advice = f'Use .rerank("{corrected.lower()}").'
+    start = f"{size}, and {inquiry.criterion} {need}."
+    if inquiry.sampled or symbol == "trials":
+        # AICc has no meaning under sampling weights, and its n is the rows, not the trials.
+        return Verdict(False, ratio, start + advice.either(advice.leave_out(ranking)))
+    rerank = f'Use .rerank("{corrected.lower()}").'
     if choice := _preferred(inquiry, "aicc"):
-        return Verdict(False, ratio, f"{start} {corrected} prefers {choice.label} (k = {choice.k}). {advice}")
+        return Verdict(False, ratio, f"{start} {corrected} prefers {choice.label} (k = {choice.k}). {rerank}")
     if ranking.nobs <= k + 1:
         return Verdict(False, ratio, f"{start} {corrected} has no value here. Try smaller models.")
+    if len(ranking) == 1 and not ranking.partial:
+        return Verdict(False, ratio, f"{start} If you add rivals, rank them by {corrected}.")
     if ranking.partial:
         return Verdict(False, ratio, f"{start} {_among_those_kept(inquiry, corrected)}")
-    return Verdict(False, ratio, f"{start} {corrected} picks the same model, with other weights. {advice}")
+    return Verdict(False, ratio, f"{start} {corrected} picks the same model, with other weights. {rerank}")
 
 
 def consistency(inquiry: Inquiry) -> Verdict:
@@ -96,15 +144,21 @@ def consistency(inquiry: Inquiry) -> Verdict:
     ranking = inquiry.ranking
     if ranking.problem.criterion.name == "bic":
         return Verdict(True, 0, "The ranking is by BIC, which is consistent.")
+    if inquiry.sampled:
+        return Verdict(None, np.nan, "Not checked: BIC has no meaning under sampling weights.")
     choice = _preferred(inquiry, "bic")
     if choice is not None and choice.k < ranking.k[0]:
         known = " It may prefer yet another that was not kept." if ranking.partial else ""
+        why = (
+            f" {inquiry.criterion} aims to predict, and keeps some useless terms at any n."
+            if ranking.problem.criterion.name in _PREDICTIVE
+            else ""
+        )
         return Verdict(
             False,
             choice.lead,
-            f"BIC prefers a smaller model by {choice.lead:.1f}: {choice.label}, with k = {choice.k} against "
-            f"{ranking.k[0]}.{known} {inquiry.criterion} aims to predict, and keeps some useless terms at "
-            "any n. To say which terms are real, trust only those that both keep.",
+            f"BIC prefers a smaller model by {_points(choice.lead)}: {choice.label}, with k = {choice.k} "
+            f"against {ranking.k[0]}.{known}{why} Take as established only what both models hold.",
         )
     if ranking.partial:
         start = "No smaller model in the table is better by BIC, but one that was not kept may be."
@@ -126,25 +180,43 @@ def close_call(inquiry: Inquiry) -> Verdict:
             None if ranking.partial else True, np.nan, "The table holds no rival to the best model."
         )
     padded, nested = _nesting(inquiry, rows)
-    delta = ranking.delta[rows]
+    delta, p_values = ranking.delta[rows], _p_values(inquiry, rows)
     close = delta < _CLOSE
-    sentences, doubtful = [], bool(close.any())
-    if not padded.all():
-        place = int(np.argmin(padded))
-        error = _standard_error(inquiry, rows[place]) if inquiry.thorough else np.nan
-        # Between nested models the difference is not normal, and its standard error is no test.
-        tied = close[place] or (not nested[place] and delta[place] < 2 * error)
-        doubtful |= bool(tied)
-        sentences.append(_rival(inquiry, rows[place], error, tied, int((close & ~padded).sum()) - 1))
-        if not tied and delta[place] < 2 * error:
-            sentences.append("One is nested in the other, so only a lead of under 2 counts as close.")
-    if (close & padded).any():
-        sentences.append(_padding(inquiry, rows[close & padded]))
+    idle = close & padded & (p_values > _USELESS)
+    # Each sentence is keyed by the place of the rival that it is about, so that the nearest comes first.
+    sentences, doubtful = {}, bool(close.any())
+    if idle.any():
+        sentences[int(idle.argmax())] = _padding(inquiry, rows[idle], p_values[idle])
+    # Between nested models the difference is not normal, and its standard error is no test.
+    serious = close & ~idle if (close & ~idle).any() else ~nested
+    place = int(serious.argmax())
+    error = np.nan
+    if serious.any() and inquiry.thorough and not nested[place]:
+        error = _standard_error(inquiry, rows[place])
+    if serious.any() and (close[place] or delta[place] < 2 * error):
+        doubtful = True
+        test = _added(inquiry, rows[place], p_values[place]) if padded[place] else ""
+        sentences[place] = _rival(inquiry, rows[place], error, test, int((close & ~idle).sum()) - 1)
+    if 0 not in sentences:
+        lead = _lead(inquiry, rows[0], error if place == 0 else np.nan)
+        sentences[0] = f"The best model {lead}." + " That rival only adds terms to it." * bool(padded[0])
+    message = " ".join(sentences[place] for place in sorted(sentences))
     if not doubtful and not ranking.exact:
-        sentences.append("The search did not prove that no other model comes closer.")
-        return Verdict(None, float(delta[0]), " ".join(sentences))
-    clear = f"The best model leads by {delta[0]:.1f}, and its rivals only add terms to it."
-    return Verdict(not doubtful, float(delta[0]), " ".join(sentences) or clear)
+        unproven = "The search did not prove that no other model comes closer."
+        return Verdict(None, float(delta[0]), f"{message} {unproven}")
+    return Verdict(not doubtful, float(delta[0]), message)
+
+
+def _p_values(inquiry: Inquiry, rows: IntArray) -> FloatArray:
+    """Return the likelihood-ratio p-value of what each row adds to the winner, were it nested.
+
+    It is NaN where clusters or sampling weights keep the ratio from being χ².
+    """
+    ranking, problem = inquiry.ranking, inquiry.ranking.problem
+    if problem.clusters is not None or inquiry.sampled:
+        return np.full(rows.size, np.nan)
+    statistic = 2 * (ranking.llf[rows] - ranking.llf[0]) / max(problem.criterion.c_hat or 1.0, 1.0)
+    return np.asarray(chdtrc(np.maximum(ranking.k[rows] - ranking.k[0], 1), np.maximum(statistic, 0)))
 
 
 def _nesting(inquiry: Inquiry, rows: IntArray) -> tuple[BoolArray, BoolArray]:
@@ -161,26 +233,48 @@ def _nesting(inquiry: Inquiry, rows: IntArray) -> tuple[BoolArray, BoolArray]:
     return padded, padded | (alike & (terms <= best).all(axis=1) & (ranking.k[rows] < ranking.k[0]))
 
 
-def _rival(inquiry: Inquiry, row: int, error: float, tied: bool, others: int) -> str:
+def _points(difference: float) -> str:
+    return f"{difference:.2f}" if difference < 10 else f"{difference:.1f}"
+
+
+def _lead(inquiry: Inquiry, row: int, error: float) -> str:
     spread = f", with a standard error of {error:.1f}" if np.isfinite(error) else ""
-    lead = f"leads {inquiry.label(row)} by {inquiry.ranking.delta[row]:.1f}{spread}"
-    if not tied:
-        return f"The best model {lead}."
+    return f"leads {inquiry.label(row)} by {_points(inquiry.ranking.delta[row])}{spread}"
+
+
+def _rival(inquiry: Inquiry, row: int, error: float, test: str, others: int) -> str:
+    ranking = inquiry.ranking
     more = f" {others:,} more {'comes' if others == 1 else 'come'} within {_CLOSE:g}." if others > 0 else ""
-    if len(inquiry.ranking) > _MOST_RIVALS and inquiry.ranking.delta[_MOST_RIVALS] < _CLOSE:
+    if len(ranking) > _MOST_RIVALS and ranking.delta[_MOST_RIVALS] < _CLOSE:
         more = f" Thousands more come within {_CLOSE:g}."
-    return f"Too close to call: the best model {lead}.{more} Report the rivals too, or use .average()."
+    average = advice.average(ranking)
+    way_out = advice.either("the rivals too", average and f"use {average}", start="Report")
+    return f"Too close to call: the best model {_lead(inquiry, row, error)}.{test}{more}{way_out}"
 
 
-def _padding(inquiry: Inquiry, rows: IntArray) -> str:
+def _new_terms(inquiry: Inquiry, rows: IntArray) -> list[str]:
     ranking = inquiry.ranking
     added = ranking.term_masks(rows).any(axis=0) & ~ranking.term_masks(np.array([0]))[0]
-    names = listing(term.name for term, new in zip(ranking.terms, added, strict=True) if new)
+    return [term.name for term, new in zip(ranking.terms, added, strict=True) if new]
+
+
+def _added(inquiry: Inquiry, row: int, p_value: float) -> str:
+    """Say what a close rival adds to the winner, where that may be more than a useless term would gain."""
+    names = listing(_new_terms(inquiry, np.array([row])))
+    df = inquiry.ranking.k[row] - inquiry.ranking.k[0]
+    test = f" (likelihood-ratio p = {p_value:.2g} on {df} df)" if np.isfinite(p_value) else ""
+    return f" That rival adds {names}{test}."
+
+
+def _padding(inquiry: Inquiry, rows: IntArray, p_values: FloatArray) -> str:
+    names = _new_terms(inquiry, rows)
     subject = f"One rival, {inquiry.label(rows[0])}, is" if rows.size == 1 else f"{rows.size:,} rivals are"
-    extra = "a term" if added.sum() == 1 else "terms"
+    extra = "a term" if len(names) == 1 else "terms"
+    test = f"p = {p_values[0]:.2f}" if rows.size == 1 else f"p from {p_values.min():.2f} up"
     return (
-        f"{subject} within {_CLOSE:g} only by being the best model plus {extra} ({names}) that did not earn "
-        "the penalty. Any useless term scores like that, so do not report it as support."
+        f"{subject} within {_CLOSE:g} only by being the best model plus {extra} ({listing(names)}) that did "
+        f"not earn the penalty. A useless term often scores like that (likelihood-ratio {test}), so do not "
+        "report it as support."
     )
 
 

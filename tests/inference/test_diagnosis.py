@@ -1,10 +1,12 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from scipy import stats
+from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import aicext
 from aicext import AicextError, AicextWarning
@@ -44,7 +46,7 @@ def test_a_clear_ranking_passes_every_check():
     assert list(found.checks) == ["check", "ok", "value", "message"]
     assert found.ok
     assert found.checks.ok.notna().all()
-    assert "None of 9 checks" in repr(found)
+    assert "None of 10 checks" in repr(found)
 
 
 def test_cautions_print_first_and_names_stay_text():
@@ -107,10 +109,10 @@ def test_a_close_call_has_the_standard_error_of_the_difference(cluster):
     assert quick(selection, "close call").ok
 
 
-def test_a_nested_rival_within_the_standard_error_is_explained():
+def test_a_nested_rival_is_not_judged_by_a_standard_error():
     row = check(aicext.compare(["time ~ dist", "time ~ dist + climb"], dataset("MASS/hills")), "close call")
     assert row.ok
-    assert "nested" in row.message
+    assert "standard error" not in row.message
 
 
 def test_a_small_sample_is_not_said_to_break_a_rule_of_bic(cement):
@@ -277,3 +279,87 @@ def test_quick_checks_do_not_fit_many_rows(monkeypatch):
 def test_too_few_simulations_are_refused(cement):
     with pytest.raises(AicextError, match="at least 20"):
         cement.diagnose(reps=5)
+
+
+def rare(events, n=600):
+    return normal(0, n).assign(hit=np.isin(np.arange(n), np.arange(events) * 7) * 1)
+
+
+@pytest.mark.parametrize("criterion", ["aic", "aicc"])
+@pytest.mark.parametrize(
+    ("left", "options"),
+    [
+        ("hit", {"family": sm.families.Binomial()}),
+        ("I(1 - hit)", {"model": sm.Logit}),
+        ("hit + I(9 - hit)", {"family": sm.families.Binomial()}),
+        ("I(40 * hit)", POISSON),
+    ],
+)
+def test_few_events_are_a_small_sample(left, options, criterion):
+    row = quick(
+        aicext.compare([f"{left} ~ x0 + x1"], rare(12), criterion=criterion, **options), "small sample"
+    )
+    assert (row.ok, row.value) == (False, 12 / 3)
+    assert "rerank" not in row.message
+    assert quick(aicext.compare([f"{left} ~ x0 + x1"], rare(60), **options), "small sample").ok
+
+
+def test_one_rare_label_starves_its_own_equation_but_not_an_ordered_model():
+    data = rare(6).assign(code=lambda d: np.where(d.hit, 2, d.y > 0))
+    data["grade"] = pd.Categorical(data.code, ordered=True)
+    for selection in (
+        aicext.compare(["grade ~ x1"], data, model=aicext.CategoricalModel),
+        aicext.compare([smf.mnlogit("code ~ x1", data).fit(disp=0)]),
+    ):
+        row = quick(selection, "small sample")
+        assert (row.ok, row.value) == (False, 6 / 2)
+    assert quick(aicext.compare(["grade ~ x1"], data, model=OrderedModel), "small sample").ok
+
+
+def test_the_events_of_a_cox_model_are_its_sample():
+    data = rare(12)
+    selection = aicext.compare(
+        [smf.phreg("np.exp(y) ~ x0 + x1", data, status=data.hit).fit()], criterion="aicc"
+    )
+    row = quick(selection, "small sample")
+    assert (row.ok, row.value) == (False, 12 / 2)
+    assert "12 events in 600 rows" in str(selection.summary())
+
+
+def test_grouping_binary_rows_does_not_shrink_the_sample():
+    table = {"s": [20, 45, 70, 80], "f": [80, 55, 30, 20], "dose": [0, 1, 2, 3]}
+    row = quick(aicext.compare(["s + f ~ dose"], table, family=sm.families.Binomial()), "small sample")
+    assert (row.ok, row.value) == (True, 400 / 2)
+
+
+@pytest.mark.parametrize("search", [aicext.all_subsets, aicext.best_subsets, aicext.stepwise])
+def test_the_larger_of_two_sizes_may_win(search):
+    data = normal(3, 200)
+    assert quick(search("y ~ x0", data), "still falling").ok
+    assert quick(aicext.compare(["y ~ x0", "y ~ x1", "y ~ 1"], data), "still falling").ok
+    assert "Raise max_terms" in quick(search("y ~ x0 + x1", data, max_terms=1), "still falling").message
+
+
+def test_a_close_call_opens_with_the_runner_up():
+    message = check(aicext.compare(["y ~ 1", "y ~ x0", "y ~ x0 + x1"], normal(0, 200)), "close call").message
+    assert message.startswith("One rival, 'y ~ x0 + x1'")
+    assert "'y ~ 1'" not in message
+
+
+def test_a_factor_that_nearly_earns_its_penalty_is_not_called_useless():
+    level = np.arange(240) % 12
+    noise = pd.Series(np.random.default_rng(0).normal(size=240))
+    noise -= noise.groupby(level).transform("mean")
+    # The effects explain just so much that the likelihood ratio is 21, against a penalty of 22.
+    effects = (level - level.mean()) / level.std() * np.sqrt(np.expm1(21 / 240) * noise.var(ddof=0))
+    row = quick(aicext.compare(["y ~ 1", "y ~ C(f)"], {"y": noise + effects, "f": level}), "close call")
+    assert not row.ok
+    assert "useless" not in row.message
+    assert f"p = {stats.chi2.sf(21, 11):.2g} on 11 df" in row.message
+
+
+def test_robust_standard_errors_are_not_called_too_small():
+    data = dataset("lme4/grouseticks", ["YEAR"])
+    for cluster in (None, "BROOD"):
+        row = quick(aicext.compare(["TICKS ~ YEAR"], data, cluster=cluster, **POISSON), "overdispersion")
+        assert ("standard errors are too small" in row.message) == (cluster is None)

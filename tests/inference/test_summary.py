@@ -103,3 +103,45 @@ def test_names_stay_text():
         assert "<y>" not in summary.as_html() + summary.as_latex() + selection._repr_html_()
         assert r"a\_b" in summary.as_latex()
         assert r"50\%" in summary.as_latex()
+
+
+@pytest.mark.parametrize(
+    ("options", "lines"),
+    [
+        ({"exposure": "hours"}, ["Exposure: hours"]),
+        (
+            {"offset": np.linspace(0, 1, 60), "freq_weights": "f"},
+            ["Offset: given as", "Frequency weights: f"],
+        ),
+        ({"cluster": "site"}, ["Clusters: 12, by site"]),
+        ({"sampling_weights": "hours"}, ["Sampling weights: hours", "AIC (design-based)"]),
+    ],
+)
+def test_every_summary_states_what_the_fits_were_given(options, lines):
+    data = frame().assign(site=np.arange(60) // 5, f=2)
+    selection = aicext.compare(["n ~ x", "n ~ 1"], data, family=sm.families.Poisson(), **options)
+    for owner in (
+        selection,
+        selection.average(),
+        selection.diagnose(reps=20),
+        selection.bootstrap(4, bias=False, rng=0),
+    ):
+        assert all(line in words(owner.summary()) for line in lines)
+
+
+def test_groups_and_the_kind_of_standard_error_are_stated():
+    data = frame().assign(site=np.arange(60) // 5)
+    fit = smf.glm("n ~ x", data, family=sm.families.Poisson(), exposure=data.hours).fit(cov_type="HC0")
+    for selection, lines in [
+        (aicext.compare(["y ~ x"], data), ["Standard errors: model-based"]),
+        (aicext.compare(["y ~ x"], data, cluster="site"), ["Standard errors: clustered"]),
+        (aicext.compare(["y ~ x"], data, model=sm.MixedLM, groups="site"), ["Groups: 12, by site"]),
+        (
+            aicext.compare([smf.mixedlm("I(x + site) ~ 1", data, groups=data.site // 4).fit(reml=False)]),
+            ["Groups: 3"],
+        ),
+        (aicext.compare([fit]), ["Exposure: given as values", "Standard errors: HC0"]),
+    ]:
+        assert all(
+            line in words(owner.summary()) for line in lines for owner in (selection, selection.average())
+        )
