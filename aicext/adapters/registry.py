@@ -116,6 +116,7 @@ def adapter_of(model: Model) -> Adapter:
     adapter = adapter_for(type(model))
     parent = _known_parent(type(model))
     if parent is not None and adapter is _BUILT_IN[parent]:
+        checks.check_data(model)
         check_model(model, parent)
     return adapter
 

@@ -21,10 +21,13 @@ def settings_of(model: Model) -> tuple[str, ...]:
     }
     if isinstance(family := values.pop("family", None), families.Family):
         values |= {name: getattr(family, name, None) for name in ("alpha", "var_power")}
-        values |= {name: getattr(family.link, name, None) for name in ("dbn",)}
-        if type(family.link) is families.links.Power:
-            values["power"] = family.link.power
+        values |= _link_settings(family.link)
     return tuple(f"{keyword}={words}" for keyword, value in values.items() if (words := in_words(value)))
+
+
+def _link_settings(link: families.links.Link) -> dict[str, object]:
+    """Return what a link's constructor was given, such as the power."""
+    return {name: getattr(link, name) for name in named_keywords(type(link)) if hasattr(link, name)}
 
 
 def in_words(value: object) -> str:
@@ -34,7 +37,7 @@ def in_words(value: object) -> str:
     if isinstance(value, int | float | np.number):
         return f"{value:g}"
     if isinstance(value, families.links.Link):
-        return type(value).__name__.lower()
+        return " ".join([type(value).__name__.lower(), *map(in_words, _link_settings(value).values())])
     if frozen := getattr(value, "dist", None):
         arguments = [*vars(value)["args"], *(f"{key}={each}" for key, each in vars(value)["kwds"].items())]
         return f"{frozen.name}({', '.join(map(str, arguments))})"

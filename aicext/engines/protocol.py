@@ -27,7 +27,7 @@ class Scores:
     llf, k, status : ndarray, shape (models,)
         `llf` is NaN where `status` says that the fit failed.
     reasons : mapping of int to str
-        By position, why a fit failed, where there is more to say than `status` does.
+        By position, why a fit failed or is doubtful, where there is more to say than `status` does.
     """
 
     llf: FloatArray
@@ -162,6 +162,10 @@ class Fits(ABC):
     @abstractmethod
     def nobs(self) -> float:
         """The n of the criteria."""
+
+    def resampled_nobs(self, counts: FloatArray) -> float:
+        """Return the n of the criteria on a resample."""
+        return float(counts.sum())
 
     @property
     @abstractmethod

@@ -73,6 +73,9 @@ class RefitEngine(Engine):
         fits = (_fit(subject, columns, None, None, None) for columns in (everything[:1], everything))
         return next((float(fit.nobs) for fit in fits if fit.params is not None), subject.nobs)
 
+    def resampled_nobs(self, counts: FloatArray) -> float:
+        return float(counts.sum()) * (self.nobs / self.subject.nobs)
+
     def _check_nobs(self, fits: list[_Fit]) -> None:
         if is_built_in(self.adapter):
             return
@@ -161,7 +164,9 @@ def _fit(
         return _Fit(columns, status=np.uint8(status))
     if not np.isfinite(likelihood.llf):
         return _Fit(columns)
-    return _Fit(columns, likelihood.llf, likelihood.k, np.uint8(status), params, nobs=likelihood.nobs)
+    # The package's own adapters say all in flags, while a registered one has only its notes.
+    notes = "" if is_built_in(subject.adapter) else "; ".join(likelihood.notes)
+    return _Fit(columns, likelihood.llf, likelihood.k, np.uint8(status), params, notes, likelihood.nobs)
 
 
 def _estimates(
