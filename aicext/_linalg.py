@@ -14,6 +14,9 @@ from aicext._types import BoolArray, FloatArray, IntArray
 RANK_TOLERANCE = 1e-13
 """Singular values of centred columns, each divided by its uncentred norm, count above this."""
 
+CLEARLY_INDEPENDENT = 100 * RANK_TOLERANCE
+"""Columns with no singular value below this stay independent beside any that take no part in a dependence."""
+
 _CELLS_PER_BLOCK = 1 << 17
 _CELLS_WORTH_A_CROSS_PRODUCT = 1 << 12
 _SAFE_EIGENVALUE = 1e-3
@@ -35,11 +38,14 @@ class Factor:
     centred : ndarray, shape (p, p)
         Upper triangular R, where R'R is the weighted cross product of the centred columns.
         Its diagonal gives residual norms only after `take` has removed constant and aliased columns.
+    remainder : ndarray, shape (p,), or 0
+        What rounding took from `mean`. Far from zero, the gap between the means of two blocks needs it.
     """
 
     mass: float
     mean: FloatArray
     centred: FloatArray
+    remainder: FloatArray | float = 0.0
 
     @classmethod
     def of(cls, matrix: FloatArray, weights: FloatArray | None = None) -> Factor:
@@ -67,17 +73,20 @@ class Factor:
         if weights is not None:
             deviations *= np.sqrt(weights)[:, None]
         factorise = triangle if matrix.size < _CELLS_WORTH_A_CROSS_PRODUCT else _tall_triangle
-        return cls(mass, origin + shift, factorise(deviations))
+        mean = origin + shift
+        return cls(mass, mean, factorise(deviations), (origin - mean) + shift)
 
     def merge(self, other: Factor) -> Factor:
         """Return the factor of both sets of rows together."""
         if self.mass == 0 or other.mass == 0:
             return self if other.mass == 0 else other
         mass = self.mass + other.mass
-        gap = other.mean - self.mean
+        gap = (other.mean - self.mean) + (other.remainder - self.remainder)
         between = np.sqrt(self.mass / mass * other.mass) * gap
         stacked = np.vstack([self.centred, other.centred, between])
-        return Factor(mass, self.mean + gap * (other.mass / mass), triangle(stacked))
+        shift = self.remainder + gap * (other.mass / mass)
+        mean = self.mean + shift
+        return Factor(mass, mean, triangle(stacked), (self.mean - mean) + shift)
 
     def take(self, columns: IntArray | BoolArray) -> Factor:
         """Return the factor of some columns, in the order given."""
@@ -103,41 +112,39 @@ class Factor:
     def independent(self, masks: BoolArray | None = None) -> BoolArray:
         """Drop aliased columns from each row of `masks`, or from all columns, so that its sum is its rank.
 
-        Of columns that depend on each other the intercept is kept, and then the earlier ones.
+        Of columns that depend on each other the intercept is kept, and then the earlier ones. The exception
+        is a column that only a nearly cancelling sum of earlier ones gives, as a duration after two
+        timestamps. It holds digits that they have lost, so one of them goes in its place.
         """
         if masks is None:
             every = np.ones(self.mean.size, dtype=bool)
-            full_rank = self._dependence(self.intercept is not None)[1].size == 0
+            full_rank = self._dependence(self.intercept is not None).entangled.size == 0
             return every if full_rank else np.asarray(self.independent(every[None])[0])
         kept = masks.copy()
         centre = np.zeros(len(masks), dtype=bool) if self.intercept is None else masks[:, self.intercept]
         for centred in (False, True):
             rows = (centre == centred).nonzero()[0]
-            if rows.size == 0:
-                continue
-            scaled, entangled = self._dependence(centred)
-            if entangled.size:
-                patterns, pattern_of_row = unique_rows(masks[np.ix_(rows, entangled)])
-                kept[np.ix_(rows, entangled)] = _independent_patterns(scaled, patterns)[pattern_of_row]
+            if rows.size and (dependence := self._dependence(centred)).entangled.size:
+                kept[rows] = dependence.independent(masks[rows])
         return kept
 
     def entangled(self, centred: bool) -> BoolArray:
         """Mark the columns that some subset, with the intercept or without, may drop as aliased."""
         marks = np.zeros(self.mean.size, dtype=bool)
-        marks[self._dependence(centred)[1]] = True
+        marks[self._dependence(centred).entangled] = True
         return marks
 
-    def _dependence(self, centred: bool) -> tuple[FloatArray, IntArray]:
+    def _dependence(self, centred: bool) -> _Dependence:
         return self._centred_dependence if centred else self._uncentred_dependence
 
     @cached_property
-    def _centred_dependence(self) -> tuple[FloatArray, IntArray]:
+    def _centred_dependence(self) -> _Dependence:
         others = (np.arange(self.mean.size) != self.intercept).nonzero()[0]
-        return _dependence(self.centred / self.norms, others)
+        return _Dependence.among(self.centred / self.norms, others)
 
     @cached_property
-    def _uncentred_dependence(self) -> tuple[FloatArray, IntArray]:
-        return _dependence(self.uncentred / self.norms, np.arange(self.mean.size))
+    def _uncentred_dependence(self) -> _Dependence:
+        return _Dependence.among(self.uncentred / self.norms, np.arange(self.mean.size))
 
     @cached_property
     def basis(self) -> Basis:
@@ -235,46 +242,94 @@ def _tall_triangle(matrix: FloatArray) -> FloatArray:
     return root
 
 
-def _rank(scaled: FloatArray) -> int:
-    return int((np.linalg.svd(scaled, compute_uv=False) > RANK_TOLERANCE).sum())
+def accurate_product(left: FloatArray, right: FloatArray) -> FloatArray:
+    """Return ``left @ right`` with about six more digits where its terms cancel.
+
+    Both matrices are split into a head of few bits and the rest. The product of the heads is exact, and
+    the other products are so small that their rounding hardly matters (Ozaki's error-free splitting).
+    """
+    bits = (52 - left.shape[1].bit_length()) // 2
+
+    def unit(matrix: FloatArray, axis: int) -> FloatArray:
+        return np.asarray(np.ldexp(1.0, np.frexp(np.abs(matrix).max(axis, keepdims=True, initial=0))[1]))
+
+    def head(matrix: FloatArray, axis: int) -> FloatArray:
+        step = unit(matrix, axis) / 2**bits
+        return np.asarray(np.rint(matrix / step) * step)
+
+    # Scaling by powers of two is exact, and puts terms in different units on one footing.
+    units = unit(left, 0)
+    left, right = left / units, right * units.T
+    left_head, right_head = head(left, 1), head(right, 0)
+    return np.asarray(
+        left_head @ right_head + (left_head @ (right - right_head) + (left - left_head) @ right)
+    )
 
 
-def _entangled(scaled: FloatArray) -> BoolArray:
-    """Mark the columns that may take part in a dependence; only they can lower a subset's rank."""
-    if _rank(scaled) == scaled.shape[1]:
-        return np.zeros(scaled.shape[1], dtype=bool)
+@dataclass(frozen=True)
+class _Dependence:
+    """The rank rule for subsets of `columns` of `scaled`. Only the `entangled` ones can be aliased."""
+
+    scaled: FloatArray
+    columns: IntArray
+    entangled: IntArray
+
+    @classmethod
+    def among(cls, scaled: FloatArray, columns: IntArray) -> _Dependence:
+        scaled = scaled[scaled.any(axis=1)]
+        own = scaled[:, columns]
+        if np.count_nonzero(np.linalg.svd(own, compute_uv=False) > RANK_TOLERANCE) == columns.size:
+            return cls(scaled, columns, columns[:0])
+        share = np.linalg.norm(_null_space(own, CLEARLY_INDEPENDENT), axis=0)
+        involved = (share * np.linalg.norm(own, axis=0) > RANK_TOLERANCE / 10) | (share > 1e-6)
+        return cls(scaled, columns, columns[involved])
+
+    @cached_property
+    def _entangled_root(self) -> FloatArray:
+        root = triangle(self.scaled[:, self.entangled])
+        return root[root.any(axis=1)]
+
+    def independent(self, masks: BoolArray) -> BoolArray:
+        """Decide once for all the masks that agree in their entangled columns."""
+        kept = masks.copy()
+        patterns, pattern_of_row = unique_rows(masks[:, self.entangled])
+        decided, least = _independent_patterns(self._entangled_root, patterns)
+        kept[:, self.entangled] = decided[pattern_of_row]
+        # Near the tolerance the other columns can tip the balance. A model must get the same rank whatever
+        # design it is part of, so such a one is judged on all of its own columns.
+        close = (least < CLEARLY_INDEPENDENT)[pattern_of_row].nonzero()[0]
+        if close.size and self.entangled.size < self.columns.size:
+            cells = np.ix_(close, self.columns)
+            kept[cells] = _independent_patterns(self.scaled[:, self.columns], masks[cells])[0]
+        return kept
+
+
+def _null_space(scaled: FloatArray, tolerance: float) -> FloatArray:
+    """Return, as orthonormal rows, the combinations of the columns that are no longer than `tolerance`."""
     _, singular, right = np.linalg.svd(scaled)
-    share = np.linalg.norm(right[np.count_nonzero(singular > RANK_TOLERANCE) :], axis=0)
-    lengths = np.linalg.norm(scaled, axis=0)
-    return np.asarray((share * lengths > RANK_TOLERANCE / 10) | (share > 1e-6))
+    return np.asarray(right[np.count_nonzero(singular > tolerance) :])
 
 
-def _dependence(scaled: FloatArray, columns: IntArray) -> tuple[FloatArray, IntArray]:
-    """Return a factor of the entangled ones among `columns`, and which they are."""
-    scaled = scaled[scaled.any(axis=1)]
-    entangled = columns[_entangled(scaled[:, columns])]
-    if entangled.size == 0:
-        return scaled[:0, :0], entangled
-    root = triangle(scaled[:, entangled])
-    return root[root.any(axis=1)], entangled
-
-
-def _independent_patterns(scaled: FloatArray, patterns: BoolArray) -> BoolArray:
-    """Apply `_leading_independent` to the columns of each pattern: guess for many at once, then check."""
-    kept = np.zeros_like(patterns)
+def _independent_patterns(scaled: FloatArray, patterns: BoolArray) -> tuple[BoolArray, FloatArray]:
+    """Return the columns to keep of each pattern, and their least singular value."""
+    kept, least = np.zeros_like(patterns), np.empty(len(patterns))
     size = int(patterns.sum(axis=1).max())
     step = max(8 * _CELLS_PER_BLOCK // max(size * len(scaled), 1), 1)
     for start in range(0, len(patterns), step):
-        rows = np.arange(start, min(start + step, len(patterns)))[:, None]
-        columns = np.argsort(~patterns[start : start + step], axis=1, kind="stable")[:, :size]
-        vectors = scaled.T[columns] * patterns[rows, columns][..., None]
-        guess = _leaves_a_residual(vectors.copy())
-        kept[rows, columns] = guess
-        # A short residual proves a dependence, but long ones do not prove independence.
-        ranks = (np.linalg.svd(vectors * guess[..., None], compute_uv=False) > RANK_TOLERANCE).sum(axis=1)
-        for row in rows[ranks != guess.sum(axis=1), 0]:
-            kept[row, patterns[row]] = _leading_independent(scaled[:, patterns[row]])
-    return kept
+        rows = np.arange(start, min(start + step, len(patterns)))
+        columns = np.argsort(~patterns[rows], axis=1, kind="stable")[:, :size]
+        vectors = scaled.T[columns] * patterns[rows[:, None], columns][..., None]
+        kept[rows[:, None], columns] = guess = _leaves_a_residual(vectors.copy())
+        singular = np.linalg.svd(vectors * guess[..., None], compute_uv=False)
+        padded = np.pad(singular, [(0, 0), (1, size)], constant_values=[(0, 0), (np.inf, 0)])
+        least[rows] = padded[np.arange(rows.size), guess.sum(axis=1)]
+    # A short residual proves a dependence, but long ones do not prove independence.
+    for row in (least <= RANK_TOLERANCE).nonzero()[0]:
+        kept[row] = patterns[row]
+        while (null := _null_space(scaled[:, kept[row]], RANK_TOLERANCE)).size:
+            kept[row, kept[row].nonzero()[0][_most_involved(null)]] = False
+        least[row] = np.linalg.svd(scaled[:, kept[row]], compute_uv=False).min(initial=np.inf)
+    return kept, least
 
 
 def _leaves_a_residual(vectors: FloatArray) -> BoolArray:
@@ -289,20 +344,19 @@ def _leaves_a_residual(vectors: FloatArray) -> BoolArray:
     return marks
 
 
-def _leading_independent(scaled: FloatArray) -> BoolArray:
-    """Mark the columns at which the rank of the leading columns rises."""
-    rises = np.zeros(scaled.shape[1], dtype=bool)
-    spans = [(0, scaled.shape[1], 0, _rank(scaled))]
-    # Bisection, because aliased columns are few and each rank costs a decomposition.
-    while spans:
-        start, stop, before, after = spans.pop()
-        if after - before >= stop - start:
-            rises[start:stop] = True
-        elif after > before:
-            middle = (start + stop) // 2
-            rank = _rank(scaled[:, :middle])
-            spans += [(start, middle, before, rank), (middle, stop, rank, after)]
-    return rises
+def _most_involved(null: FloatArray) -> list[int]:
+    """Choose one column to drop for each row of a null space: the last of those with a large share in it.
+
+    Dropping a column with a small share could also lift the singular values over the tolerance, but the
+    others would not span it, and the model would lose a regressor.
+    """
+    chosen = []
+    for _ in range(len(null)):
+        share = np.linalg.norm(null, axis=0)
+        chosen.append(int((share > 0.3 * share.max()).nonzero()[0][-1]))
+        direction = null[:, chosen[-1]] / share[chosen[-1]]
+        null = null - np.outer(direction, direction @ null)
+    return chosen
 
 
 def unique_rows(masks: BoolArray) -> tuple[BoolArray, IntArray]:

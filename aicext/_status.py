@@ -21,6 +21,7 @@ class Status:
     NO_MAXIMUM = np.uint8(16)
     PERFECT_FIT = np.uint8(32)
     NO_SCORE = np.uint8(64)
+    ROUNDING = np.uint8(128)
 
 
 _WORDS = {
@@ -31,6 +32,10 @@ _WORDS = {
     Status.NO_MAXIMUM: "no maximum of the likelihood was found",
     Status.PERFECT_FIT: "it fits perfectly, so its likelihood is unbounded",
     Status.NO_SCORE: "the criterion has no finite value",
+    Status.ROUNDING: (
+        "rounding error hides its likelihood, because its columns nearly cancel each other or the response: "
+        "centre those that are far from zero, and replace one of two near copies by their difference"
+    ),
 }
 
 

@@ -199,7 +199,8 @@ class Ranking(Portable):
             [np.broadcast_to(each.places, len(one)) for each, one in zip(problem.parts, scored, strict=True)]
         )
         k = np.concatenate([one.k for one in scored])
-        order, value = best_first(np.concatenate([one.value for one in scored]), k, places)
+        margin = np.concatenate([one.margin for one in scored])
+        order, value = best_first(np.concatenate([one.value for one in scored]), k, places, margin=margin)
         llf = (np.concatenate([one.llf for one in scored]) + jacobians[part])[order]
         status = np.concatenate([one.status for one in scored])[order]
         ranking = cls(problem, tuple(found), part[order], item[order], llf, k[order], status, value)
@@ -237,6 +238,10 @@ class Ranking(Portable):
     def delta(self) -> FloatArray:
         """Each row's criterion less the best."""
         return np.asarray(self.value - self.value[0])
+
+    def within(self, delta: float) -> BoolArray:
+        """Tell which rows are at most `delta` behind the best, or tie with that."""
+        return np.asarray(self.delta <= delta + self.found[self.part[0]].scored.margin[self.item[0]])
 
     @cached_property
     def weights(self) -> FloatArray:

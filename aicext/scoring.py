@@ -107,14 +107,24 @@ def _elementwise(
 
 @dataclass(frozen=True)
 class Scored:
-    """Candidates of one `Fits` with their scores. `value` is the criterion, and inf for a failure."""
+    """Candidates of one `Fits` with their scores.
+
+    `value` is the criterion, and inf for a failure. `margin` is how far rounding alone can move it.
+    """
 
     masks: BoolArray
     llf: FloatArray
     k: IntArray
     status: StatusArray
     value: FloatArray
+    margin: FloatArray
     reasons: Mapping[int, str] = field(default_factory=dict)
+
+    @classmethod
+    def unranked(cls, masks: BoolArray, scores: Scores) -> Scored:
+        """Hold fits to which `Scorer.rescore` has yet to apply a criterion."""
+        unknown = np.full(len(masks), np.nan)
+        return cls(masks, scores.llf, scores.k, scores.status, unknown, unknown, scores.reasons)
 
     def __len__(self) -> int:
         return len(self.value)
@@ -123,8 +133,9 @@ class Scored:
         """Return the candidates at these positions."""
         explained = np.flatnonzero(np.isin(rows, list(self.reasons))) if self.reasons else rows[:0]
         reasons = {int(place): self.reasons[rows[place]] for place in explained}
+        value, margin = self.value[rows], self.margin[rows]
         return Scored(
-            self.masks[rows], self.llf[rows], self.k[rows], self.status[rows], self.value[rows], reasons
+            self.masks[rows], self.llf[rows], self.k[rows], self.status[rows], value, margin, reasons
         )
 
     @classmethod
@@ -135,7 +146,8 @@ class Scored:
         scores = Scores.join([Scores(piece.llf, piece.k, piece.status, piece.reasons) for piece in pieces])
         masks = np.concatenate([piece.masks for piece in pieces])
         value = np.concatenate([piece.value for piece in pieces])
-        return cls(masks, scores.llf, scores.k, scores.status, value, scores.reasons)
+        margin = np.concatenate([piece.margin for piece in pieces])
+        return cls(masks, scores.llf, scores.k, scores.status, value, margin, scores.reasons)
 
     def reason(self, row: int, nobs: float) -> str:
         """Say why a candidate failed."""
@@ -178,7 +190,7 @@ class Scorer:
     def score(self, masks: BoolArray, advance: Advance = ignore) -> Scored:
         """Score candidates given by the masks of `fits`."""
         scores = self.fits.score_many(masks, self.counts, self.endog, advance)
-        return self.rescore(Scored(masks, scores.llf, scores.k, scores.status, scores.llf, scores.reasons))
+        return self.rescore(Scored.unranked(masks, scores))
 
     def rescore(self, scored: Scored) -> Scored:
         """Apply the criterion to candidates that are fitted already."""
@@ -186,13 +198,15 @@ class Scorer:
         fitted = ~failed(status)
         if self.criterion.bias_of is None:
             value = self.values(scored.llf, scored.k)
+            margin = criterion_margin(lambda llf: self.values(llf, scored.k), scored.llf, value)
         else:
             value = -2 * (scored.llf + self.jacobian)
             masks = scored.masks[fitted]
             value[fitted] += 2 * self.criterion.bias_of(self.fits, masks, self.counts, self.endog)
+            margin = tie_margin(value)
         valid = fitted & np.isfinite(value)
         status[fitted & ~valid] |= Status.NO_SCORE
-        return replace(scored, status=status, value=np.where(valid, value, np.inf))
+        return replace(scored, status=status, value=np.where(valid, value, np.inf), margin=margin)
 
     def values(self, llf: ArrayLike, k: ArrayLike) -> FloatArray:
         """Return a penalised criterion at any llf and k; it is not finite where it is not valid."""
@@ -206,18 +220,34 @@ class Scorer:
 
 
 def tie_margin(value: ArrayLike) -> FloatArray:
-    """Return how far two values of a criterion may differ by rounding alone."""
+    """Return how far two values on the scale of −2 llf, as AIC is, may differ by rounding alone."""
     return np.asarray(1e-8 + 1e-12 * np.abs(value))
 
 
-def best_first(value: FloatArray, *tie_breakers: IntArray) -> tuple[IntArray, FloatArray]:
+def criterion_margin(
+    criterion: Callable[[FloatArray], FloatArray], llf: FloatArray, value: FloatArray
+) -> FloatArray:
+    """Return `tie_margin` in the unit of any criterion, whose `value` at `llf` is known.
+
+    A user's criterion, such as GCV, may be in the unit of the response. What rounding does to llf is known,
+    so the margin is what that does to the criterion, and the rounding of the criterion itself.
+    """
+    with np.errstate(invalid="ignore"):
+        margin = np.abs(criterion(llf - tie_margin(2 * llf) / 2) - value) + 1e-15 * np.abs(value)
+    return np.where(np.isfinite(margin), margin, 0.0)
+
+
+def best_first(
+    value: FloatArray, *tie_breakers: IntArray, margin: FloatArray | None = None
+) -> tuple[IntArray, FloatArray]:
     """Order the finite values, and return them with those that tie made equal.
 
-    Ties go to the lowest of the first tie breaker, then of the next, then to the earliest.
+    Ties go to the lowest of the first tie breaker, then of the next, then to the earliest. Values that are
+    not on the scale of −2 llf need their own `margin`.
     """
     order = np.argsort(value)[: np.count_nonzero(np.isfinite(value))]
     ordered = value[order]
-    tied = np.diff(ordered) <= tie_margin(ordered[1:])
+    tied = np.diff(ordered) <= (tie_margin(ordered) if margin is None else margin[order])[1:]
     if tied.any():
         starts = np.concatenate([[True], ~tied])
         group = np.cumsum(starts) - 1

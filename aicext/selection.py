@@ -17,7 +17,7 @@ from aicext.engines.protocol import Engine
 from aicext.errors import AicextError, check_amount, check_choice, suggestion, warn
 from aicext.problem import Ranking
 from aicext.rivals import with_criterion
-from aicext.scoring import Criterion, CriterionLike, tie_margin
+from aicext.scoring import Criterion, CriterionLike
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -147,7 +147,7 @@ class Selection:
         kept = np.ones(len(self), dtype=bool) if mask is None else self._checked_mask(mask)
         if delta is not None:
             check_amount("delta", delta)
-            kept &= self._ranking.delta <= delta + tie_margin(self._ranking.value[0])
+            kept &= self._ranking.within(delta)
         if not kept.any():
             raise AicextError("subset would keep no model. Widen the mask or delta=.")
         return Selection(self._ranking.subset(np.flatnonzero(kept), keeps_leaders=mask is None))

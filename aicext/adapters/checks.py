@@ -156,10 +156,9 @@ def check_objective(result: Result) -> None:
 def check_status(model: Model, status: np.uint8) -> None:
     """Refuse a fit that has no valid score."""
     if failed(np.asarray(status)):
-        reason = describe(status & (Status.NO_MAXIMUM | Status.PERFECT_FIT))
-        raise FitError(
-            f"This {type(model).__name__} has no score: {reason}. Use fewer terms or another model."
-        )
+        reason = describe(status & (Status.NO_MAXIMUM | Status.PERFECT_FIT | Status.ROUNDING))
+        way_out = "" if status & Status.ROUNDING else " Use fewer terms or another model."
+        raise FitError(f"This {type(model).__name__} has no score: {reason}.{way_out}")
 
 
 def check_near_maximum(model: Model, likelihood: Likelihood, way_out: str) -> None:

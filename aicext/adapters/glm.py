@@ -96,6 +96,10 @@ class GlmAdapter(RegressionAdapter):
             mean = np.asarray(model.predict(checks.params_of(result)))
             deviance = family.deviance(model.endog, mean, model.var_weights, model.freq_weights)
             pearson = np.sum(model.iweights * (model.endog - mean) ** 2 / family.variance(mean))
+            # Where large terms cancel, the means depend on how the sum was taken.
+            terms = np.abs(model.exog) @ np.abs(checks.params_of(result))
+            error = 1e-15 * terms / family.link.deriv(mean)
+            rounding = np.nansum(model.iweights * error**2 / family.variance(mean))
         # What the fit recorded: a deviance at each iteration, or a scale from either statistic.
         history = getattr(result, "fit_history", {}).get("deviance", [])
         if isinstance(family, _DISCRETE):
@@ -104,7 +108,8 @@ class GlmAdapter(RegressionAdapter):
         elif not isinstance(model.scaletype, float) and np.isfinite([pearson, deviance, result.scale]).all():
             recorded = result.scale * result.df_resid
             nearer = min(pearson, deviance, key=lambda statistic: abs(statistic - recorded))
-            checks.check_unchanged(model, recorded, nearer, slack=1e-5 * recorded)
+            slack = 1e-5 * recorded + 2 * np.sqrt(recorded * rounding) + rounding
+            checks.check_unchanged(model, recorded, nearer, slack=slack)
 
     def link(self, model: Model) -> families.links.Link:
         return model.family.link

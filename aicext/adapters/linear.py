@@ -81,8 +81,7 @@ class LeastSquaresAdapter(RegressionAdapter):
         fitted = results_class(twin, params, twin.normalized_cov_params, **covariance_options(fit_kwargs))
         result = results_class(model, change @ params, model.normalized_cov_params)
         result._cache["wresid"] = fitted.wresid
-        if sampling_weights(model) is not None:
-            result._cache["llf"] = peak.llf
+        result._cache["llf"] = peak.llf + self.constant(model)
         carry_over(fitted, result, change)
         return RegressionResultsWrapper(result)
 

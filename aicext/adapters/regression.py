@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from aicext._linalg import Factor
+from aicext._status import failed
 from aicext._types import BoolArray, FloatArray, Model, Result
 from aicext.adapters import checks
 from aicext.adapters.arguments import (
@@ -20,6 +22,7 @@ from aicext.adapters.arguments import (
 )
 from aicext.adapters.copies import covariance_options_of, private_copy
 from aicext.adapters.protocol import LLF_TOLERANCE, Adapter, Likelihood
+from aicext.families.gaussian import Rounding
 from aicext.families.glm import GlmDensity
 from aicext.families.regression import Regression
 from aicext.families.rowwise import Maxima, RowFit
@@ -118,7 +121,7 @@ class RegressionAdapter(Adapter):
         self, model: Model, start: FloatArray | None, fit_kwargs: Mapping[str, Any]
     ) -> tuple[Likelihood, np.uint8, FloatArray]:
         regression = self.on_arrays(model)
-        found = self._survey(regression, start) or regression.maximize(start)
+        found = self._survey(regression, start) or _checked(regression, regression.maximize(start))
         best = _highest(found)
         status = found.status[best]
         return (
@@ -206,8 +209,24 @@ class RegressionAdapter(Adapter):
         if peaks := self._survey(regression, start):
             start = peaks.params[_highest(peaks)]
         fit, found = regression.fit(start)
+        found = _checked(regression, found)
         assert isinstance(fit.model, Regression)
         return Peak(regression, fit.model, fit.params, float(found.llf[0]), found.status[0])
+
+
+def _checked(regression: Regression, found: Maxima) -> Maxima:
+    """Hold a least squares fit to the rule for rounding, which needs the columns as they were given."""
+    if not regression.density.linear or regression.exogs[1].shape[1] != 1 or failed(found.status[0]):
+        return found
+    mass, offset = regression.mass, 0.0 if regression.offset is None else regression.offset
+    nobs, endog = float(regression.freq @ (mass > 0)), np.where(mass > 0, regression.endog - offset, 0.0)
+    response = Factor.of(endog[:, None], mass).uncentred[:, 0]
+    norm = np.sqrt(response @ response + np.sum(mass * offset**2))
+    rounding = Rounding(regression.factors[0], norm, abs(response[1]), nobs, int(np.count_nonzero(mass)))
+    rough = nobs * np.exp(2 * found.params[0, -1])
+    rss, status = rounding.check(regression.exogs[0], endog, mass, found.params[0, :-1], rough)
+    llf = np.nan if status else found.llf[0] - nobs / 2 * np.log(rss / rough)
+    return replace(found, llf=np.array([llf]), status=found.status | status)
 
 
 def _highest(peaks: Maxima) -> int:

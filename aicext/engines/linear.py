@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from functools import cached_property, partial
-from typing import Any
+from collections.abc import Callable, Mapping
+from functools import cache, cached_property, partial
+from typing import Any, TypeVar
 
 import numpy as np
 from statsmodels.genmod import families
@@ -12,9 +12,10 @@ from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.regression.linear_model import OLS, WLS
 
 from aicext._parallel import one_blas_thread
-from aicext._status import Status
+from aicext._status import Status, failed
 from aicext._types import BoolArray, FloatArray, Result
 from aicext.design import Rows
+from aicext.engines.linear_rounding import RefinedSquares
 from aicext.engines.linear_rss import row_sums
 from aicext.engines.linear_squares import LeastSquares
 from aicext.engines.protocol import Engine, Estimates, Scores
@@ -32,6 +33,8 @@ _ROLES: dict[type, dict[str, str]] = {
     GLM: {"var_weights": "precision", "freq_weights": "freq", "offset": "offset"},
 }
 _CELLS_PER_BATCH = 1 << 22
+
+Reduced = TypeVar("Reduced", LeastSquares, RefinedSquares)
 
 
 class LinearEngine(Engine):
@@ -52,20 +55,34 @@ class LinearEngine(Engine):
     @cached_property
     def squares(self) -> LeastSquares:
         """The rows, reduced in one pass."""
-        reduce_rows = partial(_reduce, self.subject.response, self._keys)
+        if (weights := self.subject.sampling_weights) is not None:
+            return self.squares_of(weights, None)
+        return self._reduced(LeastSquares.of, LeastSquares.merge)
+
+    @cached_property
+    def _refined(self) -> RefinedSquares:
+        if (weights := self.subject.sampling_weights) is not None:
+            return self.squares.refine(**self._resample(weights, None))
+        return self._reduced(self.squares.refine, RefinedSquares.merge)
+
+    def _reduced(
+        self, reduce_rows: Callable[..., Reduced], merge: Callable[[Reduced, Reduced], Reduced]
+    ) -> Reduced:
         with one_blas_thread():
-            return self.subject.design.reduce(reduce_rows, LeastSquares.merge)
+            reduce_partition = partial(_reduce, reduce_rows, self.subject.response, self._keys)
+            return self.subject.design.reduce(reduce_partition, merge)
 
     @property
     def nobs(self) -> float:
         """The sum of the frequency weights."""
-        return self.squares.nobs
+        return float(round(self.squares.nobs))
 
     @one_blas_thread()
     def score(
         self, masks: BoolArray, counts: FloatArray | None = None, endog: FloatArray | None = None
     ) -> Scores:
         squares, design = self.squares_of(counts, endog), self.subject.design
+        refined = self._refinement(squares, counts, endog)
         llf, k = np.empty(len(masks)), np.empty(len(masks), dtype=np.intp)
         status = np.empty(len(masks), dtype=np.uint8)
         step = max(_CELLS_PER_BATCH // squares.factor.mean.size, 1)
@@ -73,11 +90,10 @@ class LinearEngine(Engine):
             rows = slice(start, start + step)
             held = design.column_masks(masks[rows])
             kept = squares.exog.independent(held)
-            rss, rank = squares.rss(kept), row_sums(kept)
-            perfect = squares.perfect(rss, rank)
-            llf[rows] = profile_llf(np.where(perfect, np.nan, rss), squares.nobs, squares.log_weights)
+            (rss, flags), rank = squares.checked_rss(kept, refined), row_sums(kept)
+            llf[rows] = profile_llf(np.where(failed(flags), np.nan, rss), squares.nobs, squares.log_weights)
             k[rows] = rank + 1
-            status[rows] = Status.ALIASED * (rank < row_sums(held)) | Status.PERFECT_FIT * perfect
+            status[rows] = Status.ALIASED * (rank < row_sums(held)) | flags
         return Scores(llf, k, status)
 
     @one_blas_thread()
@@ -87,9 +103,9 @@ class LinearEngine(Engine):
         kept = squares.exog.independent(held)
         rss, params, cov = squares.solve(kept)
         rank = row_sums(kept)
-        perfect = squares.perfect(rss, rank)
+        unknown = failed(squares.status(kept, rss, params))
         df_resid = squares.nobs - rank.astype(np.float64)
-        params[perfect] = rss[perfect] = df_resid[perfect] = np.nan
+        params[unknown] = rss[unknown] = df_resid[unknown] = np.nan
         dispersion = rss / (squares.nobs if self.subject.spec.model is GaussianModel else df_resid)
         cov *= dispersion[:, None, None]
         return Estimates(tuple(design.column_names), params, held, held & ~kept, cov, df_resid, dispersion)
@@ -107,12 +123,23 @@ class LinearEngine(Engine):
         """Reduce a resample or a simulated response; with neither, return `squares`."""
         if counts is None and endog is None:
             return self.squares
+        return LeastSquares.of(**self._resample(counts, endog))
+
+    def _refinement(
+        self, squares: LeastSquares, counts: FloatArray | None, endog: FloatArray | None
+    ) -> Callable[[], RefinedSquares]:
+        """Return a function for the second pass over the rows of `squares`, which few designs need."""
+        if counts is None and endog is None:
+            return lambda: self._refined
+        return cache(lambda: squares.refine(**self._resample(counts, endog)))
+
+    def _resample(self, counts: FloatArray | None, endog: FloatArray | None) -> dict[str, FloatArray]:
         design = self.subject.design
         aligned = {role: design.aligned(key) for role, key in self._keys.items()}
-        if counts is not None:
-            aligned["freq"] = counts
+        if (freq := self.subject.sampling_weights if counts is None else counts) is not None:
+            aligned["freq"] = freq
         response = design.endog(self.subject.response) if endog is None else endog
-        return LeastSquares.of(design.exog(), response, **aligned)
+        return {"exog": design.exog(), "endog": response, **aligned}
 
 
 def _is_linear(family: Any) -> bool:
@@ -120,6 +147,8 @@ def _is_linear(family: Any) -> bool:
     return gaussian and isinstance(family.link, families.links.Power) and family.link.power == 1
 
 
-def _reduce(response: int, keys: Mapping[str, str], rows: Rows) -> LeastSquares:
+def _reduce(
+    reduce_rows: Callable[..., Reduced], response: int, keys: Mapping[str, str], rows: Rows
+) -> Reduced:
     aligned = {role: rows.aligned(key) for role, key in keys.items()}
-    return LeastSquares.of(rows.exog, rows.endog(response), **aligned)
+    return reduce_rows(rows.exog, rows.endog(response), **aligned)

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from aicext._linalg import Factor
+from aicext._status import Status, StatusArray, failed
 from aicext._types import BoolArray, FloatArray, IntArray
-from aicext.engines.linear_rss import batches, picked, residual_sums
-from aicext.families.gaussian import fits_perfectly
+from aicext.engines.linear_rounding import RefinedSquares, TermBound
+from aicext.engines.linear_rss import batches, picked, residual_sums, row_sums
+from aicext.families.gaussian import HARMLESS_CANCELLATION, Rounding, fits_perfectly
 
 
 @dataclass(frozen=True)
@@ -48,14 +51,18 @@ class LeastSquares:
     ) -> LeastSquares:
         """Reduce rows, whose precision weights must be positive."""
         counts = np.ones(len(endog)) if freq is None else freq
-        weights = freq if precision is None else counts * precision
+        matrix, weights = _weighted_rows(exog, endog, offset, precision, freq)
         return cls(
-            Factor.of(np.column_stack([exog, endog if offset is None else endog - offset]), weights),
+            Factor.of(matrix, weights),
             int(np.count_nonzero(counts)),
             float(counts.sum()),
             0.0 if precision is None else float(counts @ np.log(precision)),
             0.0 if offset is None else float((counts if weights is None else weights) @ offset**2),
         )
+
+    def refine(self, exog: FloatArray, endog: FloatArray, **aligned: FloatArray) -> RefinedSquares:
+        """Reduce some of the same rows once more, given as they were to `of`."""
+        return RefinedSquares.of(self.factor, *_weighted_rows(exog, endog, **aligned))
 
     def merge(self, other: LeastSquares) -> LeastSquares:
         """Return the reduction of both sets of rows together."""
@@ -68,14 +75,58 @@ class LeastSquares:
         )
 
     @cached_property
+    def rounding(self) -> Rounding:
+        """The rule for fits whose residuals are lost in rounding."""
+        return Rounding.of(self.factor, self.nobs, self.rows, self.offset_squares)
+
+    @property
     def exog(self) -> Factor:
         """The factor of the design's columns alone, which decides rank."""
-        return Factor(self.factor.mass, self.factor.mean[:-1], self.factor.centred[:-1, :-1])
+        return self.rounding.exog
 
-    def perfect(self, rss: FloatArray, rank: IntArray) -> BoolArray:
-        """Tell which fits leave nothing but rounding error."""
-        response = self.factor.uncentred[:, -1]
-        return fits_perfectly(rss, np.sqrt(response @ response + self.offset_squares)) | (rank >= self.rows)
+    def status(self, masks: BoolArray, rss: FloatArray, params: FloatArray) -> StatusArray:
+        """Flag the fits from `solve` that have no llf."""
+        centred = self.exog.intercept is not None and masks[:, self.exog.intercept]
+        flags = self.rounding.status(rss, params, centred)
+        return np.where(row_sums(masks) >= self.rows, Status.PERFECT_FIT, flags)
+
+    def checked_rss(
+        self, masks: BoolArray, refined: Callable[[], RefinedSquares]
+    ) -> tuple[FloatArray, StatusArray]:
+        """Return the RSS of each row of `masks`, and flag the fits that have no llf.
+
+        A cheap bound on the coefficients clears nearly all fits. The others are solved one by one, and where
+        their terms do cancel, the RSS is taken again from `refined`, which is called only then.
+        """
+        rss, rounding = self.rss(masks), self.rounding
+        perfect = fits_perfectly(rss, rounding.response_norm) | (row_sums(masks) >= self.rows)
+        status = Status.PERFECT_FIT * perfect
+        harmless = min(HARMLESS_CANCELLATION, rounding.most_cancellation)
+        for centred, group, slopes in self._by_intercept(masks):
+            bound = self._centred_bound if centred else self._uncentred_bound
+            terms = bound.terms(slopes)
+            cleared = (terms <= harmless * np.sqrt(rss[group])) & ~fits_perfectly(
+                rss[group], terms * bound.shift
+            )
+            doubtful = np.arange(len(masks))[group][~cleared & ~perfect[group]]
+            for batch in batches(row_sums(masks[doubtful]), lambda _: (masks.shape[1] + 1) ** 2):
+                rows = doubtful[batch]
+                rss[rows], params, _ = self.solve(masks[rows])
+                status[rows] = self.status(masks[rows], rss[rows], params)
+                rough = ~failed(status[rows]) & (
+                    rounding.terms(params, centred) > harmless * np.sqrt(rss[rows])
+                )
+                if rough.any():
+                    rss[rows[rough]] = refined().rss(params[rough], centred)
+        return rss, status
+
+    @cached_property
+    def _centred_bound(self) -> TermBound:
+        return TermBound(self.rounding, centred=True)
+
+    @cached_property
+    def _uncentred_bound(self) -> TermBound:
+        return TermBound(self.rounding, centred=False)
 
     def rss(self, masks: BoolArray) -> FloatArray:
         """Return the weighted RSS for each row of `masks`, which must pick independent columns."""
@@ -125,3 +176,14 @@ class LeastSquares:
         if centred.all():
             return [(True, slice(None), slopes)]
         return [(True, centred, slopes[centred]), (False, ~centred, slopes[~centred])]
+
+
+def _weighted_rows(
+    exog: FloatArray,
+    endog: FloatArray,
+    offset: FloatArray | None = None,
+    precision: FloatArray | None = None,
+    freq: FloatArray | None = None,
+) -> tuple[FloatArray, FloatArray | None]:
+    weights = freq if precision is None else precision if freq is None else freq * precision
+    return np.column_stack([exog, endog if offset is None else endog - offset]), weights

@@ -10,12 +10,12 @@ import numpy as np
 from aicext._status import Status
 from aicext._types import BoolArray, FloatArray
 from aicext.engines.fitted import Fitted
-from aicext.engines.protocol import Engine
+from aicext.engines.protocol import Engine, Scores
 from aicext.errors import AicextError
 from aicext.families.rowwise import Maxima, RowModel
 from aicext.mell.candidates import Candidates
 from aicext.problem import Part, Problem, Ranking, Resample
-from aicext.scoring import Scored, tie_margin
+from aicext.scoring import Scored, criterion_margin
 from aicext.search.best import BestSubsets
 from aicext.search.enumerate import AllSubsets, Listed
 from aicext.search.protocol import Found, Search
@@ -125,9 +125,13 @@ class Reselector:
         )
         jacobians = np.column_stack([part.own_order(counts) @ part.row_jacobian for part in problem.parts])
         llf += jacobians[:, [part for part, _ in places]]
-        values = np.array(list(map(penalised, llf, counts.sum(axis=1), k)))
+
+        def criterion(llf: FloatArray) -> FloatArray:
+            return np.array(list(map(penalised, llf, counts.sum(axis=1), k)))
+
+        values = criterion(llf)
         least = values.min(axis=1, keepdims=True)
-        alone = (values <= least + 2 * tie_margin(least)).sum(axis=1) == 1
+        alone = (values <= least + 2 * criterion_margin(criterion, llf, values)).sum(axis=1) == 1
         plain = alone & np.isfinite(values).all(axis=1) & ~status.any(axis=1)
         return [places[best] if ok else None for best, ok in zip(values.argmin(axis=1), plain, strict=True)]
 
@@ -172,4 +176,4 @@ def _found(part: Part, maxima: list[Maxima], rep: int) -> Found | None:
     llf, k, status = (
         np.array([getattr(each, name)[rep] for each in maxima]) for name in ("llf", "k", "status")
     )
-    return Found(Scored(part.search.masks, llf, k, status, llf))
+    return Found(Scored.unranked(part.search.masks, Scores(llf, k, status)))

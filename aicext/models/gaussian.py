@@ -10,9 +10,10 @@ from scipy import stats
 from statsmodels.regression._prediction import PredictionResults
 
 from aicext._linalg import Factor, triangle
+from aicext._status import Status, describe
 from aicext._types import FloatArray
 from aicext.errors import AicextError, FitError
-from aicext.families.gaussian import Gaussian, fits_perfectly, profile_llf
+from aicext.families.gaussian import Gaussian, Rounding, profile_llf
 from aicext.models.base import Peak
 from aicext.models.inputs import Rows, as_numbers
 from aicext.models.location import LocationScaleModel, LocationScaleResults
@@ -99,8 +100,9 @@ class GaussianModel(LocationScaleModel):
 
     def _factorise(self) -> Factor:
         columns = np.column_stack([self.exog[:, : self._width], self.endog - (self.loc or 0.0)])
-        self._joint = joint = Factor.of(columns, self._mass)
-        return Factor(joint.mass, joint.mean[:-1], joint.centred[:-1, :-1])
+        self._joint = Factor.of(columns, self._mass)
+        self._rounding = Rounding.of(self._joint, len(columns), len(columns))
+        return self._rounding.exog
 
     def _least_squares(self) -> tuple[FloatArray, float]:
         """Return the conditioned coefficients and the weighted residual sum of squares."""
@@ -117,12 +119,18 @@ class GaussianModel(LocationScaleModel):
 
     def _maximize(self, start: FloatArray | None) -> Peak:
         coefficients, rss = self._least_squares()
+        exog, endog = self.exog[:, : self._width], self.endog - (self.loc or 0.0)
+        rss, status = self._rounding.check(
+            exog, endog, self._mass, self._basis.to_original @ coefficients, rss
+        )
         spread = np.sqrt(rss / self.nobs)
         if self.scale is not None:
             # The likelihood depends on the residuals only through their mean square.
             typical = self._density.logpdf(spread, [np.zeros(()), np.log(self.scale)], None)
             return Peak(coefficients, float(self.nobs * typical))
-        if fits_perfectly(rss, self._joint.norms[-1]):
+        if status == Status.ROUNDING:
+            raise FitError(f"The model of {self.endog_names!r} cannot be fitted: {describe(status)}.")
+        if status == Status.PERFECT_FIT:
             cause = "is fitted perfectly" if self._joint.centred[:, -1].any() else "is constant"
             raise FitError(
                 f"The response {self.endog_names!r} {cause} ({self.nobs:,.0f} rows, {coefficients.size} "

@@ -14,7 +14,7 @@ from aicext.search.branch import branch_and_bound
 from aicext.search.enumerate import RuledSearch
 from aicext.search.glm_bound import glm_branch_and_bound
 from aicext.search.linear_bound import linear_branch_and_bound
-from aicext.search.protocol import Clock, Found
+from aicext.search.protocol import Clock, Found, OutOfTime
 from aicext.search.shortlist import Shortlist
 from aicext.search.stepwise import walk
 
@@ -37,13 +37,10 @@ class BestSubsets(RuledSearch):
             )
         written = self.rules.written
         shortlist = Shortlist(self.top, self.delta, lambda masks: scorer.engine.term_masks(masks)[:, written])
-        floor = np.inf
         count, counted_exactly = self.count
-        if counted_exactly and count <= _worth_listing(scorer):
-            shortlist.offer(scorer(self.subsets))
-        else:
-            with progress_bar("best subsets, seconds", self.time_limit, progress) as advance:
-                floor = self._search(scorer, shortlist, Clock(self.time_limit, advance))
+        search = self._list if counted_exactly and count <= _worth_listing(scorer) else self._search
+        with progress_bar("best subsets, seconds", self.time_limit, progress) as advance:
+            floor = search(scorer, shortlist, Clock(self.time_limit, advance))
         scored = shortlist.contents()
         if scored is None:
             raise AicextError(
@@ -53,6 +50,15 @@ class BestSubsets(RuledSearch):
             )
         exact = floor >= shortlist.threshold
         return Found(scored, exact, 0.0 if exact else shortlist.threshold - floor)
+
+    def _list(self, scorer: Scorer, shortlist: Shortlist, clock: Clock) -> float:
+        """Score every subset. Nothing is known of those that time leaves."""
+        try:
+            for scored in clock.portions(scorer, scorer.engine.subject.design.code(self.subsets)):
+                shortlist.offer(scored)
+        except OutOfTime:
+            return -np.inf
+        return np.inf
 
     def _search(self, scorer: Scorer, shortlist: Shortlist, clock: Clock) -> float:
         if isinstance(scorer.engine, LinearEngine):

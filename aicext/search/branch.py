@@ -216,10 +216,9 @@ class _Tree:
         ceilings = np.full(len(masks), np.inf)
         # A model with a column for every row would be slow to fit and would bound nothing.
         worth = np.flatnonzero(allowed | (self.design.column_masks(masks).sum(axis=1) < self.design.nobs))
-        for start in range(0, worth.size, self.scorer.engine.batch):
-            self.clock.check()
-            rows = worth[start : start + self.scorer.engine.batch]
-            scored = self.scorer.score(masks[rows], self.clock.check)
+        self.clock.check()
+        for scored in self.clock.portions(self.scorer, masks[worth]):
+            rows, worth = worth[: len(scored)], worth[len(scored) :]
             self.shortlist.offer(scored.take(np.flatnonzero(allowed[rows])))
             unbounded = failed(scored.status & ~Status.NO_SCORE) | (scored.status & self._doubts > 0)
             ceilings[rows] = np.where(unbounded, np.inf, scored.llf + llf_shortfall(scored.llf))

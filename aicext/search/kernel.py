@@ -52,21 +52,16 @@ def _examine(
         group = taken[first : first + _NODES_PER_GROUP]
         common, involved = _compare(group, free[first:])
         origin, offsets = _columns(starts, involved)
-        shared, common_low, common_high = project_out(
+        shared, shared_doubt, common_low, common_high = project_out(
             vectors, _columns(starts, common)[0][:-1], origin, doubt
         )
-        shared_doubt = _pick(doubt, origin)
         for node in range(first, first + len(group)):
             regressors, (columns, local) = (
                 _columns(offsets, taken[node])[0][:-1],
                 _columns(offsets, free[node]),
             )
-            residuals, low, high = project_out(shared, regressors, columns, shared_doubt)
-            response, own_doubt, low = (
-                residuals[columns.size - 1],
-                _pick(shared_doubt, columns),
-                low + common_low,
-            )
+            residuals, own_doubt, low, high = project_out(shared, regressors, columns, shared_doubt)
+            response, low = residuals[columns.size - 1], low + common_low
             by_node[node, _RSS] = dot(response, response)
             by_node[node, _LOW], by_node[node, _HIGH] = low, high + common_high
             price, surcharge, goal = pricing[node, 0], pricing[node, 1], pricing[node, 2]
@@ -168,7 +163,7 @@ def _add_each_term(residuals: FloatArray, starts: IntArray, doubt: FloatArray, t
                 1.0,
             )
         else:
-            left, rank, _ = project_out(residuals, places[start:stop], places[last:], doubt)
+            left, _, rank, _ = project_out(residuals, places[start:stop], places[last:], doubt)
             table[term, _ADDED_RSS], table[term, _ADDED_RANK] = dot(left[0], left[0]), rank
 
 

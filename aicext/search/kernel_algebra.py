@@ -10,7 +10,6 @@ from typing import TypeVar, cast
 import numba
 import numpy as np
 
-from aicext._linalg import RANK_TOLERANCE
 from aicext._types import FloatArray, IntArray
 
 Function = TypeVar("Function", bound=Callable[..., object])
@@ -18,6 +17,8 @@ Function = TypeVar("Function", bound=Callable[..., object])
 # Sums may be reordered, so that they vectorise; infinities and NaN keep their meaning.
 OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}, "no_cfunc_wrapper": True}
 _LANES = 8
+# Regressors have unit length, so leaving out a residual this short is no more than a rounding error.
+_NEGLIGIBLE = 1e-15
 
 
 def compiled(function: Function) -> Function:
@@ -88,30 +89,38 @@ def sweep(matrix: FloatArray) -> bool:
 @compiled
 def project_out(
     vectors: FloatArray, regressors: IntArray, others: IntArray, doubt: FloatArray
-) -> tuple[FloatArray, int, int]:
+) -> tuple[FloatArray, FloatArray, int, int]:
     """Regress ``vectors[others]`` on ``vectors[regressors]``, by Householder reflections.
 
-    Returns the residuals, in coordinates of the space that is left, and the least and the most that the
-    regressors' rank can be. One whose own residual is no longer than its `doubt` may be aliased. It is still
-    used, unless the rank rule is sure to drop it, so that the residuals are never longer than a refit's.
+    Returns the residuals, in coordinates of the space that is left, their doubts, and the least and the most
+    that the regressors' rank can be. A regressor whose own residual is no longer than its `doubt` may be
+    aliased. It is still used, so that the residuals are never longer than a refit's.
+
+    Doubt is a running bound: a vector that may be aliased inherits each sure regressor's, times its
+    coefficient on it. Residuals longer than that bound the inverse factor, and so prove the rank.
     """
     taken, length = regressors.size, vectors.shape[1]
     work = np.empty((taken + others.size, length))
+    limits = np.empty(len(work))
     for i in range(len(work)):
-        copy_into(work[i], vectors[regressors[i] if i < taken else others[i - taken]])
+        source = regressors[i] if i < taken else others[i - taken]
+        copy_into(work[i], vectors[source])
+        limits[i] = doubt[source]
     sure = used = 0
     for i in range(taken):
         mirror = work[i, used:]
-        norm, limit = np.sqrt(dot(mirror, mirror)), doubt[regressors[i]]
-        if norm > limit or norm > RANK_TOLERANCE:
+        norm, limit = np.sqrt(dot(mirror, mirror)), limits[i]
+        if norm > limit or norm > _NEGLIGIBLE:
             mirror[0] += np.copysign(norm, mirror[0])
             scale = -1 / (norm * abs(mirror[0]))
             for j in range(i + 1, len(work)):
                 vector = work[j, used:]
                 add_multiple(vector, scale * dot(mirror, vector), mirror)
+                if norm > limit and limits[j] > 0:
+                    limits[j] += abs(vector[0]) / norm * limit
             sure += norm > limit
             used += 1
     residuals = np.empty((others.size, length - used))
     for i in range(others.size):
         copy_into(residuals[i], work[taken + i, used:])
-    return residuals, sure, used
+    return residuals, limits[taken:], sure, used

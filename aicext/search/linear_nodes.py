@@ -137,6 +137,8 @@ def _branch_and_bound(space: Space, limits: FloatArray, nodes: Nodes) -> tuple[N
     nodes = nodes._replace(clean=nodes.clean | ~collinear.any(axis=1))
     # Every superset of a perfect fit is one too, and none has a score.
     alive = ~(slack < 0) & ~((seen.rss <= space.perfect) & (seen.low == seen.high))
+    if space.hopeless is not None:
+        alive &= ~space.hopeless(nodes.taken, nodes.free, seen.rss)
     guesses = _round(space, nodes, seen.share, np.flatnonzero(alive & bounded)[::_NODES_PER_GUESS])
     # Where one choice would close the node, the other is made.
     take, drop = seen.rise_without > slack[:, None], seen.rise_with > slack[:, None]

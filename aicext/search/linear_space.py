@@ -6,14 +6,19 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
-from aicext._linalg import RANK_TOLERANCE, Factor, triangle
+from aicext._linalg import CLEARLY_INDEPENDENT, RANK_TOLERANCE, Factor, triangle
 from aicext._parallel import one_blas_thread
 from aicext._types import BoolArray, FloatArray, IntArray
 from aicext.design import Design
 from aicext.engines.linear_squares import LeastSquares
 from aicext.search.protocol import Clock
 from aicext.search.rules import Rules, reached
+
+# The kernel and the engine are backward stable: each works as if every column were off by a few units in its
+# last place. This is the sum for both, with room to spare.
+BACKWARD_ERROR = 2e-15
 
 
 class Findings(NamedTuple):
@@ -55,7 +60,7 @@ class Space:
     Attributes
     ----------
     vectors : ndarray, shape (columns + 1, dimensions)
-        The terms' columns, each divided by its uncentred norm, and then the response.
+        The terms' columns, each of length 1 before the regression, and then the response.
     starts : ndarray of int, shape (terms + 1,)
         Term t has ``vectors[starts[t]:starts[t + 1]]``, at least one.
     doubt : ndarray, shape (columns + 1,)
@@ -70,6 +75,11 @@ class Space:
         The rank of the whole model, for each rank counted from the kept terms.
     error : float
         More than rounding can change the square root of any RSS.
+    relative_error : float
+        The same as a share of that root, for the models that count. The smaller of the two applies.
+    hopeless : callable
+        Takes masks of the taken and the free terms, and the RSS of the taken ones. Tells which nodes are
+        known to hold no model with a score.
     """
 
     rules: Rules
@@ -85,6 +95,8 @@ class Space:
     perfect: float
     ranks: IntArray
     error: float
+    relative_error: float = np.inf
+    hopeless: Callable[[BoolArray, BoolArray, FloatArray], BoolArray] | None = None
 
     @cached_property
     def widths(self) -> IntArray:
@@ -94,8 +106,14 @@ class Space:
     def limits(self, rss: FloatArray) -> FloatArray:
         """Add room for rounding to the most RSS wanted at each of `ranks`. Below 0 means that none is."""
         response = self.vectors[-1]
-        root = np.sqrt(rss.clip(0, 2 * response @ response)) + self.error
+        root = np.sqrt(rss.clip(0, 2 * response @ response))
+        root += self.rounding(root)
         return np.where((rss >= 0) & (np.arange(rss.size) < self.saturated), root**2, -1.0)
+
+    def rounding(self, root: FloatArray) -> FloatArray:
+        """Return more than rounding can change each square root of an RSS."""
+        with np.errstate(invalid="ignore"):
+            return np.fmin(self.error, self.relative_error * root)
 
     def term_masks(self, models: BoolArray) -> BoolArray:
         """Turn masks of the free terms into masks of all terms, less those that the rules forbid."""
@@ -175,14 +193,19 @@ def reduce_to_space(squares: LeastSquares, spans: BoolArray, rules: Rules) -> Sp
     own = _own_columns(exog, spans, rules)
     term_of, columns = own.nonzero()
     matrix = squares.factor.centred if centred else squares.factor.uncentred
-    scaled = matrix / np.append(exog.norms, 1.0)
-    regressors = np.flatnonzero(kept & scaled[:, :-1].any(axis=0))
-    residuals = triangle(scaled[:, [*regressors, *columns, -1]])[regressors.size :, regressors.size :]
-    lengths = np.linalg.norm(scaled[:, :-1], axis=0)
+    lengths = np.linalg.norm(matrix[:, :-1], axis=0)
+    units = np.where(lengths > 0, lengths, 1.0)
+    scaled = matrix / np.append(units, 1.0)
+    regressors = np.flatnonzero(kept & (lengths > 0))
+    root = triangle(scaled[:, [*regressors, *columns, -1]])
+    residuals = root[regressors.size :, regressors.size :]
+    # If each of m residuals is longer than √m t times the sum of its coefficients, no singular value is below
+    # t. The rank rule measures columns by their uncentred norms.
     entangled = exog.entangled(centred)
-    # A column far from zero hands the rounding error of its mean on to those that depend on it.
-    shortest = lengths[entangled & (lengths > RANK_TOLERANCE)].min(initial=1.0)
-    doubt = entangled * np.maximum(lengths * max(1e-6, 1e-11 / shortest), 100 * RANK_TOLERANCE)
+    doubt = entangled * CLEARLY_INDEPENDENT * np.sqrt(entangled.sum()) * exog.norms / units
+    head = root[: regressors.size]
+    coefficients = solve_triangular(head[:, : regressors.size], head[:, regressors.size : -1])
+    inherited = entangled[columns] * (doubt[regressors] @ np.abs(coefficients))
     response = float(np.linalg.norm(matrix[:, -1]))
     rounding = 0.1 * RANK_TOLERANCE * float(np.linalg.norm(squares.factor.uncentred[:, -1]))
     size = int(rules.size(rules.keep))
@@ -190,7 +213,7 @@ def reduce_to_space(squares: LeastSquares, spans: BoolArray, rules: Rules) -> Sp
         rules=rules,
         vectors=np.ascontiguousarray(residuals[residuals.any(axis=1)].T),
         starts=np.searchsorted(term_of, np.arange(free.size + 1)),
-        doubt=np.append(doubt[columns], 0.0),
+        doubt=np.append(doubt[columns] + inherited, 0.0),
         needs=partial(reached, relation=rules.needs[np.ix_(free, free)]),
         needed_by=partial(reached, relation=rules.needs.T[np.ix_(free, free)]),
         excludes=partial(reached, relation=rules.excludes[np.ix_(free, free)]),
@@ -199,7 +222,9 @@ def reduce_to_space(squares: LeastSquares, spans: BoolArray, rules: Rules) -> Sp
         saturated=squares.rows - int(kept.sum()),
         perfect=rounding**2,
         ranks=kept.sum() + np.arange(columns.size + 1),
-        error=0.1 * rounding + response * _relative_error(scaled[:, :-1], bool(entangled.any())),
+        error=0.1 * rounding
+        + response
+        * _relative_error(scaled[:, :-1][:, lengths > RANK_TOLERANCE * exog.norms], bool(entangled.any())),
     )
 
 
@@ -213,7 +238,5 @@ def _own_columns(exog: Factor, spans: BoolArray, rules: Rules) -> BoolArray:
 
 def _relative_error(scaled: FloatArray, aliased: bool) -> float:
     """Rounding grows with the condition number, which only in an aliased design can be worse for a subset."""
-    lengths = np.linalg.norm(scaled, axis=0)
-    varying = lengths > RANK_TOLERANCE
-    singular = np.linalg.svd(scaled[np.ix_(scaled.any(axis=1), varying)] / lengths[varying], compute_uv=False)
-    return float(1e-10 * aliased + 2e-15 / singular[singular > RANK_TOLERANCE].min(initial=1.0))
+    singular = np.linalg.svd(scaled[scaled.any(axis=1)], compute_uv=False)
+    return float(1e-10 * aliased + BACKWARD_ERROR / singular[singular > RANK_TOLERANCE].min(initial=1.0))

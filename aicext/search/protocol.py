@@ -2,6 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from aicext._parallel import Advance, ignore
@@ -66,6 +67,7 @@ class Clock:
     advance: Advance = ignore
     _last: float = field(default_factory=time.monotonic)
     elapsed: float = 0.0
+    _seconds_per_fit: float | None = None
 
     def expired(self) -> bool:
         """Move the bar, and tell whether time is up. Call it several times a second."""
@@ -78,3 +80,23 @@ class Clock:
         """Raise `OutOfTime` if time is up. Given to a scorer as its `advance`, it stops between fits."""
         if self.expired():
             raise OutOfTime
+
+    def portions(self, scorer: Scorer, masks: BoolArray) -> Iterator[Scored]:
+        """Score `masks` in order, in portions that should end in time. Raise `OutOfTime` between them.
+
+        The first portion is small, to learn what a fit costs. Later ones are planned to take an eighth of
+        the time left, as larger models cost more. So a limit that is far off does not divide the work.
+        """
+        start = 0
+        while start < len(masks):
+            if self.limit is None:
+                size = len(masks)
+            elif self._seconds_per_fit is None:
+                size = max(scorer.fits.batch // 64, 1)
+            else:
+                self.check()
+                size = int(min(max((self.limit - self.elapsed) / 8 / self._seconds_per_fit, 1), len(masks)))
+            began = time.monotonic()
+            scored = scorer.score(masks[start : (start := start + size)], lambda _: self.expired())
+            self._seconds_per_fit = max(time.monotonic() - began, 1e-6) / len(scored)
+            yield scored

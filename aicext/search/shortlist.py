@@ -8,7 +8,7 @@ from aicext._linalg import unique_rows
 from aicext._status import Status, failed
 from aicext._types import BoolArray
 from aicext.errors import AicextError
-from aicext.scoring import Scored, best_first, tie_margin
+from aicext.scoring import Scored, best_first
 from aicext.search.rules import formula_order
 
 MOST_MODELS = 1 << 22
@@ -50,12 +50,12 @@ class Shortlist:
         if entrants.size == 0:
             return
         pool = self._distinct([scored.take(entrants)] + ([] if self.held is None else [self.held]))
-        order, values = best_first(pool.value, pool.k)
+        order, values = best_first(pool.value, pool.k, margin=pool.margin)
         self.best = float(values[0])
         cutoff = np.inf if self.delta is None else self.best + self.delta
         if self.top is not None and values.size >= self.top:
             cutoff = min(cutoff, values[self.top - 1])
-        self.threshold = float(cutoff + tie_margin(cutoff))
+        self.threshold = float(cutoff + pool.margin[order[values <= cutoff]].max())
         self.held = pool.take(order[values <= self.threshold][: self.top])
         if len(self.held) > MOST_MODELS:
             raise AicextError(

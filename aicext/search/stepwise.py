@@ -10,7 +10,7 @@ from aicext._parallel import progress_bar
 from aicext._status import Status
 from aicext._types import BoolArray, IntArray
 from aicext.errors import AicextError
-from aicext.scoring import Scored, Scorer, best_first, tie_margin
+from aicext.scoring import Scored, Scorer, best_first
 from aicext.search.enumerate import RuledSearch
 from aicext.search.protocol import Clock, Found, OutOfTime
 from aicext.search.rules import Rules
@@ -67,6 +67,9 @@ def walk(scorer: Scorer, rules: Rules, start: BoolArray, direction: Direction, c
                 # Two copies of a useless term shield each other: dropping either changes nothing.
                 leaner = _without_redundant_terms(scorer, rules, here)
                 step = _best_step(scorer, rules, leaner, direction, clock)
+                # A near copy is no exact one, so the leaner model may have lost what this step gains.
+                if step is not None and step.value[0] >= here.value[0] - here.margin[0]:
+                    break
             if step is None:
                 break
             path.append(step)
@@ -82,11 +85,11 @@ def _best_step(
     mends = rules.clashes(moves) < max(clashes, 1)
     moves = moves[mends if clashes else mends & (_excess(rules, moves) < max(excess, 1))]
     value = here.value[0]
-    to_beat = np.inf if clashes or excess or value == np.inf else float(value - 10 * tie_margin(value))
+    to_beat = np.inf if clashes or excess or value == np.inf else float(value - 10 * here.margin[0])
     if len(moves) == 0:
         return None
     scored = _score_contenders(scorer, here, scorer.engine.subject.design.code(moves), to_beat, clock)
-    order, values = best_first(scored.value, scored.k)
+    order, values = best_first(scored.value, scored.k, margin=scored.margin)
     return scored.take(order[:1]) if order.size and values[0] < to_beat else None
 
 
@@ -114,15 +117,17 @@ def _score_contenders(scorer: Scorer, here: Scored, masks: BoolArray, to_beat: f
         scorer.engine.ceilings(here.masks[0], masks, scorer.counts, scorer.endog) if penalised else None
     )
     if ceilings is None:
-        return scorer.score(masks, clock.check)
+        return Scored.join(list(clock.portions(scorer, masks)))
     floors = np.nan_to_num(scorer.values(*ceilings), nan=-np.inf, posinf=np.inf, neginf=-np.inf)
     likeliest = np.array([floors.argmin()])
     first = scorer.score(masks[likeliest])
     reach = min(first.value[0], to_beat)
-    others = np.setdiff1d(np.flatnonzero(floors <= reach + tie_margin(reach)), likeliest)
+    others = np.setdiff1d(
+        np.flatnonzero(floors <= reach + np.fmax(first.margin[0], here.margin[0])), likeliest
+    )
     if others.size == 0:
         return first
-    scored = Scored.join([first, scorer.score(masks[others], clock.check)])
+    scored = Scored.join([first, *clock.portions(scorer, masks[others])])
     return scored.take(np.argsort(np.concatenate([likeliest, others])))
 
 
