@@ -176,7 +176,7 @@ def _estimates(
     for columns, start in jobs:
         try:
             model = subject.build(subject.frame(columns), counts)
-            result = subject.adapter.fit(model, start, subject.fit_kwargs(counts))
+            result = subject.fit(model, start, counts)
         except (FitError, np.linalg.LinAlgError):
             estimates.append(Estimates.missing())
         else:
