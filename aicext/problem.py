@@ -127,6 +127,8 @@ class Problem:
         For the leaders of a selection, the whole selection that a bootstrap must repeat.
     partial : bool
         Whether the listed candidates are only some of those that were considered.
+    unscored : tuple of (str, str)
+        The label of each fitted result that has no valid score, and so is in no part, with the reason.
     """
 
     parts: tuple[Part, ...]
@@ -138,6 +140,7 @@ class Problem:
     merged: bool = False
     narrowed_from: Problem | None = None
     partial: bool = False
+    unscored: tuple[tuple[str, str], ...] = ()
 
     @property
     def sampled(self) -> bool:
@@ -283,12 +286,15 @@ class Ranking(Portable):
         """Return what is doubtful about each of `rows` (default all)."""
         chosen = np.arange(len(self)) if rows is None else rows
         notes = np.empty(len(chosen), dtype=object)
-        for part, _, _, positions in self._by_part(rows):
+        for part, found, items, positions in self._by_part(rows):
             status = self.status[chosen[positions]]
             words = [(describe(flags), *part.fits.notes) for flags in range(status.max() + 1)]
             notes[positions] = np.array(["; ".join(filter(None, each)) for each in words], dtype=object)[
                 status
             ]
+            for place in np.flatnonzero(np.isin(items, list(found.scored.reasons))):
+                own = (notes[positions[place]], found.scored.reasons[items[place]])
+                notes[positions[place]] = "; ".join(filter(None, own))
         for position in np.flatnonzero(self.first_twin[chosen] != chosen):
             (twin,) = self.labels(self.first_twin[chosen[[position]]])
             notes[position] = "; ".join(filter(None, [notes[position], f"the same model as {twin!r}"]))
@@ -330,7 +336,7 @@ class Ranking(Portable):
 
     def failures(self, most: int | None = None) -> list[tuple[str, str]]:
         """Return the label and the reason of candidates without a valid score, up to `most` a part."""
-        failures: list[tuple[str, str]] = []
+        failures = list(self.problem.unscored)
         for part, found in zip(self.problem.parts, self.found, strict=True):
             items = np.flatnonzero(failed(found.scored.status))[:most]
             if items.size:
@@ -346,7 +352,7 @@ class Ranking(Portable):
     @property
     def n_failed(self) -> int:
         """How many candidates have no valid score."""
-        return sum(int(failed(found.scored.status).sum()) for found in self.found)
+        return len(self.problem.unscored) + sum(int(failed(one.scored.status).sum()) for one in self.found)
 
     def subset(self, rows: IntArray, keeps_leaders: bool) -> Ranking:
         """Return the ranking of some rows alone, as the solution of a problem that lists them."""
@@ -362,7 +368,9 @@ class Ranking(Portable):
             found.append(replace(earlier, scored=scored, path=None))
         narrowed_from = (whole.narrowed_from or whole) if keeps_leaders else None
         partial = self.partial or len(rows) < len(self)
-        problem = replace(whole, parts=tuple(parts), narrowed_from=narrowed_from, partial=partial)
+        problem = replace(
+            whole, parts=tuple(parts), narrowed_from=narrowed_from, partial=partial, unscored=()
+        )
         return Ranking.of(problem, found, np.array([part.jacobian for part in whole.parts]))
 
     def _take(self, rows: IntArray) -> Ranking:

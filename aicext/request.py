@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from typing import Any, TypeAlias
@@ -14,9 +15,9 @@ from aicext._parallel import check_jobs, settled
 from aicext._types import IntArray, Result
 from aicext.candidates import Candidate, Prepared, distinct_labels, labels_and_entries, prepare, settings_of
 from aicext.design import Design, Environment
-from aicext.engines.fitted import Fitted
-from aicext.engines.protocol import Engine
-from aicext.errors import AicextError, listing, warn
+from aicext.engines.fitted import Fitted, name_of, traits_of
+from aicext.engines.linear import LinearEngine
+from aicext.errors import AicextError, FitError, listing, warn
 from aicext.mell.clusters import clusters_of, with_clusters
 from aicext.problem import Part, Problem, Ranking, clusters_implied_by
 from aicext.rivals import reconciled, with_criterion
@@ -61,7 +62,12 @@ class Request:
         """Rank formulas and fitted results, and merge selections into them."""
         labels, entries = _entries(candidates)
         prepared, parts = self._formula_parts(entries)
-        parts = _named(parts + _fitted_parts(entries, self.environment), labels)
+        names = labels or _automatic_labels(parts, entries)
+        fitted, unscored = _fitted_parts(entries, names, self.environment, parts)
+        parts = [
+            replace(part, names=[names[place] for place in np.atleast_1d(part.places)]) for part in parts
+        ]
+        parts += fitted
         known: list[Found | None] = [None] * len(parts)
         merged: dict[int, Problem] = {}
         for place, entry in enumerate(entries):
@@ -72,8 +78,12 @@ class Request:
                     replace(one, places=place, prefix=prefix + one.prefix) for one in earlier.problem.parts
                 ]
                 known += earlier.reusable(self.criterion)
+                unscored += [(prefix + label, reason) for label, reason in earlier.problem.unscored]
+        if not parts:
+            reasons = " ".join(f"{label!r}: {reason}" for label, reason in unscored[:3])
+            raise FitError(f"No candidate has a valid score. {reasons}")
         if merged and not labels:
-            tagged = zip(parts, _tags(parts), strict=True)
+            tagged = zip(parts, _tags([part.fits.traits for part in parts]), strict=True)
             parts = [replace(part, suffix=f" [{tag}]") if tag else part for part, tag in tagged]
         parts = list(reconciled(parts))
         clusters = self._clusters(parts, prepared, merged)
@@ -81,7 +91,8 @@ class Request:
             parts = [replace(part, fits=with_clusters(part.fits, part.own_order(clusters))) for part in parts]
         problem = self._problem(parts, clusters)
         partial = any(earlier.partial for earlier in merged.values())
-        return _announced(replace(problem, merged=bool(merged), partial=partial).solve(known=known), prepared)
+        problem = replace(problem, merged=bool(merged), partial=partial, unscored=tuple(unscored))
+        return _announced(problem.solve(known=known), prepared)
 
     def _clusters(
         self, parts: Sequence[Part], prepared: Prepared | None, merged: Mapping[int, Problem]
@@ -144,13 +155,50 @@ def _announced(ranking: Ranking, prepared: Prepared | None) -> Selection:
     return announced(ranking)
 
 
-def _fitted_parts(entries: Sequence[Entry], environment: Environment) -> list[Part]:
-    parts = []
-    for place, entry in enumerate(entries):
-        if not isinstance(entry, str | Candidate | Selection):
-            fitted = Fitted(entry, environment)
-            parts.append(Part(fitted, Listed(Fitted.MASKS), np.array([place]), fitted.describe(Fitted.MASKS)))
-    return parts
+def _results(entries: Sequence[Entry]) -> dict[int, Result]:
+    return {
+        place: entry
+        for place, entry in enumerate(entries)
+        if not isinstance(entry, str | Candidate | Selection)
+    }
+
+
+def _fitted_parts(
+    entries: Sequence[Entry], labels: Sequence[str], environment: Environment, formula_parts: Sequence[Part]
+) -> tuple[list[Part], list[tuple[str, str]]]:
+    """Return a part for each fitted result at its maximum, and the label and reason of the others."""
+    fits, reasons = {}, {}
+    for place, result in _results(entries).items():
+        try:
+            fits[place] = Fitted(result, environment)
+        except FitError as error:
+            reasons[place] = str(error)
+        except AicextError as error:
+            raise type(error)(f"{labels[place]!r}: {error}") from None
+    rivals = [rival for part in formula_parts for rival in _higher_formulas(part, list(fits.values()))]
+    # Smaller models come first, so that a gain is passed on to every model that holds them.
+    for place in sorted(fits, key=lambda each: fits[each].k):
+        try:
+            fits[place].lift_above([*fits.values(), *rivals])
+        except FitError as error:
+            reasons[place] = str(error)
+            del fits[place]
+    parts = [
+        Part(fit, Listed(Fitted.MASKS), np.array([place]), [labels[place]]) for place, fit in fits.items()
+    ]
+    return parts, [(labels[place], reasons[place]) for place in sorted(reasons)]
+
+
+def _higher_formulas(part: Part, fits: Sequence[Fitted]) -> Iterator[Fitted]:
+    """Yield the fits of those formulas that may be submodels of a fitted result, and yet score above it."""
+    engine, adapter = part.fits, part.fits.adapter
+    # Least squares has one peak, and its rows may not be in memory.
+    if not isinstance(engine, LinearEngine) and any(type(fit.adapter) is type(adapter) for fit in fits):
+        assert isinstance(part.search, Listed)
+        scores = engine.score(part.search.masks)
+        for mask, llf, k in zip(part.search.masks, scores.llf, scores.k, strict=True):
+            if any(fit.lies_below(adapter, llf, k) for fit in fits):
+                yield Fitted(engine.result(mask))
 
 
 def _entries(candidates: Iterable[Entry] | Mapping[Any, Entry]) -> tuple[list[str], list[Entry]]:
@@ -170,28 +218,34 @@ def _entries(candidates: Iterable[Entry] | Mapping[Any, Entry]) -> tuple[list[st
     return labels, entries
 
 
-def _named(parts: list[Part], labelled: list[str]) -> list[Part]:
-    """Give listed candidates the user's labels, or else distinct ones made from their formulas."""
-    listed = sorted(
-        (place, name, tag)
-        for part, tag in zip(parts, _tags(parts), strict=True)
-        for place, name in zip(np.atleast_1d(part.places), part.names or (), strict=True)
-    )
-    made = distinct_labels([name for _, name, _ in listed], [tag for _, _, tag in listed])
-    labels = dict(enumerate(labelled)) or {
-        place: label for (place, _, _), label in zip(listed, made, strict=True)
-    }
-    return [replace(part, names=[labels[place] for place in np.atleast_1d(part.places)]) for part in parts]
+def _automatic_labels(formula_parts: Sequence[Part], entries: Sequence[Entry]) -> list[str]:
+    """Label each entry by its formula or model, and those that share one by what differs among them."""
+    names, tags = [""] * len(entries), [""] * len(entries)
+    owners: dict[int, Part] = {}
+    for part in formula_parts:
+        for place, name in zip(np.atleast_1d(part.places), part.names or (), strict=True):
+            names[place], owners[place] = name, part
+    for place, result in _results(entries).items():
+        names[place] = name_of(result)
+    for name, count in Counter(filter(None, names)).items():
+        if count > 1:
+            places = [place for place, other in enumerate(names) if other == name]
+            traits = [
+                owners[each].fits.traits if each in owners else traits_of(entries[each]) for each in places
+            ]
+            for place, tag in zip(places, _tags(traits), strict=True):
+                tags[place] = tag
+    return distinct_labels(names, tags)
 
 
-def _tags(parts: Sequence[Part]) -> list[str]:
-    """Return, for each part, what tells it from the others: its model, and its offset or weights."""
-    traits = [[part.fits.model_name] for part in parts]
-    for part, own in zip(parts, traits, strict=True):
-        if isinstance(part.fits, Engine):
-            subject = part.fits.subject
-            for keyword, key in subject.spec.aligned.items():
-                column = subject.design.aligned_column(key)
-                own.append(keyword if column is None else f"{keyword}={column}")
-    common = set.intersection(*map(set, traits)) if traits else set()
-    return [", ".join(trait for trait in own if trait not in common) for own in traits]
+def _tags(traits: Sequence[Sequence[str]]) -> list[str]:
+    """Return, for each of some rivals, those of its traits that tell it from the others.
+
+    The first trait is the model. Its settings are named only where they differ within that model.
+    """
+    several = len({own[0] for own in traits}) > 1
+    tags = []
+    for model, *settings in traits:
+        common = set.intersection(*(set(other) for other in traits if other[0] == model))
+        tags.append(", ".join([model] * several + [each for each in settings if each not in common]))
+    return tags

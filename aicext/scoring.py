@@ -181,7 +181,7 @@ class Scorer:
     @property
     def nobs(self) -> float:
         """The n of the criterion."""
-        return self.fits.nobs if self.counts is None else float(self.counts.sum())
+        return self.fits.nobs if self.counts is None else self.fits.resampled_nobs(self.counts)
 
     def __call__(self, term_masks: BoolArray) -> Scored:
         """Score subsets of the design's terms, each in the coding that its own formula has."""

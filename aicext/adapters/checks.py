@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.optimize import Bounds
 
 from aicext._status import Status, describe, failed
 from aicext._types import BoolArray, FloatArray, Model, Result
 from aicext.adapters.copies import private_copy
-from aicext.adapters.protocol import LLF_TOLERANCE, Likelihood, Observations, distance
+from aicext.adapters.protocol import Likelihood, Observations, distance
 from aicext.errors import AicextError, FitError
 from aicext.families.density import Measure
 from aicext.models.weights import sampling_weights
@@ -106,7 +107,10 @@ def is_count(values: FloatArray) -> BoolArray:
 
 def check_counts(model: Model, values: FloatArray) -> None:
     """Refuse a response unless it is counts."""
-    way_out = "For rates, model the counts with exposure=; for amounts, use the Gamma or Tweedie family."
+    way_out = (
+        "For rates, model the counts with exposure=; for amounts, use the Gamma family or "
+        "Tweedie(var_power=1.5)."
+    )
     check_response(model, is_count(values), "whole numbers of at least 0", way_out)
 
 
@@ -131,7 +135,15 @@ def check_unpenalised(result: Result) -> None:
 def is_bounded(result: Result) -> bool:
     """Tell whether a fit's optimiser was given bounds or constraints."""
     settings = getattr(result, "mle_settings", None) or {}
-    return any(settings.get(keyword) is not None for keyword in ("bounds", "constraints"))
+    return bool(settings.get("constraints") or np.isfinite(bounds_of(result)).any())
+
+
+def bounds_of(result: Result) -> FloatArray:
+    """Return the lower and the upper bounds that a fit's optimiser was given, with NaN for none."""
+    bounds = (getattr(result, "mle_settings", None) or {}).get("bounds")
+    if isinstance(bounds, Bounds):
+        return np.array(np.broadcast_arrays(bounds.lb, bounds.ub), dtype=np.float64)
+    return np.array([(None, None)] if bounds is None else bounds, dtype=np.float64).T
 
 
 def check_unchanged(model: Model, recorded: ArrayLike, now: ArrayLike, slack: float = 0.0) -> None:
@@ -168,25 +180,3 @@ def check_near_maximum(model: Model, likelihood: Likelihood, way_out: str) -> No
             f"This {type(model).__name__} is not at its maximum: its log likelihood is "
             f"{distance(likelihood.shortfall)} below {likelihood.llf:.4f}. {way_out}"
         )
-
-
-def check_reached(
-    model: Model, reached: float, maximum: float, way_out: str | None = None
-) -> tuple[str, ...]:
-    """Refuse a user's fit that is plainly short of its maximum, and return a note if it is a little short."""
-    if not maximum - reached <= _PLAINLY_SHORT:
-        name = type(model).__name__
-        way_out = way_out or f"Pass its formula and model={name} to aicext.compare, which finds the maximum."
-        gap = distance(maximum - reached)
-        raise FitError(
-            f"This {name} is not at its maximum: its log likelihood is {gap} below {maximum:.4f}. "
-            f"Its optimiser stopped early, its columns need centring, or its data have changed. {way_out}"
-        )
-    if maximum - reached <= LLF_TOLERANCE:
-        return ()
-    return (f"its fit stopped {maximum - reached:.2f} below the maximum that is scored",)
-
-
-def notes_of(status: np.uint8) -> tuple[str, ...]:
-    """Return one note for each flag."""
-    return tuple(describe(status).split("; ")) if status else ()

@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.optimize import Bounds
 from statsmodels.base.data import handle_data
 
 from aicext._linalg import RANK_TOLERANCE
@@ -237,11 +236,7 @@ def _within_bounds(result: Result) -> Objective:
             f"This {name} was fitted under constraints, so its number of free parameters is not known. "
             "Write its log likelihood in the free parameters alone."
         )
-    bounds = settings.get("bounds")
-    if bounds is None:
-        return loglike
-    limits = np.transpose([bounds.lb, bounds.ub]) if isinstance(bounds, Bounds) else bounds
-    low, high = np.array(limits, dtype=np.float64).T  # None becomes NaN, which nothing lies beyond.
+    low, high = checks.bounds_of(result)
     if (low == high).any():
         raise AicextError(
             f"The bounds of this {name} fix a parameter. Write its log likelihood in the free ones alone."

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Mapping
 from contextlib import nullcontext
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from aicext.adapters.arguments import as_numbers, check_keywords
 from aicext.adapters.covariance import carry_over, covariance_options, inverse
 from aicext.adapters.protocol import Observations
 from aicext.adapters.regression import Peak, RegressionAdapter, null_llf, pearson_of, total_offset
+from aicext.adapters.stock import check_family, has_fixed_scale
 from aicext.errors import AicextError, quiet
 from aicext.families.glm import GlmDensity, density_of
 from aicext.families.regression import Regression
@@ -27,7 +29,7 @@ _DISCRETE = (families.Binomial, families.Poisson, families.NegativeBinomial)
 
 
 class GlmAdapter(RegressionAdapter):
-    """Any dispersion is estimated by maximum likelihood and counted. Rates and shares become counts."""
+    """A dispersion that is not fixed is maximised over, and counted. Rates and shares become counts."""
 
     fit_keywords = ("scale", *RegressionAdapter.fit_keywords)
 
@@ -58,7 +60,12 @@ class GlmAdapter(RegressionAdapter):
             weights = _trials(model, weights)
         endog = _response(model, weights, used=freq * weights > 0)
         density = _density(family)
-        exogs = (model.exog, np.ones((len(endog), 1))) if density.has_dispersion else (model.exog,)
+        exogs: tuple[FloatArray, ...] = (model.exog,)
+        if density.has_dispersion and isinstance(model.scaletype, float):
+            # A row's dispersion is the scale over its weight, so a fixed scale is a change of weights.
+            exogs, weights = (model.exog, np.empty((len(endog), 0))), weights / model.scaletype
+        elif density.has_dispersion:
+            exogs = (model.exog, np.ones((len(endog), 1)))
         return Regression(
             density, endog, exogs, total_offset(model), None if (weights == 1).all() else weights, freq
         )
@@ -83,9 +90,24 @@ class GlmAdapter(RegressionAdapter):
     def check_fit(self, model: Model, fit_kwargs: Mapping[str, Any]) -> None:
         super().check_fit(model, fit_kwargs)
         scale = fit_kwargs.get("scale")
-        if isinstance(scale, str) and scale.lower() not in ("x2", "dev"):
-            raise AicextError(f"scale={scale!r} is not known. Use 'X2', 'dev' or a number.")
+        named = isinstance(scale, str) and scale.lower() in ("x2", "dev")
+        if not (scale is None or named or (isinstance(scale, Real) and 0 < float(scale) < np.inf)):
+            raise AicextError(f"scale={scale!r} is not known. Use 'X2', 'dev' or a positive number.")
         _check_not_quasi(model, scale)
+
+    def configure(self, model: Model, fit_kwargs: Mapping[str, Any]) -> None:
+        scale = fit_kwargs.get("scale", model.scaletype)
+        model.scaletype = float(scale) if isinstance(scale, Real) else scale
+
+    def model_of(self, result: Result) -> Model:
+        model = super().model_of(result)
+        if has_fixed_scale(result):
+            model.scaletype = float(result.scale)
+        elif not isinstance(model.scaletype, str) or isinstance(model.family, _DISCRETE):
+            model.scaletype = None
+        if isinstance(model.family, families.Binomial):
+            model.family.n = model.n_trials
+        return model
 
     def check_result(self, result: Result) -> None:
         model = result.model
@@ -103,13 +125,26 @@ class GlmAdapter(RegressionAdapter):
         # What the fit recorded: a deviance at each iteration, or a scale from either statistic.
         history = getattr(result, "fit_history", {}).get("deviance", [])
         if isinstance(family, _DISCRETE):
-            if len(history) > 2 and np.isfinite(deviance):
+            if len(history) > 2 and np.isfinite(deviance) and not self._is_stationary_binomial(result):
                 checks.check_unchanged(model, history[-1], deviance, slack=1e-3 + 1e-7 * deviance)
-        elif not isinstance(model.scaletype, float) and np.isfinite([pearson, deviance, result.scale]).all():
+        elif not has_fixed_scale(result) and np.isfinite([pearson, deviance, result.scale]).all():
             recorded = result.scale * result.df_resid
             nearer = min(pearson, deviance, key=lambda statistic: abs(statistic - recorded))
             slack = 1e-5 * recorded + 2 * np.sqrt(recorded * rounding) + rounding
             checks.check_unchanged(model, recorded, nearer, slack=slack)
+
+    def _is_stationary_binomial(self, result: Result) -> bool:
+        """Tell whether a binomial fit solves the likelihood equations of its present data.
+
+        Its recorded deviance cannot be relied on: a family object keeps the trials of the last model that
+        had any, and statsmodels computes the deviance with those.
+        """
+        if not isinstance(result.model.family, families.Binomial):
+            return False
+        regression = self.on_arrays(result.model)
+        scores = regression.score_obs(checks.params_of(result))[regression.mass > 0]
+        freq = regression.freq[regression.mass > 0]
+        return bool((np.abs(freq @ scores) <= 1e-4 * np.sqrt(freq @ scores**2) + 1e-5).all())
 
     def link(self, model: Model) -> families.links.Link:
         return model.family.link
@@ -131,7 +166,7 @@ class GlmAdapter(RegressionAdapter):
     def result_at(self, model: Model, peak: Peak, fit_kwargs: Mapping[str, Any]) -> Result:
         twin = copy.copy(model)
         twin.exog, twin._tmp_like_exog = peak.columns, np.empty_like(peak.columns)
-        rank, scale = twin.exog.shape[1], fit_kwargs.get("scale")
+        rank = twin.exog.shape[1]
         change, params = peak.original.to_original[: model.exog.shape[1], :rank], peak.params[:rank]
         options = covariance_options(fit_kwargs)
         if options.get("cov_type", "").lower() == "eim":
@@ -143,7 +178,6 @@ class GlmAdapter(RegressionAdapter):
             weights = model.iweights * model.n_trials * model.family.weights(mean)
             for each in (twin, model):
                 each.df_model, each.df_resid = rank - 1, model.wnobs - rank
-                each.scaletype = scale if scale is None or isinstance(scale, str) else float(scale)
                 each.mu, each.weights, each.scale = mean, weights, each.estimate_scale(mean)
             information = twin.exog.T * np.nan_to_num(weights, posinf=0.0) @ twin.exog
             fitted = GLMResults(twin, params, inverse(information), model.scale, **options)
@@ -175,6 +209,7 @@ def _fresh(family: families.Family) -> families.Family:
 
 
 def _density(family: families.Family) -> GlmDensity:
+    check_family(family)
     if type(family) is not families.Tweedie:
         return density_of(family)
     if not 1 < family.var_power < 2:
@@ -189,7 +224,8 @@ def _check_not_quasi(model: Model, scale: object) -> None:
     if isinstance(model.family, _DISCRETE) and scale is not None and scale != 1:
         raise AicextError(
             f"A {type(model.family).__name__} GLM with scale= is a quasi-likelihood, which has no AIC. "
-            "Leave out scale=; for overdispersed counts use criterion='qaic' or model=sm.NegativeBinomial."
+            "Leave out scale=. criterion='qaic' allows for overdispersion in Poisson or grouped binomial "
+            "counts, and sm.NegativeBinomial estimates it."
         )
 
 
@@ -217,7 +253,7 @@ def _response(model: Model, weights: FloatArray, used: BoolArray) -> FloatArray:
         return np.where(used, np.rint(endog * weights) / np.where(used, weights, 1.0), 1.0)
     if isinstance(family, families.Gamma | families.InverseGaussian):
         checks.check_response(
-            model, endog[used] > 0, "positive values", "With zeros, use the Tweedie family."
+            model, endog[used] > 0, "positive values", "With zeros, use Tweedie(var_power=1.5)."
         )
     elif isinstance(family, families.Tweedie):
         checks.check_response(model, endog[used] >= 0, "values of at least 0", "Use the Gaussian family.")

@@ -17,6 +17,7 @@ from aicext.adapters.arguments import (
     COVARIANCE_KEYWORDS,
     OPTIMIZER_KEYWORDS,
     as_numbers,
+    check_covariance_keywords,
     check_keywords,
     named_keywords,
 )
@@ -110,9 +111,11 @@ class RegressionAdapter(Adapter):
 
     def check_fit(self, model: Model, fit_kwargs: Mapping[str, Any]) -> None:
         check_keywords(f"{type(model).__name__}.fit", fit_kwargs, self.fit_keywords)
+        check_covariance_keywords(fit_kwargs)
 
     def fit(self, model: Model, start: FloatArray | None, fit_kwargs: Mapping[str, Any]) -> Result:
         self.check_fit(model, fit_kwargs)
+        self.configure(model, fit_kwargs)
         peak = self._climb(self.on_arrays(model), start)
         checks.check_status(model, peak.status)
         return self.result_at(model, peak, fit_kwargs)
@@ -120,6 +123,7 @@ class RegressionAdapter(Adapter):
     def maximum(
         self, model: Model, start: FloatArray | None, fit_kwargs: Mapping[str, Any]
     ) -> tuple[Likelihood, np.uint8, FloatArray]:
+        self.configure(model, fit_kwargs)
         regression = self.on_arrays(model)
         found = self._survey(regression, start) or _checked(regression, regression.maximize(start))
         best = _highest(found)
@@ -267,7 +271,9 @@ def llf_at(peak: Peak, given: FloatArray) -> float:
 def null_llf(regression: Regression) -> float:
     """Return the maximum with an intercept alone in every predictor."""
     ones = np.ones((regression.endog.size, 1))
-    return float(replace(regression, exogs=(ones,) * len(regression.exogs)).maximize().llf[0])
+    # A predictor without columns is a dispersion that is fixed.
+    exogs = (ones, *(ones if exog.size else exog for exog in regression.exogs[1:]))
+    return float(replace(regression, exogs=exogs).maximize().llf[0])
 
 
 def widened(params: FloatArray, held: BoolArray, equations: int = 1) -> FloatArray:

@@ -50,14 +50,13 @@ class Fitted(Fits):
     def lift_above(self, rivals: Sequence[Fitted]) -> None:
         """Fit again from each submodel among `rivals` that scores higher, which shows a higher peak."""
         for rival in sorted(rivals, key=lambda each: -each._likelihood.llf):
-            if rival._likelihood.llf <= self._likelihood.llf + _NEGLIGIBLE:
-                return
-            if (
-                rival._likelihood.k < self._likelihood.k
-                and type(rival.adapter) is type(self.adapter)
-                and self.adapter.nests(self._result, rival._result)
-            ):
+            below = self.lies_below(rival.adapter, rival._likelihood.llf, rival.k)
+            if below and self.adapter.nests(self._result, rival._result):
                 self._finish(rival._result)
+
+    def lies_below(self, adapter: Adapter, llf: float, k: int) -> bool:
+        """Tell whether a fit of the same kind scores higher with fewer parameters, as no submodel can."""
+        return type(adapter) is type(self.adapter) and k < self.k and llf > self._likelihood.llf + _NEGLIGIBLE
 
     def _finish(self, submodel: Result | None) -> None:
         with quiet():
