@@ -415,7 +415,7 @@ def _first_rows(frame: Any, header: Header, name: str) -> Values:
 
 def _passed_over(names: Sequence[str]) -> str:
     return (
-        f"'.' leaves out {listing(names)}, taken for a saved index and no regressor. End the formula with "
+        f"'.' leaves out {listing(names)}, taken for a saved index or padding. End the formula with "
         f"+ {quote(names[0])} to take a column in, or with - {quote(names[0])} to say that it stays out."
     )
 

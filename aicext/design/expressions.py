@@ -159,6 +159,8 @@ class Expression(Portable):
             result = self._run(self._compiled, table, state)
             box = result if isinstance(result, _CategoricalBox) else None
             result = result if box is None else box.data
+            if self.is_lag and _is_relabelled(result, table.index):
+                result = result.reindex(table.index)
             values = unwrap(result)
         if values.ndim not in (1, 2) or len(values) != len(table):
             raise AicextError(
@@ -268,6 +270,19 @@ class _Planner(ast.NodeTransformer):
         depth = max((step.depth + 1 for step in self.steps[first:]), default=0)
         self.steps.append(Step(f"_step_{len(self.steps)}", _compile(node), transform, depth))
         return ast.Name(self.steps[-1].variable, ast.Load())
+
+
+def _is_relabelled(result: Any, index: pd.Index[Any]) -> bool:
+    """Say whether values carry the rows' own labels in another order, as those of a grouped window do."""
+    own = result.index if isinstance(result, pd.Series) else None
+    if (
+        own is None
+        or isinstance(own, pd.RangeIndex)
+        or own.dtype != index.dtype
+        or own.nlevels != index.nlevels
+    ):
+        return False
+    return own.is_unique and index.is_unique
 
 
 def _compile(node: ast.expr) -> CodeType:

@@ -292,7 +292,10 @@ def _build(spec: Any, rows: pd.DataFrame) -> FloatArray:
             else:
                 matrix = spec.get_model_matrix(rows, context={"np": np}, na_action="raise")
     except Exception as error:
-        raise AicextError(f"The model's formula cannot be applied to the new rows: {error}") from error
+        raise AicextError(
+            f"The model's formula cannot be applied to the new rows: {error}\n"
+            "If it takes a lag, give compare the formula and the data in place of the fitted result."
+        ) from error
     values = np.asarray(matrix, dtype=np.float64)
     if not np.isfinite(values).all():
         name = list(spec.column_names)[int(np.isfinite(values).all(axis=0).argmin())]

@@ -13,7 +13,7 @@ from patsy.util import SortAnythingKey
 
 from aicext._types import IntArray
 from aicext.design.frames import Values
-from aicext.errors import AicextError, listing
+from aicext.errors import AicextError, listing, warn
 
 Levels = tuple[Hashable, ...]
 
@@ -83,6 +83,13 @@ def check_text(levels: Levels, name: str) -> None:
     if len(numerals) >= max(len(sample) / 2, min(len(sample), 2)):
         raise AicextError(f"{name!r} holds numbers as text{_numeral_advice(texts, numerals)}, {as_factor}")
     check_spacing(levels, name, f", {as_factor}")
+    # Short codes such as the genotypes AA, Aa and aa do differ by case.
+    words = Counter(text.casefold() for text in texts if len(text) > 2)
+    if twins := sorted(text for text in texts if words[text.casefold()] > 1):
+        warn(
+            f"{name!r} has separate levels that differ only by case: {listing(twins)}. "
+            f"Unify them with .str.lower(), {as_factor}"
+        )
 
 
 def _without_spacing(text: str) -> str:
@@ -131,8 +138,8 @@ def _numeral_advice(texts: list[str], numerals: list[str]) -> str:
             "convert the column with pd.to_numeric(..., errors='coerce')"
         )
     unread = np.isnan(pd.to_numeric(numerals, errors="coerce"))
-    first = "Remove or replace its signs, then convert" if unread.any() else "Convert"
-    return f", such as {numerals[unread.argmax()]!r}. {first} it with pd.to_numeric"
+    first = "Remove or replace its signs and spaces, then convert" if unread.any() else "Convert"
+    return f", such as {numerals[unread.argmax()]!r}. {first} it with pd.to_numeric(..., errors='coerce')"
 
 
 def check_not_identifier(count: int, nobs: int, name: str) -> None:

@@ -123,6 +123,12 @@ class Binder(ast.NodeTransformer):
             return super().visit(node)
         code = ast.unparse(node)
         if code not in self._scope.header:
+            outside = [value for name in names for value in self._scope.meanings(name)[:1]]
+            if names.isdisjoint(self._scope.header.labels) and any(
+                isinstance(v, pd.DataFrame) for v in outside
+            ):
+                # As in frame.groupby("g").x.shift(), which the caller's frame works out by itself.
+                return self._outside(node)
             self.lags.append(code)
         return self._column(code)
 
@@ -227,7 +233,7 @@ class Binder(ast.NodeTransformer):
             match inner:
                 case ast.Attribute(value=ast.Name(id=name), attr=attr) if module := self._module(name, attr):
                     variables[name] = module
-                case ast.Name(id=name) if name not in variables:
+                case ast.Name(id=name) if name not in variables and name not in self.local:
                     if not (meanings := self._scope.meanings(name)):
                         raise AicextError(self._scope.header.absent(name))
                     variables[name] = meanings[0]

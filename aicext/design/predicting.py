@@ -14,11 +14,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from statsmodels.base.model import Results
+from statsmodels.genmod.generalized_linear_model import GLMResults
 
 from aicext._types import Model, Result
 from aicext.design.fitted import fitted_exog
 from aicext.design.frames import new_frame
 from aicext.design.row_keywords import PRECISIONS, RowKeyword
+
+_PREDICTING = ("predict", "get_prediction", "get_distribution")
 
 
 def keep_rows_in_place(result: Result, fitted_with: Collection[RowKeyword]) -> None:
@@ -26,10 +29,13 @@ def keep_rows_in_place(result: Result, fitted_with: Collection[RowKeyword]) -> N
     results = getattr(result, "_results", result)
     if not isinstance(results, Results):
         return
-    methods = {name: getattr(type(results), name, None) for name in ("predict", "get_prediction")}
+    methods = {name: getattr(type(results), name, None) for name in _PREDICTING}
     if methods["predict"] is Results.predict:
         results._transform_predict_exog = partial(_predict_exog, results)
         methods["get_prediction"] = methods["get_prediction"] and _get_prediction
+    if isinstance(results, GLMResults):
+        # It hands its exposure to predict in the place of transform=, so it cannot take a new frame at all.
+        del methods["get_distribution"]
     for name, method in methods.items():
         if method is not None and (fitted_with or method is _get_prediction):
             setattr(results, name, partial(_with_row_keywords, results, name, method, tuple(fitted_with)))
@@ -50,7 +56,7 @@ def _with_row_keywords(
     *args: Any,
     **keywords: Any,
 ) -> Any:
-    """Call ``predict`` or ``get_prediction`` with the offset and the like of the new rows."""
+    """Call ``predict`` or one of its kin with the offset and the like of the new rows."""
     # A result hands the arguments that it does not know on to its model.
     names = _parameters(getattr(type(results), name))
     names += [each for each in _parameters(type(results.model).predict)[1:] if each not in names]

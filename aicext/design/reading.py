@@ -77,7 +77,8 @@ class FormulaReader:
                 len(columns) == 1 and columns <= expression.sources and ".shift(" not in key
             ):
                 raise AicextError(
-                    f"The response is also on the right side, in {expression.code!r}. Remove that term."
+                    f"The response is also on the right side, in {expression.code!r}. Remove that term, "
+                    "or use earlier values of the response with .shift(1)."
                 )
         terms = side.terms if side.intercept is False else ((), *side.terms)
         return Parsed(None if side.dotted else text, tuple(response), terms)

@@ -68,6 +68,9 @@ class RowKeyword:
         values = _on_rows(keyword, source, index)
         if values.ndim > 1:
             raise AicextError(f"{keyword} must be one value for each row, not of shape {values.shape}.")
+        if keyword in PRECISIONS and given is None:
+            # A row of weight zero has a mean, though nothing is known of a new observation there.
+            values = np.where(values == 0, np.nan, values)
         if keyword in ("exposure", *PRECISIONS) and (values <= 0).any():
             raise AicextError(f"{keyword} must be positive, but it is {np.nanmin(values):g} in a new row.")
         return values

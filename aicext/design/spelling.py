@@ -22,6 +22,9 @@ _R_FUNCTIONS = {
     "poly": "Write x + I(x**2) for a polynomial.",
     "ns": "Write cr(x, df=4, constraints='center') for a natural spline.",
     "s": "Write cr(x, df=4, constraints='center') or bs(x, df=4) for a smooth term.",
+    "lag": "Write x.shift(1).",
+    "lead": "Write x.shift(-1).",
+    "diff": "Write x.diff().",
     "ifelse": "Write np.where(condition, a, b).",
     "c": "Write a list as [1, 2, 3].",
     "ln": "Write np.log(...).",
@@ -34,6 +37,7 @@ _R_SYNTAX = {
     "as.factor": _FACTOR,
     "$": "Name columns without their frame.",
     "|": "Random effects such as (1|g) are not terms: pass model=sm.MixedLM and groups='g'.",
+    ").": "Put an expression that starts with a bracket inside I(...).",
 }
 
 

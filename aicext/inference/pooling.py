@@ -20,6 +20,7 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 from aicext._linalg import Factor, unique_rows
 from aicext._types import BoolArray, FloatArray
+from aicext.adapters.traits import in_words
 from aicext.design import Design
 from aicext.inference.regressors import Regressors, alike, dependent
 from aicext.problem import Part
@@ -115,8 +116,9 @@ def scale_name(regressors: Regressors) -> str:
         return " ".join(filter(None, (type(model).__name__, *variants, at)))
     if isinstance(link, links.Power):
         return "identity" if link.power == 1 else f"power {link.power:g}"
-    if type(link) is links.CDFLink:
-        return "probit" if link.dbn.name == "norm" else str(link.dbn.name)
+    if isinstance(link, links.CDFLink):
+        name = in_words(link.dbn)
+        return "probit" if name == "norm" else name
     name = type(link).__name__.lower()
     return f"{name} {link.alpha:g}" if isinstance(link, links.NegativeBinomial) else name
 

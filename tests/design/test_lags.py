@@ -66,6 +66,16 @@ def test_the_dtype_of_a_lagged_column_does_not_matter(kind):
     assert_allclose(learn("y ~ k.diff() + C(k.shift())", plain.astype({"k": kind})).exog(), expected)
 
 
+def test_other_ways_to_write_a_grouped_window():
+    frame = GAPPY
+    expected = frame.groupby("a").x.transform(lambda s: s.rolling(2).mean())[frame.y.notna()].dropna()
+    for term in (
+        "x.groupby(a).rolling(2).mean().reset_index(level=0, drop=True)",
+        "frame.groupby('a').x.transform(lambda s: s.rolling(2).mean())",
+    ):
+        assert_allclose(learn(f"y ~ {term}", frame).exog()[:, 1], expected)
+
+
 def test_an_empty_lag_is_missing_and_not_false():
     assert learn("y ~ I(x.diff() > 0) + a.shift(2) + t.shift()", FULL).lost["x.diff()"] == 1
 
@@ -102,3 +112,10 @@ def test_simulation_asks_for_a_column_and_then_works():
         with pytest.raises(AicextError, match="Make it a column"):
             aicext.simulate_mell("y ~ y.shift()", source, nobs=30, reps=20)
     assert aicext.simulate_mell("y ~ before", truth, nobs=30, reps=20, rng=0).table.k[0] == 3
+
+
+@pytest.mark.parametrize("term", ["lead(x)", "diff(x)"])
+def test_the_spelling_offered_for_a_function_of_r_works(term):
+    with pytest.raises(AicextError, match="Write ") as caught:
+        learn(f"y ~ {term}", FULL)
+    assert learn("y ~ " + str(caught.value).partition("Write ")[2].rstrip("."), FULL).nobs >= 79

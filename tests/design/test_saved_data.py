@@ -110,3 +110,11 @@ def test_c_keeps_such_labels_apart_and_says_so_unless_they_are_listed():
 
 def test_a_space_between_digits_tells_labels_apart():
     assert len(learn("y ~ g", DATA.assign(g=["plot 1 12", "plot 11 2"] * 40)).column_names) == 2
+
+
+def test_words_that_differ_by_case_are_pointed_out():
+    data = DATA.assign(g=["North", "north", "South", "South"] * 20, gene=["AA", "Aa", "aa", "aa"] * 20)
+    with pytest.warns(AicextWarning, match="only by case: 'North', 'north'") as caught:
+        learn("y ~ g", data)
+    assert len(learn("y ~ g", data.assign(g=follow(str(caught[0].message), data.g))).column_names) == 2
+    assert len(learn("y ~ C(g) + gene", data).column_names) == 5

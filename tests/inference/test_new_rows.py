@@ -9,6 +9,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
+from scipy import stats
 from scipy.special import expit
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.othermod.betareg import BetaModel
@@ -67,6 +68,11 @@ def test_an_exposure_given_as_values_must_be_passed_again():
     assert_allclose(best.predict(), best.mu)
 
 
+def test_the_distribution_of_new_counts_has_their_exposure():
+    best = aicext.compare(["n ~ x"], DATA, model=sm.Poisson, exposure="t").best
+    assert_allclose(best.get_distribution(NEW).mean(), np.exp(linear(best)) * NEW.t)
+
+
 def test_the_offset_of_other_classes():
     logit = aicext.compare(["yes ~ x"], DATA, model=sm.Logit, offset="z").best
     assert_allclose(logit.predict(NEW), expit(linear(logit) + NEW.z))
@@ -82,6 +88,7 @@ def test_named_weights_set_the_spread_of_a_new_observation(model):
     best = aicext.compare(["y ~ x"], DATA, model=model, weights="t").best
     assert_allclose(best.get_prediction(NEW).var_resid, best.scale / NEW.t)
     assert_allclose(best.predict(NEW[["x"]]), linear(best))
+    assert_allclose(mean_of(best.get_prediction(NEW.assign(t=0))), linear(best))
 
 
 def inflated_mean(result):
@@ -169,3 +176,10 @@ def test_where_nothing_can_be_averaged_the_advice_is_to_keep_one_kind():
         kept = selection.subset([True, False]).average()
         assert_allclose(kept.predict(NEW), selection.best.predict(NEW))
         assert kept.params.notna().all()
+
+
+def test_probits_of_different_distributions_are_not_pooled():
+    links = (sm.families.links.Probit(), sm.families.links.Probit(dbn=stats.t(3)))
+    fits = [smf.glm("yes ~ x", DATA, family=sm.families.Binomial(link)).fit() for link in links]
+    with pytest.raises(AicextError, match=r"different links .*t\(3\)"):
+        _ = aicext.compare(fits).average().params
