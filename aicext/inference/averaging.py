@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from aicext._status import Status
-from aicext.errors import AicextError, check_choice, listing, warn
+from aicext.errors import AicextError, AicextWarning, check_choice, listing, quiet, warn
 from aicext.graphics import plot_coefficients
 from aicext.graphics.report import Report
-from aicext.inference import summary
+from aicext.inference import infinite, summary
 from aicext.inference.coefficients import Averaged, Kind, averaged, pool_of
-from aicext.inference.members import members_of, spans
+from aicext.inference.facts import facts
+from aicext.inference.members import Members, members_of, spans
 from aicext.inference.pooling import Pool, scale_name
 from aicext.inference.prediction import AveragedPrediction, Forecaster, Scale, normal_quantile
 from aicext.problem import Ranking
@@ -39,7 +39,8 @@ class AveragedResults:
 
     Where the candidates differ in link, left side or offset, asking for coefficients raises `AicextError`,
     though `predict` may still serve. A coefficient that is aliased, or whose meaning changes with the
-    coding, is NaN, and `notes` says why.
+    coding, is NaN, and `notes` says why. Separated or boundary fits with at most 1% of the weight are left
+    out of the averages that their infinite estimates would swamp.
 
     Attributes
     ----------
@@ -50,17 +51,33 @@ class AveragedResults:
         check_choice("kind", kind, get_args(Kind))
         self.kind, self._ranking = kind, ranking
         self._members = members_of(ranking)
-        self._forecasters: dict[str, Forecaster] = {}
+        self._forecasters: dict[tuple[str, bool], Forecaster] = {}
 
     @cached_property
     def _pool(self) -> Pool:
         return pool_of(self._ranking)
 
     @cached_property
-    def _quietly_averaged(self) -> Averaged:
+    def _rest(self) -> list[Members]:
+        """The members without the lightest fits at a limit; none if there are no such fits."""
+        light = infinite.light_rows(self._ranking)
+        if light.size == 0:
+            return []
+        return members_of(self._ranking.subset(np.delete(np.arange(len(self._ranking)), light), False))
+
+    @cached_property
+    def _mended(self) -> tuple[Averaged, list[str]]:
+        """The averages, and the names of those that leave out the lightest fits at a limit."""
         if self._pool.refusal:
             raise AicextError(self._pool.refusal + self._way_to_predict())
-        return averaged(self._members, self._pool, self.kind)
+        whole = averaged(self._members, self._pool, self.kind)
+        if not self._rest:
+            return whole, []
+        return infinite.mended(whole, averaged(self._rest, self._pool, self.kind))
+
+    @property
+    def _quietly_averaged(self) -> Averaged:
+        return self._mended[0]
 
     def _way_to_predict(self) -> str:
         """Offer averaged predictions in place of coefficients, if they can be had."""
@@ -79,17 +96,8 @@ class AveragedResults:
     @cached_property
     def _cautions(self) -> tuple[str, ...]:
         """Why some of the averages are missing, or should not be believed."""
-        cautions = _doubts_in_words(self._quietly_averaged.doubts)
-        separated = np.concatenate(
-            [each.weights[each.status & Status.SEPARATED > 0] for each in self._members]
-        )
-        if separated.size:
-            cautions.append(
-                f"Models with {separated.sum():.2g} of the weight are separated: some of their estimates are "
-                "infinite, so very large averages and standard errors mean nothing. Merge rare levels, or "
-                "leave those models out with .subset()."
-            )
-        return tuple(cautions)
+        found = self._quietly_averaged
+        return (*_doubts_in_words(found.doubts), *infinite.caution(self._ranking, found))
 
     def _series(self, values: Any) -> pd.Series[float]:
         return pd.Series(values, index=self._averaged.names, dtype=float, copy=True)
@@ -134,7 +142,7 @@ class AveragedResults:
         ranking = self._ranking
         if self._pool.refusal:
             return (self._pool.refusal, *summary.caveats(ranking))
-        notes = list(self._cautions)
+        notes = [*self._cautions, *infinite.remarks(ranking, *self._mended)]
         if margins := _margins(ranking):
             notes.append(
                 f"In a model with their interaction, the coefficients of {listing(margins)} are effects "
@@ -144,11 +152,11 @@ class AveragedResults:
             notes.append(f"Each model's standard errors are multiplied by the root of c_hat = {c_hat:.4g}.")
         return (*notes, *summary.caveats(ranking))
 
-    def _forecaster(self, scale: Scale) -> Forecaster:
+    def _forecaster(self, scale: Scale, rest: bool = False) -> Forecaster:
         check_choice("scale", scale, get_args(Scale))
-        if scale not in self._forecasters:
-            self._forecasters[scale] = Forecaster(self._members, scale)
-        return self._forecasters[scale]
+        if (scale, rest) not in self._forecasters:
+            self._forecasters[scale, rest] = Forecaster(self._rest if rest else self._members, scale)
+        return self._forecasters[scale, rest]
 
     def predict(
         self,
@@ -195,7 +203,14 @@ class AveragedResults:
         the precision `weights` of the new rows, unless the column that held them is in `exog`.
         """
         given = {"offset": offset, "exposure": exposure, "exog_infl": exog_infl, "weights": weights}
-        return self._forecaster(scale).get_prediction(exog, given)
+        found = self._forecaster(scale).get_prediction(exog, given)
+        if self._rest:
+            # Their warnings were given above, and they may not need all that the other models do.
+            with quiet(AicextWarning), suppress(AicextError):
+                rest = self._forecaster(scale, rest=True).get_prediction(exog, given)
+                found = infinite.mended_prediction(found, rest)
+        infinite.warn_of_limits(self._ranking, found)
+        return found
 
     def _ratio_name(self) -> str:
         regressors = self._members[0].regressors
@@ -235,7 +250,7 @@ class AveragedResults:
             f"{meaning} Tests and intervals use the adjusted standard error. "
             "The last column is the weight of the models that hold the coefficient."
         )
-        return Report(self._title, summary.facts(self._ranking), table, [legend, *self.notes], [""])
+        return Report(self._title, facts(self._ranking), table, [legend, *self.notes], [""])
 
     @property
     def _title(self) -> str:
@@ -265,7 +280,7 @@ class AveragedResults:
     def _report(self) -> Report:
         if not self._pool.refusal:
             return self.summary()
-        return Report(self._title, summary.facts(self._ranking), pd.DataFrame(), self.notes)
+        return Report(self._title, facts(self._ranking), pd.DataFrame(), self.notes)
 
     def __repr__(self) -> str:
         return self._report().as_text()
@@ -288,7 +303,7 @@ def _fixed(values: Any, places: int) -> list[str]:
 def _doubts_in_words(doubts: dict[str, str]) -> list[str]:
     return [
         f"No average is given for {listing(name for name in doubts if doubts[name] == reason)}: {reason}. "
-        "Predictions are still averaged; for coefficients, use .subset() or give the candidates one coding."
+        "Drop redundant columns, give the candidates one coding, or keep one kind with .subset()."
         for reason in dict.fromkeys(doubts.values())
     ]
 

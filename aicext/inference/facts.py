@@ -60,16 +60,17 @@ def facts(ranking: Ranking, errors: bool = True) -> dict[str, str]:
 def _settings(part: Part) -> dict[str, str]:
     """Name the values per row that the fits were given beside their formula."""
     regressors, lines = Regressors(part), {}
+    subject = regressors.subject
+    keys = subject.spec.aligned if subject else {}
     for keyword, name in _ROW_KEYWORDS.items():
         if regressors.has(keyword):
-            lines[name] = regressors.aligned_column(keyword) or _UNNAMED
-    subject = regressors.subject
+            lines[name] = _column(subject, keys.get(keyword)) or _UNNAMED
     if is_sampled(part.fits):
         lines["Sampling weights"] = _column(subject, subject and subject.spec.sampling) or _UNNAMED
     if subject is None or regressors.has("groups"):
         groups = getattr(regressors.model, "groups", None)
         if groups is not None and np.ndim(groups) == 1:
-            lines["Groups"] = _groups(groups, regressors.aligned_column("groups"))
+            lines["Groups"] = _groups(groups, _column(subject, keys.get("groups")))
     return lines
 
 

@@ -186,7 +186,10 @@ class Forecaster:
         return total
 
     def _interval_link(self) -> links.Link:
-        """The candidates' own link if they share one that spans the range, and else the usual one."""
+        """The candidates' own link if it is the identity or spans the range, and else the usual one."""
+        if all(scale_name(each) == "identity" and not each.is_linear for each in self._parts):
+            # Such a mean can be estimated as exactly 0, where its log has no interval.
+            return links.Identity()
         if self._range != _UNIT:
             return links.Log() if self._range == _POSITIVE else links.Identity()
         shared = len({scale_name(each) for each in self._parts}) == 1

@@ -23,8 +23,8 @@ def summarize(ranking: Ranking, top: int | None) -> Report:
         check_count("top", top)
     table, notes = _leaders(ranking, top)
     design = ranking.design
-    if design is not None and design.n_dropped:
-        notes.append(design.loss())
+    if design is not None:
+        notes += [*design.notes, design.loss()] if design.n_dropped else design.notes
     notes += [*_failures(ranking), *ranking.problem.criterion.notes, *caveats(ranking)]
     checks = diagnosis.quick_checks(ranking)
     failing = checks[~checks["ok"].fillna(True).astype(bool)]
