@@ -6,7 +6,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from statsmodels.discrete.discrete_model import BinaryModel, GeneralizedPoisson, MNLogit, Poisson
+from statsmodels.discrete.discrete_model import (
+    BinaryModel,
+    DiscreteModel,
+    GeneralizedPoisson,
+    MNLogit,
+    Poisson,
+)
 from statsmodels.discrete.truncated_model import HurdleCountModel, TruncatedLFGeneric
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.othermod.betareg import BetaModel
@@ -33,6 +39,11 @@ class FormAdapter(RegressionAdapter):
         keywords = {name: _as_keyword(name, value, len(endog)) for name, value in keywords.items()}
         endog = (one_column if issubclass(model_class, MNLogit) else as_numbers)(endog, model_class)
         _check_support(model_class, endog, keywords)
+        if issubclass(model_class, DiscreteModel) and exog.shape[1:] == (0,):
+            raise AicextError(
+                f"statsmodels cannot build a {model_class.__name__} with no columns, such as 'y ~ 0'. "
+                "Keep the intercept, or leave that model out of a search with min_terms=1."
+            )
         return model_class(endog, exog, **keywords)
 
     def on_arrays(self, model: Model) -> Regression:

@@ -103,3 +103,19 @@ def test_every_route_gives_one_score(seed, monkeypatch):
     if seed % 3 == 0:
         monkeypatch.setattr(glm_bound, "_TERMS_WORTH_THE_KERNEL", 0)
     assert check(seed)["failed"] <= 4
+
+
+def test_a_discrete_model_without_columns_is_refused_with_a_way_out():
+    data = pd.DataFrame({"y": [0, 1, 1, 0, 1, 0], "x": [1, 2, 3, 4, 5, 7]})
+    with pytest.raises(aicext.AicextError, match="min_terms=1"):
+        aicext.all_subsets("y ~ 0 + x", data, model=sm.Logit).result("y ~ 0")
+    selection = aicext.all_subsets("y ~ 0 + x", data, model=sm.Logit, min_terms=1)
+    assert selection.best.llf == pytest.approx(sm.Logit(data.y, data.x).fit(disp=0).llf)
+
+
+def test_responses_too_large_to_draw_are_refused_with_a_way_out():
+    data = pd.DataFrame({"y": [2.0**70, 2.0**70 + 2.0**35, 2.0**70 - 2.0**35, 2.0**70] * 5})
+    result = aicext.compare(["y ~ 1"], data, family=F.Poisson()).best
+    with pytest.raises(aicext.AicextError, match='use "tic"'):
+        aicext.bias(result, "parametric", reps=5, rng=0)
+    assert aicext.bias(result, "tic").bias == pytest.approx(0.5, rel=1e-2)

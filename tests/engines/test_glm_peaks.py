@@ -61,3 +61,14 @@ def test_several_peaks_are_expected_just_where_a_term_is_convex(family, link):
     endog = np.append(endog, 0.0) if family is F.Poisson else endog
     _, second = density.derivatives(endog, [link()(means), np.zeros(1)], None)
     assert density.several_peaks == (second[0][0] * link()(means) ** 2 > 1e-6).any()
+
+
+def test_a_user_s_fit_on_a_higher_peak_is_scored_on_that_peak(monkeypatch):
+    # Without further starts the package's own climb ends on the lower peak, 8.7 below.
+    monkeypatch.setattr(ascent, "has_several_peaks", lambda batch: False)
+    family, data = F.InverseGaussian(L.Log()), skewed(21)
+    fit = sm.GLM(data.y, sm.add_constant(data.x0), family=family).fit([13.457, 3.5226], method="newton")
+    assert_allclose(fit.deviance, least_deviance(family, data), rtol=1e-5)
+    highest = family.loglike(data.y, fit.mu, scale=fit.deviance / len(data))
+    assert aicext.compare(["y ~ x0"], data, family=family).table.llf[0] < highest - 8
+    assert_allclose([aicext.likelihood(fit).llf, aicext.compare([fit]).table.llf[0]], highest, atol=1e-6)
