@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from aicext._status import Status
+from aicext._status import Status, failed
 from aicext._types import BoolArray, FloatArray, IntArray
 from aicext.families.batch import blocks
 from aicext.families.rowwise import Maxima
@@ -41,9 +41,7 @@ class Peaks:
             ):
                 again = climb(columns[fit], start)
                 if again.llf[0] >= floor:
-                    again.status[0] |= (
-                        Status.RIVALLED if found.status[fit[0]] <= Status.ALIASED else Status.OK
-                    )
+                    again.status[0] |= Status.OK if failed(found.status[fit])[0] else Status.RIVALLED
                 else:
                     again.llf[0], again.status[0] = np.nan, Status.NO_MAXIMUM
                     fits = np.setdiff1d(fits, fit)

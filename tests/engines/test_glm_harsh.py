@@ -118,4 +118,4 @@ def test_responses_too_large_to_draw_are_refused_with_a_way_out():
     result = aicext.compare(["y ~ 1"], data, family=F.Poisson()).best
     with pytest.raises(aicext.AicextError, match='use "tic"'):
         aicext.bias(result, "parametric", reps=5, rng=0)
-    assert aicext.bias(result, "tic").bias == pytest.approx(0.5, rel=1e-2)
+    assert aicext.bias(result, "tic").estimate == pytest.approx(0.5, rel=1e-2)
