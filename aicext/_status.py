@@ -44,6 +44,11 @@ def failed(status: StatusArray) -> BoolArray:
     return status >= Status.NO_MAXIMUM
 
 
+def any_rivalled(status: StatusArray) -> bool:
+    """Tell whether any of the fits met several peaks."""
+    return bool((status & Status.RIVALLED).any())
+
+
 def describe(status: int | np.uint8) -> str:
     """Put one fit's flags into words."""
     return "; ".join(words for flag, words in _WORDS.items() if status & flag)

@@ -88,7 +88,11 @@ class Selection:
 
     @property
     def exact(self) -> bool:
-        """False if a search did not prove its answer: `stepwise`, or `best_subsets` at its time limit."""
+        """Whether the search proved its answer.
+
+        It is False for `stepwise`, for `best_subsets` at its time limit, and for any search that met a
+        likelihood with several peaks.
+        """
         return self._ranking.exact
 
     @property

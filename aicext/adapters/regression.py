@@ -180,6 +180,7 @@ class RegressionAdapter(Adapter):
         if not usable and np.isfinite(reached) and not reached <= peak.llf + 1e-6:
             # The user's fit is on a higher peak, and lacked only a dispersion to start from.
             peak = self._climb(regression, _completed(peak, given))
+            reached = llf_at(peak, given)
         checks.check_status(model, peak.status)
         return replace(peak, reached=reached)
 
@@ -258,6 +259,12 @@ def llf_at(peak: Peak, given: FloatArray) -> float:
     params = _completed(peak, given)
     used = regression.mass > 0
     with np.errstate(invalid="ignore"):
+        # Rounded coefficients can come no closer than this, though llf may be far lower at them: next to
+        # a limit of the link, or where huge coefficients cancel.
+        (eta, *rest), (best, *best_rest) = map(regression.predictors, (params, peak.original_params))
+        rounding = 20 * regression.predictor_rounding(peak.original_params)
+        if (np.abs(eta - best)[used] <= rounding).all() and np.allclose(rest, best_rest):
+            return peak.llf
         llf = float(regression.loglikeobs(params)[used] @ regression.freq[used])
     if given.size == params.size or not LLF_TOLERANCE < peak.llf - llf < np.inf:
         return llf

@@ -55,6 +55,8 @@ def caveats(ranking: Ranking) -> list[str]:
     if not ranking.exact:
         gap = max(found.gap for found in ranking.found)
         stopped = f" It stopped at its time limit, with a gap of {gap:.3g}." if gap > 0 else ""
+        if any(found.several_peaks for found in ranking.found):
+            stopped += " It met a likelihood with several peaks, and a fit may have missed the highest."
         notes.append(f"The search is not exact: a better model may exist.{stopped}")
     return notes
 

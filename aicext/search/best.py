@@ -18,6 +18,8 @@ from aicext.search.protocol import Clock, Found, OutOfTime
 from aicext.search.shortlist import Shortlist
 from aicext.search.stepwise import walk
 
+_LISTED_AMONG_PEAKS = 1024
+
 
 @dataclass(frozen=True, eq=False)
 class BestSubsets(RuledSearch):
@@ -38,9 +40,13 @@ class BestSubsets(RuledSearch):
         written = self.rules.written
         shortlist = Shortlist(self.top, self.delta, lambda masks: scorer.engine.term_masks(masks)[:, written])
         count, counted_exactly = self.count
-        search = self._list if counted_exactly and count <= _worth_listing(scorer) else self._search
+        listed = counted_exactly and count <= _worth_listing(scorer)
         with progress_bar("best subsets, seconds", self.time_limit, progress) as advance:
-            floor = search(scorer, shortlist, Clock(self.time_limit, advance))
+            clock = Clock(self.time_limit, advance)
+            floor = (self._list if listed else self._search)(scorer, shortlist, clock)
+            # Among several peaks a wider model bounds nothing, so a small space is scored in full.
+            if shortlist.several_peaks and not listed and counted_exactly and count <= _LISTED_AMONG_PEAKS:
+                floor = max(floor, self._list(scorer, shortlist, clock))
         scored = shortlist.contents()
         if scored is None:
             raise AicextError(
@@ -48,8 +54,9 @@ class BestSubsets(RuledSearch):
                 if floor == np.inf
                 else f"No valid model was found within time_limit={self.time_limit}. Allow more time."
             )
-        exact = floor >= shortlist.threshold
-        return Found(scored, exact, 0.0 if exact else shortlist.threshold - floor)
+        gap = 0.0 if floor >= shortlist.threshold else shortlist.threshold - floor
+        exact = gap == 0 and not shortlist.several_peaks
+        return Found(scored, exact, gap, several_peaks=shortlist.several_peaks)
 
     def _list(self, scorer: Scorer, shortlist: Shortlist, clock: Clock) -> float:
         """Score every subset. Nothing is known of those that time leaves."""

@@ -14,7 +14,7 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 
 from aicext._linalg import Factor
-from aicext._status import Status, failed
+from aicext._status import Status, any_rivalled, failed
 from aicext._types import BoolArray, FloatArray, IntArray
 from aicext.families.newton import llf_shortfall
 from aicext.scoring import Scorer
@@ -168,6 +168,9 @@ class _Tree:
         alive[alive] = promising
         children, parent, term = children[promising], parent[alive], term[alive]
         llf = self._fit(children.widest)
+        # A model that outscores a wider one shows that the wider one stopped on a lower peak.
+        above = np.isfinite(llf) & (llf > children.ceiling + llf_shortfall(children.ceiling))
+        self.shortlist.several_peaks |= bool(above.any())
         # What one child has learnt of a term holds for its siblings, unless a rule narrowed it further.
         told = np.isfinite(llf) & (children.widest == dropped[alive]).all(axis=1)
         nodes.without[parent[told], term[told]] = llf[told]
@@ -220,6 +223,7 @@ class _Tree:
         for scored in self.clock.portions(self.scorer, masks[worth]):
             rows, worth = worth[: len(scored)], worth[len(scored) :]
             self.shortlist.offer(scored.take(np.flatnonzero(allowed[rows])))
+            self.shortlist.several_peaks |= any_rivalled(scored.status)
             unbounded = failed(scored.status & ~Status.NO_SCORE) | (scored.status & self._doubts > 0)
             ceilings[rows] = np.where(unbounded, np.inf, scored.llf + llf_shortfall(scored.llf))
         return ceilings

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aicext._parallel import progress_bar
+from aicext._status import any_rivalled
 from aicext._types import BoolArray
 from aicext.errors import AicextError
 from aicext.scoring import Scorer
@@ -84,7 +85,9 @@ class AllSubsets(RuledSearch):
     description = "all subsets"
 
     def run(self, scorer: Scorer, progress: bool | None) -> Found:
-        return Listed(scorer.engine.subject.design.code(self.subsets)).run(scorer, progress)
+        scored = Listed(scorer.engine.subject.design.code(self.subsets)).run(scorer, progress).scored
+        several_peaks = any_rivalled(scored.status)
+        return Found(scored, exact=not several_peaks, several_peaks=several_peaks)
 
 
 def _list_subsets(rules: Rules, limit: int) -> BoolArray | None:

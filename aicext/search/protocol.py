@@ -22,12 +22,15 @@ class Found:
         After a time limit, how far a model that was not reached might score below the worst one kept.
     path : Scored or None
         The models that a stepwise search went through.
+    several_peaks : bool
+        Whether the search met a likelihood with several peaks. No fit is then known to be on the highest.
     """
 
     scored: Scored
     exact: bool = True
     gap: float = 0.0
     path: Scored | None = None
+    several_peaks: bool = False
 
 
 class Search(ABC):

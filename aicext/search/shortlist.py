@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from aicext._linalg import unique_rows
-from aicext._status import Status, failed
+from aicext._status import Status, any_rivalled, failed
 from aicext._types import BoolArray
 from aicext.errors import AicextError
 from aicext.scoring import Scored, best_first
@@ -30,6 +30,8 @@ class Shortlist:
         The lowest value of the criterion so far.
     threshold : float
         No candidate that scores above this can enter. It includes the margin for ties.
+    several_peaks : bool
+        Whether any fit along the way showed that the likelihood has several peaks.
     """
 
     def __init__(
@@ -38,11 +40,13 @@ class Shortlist:
         self.top, self.delta = top, delta
         self.held: Scored | None = None
         self.best = self.threshold = np.inf
+        self.several_peaks = False
         self._term_masks = term_masks
         self._failures: list[Scored] = []
 
     def offer(self, scored: Scored) -> None:
         """Consider candidates that the rules allow. Repeats do no harm."""
+        self.several_peaks |= any_rivalled(scored.status)
         unfitted = np.flatnonzero(failed(scored.status & ~Status.NO_SCORE))
         if unfitted.size and (room := _MOST_FAILURES - sum(map(len, self._failures))):
             self._failures.append(scored.take(unfitted[:room]))
@@ -72,5 +76,7 @@ class Shortlist:
         pool = Scored.join(pieces)
         distinct, place = unique_rows(pool.masks)
         rows = np.empty(len(distinct), dtype=np.intp)
-        rows[place] = np.arange(len(pool))
+        # The last to be written stays. A model that was fitted twice may have found a higher peak once.
+        worst_first = np.argsort(-pool.value, kind="stable")
+        rows[place[worst_first]] = worst_first
         return pool.take(rows[formula_order(self._term_masks(distinct))])

@@ -72,3 +72,17 @@ def test_a_user_s_fit_on_a_higher_peak_is_scored_on_that_peak(monkeypatch):
     highest = family.loglike(data.y, fit.mu, scale=fit.deviance / len(data))
     assert aicext.compare(["y ~ x0"], data, family=family).table.llf[0] < highest - 8
     assert_allclose([aicext.likelihood(fit).llf, aicext.compare([fit]).table.llf[0]], highest, atol=1e-6)
+
+
+def test_a_search_that_meets_several_peaks_is_not_exact_and_agrees_with_the_full_list():
+    # Rows of high leverage leave the wider models on low peaks, which would rule out the best subset.
+    rng = np.random.default_rng(13)
+    data = pd.DataFrame(rng.standard_t(1.5, size=(40, 6))).add_prefix("x")
+    data["y"] = rng.exponential(np.exp(np.tanh(data.x0)))
+    family = F.InverseGaussian(L.Log())
+    every = aicext.all_subsets("y ~ .", data, family=family)
+    leaders = aicext.best_subsets("y ~ .", data, family=family, top=3)
+    pd.testing.assert_frame_equal(leaders.table.iloc[:, :4], every.table.iloc[:3, :4])
+    assert (every.exact, leaders.exact, leaders.gap) == (False, False, 0)
+    assert "It met a likelihood with several peaks" in " ".join(leaders.summary().as_text().split())
+    assert aicext.best_subsets("y ~ .", data, family=F.Gamma(L.Log()), top=3).exact
