@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from aicext import AicextError, AicextWarning
+from aicext import AicextError, AicextWarning, compare
 from tests.design.helpers import learn, sample
 
 DATA = sample()[["y", "x", "z"]]
@@ -118,3 +118,9 @@ def test_words_that_differ_by_case_are_pointed_out():
         learn("y ~ g", data)
     assert len(learn("y ~ g", data.assign(g=follow(str(caught[0].message), data.g))).column_names) == 2
     assert len(learn("y ~ C(g) + gene", data).column_names) == 5
+
+
+def test_the_summary_says_what_the_dot_left_out():
+    with pytest.warns(AicextWarning, match="saved index"):
+        selection = compare(["y ~ ."], saved(DATA))
+    assert "leaves out 'Unnamed: 0'" in selection.summary().as_text()
