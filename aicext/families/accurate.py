@@ -2,6 +2,8 @@
 
 The method is Dot2 of Ogita, Rump and Oishi (2005), "Accurate sum and dot product": the rounding error of
 each product and of each sum is itself a float, so it can be found exactly and added at the end.
+`_linalg.accurate_product` is quicker for whole matrices but gains six digits, where columns that agree to
+1e-12 need twelve.
 """
 
 import numpy as np
@@ -9,7 +11,7 @@ import numpy as np
 from aicext._types import FloatArray
 
 
-def accurate_product(matrix: FloatArray, vector: FloatArray) -> FloatArray:
+def compensated_product(matrix: FloatArray, vector: FloatArray) -> FloatArray:
     """Return ``matrix @ vector``, with all its digits unless the terms are 1e16 times larger than it."""
     total, error = np.zeros(len(matrix)), np.zeros(len(matrix))
     for place in np.flatnonzero(vector):

@@ -12,7 +12,7 @@ from aicext._linalg import Factor, block_diagonal, unique_rows
 from aicext._parallel import thread_map
 from aicext._status import Status, failed
 from aicext._types import BoolArray, FloatArray, IntArray
-from aicext.families.accurate import accurate_product
+from aicext.families.accurate import compensated_product
 from aicext.families.ascent import ascend, is_least_squares, least_squares
 from aicext.families.batch import Batch, blocks, exceeds, of_fits, spans_of
 from aicext.families.newton import Ascent
@@ -51,7 +51,7 @@ class Coordinates:
         if basis.constant is not None:
             sizes[np.flatnonzero(used)[basis.kept[0]]] = 0
         for place in np.flatnonzero(sizes @ np.abs(to_original) > _MOST_CANCELLATION):
-            columns[:, place] = accurate_product(exog, to_original[:, place])
+            columns[:, place] = compensated_product(exog, to_original[:, place])
         return cls(columns, to_original, from_original)
 
     @classmethod
