@@ -12,6 +12,7 @@ from statsmodels.genmod import families
 from statsmodels.genmod.generalized_linear_model import GLMResults, GLMResultsWrapper
 from statsmodels.tools.sm_exceptions import DomainWarning, SpecificationWarning
 
+from aicext._linalg import Factor
 from aicext._types import BoolArray, FloatArray, Model, Result
 from aicext.adapters import checks
 from aicext.adapters.arguments import as_numbers, check_keywords
@@ -118,10 +119,6 @@ class GlmAdapter(RegressionAdapter):
             mean = np.asarray(model.predict(checks.params_of(result)))
             deviance = family.deviance(model.endog, mean, model.var_weights, model.freq_weights)
             pearson = np.sum(model.iweights * (model.endog - mean) ** 2 / family.variance(mean))
-            # Where large terms cancel, the means depend on how the sum was taken.
-            terms = np.abs(model.exog) @ np.abs(checks.params_of(result))
-            error = 1e-15 * terms / family.link.deriv(mean)
-            rounding = np.nansum(model.iweights * error**2 / family.variance(mean))
         # What the fit recorded: a deviance at each iteration, or a scale from either statistic.
         history = getattr(result, "fit_history", {}).get("deviance", [])
         if isinstance(family, _DISCRETE):
@@ -130,6 +127,7 @@ class GlmAdapter(RegressionAdapter):
         elif not has_fixed_scale(result) and np.isfinite([pearson, deviance, result.scale]).all():
             recorded = result.scale * result.df_resid
             nearer = min(pearson, deviance, key=lambda statistic: abs(statistic - recorded))
+            rounding = _rounding_squares(model, family, mean)
             slack = 1e-5 * recorded + 2 * np.sqrt(recorded * rounding) + rounding
             checks.check_unchanged(model, recorded, nearer, slack=slack)
 
@@ -196,6 +194,16 @@ class MaximumResults(GLMResults):  # type: ignore[misc]
     def llnull(self) -> float:
         """The maximum with an intercept alone."""
         return null_llf(GlmAdapter().on_arrays(self.model))
+
+
+def _rounding_squares(model: Model, family: families.Family, mean: FloatArray) -> float:
+    """Return more than Pearson's χ² of the rounding errors in `mean`, which grow where columns cancel."""
+    gains = np.linalg.norm(Factor.of(model.exog).basis.to_original, axis=1)
+    with np.errstate(all="ignore"):
+        predictor = family.link(mean)
+        terms = np.abs(predictor) + np.abs(model.exog) @ gains * predictor.std()
+        error = 1e-15 * terms / family.link.deriv(mean)
+        return float(np.nansum(model.iweights * error**2 / family.variance(mean)))
 
 
 def _fresh(family: families.Family) -> families.Family:

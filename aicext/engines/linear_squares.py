@@ -143,17 +143,17 @@ class LeastSquares:
             positions = np.arange(count)[group]
             for batch in batches(slopes.sum(axis=1), lambda size: (size + 1) * (width + 2)):
                 rows, columns = positions[batch], picked(slopes[batch])
-                rss[rows], spread, effects = self._triangular_solution(columns, centred)
+                rss[rows], spread, coefficients = self._triangular_solution(columns, centred)
                 if centred:
                     columns = np.insert(columns, 0, self.exog.intercept or 0, axis=1)
-                params[rows[:, None], columns] = (spread @ effects[..., None])[..., 0]
+                params[rows[:, None], columns] = coefficients
                 inverse[rows[:, None, None], columns[:, :, None], columns[:, None]] = spread @ spread.mT
         return rss, params, inverse
 
     def _triangular_solution(
         self, columns: IntArray, centred: bool
     ) -> tuple[FloatArray, FloatArray, FloatArray]:
-        """Return the RSS, the inverse of R and Q'y, where X = QR and any intercept comes first."""
+        """Return the RSS, R⁻¹ and the coefficients, where X = QR and any intercept comes first."""
         count, size = columns.shape
         with_response = np.column_stack([columns, np.full(count, -1)])
         matrix = self.factor.centred if centred else self.factor.uncentred
@@ -164,7 +164,11 @@ class LeastSquares:
             root = np.pad(root, [(0, 0), (1, 0), (1, 0)])
             root[:, 0, 0], root[:, 0, 1:] = means[self.exog.intercept], means[with_response]
             size += 1
-        return root[:, size, size] ** 2, np.linalg.inv(root[:, :size, :size]), root[:, :size, size]
+        # Multiplying Q'y by the inverse would leave errors in the fitted values that grow with the condition.
+        sides = np.tile(np.eye(size, size + 1), (count, 1, 1))
+        sides[..., size] = root[:, :size, size]
+        solved = np.linalg.solve(root[:, :size, :size], sides)
+        return root[:, size, size] ** 2, solved[..., :size], solved[..., size]
 
     def _by_intercept(self, masks: BoolArray) -> list[tuple[bool, BoolArray | slice, BoolArray]]:
         """Split off the masks with an intercept, which use the centred columns in its place."""

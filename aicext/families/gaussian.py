@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from aicext._linalg import RANK_TOLERANCE, Factor, accurate_product
+from aicext._linalg import RANK_TOLERANCE, Factor, accurate_product, triangle
 from aicext._status import Status, StatusArray
 from aicext._types import BoolArray, FloatArray
 from aicext.families.density import Density, Derivatives, Predictors
@@ -141,6 +141,8 @@ class Rounding:
         centred = self.exog.intercept is not None
         if self.terms(params) > HARMLESS_CANCELLATION * np.sqrt(rss):
             residuals = accurate_product(np.column_stack([exog, endog]), np.append(-params, 1.0)[:, None])
-            factor = Factor.of(residuals, weights)
-            rss = float(np.sum((factor.centred if centred else factor.uncentred) ** 2))
+            # The coefficients are rounded too, so the residuals are regressed on the columns once more.
+            slopes = self.exog.basis.kept[int(centred) :]
+            joint = Factor.of(np.column_stack([exog[:, slopes], residuals]), weights)
+            rss = float(triangle(joint.centred if centred else joint.uncentred)[-1, -1] ** 2)
         return rss, np.uint8(self.status(rss, params, centred))

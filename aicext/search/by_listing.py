@@ -1,15 +1,15 @@
 """The proven best subsets under sampling weights, where each model's penalty must be measured."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from aicext._parallel import progress_bar
 from aicext.errors import AicextError
-from aicext.families.batch import blocks
 from aicext.scoring import Criterion, Scored, Scorer
 from aicext.search.best import BestSubsets
-from aicext.search.protocol import Clock, Found
+from aicext.search.protocol import Clock, Found, OutOfTime
 from aicext.search.shortlist import MOST_MODELS, Shortlist
 
 _MEASURED_AT_ONCE = 64
@@ -41,10 +41,9 @@ class BestByListing(BestSubsets):
     def _measure(self, scorer: Scorer, shortlist: Shortlist, clock: Clock) -> float:
         """Offer the subsets that could enter. Return a floor of the criterion of any that time leaves."""
         unpenalised, pieces = replace(scorer, criterion=Criterion.parse("aic")), []
-        for batch in blocks(len(self.subsets), scorer.fits.batch):
-            pieces.append(unpenalised(self.subsets[batch]))
-            if clock.expired():
-                break
+        with suppress(OutOfTime):
+            for piece in clock.portions(unpenalised, scorer.engine.subject.design.code(self.subsets)):
+                pieces.append(piece)
         fitted = Scored.join(pieces)
         floors = -2 * (fitted.llf + scorer.jacobian)
         if scorer.criterion.name not in ("aic", "tic"):

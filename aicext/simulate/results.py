@@ -14,7 +14,7 @@ from aicext._types import BoolArray, FloatArray
 from aicext.criteria import Penalised
 from aicext.errors import AicextError
 from aicext.graphics.report import Report
-from aicext.scoring import tie_margin
+from aicext.scoring import criterion_margin
 from aicext.simulate import tails
 from aicext.simulate.measure import Measured
 from aicext.simulate.tails import Tail
@@ -128,13 +128,17 @@ def _joined(blocks: Sequence[Measured], name: str) -> FloatArray:
 
 
 def _selected(criterion: Penalised, llf: FloatArray, nobs: FloatArray, k: FloatArray) -> FloatArray:
-    values = np.empty(llf.shape)
-    for size in np.unique(nobs):
-        values[:, nobs == size] = criterion(llf[:, nobs == size], size, k[:, None])
-    order = np.argsort(k, kind="stable")
+    def apply(llf: FloatArray) -> FloatArray:
+        values = np.empty(llf.shape)
+        for size in np.unique(nobs):
+            values[:, nobs == size] = criterion(llf[:, nobs == size], size, k[:, None])
+        return values
+
+    values, order = apply(llf), np.argsort(k, kind="stable")
+    margin = criterion_margin(apply, llf, values)[order]
     values = np.where(np.isfinite(values), values, np.inf)[order]
     least = values.min(axis=0)
-    winners = order[(values <= least + tie_margin(least)).argmax(axis=0)][np.isfinite(least)]
+    winners = order[(values <= least + margin).argmax(axis=0)][np.isfinite(least)]
     return np.bincount(winners, minlength=k.size) / nobs.size
 
 

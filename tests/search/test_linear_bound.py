@@ -21,11 +21,11 @@ from aicext.families.gaussian import profile_rss
 from aicext.scoring import Criterion, Scorer
 from aicext.search import linear_frontier
 from aicext.search.enumerate import AllSubsets
-from aicext.search.linear_bound import linear_branch_and_bound
+from aicext.search.linear_bound import _space, linear_branch_and_bound
 from aicext.search.linear_frontier import Frontier
 from aicext.search.linear_list import LinearList
 from aicext.search.linear_local import LocalSearch
-from aicext.search.linear_space import reduce_to_space, term_spans
+from aicext.search.linear_space import term_spans
 from aicext.search.protocol import Clock
 from aicext.search.rules import Rules
 from aicext.search.shortlist import Shortlist
@@ -82,7 +82,7 @@ def set_up(formula, data, criterion="aic", weighted=False, **rules):
 
 def space_of(scorer, rules):
     squares = scorer.engine.squares
-    return reduce_to_space(squares, term_spans(scorer.engine.subject.design, rules, squares.exog), rules)
+    return _space(squares, term_spans(scorer.engine.subject.design, rules, squares.exog), rules)
 
 
 def search(scorer, rules, top=10, delta=None, clock=None):
