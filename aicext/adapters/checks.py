@@ -111,6 +111,10 @@ def check_counts(model: Model, values: FloatArray) -> None:
         "For rates, model the counts with exposure=; for amounts, use the Gamma family or "
         "Tweedie(var_power=1.5)."
     )
+    if np.any(getattr(model, "var_weights", 1) != 1):
+        way_out = (
+            f"Its var_weights multiply the response: give survey weights as sampling_weights=. {way_out}"
+        )
     check_response(model, is_count(values), "whole numbers of at least 0", way_out)
 
 

@@ -2,6 +2,10 @@
 
 from numbers import Real
 
+import numpy as np
+import pandas as pd
+
+from aicext._types import IntArray
 from aicext.adapters.registry import is_built_in
 from aicext.adapters.stock import check_family
 from aicext.engines.glm import GlmEngine
@@ -42,6 +46,20 @@ def for_inference(fits: Fits) -> Fits:
     if not isinstance(fits, LinearEngine | GlmEngine) or not fits.subject.spec.robust:
         return fits
     subject = fits.subject
-    if subject.spec.sandwich and subject.adapter.link(subject.prototype) is not None:
-        return SandwichEngine(fits)
-    return RefitEngine(subject)
+    clusters = subject.clusters if subject.spec.sandwich else _plain_clusters(subject)
+    if clusters is None or subject.adapter.link(subject.prototype) is None:
+        return RefitEngine(subject)
+    return SandwichEngine(fits, clusters)
+
+
+def _plain_clusters(subject: Subject) -> IntArray | None:
+    """Return the groups of a ``cov_type`` that asks for just the covariance that ``cluster=`` gives."""
+    keywords = subject.fit_kwargs()
+    settings = keywords.get("cov_kwds") or {}
+    if keywords.get("cov_type") != "cluster" or settings.keys() != {"groups"} or "scale" in keywords:
+        return None
+    # statsmodels' small-sample correction counts rows, and not their frequencies.
+    if np.ndim(settings["groups"]) != 1 or "freq_weights" in subject.spec.aligned:
+        return None
+    codes = pd.factorize(np.asarray(settings["groups"]))[0]
+    return codes if codes.any() else None

@@ -25,9 +25,9 @@ _SOUND_EIGENVALUE = 1e-7
 class SandwichEngine(Engine):
     """A fast engine whose `estimates` have the covariances of its subject's fitted results."""
 
-    def __init__(self, engine: LinearEngine | GlmEngine) -> None:
+    def __init__(self, engine: LinearEngine | GlmEngine, clusters: IntArray) -> None:
         super().__init__(engine.subject)
-        self._engine = engine
+        self._engine, self._clusters = engine, clusters
 
     def score(
         self, masks: BoolArray, counts: FloatArray | None = None, endog: FloatArray | None = None
@@ -40,7 +40,6 @@ class SandwichEngine(Engine):
         if counts is not None:
             return estimates
         assert subject.regression is not None
-        assert subject.clusters is not None
         kept = estimates.held & ~estimates.aliased
         used = np.flatnonzero(kept.any(axis=0))
         model = subject.regression.with_exog(subject.design.exog_of(used))
@@ -50,9 +49,9 @@ class SandwichEngine(Engine):
             params = Subsets(model).maximize(kept[:, used]).params
         counted = kept.sum(axis=1) + (0 if model.density.has_dispersion else model.size - used.size)
         sampled = subject.spec.sampling is not None
-        correction = cluster_correction(subject.clusters, self._engine.nobs, counted, sampled=sampled)
+        correction = cluster_correction(self._clusters, self._engine.nobs, counted, sampled=sampled)
         with np.errstate(all="ignore"):
-            own = _sandwiches(model, params, kept[:, used], subject.clusters) * correction[:, None, None]
+            own = _sandwiches(model, params, kept[:, used], self._clusters) * correction[:, None, None]
         cov = np.zeros_like(estimates.cov)
         cov[:, used[:, None], used] = own
         delicate = np.flatnonzero(~np.isfinite(own).all(axis=(1, 2)))

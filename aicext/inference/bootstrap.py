@@ -22,8 +22,9 @@ from aicext.inference.prediction import check_alpha
 from aicext.inference.resampled_coefficients import Coefficients, Estimator, Pooled, percentiles, pooled
 from aicext.inference.reselection import Reselector, Winner, whole_problem
 from aicext.measuring import Bench
+from aicext.mell import parametric
 from aicext.mell.levels import rare_levels
-from aicext.mell.methods import METHODS, ROWS_INDEPENDENT
+from aicext.mell.methods import ROWS_INDEPENDENT
 from aicext.mell.replicates import Task, in_batches, mean_of
 from aicext.mell.resampled import draw_counts, drawn_rows
 from aicext.mell.units import Draws, Estimate, Units
@@ -266,10 +267,11 @@ def _bias_doubts(estimate: Estimate, job: _Job, replicates: Sequence[_Replicate]
     largest = max(winners, key=lambda winner: winner.k)
     part, units = job.reselect.problem.parts[largest.part], job.units
     own = replace(units, clusters=None if units.clusters is None else part.own_order(units.clusters))
-    rare = rare_levels(part.fits.result(largest.mask), own)
+    result = part.fits.result(largest.mask)
+    rare = rare_levels(result, own)
     if not estimate.reason:
         return [f"For the bias, {estimate.doubts[0]}{rare}"]
-    method = "parametric" if METHODS["parametric"].serves(units) else "loo"
+    method = "parametric" if parametric.serves(result, own) else "loo"
     return [
         f"There is no estimate of the bias, because {estimate.reason}.{rare} The frequencies and intervals "
         f'still hold. For each model\'s own bias, without the search, try .bias("{method}").'

@@ -43,20 +43,17 @@ class Method:
 
     def check(self, units: Units) -> None:
         """Refuse units that it would ignore."""
-        if not self.serves(units):
+        if units.clusters is not None and not self.clusters:
             ignored = "sampling weights" if units.sampled else "clusters"
             raise AicextError(
                 f'"{self.name}" draws independent rows from the model, so it cannot allow for the {ignored}. '
                 'Use "loo", "tic" or "eic".'
             )
 
-    def serves(self, units: Units) -> bool:
-        """Tell whether it allows for these units."""
-        return self.clusters or units.clusters is None
-
-    def way_out(self, units: Units) -> str:
+    def way_out(self, result: Result, units: Units) -> str:
         """Say what to try where it has no estimate."""
-        others = " or ".join(f'"{name}"' for name in self.instead if METHODS[name].serves(units))
+        usable = (name for name in self.instead if name != "parametric" or parametric.serves(result, units))
+        others = " or ".join(f'"{name}"' for name in usable)
         return f"Try {others}, or a smaller model." if others else "Try a smaller model."
 
     def estimate(self, case: Case, draws: Draws) -> Estimate:
@@ -69,8 +66,9 @@ class Method:
     ) -> list[str]:
         """Put into sentences why an estimate is missing, or what is doubtful about it."""
         if estimate.reason:
-            rare = rare_levels(result(), units)
-            return [f"No estimate, because {estimate.reason}.{rare} {self.way_out(units)}"]
+            fitted = result()
+            rare = rare_levels(fitted, units)
+            return [f"No estimate, because {estimate.reason}.{rare} {self.way_out(fitted, units)}"]
         remarks = list(estimate.doubts)
         if estimate.approximated is not None:
             remarks.append(

@@ -10,8 +10,10 @@ import numpy as np
 from scipy.special import chdtri
 
 from aicext._status import Status
-from aicext._types import FloatArray
+from aicext._types import FloatArray, Result
+from aicext.adapters import adapter_for
 from aicext.errors import AicextError
+from aicext.families.regression import Regression
 from aicext.families.rowwise import RowFit
 from aicext.mell.curvature import IMPOSSIBLE_LOSS, at_end_of_range
 from aicext.mell.linear import is_linear, optimism
@@ -19,6 +21,13 @@ from aicext.mell.replicates import Task, mean_of, replicate, unusable
 from aicext.mell.units import Case, Draws, Estimate, Units
 
 MOST_COPIES = 2_000_000
+
+
+def serves(result: Result, units: Units) -> bool:
+    """Tell whether responses can be drawn from a fit, so that a message may recommend this."""
+    model = adapter_for(type(result.model)).rowwise(result).model
+    few_enough = is_linear(model) or units.freq.sum() <= max(MOST_COPIES, units.freq.size)
+    return units.clusters is None and isinstance(model, Regression) and bool(few_enough)
 
 
 def estimate(case: Case, draws: Draws) -> Estimate:
