@@ -209,7 +209,7 @@ class Selection:
         cluster, rng, n_jobs : optional
             By default, those of the call that made this selection.
         reps : int
-            Replicates for "eic" and "parametric".
+            Replicates for "eic" and "parametric"; at most a million.
 
         Returns
         -------
@@ -242,7 +242,7 @@ class Selection:
         Parameters
         ----------
         reps : int
-            The number of resamples.
+            The number of resamples; at most 100,000.
         bias : bool
             Whether to measure the winner's bias too, which takes a second selection per replicate.
         rng, n_jobs, progress : optional

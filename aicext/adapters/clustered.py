@@ -1,6 +1,6 @@
 """A copy of any fitted result, with standard errors that allow for clusters and sampling weights."""
 
-from functools import singledispatch
+from functools import partial, singledispatch
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -138,7 +138,10 @@ def _copy(result: Result) -> Result:
     """Return a result that shares its model and estimates with `result`, and nothing that they imply."""
     inner: Result = getattr(result, "_results", result)
     new = object.__new__(type(inner))
-    vars(new).update(vars(inner))
+    for name, value in vars(inner).items():
+        # The methods that read new rows are tied to their result, and would keep its covariance.
+        tied = isinstance(value, partial) and bool(value.args) and value.args[0] is inner
+        vars(new)[name] = partial(value.func, new, *value.args[1:], **value.keywords) if tied else value
     new._cache = {
         name: value for name, value in getattr(inner, "_cache", {}).items() if name in _KEPT_IN_CACHE
     }

@@ -71,7 +71,8 @@ class RuledSearch(Search):
             raise AicextError(
                 f"The formula and rules allow {'' if exact else 'at least '}{number} models, and all_subsets "
                 f"lists at most {limit:,}. Use best_subsets, which finds the best without listing them, "
-                "or narrow the search with keep= or max_terms=."
+                "or narrow the search with keep= or max_terms=. With sampling weights, or by 'tic', 'loo' or "
+                "'eic', use stepwise in the place of best_subsets."
             )
         if len(masks) == 0:
             raise AicextError(f"The other rules allow no model with min_terms={self.rules.min_terms}.")
