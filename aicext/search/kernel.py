@@ -1,8 +1,8 @@
 """The compiled part of the exact linear search: the arithmetic of a batch of nodes.
 
-A node's residuals come from the root's by orthogonal transformations, so collinearity and near-perfect fits
-cost no accuracy, and no error is handed down the tree. Cross products are formed only for the relaxation,
-and only of columns that are well conditioned.
+A node's residuals come from the root's by orthogonal transformations, so they are exact for columns that are
+off by a rounding error, and no error is handed down the tree. Cross products are formed only for the
+relaxation, and only of columns that are well conditioned.
 """
 
 import numba

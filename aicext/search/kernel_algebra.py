@@ -10,6 +10,7 @@ from typing import TypeVar, cast
 import numba
 import numpy as np
 
+from aicext._linalg import RANK_TOLERANCE
 from aicext._types import FloatArray, IntArray
 
 Function = TypeVar("Function", bound=Callable[..., object])
@@ -17,8 +18,6 @@ Function = TypeVar("Function", bound=Callable[..., object])
 # Sums may be reordered, so that they vectorise; infinities and NaN keep their meaning.
 OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}, "no_cfunc_wrapper": True}
 _LANES = 8
-# Regressors have unit length, so leaving out a residual this short is no more than a rounding error.
-_NEGLIGIBLE = 1e-15
 
 
 def compiled(function: Function) -> Function:
@@ -94,7 +93,8 @@ def project_out(
 
     Returns the residuals, in coordinates of the space that is left, their doubts, and the least and the most
     that the regressors' rank can be. A regressor whose own residual is no longer than its `doubt` may be
-    aliased. It is still used, so that the residuals are never longer than a refit's.
+    aliased. It is still used, unless the rank rule is sure to drop it, so that the residuals are never longer
+    than a refit's.
 
     Doubt is a running bound: a vector that may be aliased inherits each sure regressor's, times its
     coefficient on it. Residuals longer than that bound the inverse factor, and so prove the rank.
@@ -110,7 +110,7 @@ def project_out(
     for i in range(taken):
         mirror = work[i, used:]
         norm, limit = np.sqrt(dot(mirror, mirror)), limits[i]
-        if norm > limit or norm > _NEGLIGIBLE:
+        if norm > limit or norm > RANK_TOLERANCE:
             mirror[0] += np.copysign(norm, mirror[0])
             scale = -1 / (norm * abs(mirror[0]))
             for j in range(i + 1, len(work)):
