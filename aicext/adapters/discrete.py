@@ -170,7 +170,8 @@ def _check_support(model_class: type, endog: Any, keywords: Mapping[str, Any]) -
         )
     elif issubclass(model_class, BetaModel) and not ((endog > 0) & (endog < 1)).all():
         raise AicextError(
-            f"{subject}, which needs values strictly between 0 and 1. Rescale it, or use a GLM."
+            f"{subject}, which needs values strictly between 0 and 1. Move shares off the ends, as in "
+            "'I(0.001 + 0.998 * y) ~ x', or give successes and failures to a Binomial GLM."
         )
     elif issubclass(model_class, TruncatedLFGeneric) and (endog <= keywords.get("truncation", 0)).any():
         raise AicextError(

@@ -66,9 +66,9 @@ class GenericAdapter(Adapter):
                 held = np.isin(np.arange(model.exog.shape[1]), places)
                 hint = self.widen(model, checks.params_of(submodel), held)
         # The class's own fit would start afresh, and may add to the names of the parameters.
-        inner = copy.copy(getattr(result, "_results", result))
+        inner: Result = copy.copy(getattr(result, "_results", result))
         inner.model = model
-        vars(inner).pop("cov_params_default", None)
+        inner.__dict__.pop("cov_params_default", None)
         _move_to(inner, _highest(result, hint), covariance_options_of(result))
         return type(result)(inner) if hasattr(result, "_results") else inner
 

@@ -197,7 +197,7 @@ class RegressionAdapter(Adapter):
         return Likelihood.flagged(
             llf + constant,
             k,
-            round(regression.freq @ (regression.mass > 0)),
+            round(float(regression.freq @ (regression.mass > 0))),
             status,
             reached=None if reached is None else reached + constant,
             notes=self.family_notes(getattr(model, "family", None)),
@@ -226,7 +226,7 @@ def _checked(regression: Regression, found: Maxima) -> Maxima:
     mass, offset = regression.mass, 0.0 if regression.offset is None else regression.offset
     nobs, endog = float(regression.freq @ (mass > 0)), np.where(mass > 0, regression.endog - offset, 0.0)
     response = Factor.of(endog[:, None], mass).uncentred[:, 0]
-    norm = np.sqrt(response @ response + np.sum(mass * offset**2))
+    norm = float(np.sqrt(response @ response + np.sum(mass * offset**2)))
     rounding = Rounding(regression.factors[0], norm, abs(response[1]), nobs, int(np.count_nonzero(mass)))
     rough = nobs * np.exp(2 * found.params[0, -1])
     rss, status = rounding.check(regression.exogs[0], endog, mass, found.params[0, :-1], rough)
