@@ -119,3 +119,17 @@ def test_responses_too_large_to_draw_are_refused_with_a_way_out():
     with pytest.raises(aicext.AicextError, match='use "tic"'):
         aicext.bias(result, "parametric", reps=5, rng=0)
     assert aicext.bias(result, "tic").estimate == pytest.approx(0.5, rel=1e-2)
+
+
+def test_a_column_lost_to_rounding_does_not_rule_out_the_models_that_hold_it(monkeypatch):
+    # So far from zero b counts as a copy of a, though on its own it fits much better.
+    monkeypatch.setattr(best, "_worth_listing", lambda scorer: 0)
+    monkeypatch.setattr(best, "walk", lambda scorer, rules, start, *_: scorer(np.ones_like(start)[None]))
+    rng = np.random.default_rng(0)
+    common, own, c, d = rng.normal(size=(4, 200))
+    data = pd.DataFrame({"a": 1e12 + common, "b": 1e12 + common + 0.08 * own, "c": c, "d": d})
+    data["y"] = rng.poisson(np.exp(3 + (common + 0.08 * own) / 2))
+    every = aicext.all_subsets("y ~ .", data, family=F.Poisson()).table
+    assert every.set_index("model").notes["y ~ a + b"] == "aliased columns"
+    leaders = aicext.best_subsets("y ~ .", data, family=F.Poisson(), top=1).table
+    assert leaders.model[0] == every.model[0]
