@@ -278,7 +278,7 @@ def solve(matrices: FloatArray, vectors: FloatArray) -> FloatArray:
 
 def exceeds(matrices: FloatArray, least: float) -> BoolArray:
     """Tell which symmetric matrices are finite and have all their eigenvalues above `least`."""
-    above: BoolArray = np.isfinite(matrices).all(axis=(1, 2))
+    above: BoolArray = np.asarray(np.isfinite(matrices).all(axis=(1, 2)))
     finite = matrices if above.all() else matrices[above]
     try:
         np.linalg.cholesky(finite - least * np.eye(matrices.shape[-1]))

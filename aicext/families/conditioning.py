@@ -73,7 +73,8 @@ class Coordinates:
 
 
 def _root_mean_squares(factor: Factor, centre: FloatArray) -> FloatArray:
-    return np.sqrt((factor.mean - centre) ** 2 + (factor.centred**2).sum(axis=0) / (factor.mass or 1.0))
+    variances = (factor.centred**2).sum(axis=0) / (factor.mass or 1.0)
+    return np.asarray(np.sqrt((factor.mean - centre) ** 2 + variances))
 
 
 def factors_of(exogs: Sequence[FloatArray], mass: FloatArray) -> list[Factor]:
