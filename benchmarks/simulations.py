@@ -188,7 +188,7 @@ def coverage():
 
 
 def dependence():
-    """The percentage of 200 samples on which the check of dependence fires, by the order of their rows."""
+    """The percentage of 200 samples of 100 rows on which the check of dependence fires, by their order."""
     rng, rows = np.random.default_rng(0), {}
     settings = {
         "normal": ("y", {}),
@@ -197,18 +197,15 @@ def dependence():
         "counts": ("count", {"family": families.Poisson()}),
     }
     orders = {"as drawn": [], "sorted by x": ["x"], "by response": [0], "by group, response": ["g", 0]}
-    for nobs in (40, 200):
-        for name, (left, options) in settings.items():
-            fired = {order: [] for order in (*orders, "AR(1) 0.5", "AR(1) 0.9")}
-            for _ in range(200):
-                for order, found in fired.items():
-                    memory = float(order[-3:]) if order.startswith("AR") else 0.0
-                    keys = [key or left for key in orders.get(order, [])]
-                    data = serial_sample(rng, nobs, memory).sort_values(keys)
-                    if data[left].nunique() > 1:
-                        text = str(aicext.compare([f"{left} ~ x + C(g)"], data, **options).summary())
-                        found.append("Check, dependence" in text)
-            rows[name, nobs] = {order: f"{100 * np.mean(found):.1f}" for order, found in fired.items()}
+    for name, (left, options) in settings.items():
+        fired = {order: [] for order in (*orders, "AR(1) 0.5")}
+        for _ in range(200):
+            for order, found in fired.items():
+                keys = [key or left for key in orders.get(order, [])]
+                data = serial_sample(rng, 100, 0.0 if order in orders else 0.5).sort_values(keys)
+                selection = aicext.compare([f"{left} ~ x + C(g)"], data, **options)
+                found.append("Check, dependence" in str(selection.summary()))
+        rows[name] = {order: f"{100 * np.mean(found):.1f}" for order, found in fired.items()}
     return pd.DataFrame.from_dict(rows, orient="index")
 
 

@@ -114,7 +114,7 @@ def _spreads(
         within, inflated = _within(estimates.cov, own, roots[:, places], batch.inflation)
         cov[np.ix_(places, places)] += within
         adjusted[places] += inflated
-        yield cov, adjusted, np.bincount(places, within.diagonal(), mean.size)
+        yield cov, adjusted, np.bincount(places, within.diagonal(), mean.size).astype(np.float64)
 
 
 def _within(
