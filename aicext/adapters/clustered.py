@@ -33,7 +33,7 @@ def clustered(adapter: Adapter, result: Result, clusters: IntArray) -> Result:
     """
     _rowwise(adapter, result)
     new = _copy(result)
-    inner = getattr(new, "_results", new)
+    inner: Result = getattr(new, "_results", new)
     get_robustcov_results(inner, "cluster", use_t=False, use_self=True, groups=clusters)
     return new
 
@@ -153,7 +153,7 @@ def _with_covariance(
 ) -> Result:
     """Return a copy of `result`, given the derivatives of its parameters by those of `covariance`."""
     new = _copy(result)
-    inner = getattr(new, "_results", new)
+    inner: Result = getattr(new, "_results", new)
     sampled = sampling_weights(result.model) is not None
     inner.cov_type, inner.use_t = SURVEY if sampled else "cluster", False
     inner.cov_kwds = {

@@ -80,7 +80,7 @@ def _sandwiches(model: Regression, params: FloatArray, columns: BoolArray, clust
     root = information.diagonal(axis1=1, axis2=2) ** -0.5
     units = root[:, :, None] * root[:, None, :]
     information = information * units
-    sound = np.isfinite(information).all(axis=(1, 2))
+    sound = np.isfinite(information.sum(axis=(1, 2)))
     sound[sound] = exceeds(information[sound], _SOUND_EIGENVALUE)
     for batch in blocks(int(sound.sum()), _CELLS // (model.endog.size * model.size)):
         fits = np.flatnonzero(sound)[batch]

@@ -157,7 +157,8 @@ class Subject:
         if self.clusters is None or counts is not None:
             return result
         result = clustered(self.adapter, result, self.clusters)
-        getattr(result, "_results", result).use_t = bool(self.spec.fit_kwargs.get("use_t"))
+        inner: Result = getattr(result, "_results", result)
+        inner.use_t = bool(self.spec.fit_kwargs.get("use_t"))
         return result
 
     def fit_kwargs(self, counts: FloatArray | None = None) -> dict[str, Any]:
