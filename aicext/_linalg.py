@@ -280,8 +280,13 @@ class _Dependence:
         own = scaled[:, columns]
         if np.count_nonzero(np.linalg.svd(own, compute_uv=False) > RANK_TOLERANCE) == columns.size:
             return cls(scaled, columns, columns[:0])
-        share = np.linalg.norm(_null_space(own, CLEARLY_INDEPENDENT), axis=0)
-        involved = (share * np.linalg.norm(own, axis=0) > RANK_TOLERANCE / 10) | (share > 1e-6)
+        _, singular, right = np.linalg.svd(own)
+        rank, lengths = np.count_nonzero(singular > CLEARLY_INDEPENDENT), np.linalg.norm(own, axis=0)
+        share = np.linalg.norm(right[rank:], axis=0)
+        involved = (share * lengths > RANK_TOLERANCE / 10) | (share > 1e-6)
+        # A near copy can stand in for a column of a dependence, in the subsets that lack that column.
+        inflation = lengths * np.linalg.norm(right[:rank] / singular[:rank, None], axis=0)
+        involved |= inflation > CLEARLY_INDEPENDENT / RANK_TOLERANCE
         return cls(scaled, columns, columns[involved])
 
     @cached_property
@@ -304,10 +309,10 @@ class _Dependence:
         return kept
 
 
-def _null_space(scaled: FloatArray, tolerance: float) -> FloatArray:
-    """Return, as orthonormal rows, the combinations of the columns that are no longer than `tolerance`."""
+def _null_space(scaled: FloatArray) -> FloatArray:
+    """Return, as orthonormal rows, the combinations of the columns that are no longer than the tolerance."""
     _, singular, right = np.linalg.svd(scaled)
-    return np.asarray(right[np.count_nonzero(singular > tolerance) :])
+    return np.asarray(right[np.count_nonzero(singular > RANK_TOLERANCE) :])
 
 
 def _independent_patterns(scaled: FloatArray, patterns: BoolArray) -> tuple[BoolArray, FloatArray]:
@@ -326,7 +331,7 @@ def _independent_patterns(scaled: FloatArray, patterns: BoolArray) -> tuple[Bool
     # A short residual proves a dependence, but long ones do not prove independence.
     for row in (least <= RANK_TOLERANCE).nonzero()[0]:
         kept[row] = patterns[row]
-        while (null := _null_space(scaled[:, kept[row]], RANK_TOLERANCE)).size:
+        while (null := _null_space(scaled[:, kept[row]])).size:
             kept[row, kept[row].nonzero()[0][_most_involved(null)]] = False
         least[row] = np.linalg.svd(scaled[:, kept[row]], compute_uv=False).min(initial=np.inf)
     return kept, least
