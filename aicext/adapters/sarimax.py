@@ -280,11 +280,14 @@ class Translation:
         listed = np.array([model.measurement_error, not model.concentrate_scale], dtype=bool)
         params = np.concatenate([regression, *factors, variances[listed]])
 
-        error = abs(model.loglike(params, includes_fixed=True) - llf)
-        if not error < 1e-4:
-            exact = self._with_exact_start()
-            if not abs(exact.loglike(params, includes_fixed=True) - llf) >= error:
-                model = exact
+        def error(candidate: Model) -> float:
+            return float(np.nan_to_num(abs(candidate.loglike(params, includes_fixed=True) - llf), nan=np.inf))
+
+        if error(model) > 1e-4:
+            # The exact diffuse filter skips rows whose variance is under 1e-10; a prior to scale does not.
+            prior = 1e8 * variance + 1e4 * np.nanmax(model.endog**2)
+            starts = [self._started("diffuse"), self._started("approximate_diffuse", prior)]
+            model = min([model, *starts], key=error)
         run = model.filter if self._result.smoother_results is None else model.smooth
         fixed = {name: params[model.param_names.index(name)] for name in self._result.fixed_params}
         with model.fix_params(fixed) if fixed else nullcontext():
@@ -292,12 +295,13 @@ class Translation:
         result._results.mle_retvals = {"converged": True}
         return result
 
-    def _with_exact_start(self) -> Model:
-        """Return a copy of the model whose filter starts as the likelihood does, with no prior of 1e6."""
+    def _started(self, kind: str, variance: float = 1e6) -> Model:
+        """Return a copy of the model with another prior for its unknown states, and the true burn-in."""
         model, series = private_copy(self._model), self.likelihood.series
+        model.ssm.tolerance = 0  # In small units, the filter would take its variances to be steady too soon.
         unknown = model.k_states if series.diffuse else series.differencing.size - 1
-        model.ssm.initialization = Initialization(model.k_states)
-        model.ssm.initialization.set((0, unknown), "diffuse")
+        model.ssm.initialization = Initialization(model.k_states, approximate_diffuse_variance=variance)
+        model.ssm.initialization.set((0, unknown), kind)
         model.ssm.initialization.set((unknown, model.k_states), "stationary")
         model.loglikelihood_burn = series.start + series.burn
         return model

@@ -151,27 +151,46 @@ def test_a_diffuse_start_conditions_on_the_first_rows(keywords):
 
 
 @pytest.mark.parametrize(
-    ("make", "reason"),
+    ("keywords", "fixed", "advice", "mended"),
     [
-        (lambda: SARIMAX(Y, X, mle_regression=False).fit(disp=False), "mle_regression=True"),
-        (
-            lambda: SARIMAX(Y, initialization=Initialization(1, "known", constant=[0])).fit(disp=False),
-            "default",
-        ),
-        (lambda: SARIMAX(Y[:50]).fit(disp=False).extend(Y[50:]), "whole series"),
-        (lambda: SARIMAX(Y + GAPS, loglikelihood_burn=21).fit(disp=False), "Row 20"),
-        (
-            lambda: SARIMAX(Y, trend="c", hamilton_representation=True).fit_constrained(
-                {"intercept": 1}, disp=0
-            ),
-            "=False",
-        ),
-        (lambda: SARIMAX(Y).fit_constrained({"ar.L1": 1}, disp=False), "as differencing"),
+        ({"exog": X, "mle_regression": False}, {}, "mle_regression=True", {"exog": X}),
+        ({"initialization": Initialization(1, "known", constant=[0])}, {}, "default initialization", {}),
+        ({"loglikelihood_burn": 21}, {}, "Row 20.*without a burn-in", {}),
+        ({"trend": "c", "hamilton_representation": True}, {"intercept": 1}, "ation=False", {"trend": "c"}),
+        ({"order": (1, 0, 0)}, {"ar.L1": 1}, "as differencing", {"order": (0, 1, 0)}),
     ],
 )
-def test_what_has_no_such_likelihood_is_refused(make, reason):
-    with pytest.raises(AicextError, match=reason):
-        likelihood(make())
+def test_what_has_no_such_likelihood_is_refused_with_a_way_out(keywords, fixed, advice, mended):
+    def fit(model):
+        held = {name: value for name, value in fixed.items() if name in model.param_names}
+        return model.fit_constrained(held, disp=False) if held else model.fit(disp=False)
+
+    with pytest.raises(AicextError, match=advice):
+        likelihood(fit(SARIMAX(Y + GAPS, **keywords)))
+    result = fit(SARIMAX(Y + GAPS, **mended))
+    assert likelihood(result).llf == pytest.approx(result.llf, abs=1e-3)
+
+
+def test_an_extended_result_is_refused():
+    with pytest.raises(AicextError, match="whole series"):
+        likelihood(SARIMAX(Y[:50]).fit(disp=False).extend(Y[50:]))
+
+
+@pytest.mark.parametrize(("lags", "trend"), [(2, "n"), (2, "c"), (3, "c")])
+def test_roots_next_to_the_unit_circle_are_climbed_to_the_end(lags, trend):
+    explosive = signal.lfilter([1], [1, -1.03], np.random.default_rng(5).normal(size=200))
+    model = SARIMAX(explosive, order=(lags, 0, 0), trend=trend)
+    ends = [
+        finished(model.filter([*[0] * (trend == "c"), first, *[0] * (lags - 1), 1])) for first in (0, 0.99)
+    ]
+    assert ends[0].llf == pytest.approx(ends[1].llf, abs=2e-3)
+    assert likelihood(ends[0]).shortfall < 2e-3
+
+
+def test_a_finished_result_in_small_units_has_the_table_s_likelihood():
+    plain = ARIMA(ARMA[1:], order=(1, 0, 0), trend="n").fit()
+    best = finished(ARIMA(5e-6 * ARMA.cumsum(), order=(1, 1, 0)).filter([0, 1]))
+    assert best.llf == pytest.approx(plain.llf - 79 * np.log(5e-6), abs=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -224,3 +243,18 @@ def test_a_long_factor_holds_a_seasonal_product():
     long, short = (ARIMA(Y, order=(p, 0, 0)).fit() for p in ([1, 4, 5], 4))
     adapter = adapter_for(ARIMA)
     assert (adapter.nests(long, seasonal), adapter.nests(short, seasonal)) == (True, False)
+
+
+def test_a_submodel_is_a_start():
+    inflation = sm.datasets.macrodata.load_pandas().data.infl.to_numpy()[1:]
+    small, large = ARIMA(inflation, order=(4, 0, 1)).fit(), SARIMAX(inflation, order=(4, 0, 2), trend="c")
+    large = large.filter([0.8823, -0.248, 0.6333, 0.2978, 0.0861, 0.6274, -0.2627, 4.9573])
+    assert likelihood(large).llf < small.llf - 0.1
+    selection = aicext.compare([small, large])
+    assert np.diff(selection.table.sort_values("k").llf)[0] > 0
+    assert [selection.result(row).llf for row in (0, 1)] == pytest.approx(list(selection.table.llf), abs=1e-3)
+
+
+def test_labels_name_the_order():
+    fits = [ARIMA(Y, order=order).fit() for order in ((1, 0, 0), ([2], 0, 1))]
+    assert set(aicext.compare(fits).table.model) == {"ARIMA [order=(1, 0, 0)]", "ARIMA [order=([2], 0, 1)]"}

@@ -23,16 +23,17 @@ def dense_llf(endog, exog, ar, ma, differencing, burn=0, noise=0.0):
     difference = linalg.toeplitz(np.r_[differencing, np.zeros(rows - lost - 1)], np.eye(rows)[0])
     integrate = np.linalg.inv(difference)
     starts, paths = integrate[:, :lost], integrate[:, lost:]
-    cov = paths @ linalg.toeplitz(arma_acovf(ar, ma, rows - lost)) @ paths.T + noise * np.eye(rows)
+    shocks = paths @ np.linalg.cholesky(linalg.toeplitz(arma_acovf(ar, ma, rows - lost)))
+    shocks = np.hstack([shocks, noise**0.5 * np.eye(rows)])
     first, rest = [], []
     for row in np.flatnonzero(~np.isnan(endog)):
         rises = lost and np.linalg.matrix_rank(starts[[*first, row]], tol=1e-8) > len(first)
         (first if rises else rest).append(row)
     contrasts = np.eye(rows)[rest] - starts[rest] @ np.linalg.pinv(starts[first]) @ np.eye(rows)[first]
-    root = np.linalg.cholesky(contrasts @ cov @ contrasts.T)
+    root = np.linalg.qr((contrasts @ shocks).T, mode="r").T
     errors = np.linalg.solve(root, contrasts @ np.column_stack([exog, np.nan_to_num(endog)]))[burn:]
     residuals = errors[:, -1] - errors[:, :-1] @ np.linalg.lstsq(errors[:, :-1], errors[:, -1])[0]
-    scales = root.diagonal()[burn:]
+    scales = np.abs(root.diagonal()[burn:])
     return stats.norm.logpdf(residuals * scales, 0, scales * np.mean(residuals**2) ** 0.5).sum(), len(scales)
 
 

@@ -145,7 +145,7 @@ class ArimaLikelihood:
         nobs, log_weights = self.series.nobs, 2 * self.series.log_jacobian - log_determinants
         if variances is None:
             return profile_llf(rss, nobs, log_weights)
-        return (log_weights - nobs * np.log(2 * np.pi * variances) - rss / variances) / 2
+        return np.asarray((log_weights - nobs * np.log(2 * np.pi * variances) - rss / variances) / 2)
 
     def _whiten(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Return the columns as standardised one-step errors, and the log determinant of the covariance."""

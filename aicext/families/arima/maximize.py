@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,8 +18,15 @@ from aicext.families.arima.likelihood import ArimaLikelihood
 _STEP = 1e-7
 _GAIN = 1e-7  # A climb stops when a step gains less log likelihood than this.
 _SETTLED = 1e-5  # A peak is accepted when a fresh climb from it gains less than this.
+_NEAR = 0.25  # In standard errors: a climb that comes this near to a known peak would end on it.
+_LEVEL = 0.02  # Standard errors are rarely over 1, so a gradient this short has under 2e-4 left to gain.
+_SATURATED = 6.0  # Beyond this coordinate a step of `_STEP` is lost in the rounding of tanh.
+_RETREATS = (0.003, 0.03, 0.2, 0.5)
+_REACH = 3.0  # A longer move could leap past a peak, to several unit roots where no digits are left.
+_MOST_ROUNDING = 0.01
 _MOST_CLIMBS = 8
 _MOST_STEPS = 400
+_OUTSIDE = 1e3  # A loss per observation that no valid point has.
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +38,19 @@ class ArimaFit:
     status: np.uint8
 
 
+@dataclass(frozen=True, eq=False)
+class _Visit:
+    """A point on a climb, with the gradient there."""
+
+    point: FloatArray
+    llf: float
+    slope: FloatArray
+
+
+class _AlreadyKnownError(Exception):
+    """Ends a climb that is about to repeat an earlier one."""
+
+
 def maximize(likelihood: ArimaLikelihood, starts: Iterable[FloatArray]) -> ArimaFit:
     """Return the highest of the peaks that the starts lead to. It is never below a start.
 
@@ -38,56 +60,138 @@ def maximize(likelihood: ArimaLikelihood, starts: Iterable[FloatArray]) -> Arima
     order = likelihood.order
     if likelihood.fits_perfectly:
         return ArimaFit(np.zeros(order.size), np.inf, Status.PERFECT_FIT)
+    peaks: list[_Visit] = []
     with quiet(RuntimeWarning):
-        llf, point = max((_climb(likelihood, start) for start in starts), key=lambda peak: peak[0])
-        for _ in range(_MOST_CLIMBS):
-            before, (llf, point) = llf, _climb(likelihood, _off_the_edge(likelihood, point, llf))
-            if settled := llf - before < _SETTLED:
-                break
+        for start in starts:
+            peaks.append(_climb_in_stages(likelihood, start, peaks))
+        peak, settled = _settle(likelihood, max(peaks, key=lambda each: each.llf))
     status = Status.OK if likelihood.kept.all() else Status.ALIASED
     if not settled:
         status |= Status.NO_MAXIMUM
-    elif order.is_on_boundary(point, likelihood.series.nobs):
+    elif order.is_on_boundary(peak.point, likelihood.series.nobs):
         status |= Status.BOUNDARY
     # Without noise the likelihood rises for ever, and a climb ends wherever rounding error stops it.
     if (status > Status.ALIASED or likelihood.series.diffuse) and likelihood.is_deterministic():
         status = Status.PERFECT_FIT
-    return ArimaFit(point, llf, status)
+    return ArimaFit(peak.point, peak.llf, status)
 
 
-def _climb(likelihood: ArimaLikelihood, start: FloatArray) -> tuple[float, FloatArray]:
-    """Run a quasi-Newton method, with each gradient from one evaluation at several points."""
-    nobs, size = likelihood.series.nobs, start.size
+def _climb_in_stages(likelihood: ArimaLikelihood, start: FloatArray, known: Sequence[_Visit]) -> _Visit:
+    """Climb again for as long as a climb goes as far as it may."""
+    for _ in range(_MOST_CLIMBS):
+        peak = _climb(likelihood, start, known)
+        if (np.abs(peak.point - start) < 0.999 * _REACH).all():
+            break
+        start = peak.point
+    return peak
+
+
+def _climb(
+    likelihood: ArimaLikelihood,
+    start: FloatArray,
+    known: Sequence[_Visit] = (),
+    units: FloatArray | None = None,
+    step: float = 0.0,
+) -> _Visit:
+    """Run a quasi-Newton method, with each gradient from one evaluation at several points.
+
+    The method assumes at first that `units` are the standard errors. With them come central differences of
+    `step` units; without them, the cheaper forward ones.
+    """
+    nobs, size, bounds = likelihood.series.nobs, start.size, likelihood.order.bounds
     if not size:
-        return float(likelihood.profile(start[None])[0]), start
-    steps = _STEP * np.eye(size + 1, size, -1)
-    highest = -np.inf, start
+        return _Visit(start, float(likelihood.profile(start[None])[0]), start)
+    moves = _STEP * np.eye(size + 1, size, -1)
+    scales = np.full(size, nobs**-0.5) if units is None else units
+    highest = _Visit(start, -np.inf, np.full(size, np.inf))
 
-    # Per observation, the curvature in partial autocorrelations is near 1, which the method assumes at first.
-    def loss(point: FloatArray) -> tuple[float, FloatArray]:
+    def visit(point: FloatArray) -> _Visit:
+        if units is None:
+            llfs = likelihood.profile(point + moves)
+            return _Visit(point, float(llfs[0]), (llfs[1:] - llfs[0]) / _STEP)
+        up, down = (np.clip(point + sign * np.diag(step * units), *bounds) for sign in (1, -1))
+        llfs = likelihood.profile(np.vstack([point, up, down]))
+        return _Visit(point, float(llfs[0]), (llfs[1 : size + 1] - llfs[size + 1 :]) / (up - down).diagonal())
+
+    def loss(shift: FloatArray) -> tuple[float, FloatArray]:
         nonlocal highest
-        llfs = likelihood.profile(point + steps)
-        if not np.isfinite(llfs.sum()):
-            return 1e3, np.zeros(size)
-        if llfs[0] > highest[0]:
-            highest = float(llfs[0]), point.copy()
-        return -llfs[0] / nobs, (llfs[0] - llfs[1:]) / (_STEP * nobs)
+        here = visit(start + scales * shift)
+        if not math.isfinite(here.llf + here.slope.sum()):
+            return _OUTSIDE * nobs, np.zeros(size)
+        if here.llf > highest.llf:
+            highest = here
+            for peak in known:
+                if peak.llf >= here.llf and nobs * np.sum((here.point - peak.point) ** 2) < _NEAR**2:
+                    raise _AlreadyKnownError
+        return -here.llf, -scales * here.slope
 
-    bounds = optimize.Bounds(*likelihood.order.bounds)
-    options = {"ftol": _GAIN / nobs, "maxiter": _MOST_STEPS}
-    optimize.minimize(loss, start, jac=True, method="SLSQP", bounds=bounds, options=options)
+    with suppress(_AlreadyKnownError):
+        low, high = np.clip(bounds - start, -_REACH, _REACH) / scales
+        optimize.minimize(
+            loss,
+            np.zeros(size),
+            jac=True,
+            method="SLSQP",
+            bounds=list(zip(low, high, strict=True)),
+            tol=_GAIN,
+            options={"maxiter": _MOST_STEPS},
+        )
     return highest
 
 
-def _off_the_edge(likelihood: ArimaLikelihood, point: FloatArray, llf: float) -> FloatArray:
-    """Return a higher point a little inside the range, if `point` is on its edge and there is one.
+def _settle(likelihood: ArimaLikelihood, peak: _Visit) -> tuple[_Visit, bool]:
+    """Climb with more care until nothing is gained, and tell whether that came about.
+
+    Near a unit root the standard errors are far from the usual 1/√n, and the likelihood loses digits.
+    """
+    if not math.isfinite(peak.llf):
+        return peak, False
+    for _ in range(_MOST_CLIMBS):
+        start = _off_the_edge(likelihood, peak)
+        is_level = peak.slope @ peak.slope < _LEVEL**2 and (np.abs(start) < _SATURATED).all()
+        if start is peak.point and is_level:
+            return peak, True
+        rounding = _rounding_error(likelihood, start)
+        if not rounding < _MOST_ROUNDING:
+            break
+        step = max(rounding ** (1 / 3), 1e-4)
+        higher = _climb(likelihood, start, units=_standard_errors(likelihood, start), step=step)
+        if higher.llf - peak.llf < _SETTLED + rounding:
+            return peak, True
+        peak = higher
+    return peak, False
+
+
+def _rounding_error(likelihood: ArimaLikelihood, point: FloatArray) -> float:
+    """Measure how much the log likelihood jumps as the coefficients' last digits change."""
+    jitter = np.maximum(1e-9, 1e-15 * np.cosh(np.minimum(np.abs(point), 14)) ** 2)
+    llfs = likelihood.profile(point + np.outer(np.arange(6), jitter))
+    return float(np.abs(np.diff(llfs, 2)).max() / 2)
+
+
+def _standard_errors(likelihood: ArimaLikelihood, point: FloatArray) -> FloatArray:
+    """Return, for each coordinate, about the longest move that changes the log likelihood by under 1."""
+    (low, high), llf = likelihood.order.bounds, likelihood.profile(point[None])[0]
+    errors = np.ones(point.size)
+    for place, direction in enumerate(np.eye(point.size)):
+        while errors[place] > 1e-9:
+            moved = np.clip(point + np.outer([1, -1], errors[place] * direction), low, high)
+            if (change := np.abs(likelihood.profile(moved) - llf).max()) < 1:
+                break
+            errors[place] *= np.clip(np.nan_to_num(0.5 / np.sqrt(change)), 0.05, 0.5)
+    return errors
+
+
+def _off_the_edge(likelihood: ArimaLikelihood, peak: _Visit) -> FloatArray:
+    """Return a higher point a little inside the range if `peak` is on its edge, and else its own point.
 
     A moving average has the same likelihood with a root inverted. So the slope is zero on the unit circle,
     at the bottom of a valley as much as on a peak.
     """
-    edges = np.flatnonzero(np.abs(point) > 0.999 * likelihood.order.bounds[1])
+    point = peak.point
+    edges = np.flatnonzero(np.abs(point) > np.minimum(0.999 * likelihood.order.bounds[1], _SATURATED))
     if not edges.size:
         return point
-    inside = np.concatenate([point * (1 - share * np.eye(point.size)[edges]) for share in (0.003, 0.03, 0.2)])
+    inside = np.concatenate([point * (1 - share * np.eye(point.size)[edges]) for share in _RETREATS])
     llfs = likelihood.profile(inside)
-    return np.asarray(inside[llfs.argmax()]) if llfs.max() > llf else point
+    return np.asarray(inside[llfs.argmax()]) if llfs.max() > peak.llf else point

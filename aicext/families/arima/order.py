@@ -67,12 +67,12 @@ class LagPolynomial:
     by_partials: bool = True
     fixed: Mapping[int, float] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def size(self) -> int:
         """The number of coordinates."""
         return len(self.lags) - len(self.fixed)
 
-    @property
+    @cached_property
     def degree(self) -> int:
         """The longest lag, in rows."""
         return self.period * max(self.lags, default=0)
@@ -90,6 +90,8 @@ class LagPolynomial:
 
     def coefficients(self, points: FloatArray) -> FloatArray:
         """Return the coefficients of `lags`, from this factor's own coordinates."""
+        if not self.lags:
+            return points
         if self.by_partials:
             # An autoregression's likelihood falls to zero at a unit root, which tanh puts out of reach.
             return from_partials(np.tanh(points) if self.autoregressive else points)
@@ -106,7 +108,7 @@ class LagPolynomial:
         while not (np.abs(partials := to_partials(coefficients[None])[0]) <= most).all():
             coefficients = coefficients * (1 - shrinkage) ** np.arange(1, coefficients.size + 1)
             shrinkage = min(4 * shrinkage, 0.5)
-        return np.arctanh(partials) if self.autoregressive else partials
+        return np.asarray(np.arctanh(partials) if self.autoregressive else partials)
 
     def invertible(self, coefficients: FloatArray) -> tuple[FloatArray, float]:
         """Return the invertible moving average with the same correlations, and the factor of its variance."""
@@ -116,7 +118,7 @@ class LagPolynomial:
             return coefficients, 1.0
         factor = float(np.prod(np.abs(inverse_roots[inside]) ** 2))
         inverse_roots[inside] = 1 / inverse_roots[inside]
-        return np.poly(inverse_roots).real[1:], factor
+        return np.poly(inverse_roots).real[1:].astype(np.float64), factor
 
     def dense(self, coefficients: FloatArray) -> FloatArray:
         """Return rows of coefficients with zeros for the lags that are left out, in units of `period`."""
@@ -170,7 +172,7 @@ class ArmaOrder:
         """The number of coordinates."""
         return int(self.spans[-1].stop) + self.estimates_noise
 
-    @property
+    @cached_property
     def degrees(self) -> tuple[int, int]:
         """The longest lags of the two sides, multiplied out."""
         ar, ma, seasonal_ar, seasonal_ma = (factor.degree for factor in self.factors)
@@ -205,7 +207,8 @@ class ArmaOrder:
     def point(self, coefficients: Sequence[FloatArray], ratio: float = 0.0) -> FloatArray:
         """Return the point with these coefficients for each factor, and this ratio of variances."""
         parts = [factor.coordinates(own) for factor, own in zip(self.factors, coefficients, strict=True)]
-        return np.clip(np.concatenate([*parts, np.log1p([ratio] * self.estimates_noise)]), *self.bounds)
+        noise = np.log1p([ratio] * self.estimates_noise)
+        return np.asarray(np.clip(np.concatenate([*parts, noise]), *self.bounds))
 
     def embed(self, lower: ArmaOrder, point: FloatArray) -> FloatArray:
         """Return the same process as a point of a lower order, of which both must come from `of`."""
@@ -224,7 +227,7 @@ class ArmaOrder:
             whole[:, 0] = 1
             complete = len(ordinary.lags) == ordinary.degree
             whole[:, 1:width] = coefficients[side] if complete else ordinary.dense(coefficients[side])
-            base = whole[:, :width].copy()
+            base = whole[:, :width].copy() if seasonal.lags else whole
             for place, lag in enumerate(seasonal.lags):
                 first = lag * seasonal.period
                 whole[:, first : first + width] += coefficients[side + 2][:, place, None] * base

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 from scipy import signal
@@ -80,7 +80,7 @@ class DifferencedSeries:
         levels = np.vstack([*(() if exog is None else exog.T), endog], dtype=np.float64)
         if np.isinf(levels).any():
             raise AicextError("The series or a regressor has infinite values. Set them to NaN, as missing.")
-        used = ~np.isnan(levels).any(axis=0)
+        used = np.asarray(~np.isnan(levels).any(axis=0))
         rows, lost = np.flatnonzero(used), differencing.size - 1
         first = int(rows[0]) if rows.size else 0
         start = first + lost
@@ -109,7 +109,7 @@ class DifferencedSeries:
         gaps = np.setdiff1d(missing, first + given) - start
         return cls(columns, resolution, differencing, start, gaps, used, log_jacobian, burn, diffuse)
 
-    @property
+    @cached_property
     def nobs(self) -> int:
         """The number of observations."""
         return int(self.columns.shape[1] - self.gaps.size - self.burn)
@@ -126,7 +126,7 @@ def _starting_rows(differencing: FloatArray, observed: BoolArray) -> tuple[IntAr
         return np.arange(lost), 0.0
     # Column j is the sequence that differencing removes and that starts as the j-th unit vector.
     impulses = np.zeros((observed.size, lost))
-    impulses[:lost] = signal.lfilter(differencing, 1, np.eye(lost), axis=0)
+    impulses[:lost] = signal.lfilter(differencing, [1], np.eye(lost), axis=0)
     removed = signal.lfilter([1], differencing, impulses, axis=0)
     candidates = np.argsort(~observed, kind="stable")
     residuals = removed[candidates]
