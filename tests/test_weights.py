@@ -409,6 +409,16 @@ def test_the_clustered_errors_of_a_mixed_model(data):
         aicext.compare(["y ~ x"], data, model=sm.MixedLM, groups="g", cluster="f").result(0)
 
 
+def test_a_constrained_fit_brings_its_own_clustered_errors(data):
+    model = smf.glm("count ~ x + z", data, family=F.Poisson())
+    with pytest.raises(AicextError, match="Give that call cov_type='cluster'"):
+        aicext.compare([model.fit_constrained("x = z")], cluster="g")
+    fit = model.fit_constrained("x = z", **by_group(data))
+    free = smf.glm("count ~ I(x + z)", data, family=F.Poisson()).fit(**by_group(data))
+    assert aicext.compare([fit], cluster="g").best.bse.to_numpy()[:2] == approx(free.bse.to_numpy())
+    assert aicext.tic(fit) == approx(aicext.tic(free))
+
+
 def test_a_series_has_no_clusters(data):
     with pytest.raises(AicextError, match="Leave cluster= out"):
         aicext.compare([sm.tsa.AutoReg(data.y.to_numpy(), 1).fit()], cluster=data.g.to_numpy()[1:])

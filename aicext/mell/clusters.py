@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from aicext._types import IntArray, Model
+from aicext._types import IntArray, Model, Result
 from aicext.adapters import Observations
 from aicext.adapters.clustered import clustered
 from aicext.design import Design, as_frame, match_rows
@@ -93,7 +93,13 @@ def standard_errors(fits: Fits) -> str:
 def _cov_type(fits: Fits) -> str:
     if isinstance(fits, Engine):
         return str(fits.subject.spec.fit_kwargs.get("cov_type", "nonrobust"))
-    return str(getattr(fits.containing(None), "cov_type", "nonrobust"))
+    return str(getattr(_covariance_owner(fits), "cov_type", "nonrobust"))
+
+
+def _covariance_owner(fits: Fits) -> Result:
+    """Return the result that records the kind of covariance: for a constrained fit, that of its free part."""
+    result = fits.containing(None)
+    return getattr(result, "results_constrained", result)
 
 
 def _groups(fits: Fits) -> pd.DataFrame | None:
@@ -101,7 +107,7 @@ def _groups(fits: Fits) -> pd.DataFrame | None:
     if isinstance(fits, Engine):
         groups = (fits.subject.fit_kwargs().get("cov_kwds") or {}).get("groups")
         return None if groups is None else pd.DataFrame(groups)
-    result, seen = fits.containing(None), fits.observations
+    result, seen = _covariance_owner(fits), fits.observations
     groups = (getattr(result, "cov_kwds", None) or {}).get("groups")
     if groups is None:
         return None
