@@ -247,6 +247,12 @@ def test_weights_are_scaled_on_the_rows_used(data):
         assert (fit.llf, fit.aic) == approx(tuple(alone.table.loc[0, ["llf", "aic"]]))
 
 
+def test_sampling_weights_are_no_precisions_of_new_observations(data):
+    selection = aicext.compare(["y ~ x"], data, model=sm.OLS, sampling_weights="w")
+    one, other = (each.average().get_prediction() for each in (selection, aicext.compare([selection.best])))
+    assert np.asarray(one.conf_int(obs=True)) == approx(np.asarray(other.conf_int(obs=True)))
+
+
 def test_merging_needs_the_same_sampling_weights(data):
     first, second = (aicext.compare([f"y ~ {x}"], data, sampling_weights="w") for x in "xz")
     together = aicext.compare(["y ~ x", "y ~ z"], data, sampling_weights=data.w * 3)

@@ -27,6 +27,7 @@ from aicext.engines.protocol import Engine, Estimates
 from aicext.engines.subject import Subject
 from aicext.errors import AicextError
 from aicext.models import CategoricalModel, GaussianModel
+from aicext.models.weights import sampling_weights
 from aicext.problem import Part
 
 _ROUNDING = 1e-10
@@ -179,11 +180,17 @@ class Regressors:
         """Tell whether the fits were given this row-aligned keyword."""
         if self.subject is not None:
             return keyword in self.subject.spec.aligned
-        values = getattr(self.model, keyword, None)
+        values = self._given(keyword)
         # statsmodels fills in what was not given with values that have no effect.
         neutral = 0 if keyword in ("offset", "exposure") else 1
         is_working_weight = keyword == "weights" and hasattr(self.model, "family")
         return values is not None and not is_working_weight and bool(np.any(np.asarray(values) != neutral))
+
+    def _given(self, keyword: str) -> Any:
+        """Return a keyword of a fitted model. The weights of a WLS include any sampling weights."""
+        values, sampling = getattr(self.model, keyword, None), sampling_weights(self.model)
+        combined = keyword == "weights" and isinstance(self.model, WLS) and sampling is not None
+        return self.model.weights / sampling if combined else values
 
     def aligned(self, keyword: str) -> FloatArray:
         """Return a row-aligned keyword's values on the fitted rows, as the user gave them."""
@@ -191,7 +198,7 @@ class Regressors:
             return self._in_common_order(
                 self.subject.design.argument(keyword, self.subject.spec.aligned[keyword])
             )
-        values = np.asarray(getattr(self.model, keyword), dtype=np.float64)
+        values = np.asarray(self._given(keyword), dtype=np.float64)
         values = np.broadcast_to(values, self._counted.shape + values.shape[1:])[self._counted]
         return self._in_common_order(np.exp(values) if keyword == "exposure" else values)
 

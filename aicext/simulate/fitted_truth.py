@@ -205,7 +205,8 @@ def _rows(models: list[Regression], nobs: int | None) -> IntArray:
     freq = models[0].freq
     if (freq % 1).any():
         raise AicextError(
-            "The truth's frequency weights must be whole numbers, since each row is drawn anew."
+            "The truth has sampling weights, which samples drawn from a model cannot allow for. Give a fit "
+            "without them."
         )
     if freq.sum() > MOST_NOBS:
         raise AicextError(
