@@ -179,7 +179,7 @@ class GlmAdapter(RegressionAdapter):
                 each.mu, each.weights, each.scale = mean, weights, each.estimate_scale(mean)
             information = twin.exog.T * np.nan_to_num(weights, posinf=0.0) @ twin.exog
             fitted = GLMResults(twin, params, inverse(information), model.scale, **options)
-        result = MaximumResults(model, change @ params, None, model.scale)
+        result = MaximumResults(model, peak.original_params[: len(change)], None, model.scale)
         result._cache["llf"] = peak.llf
         result.method, result.converged = "Newton", True
         result.fit_history, result.mle_settings = {"iteration": 0}, {"optimizer": "Newton"}

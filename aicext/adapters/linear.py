@@ -79,7 +79,7 @@ class LeastSquaresAdapter(RegressionAdapter):
 
         results_class = OLSResults if isinstance(model, OLS) else RegressionResults
         fitted = results_class(twin, params, twin.normalized_cov_params, **covariance_options(fit_kwargs))
-        result = results_class(model, change @ params, model.normalized_cov_params)
+        result = results_class(model, peak.original_params[:-1], model.normalized_cov_params)
         result._cache["wresid"] = fitted.wresid
         result._cache["llf"] = peak.llf + self.constant(model)
         carry_over(fitted, result, change)

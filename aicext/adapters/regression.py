@@ -43,6 +43,8 @@ class Peak:
         The log likelihood there.
     reached : float or None
         The log likelihood at the estimates of the user's fit that it stands for.
+    corrected : ndarray or None
+        For least squares, `original_params` without the error that the change of columns leaves in them.
     """
 
     original: Regression
@@ -51,11 +53,12 @@ class Peak:
     llf: float
     status: np.uint8
     reached: float | None = None
+    corrected: FloatArray | None = None
 
     @property
     def original_params(self) -> FloatArray:
         """The maximum of `original`, with 0 for aliased columns."""
-        return self.original.to_original @ self.params
+        return self.original.to_original @ self.params if self.corrected is None else self.corrected
 
     @property
     def columns(self) -> FloatArray:
@@ -216,7 +219,8 @@ class RegressionAdapter(Adapter):
         fit, found = regression.fit(start)
         found = _checked(regression, found)
         assert isinstance(fit.model, Regression)
-        return Peak(regression, fit.model, fit.params, float(found.llf[0]), found.status[0])
+        corrected = found.params[0] if regression.density.linear else None
+        return Peak(regression, fit.model, fit.params, float(found.llf[0]), found.status[0], None, corrected)
 
 
 def _checked(regression: Regression, found: Maxima) -> Maxima:
@@ -229,9 +233,10 @@ def _checked(regression: Regression, found: Maxima) -> Maxima:
     norm = float(np.sqrt(response @ response + np.sum(mass * offset**2)))
     rounding = Rounding(regression.factors[0], norm, abs(response[1]), nobs, int(np.count_nonzero(mass)))
     rough = nobs * np.exp(2 * found.params[0, -1])
-    rss, status = rounding.check(regression.exogs[0], endog, mass, found.params[0, :-1], rough)
+    params, rss, status = rounding.check(regression.exogs[0], endog, mass, found.params[0, :-1], rough)
     llf = np.nan if status else found.llf[0] - nobs / 2 * np.log(rss / rough)
-    return replace(found, llf=np.array([llf]), status=found.status | status)
+    params = np.append(params, np.log(rss / nobs) / 2 if rss else -np.inf)
+    return replace(found, params=params[None], llf=np.array([llf]), status=found.status | status)
 
 
 def _highest(peaks: Maxima) -> int:

@@ -133,10 +133,10 @@ class Rounding:
 
     def check(
         self, exog: FloatArray, endog: FloatArray, weights: FloatArray | None, params: FloatArray, rss: float
-    ) -> tuple[float, np.uint8]:
-        """Return the RSS and the status of one fit on all columns, which are in memory.
+    ) -> tuple[FloatArray, float, np.uint8]:
+        """Return the coefficients, the RSS and the status of one fit on all columns, which are in memory.
 
-        Where terms cancel, the RSS is taken again from accurate residuals.
+        Where terms cancel, the fit is corrected by its accurate residuals.
         """
         centred = self.exog.intercept is not None
         if self.terms(params) > HARMLESS_CANCELLATION * np.sqrt(rss):
@@ -144,5 +144,10 @@ class Rounding:
             # The coefficients are rounded too, so the residuals are regressed on the columns once more.
             slopes = self.exog.basis.kept[int(centred) :]
             joint = Factor.of(np.column_stack([exog[:, slopes], residuals]), weights)
-            rss = float(triangle(joint.centred if centred else joint.uncentred)[-1, -1] ** 2)
-        return rss, np.uint8(self.status(rss, params, centred))
+            root = triangle(joint.centred if centred else joint.uncentred)
+            step, params = np.linalg.solve(root[:-1, :-1], root[:-1, -1]), params.copy()
+            params[slopes] += step
+            if (intercept := self.exog.intercept) is not None:
+                params[intercept] += (joint.mean[-1] - joint.mean[:-1] @ step) / self.exog.mean[intercept]
+            rss = float(root[-1, -1] ** 2)
+        return params, rss, np.uint8(self.status(rss, params, centred))

@@ -120,7 +120,7 @@ class GaussianModel(LocationScaleModel):
     def _maximize(self, start: FloatArray | None) -> Peak:
         coefficients, rss = self._least_squares()
         exog, endog = self.exog[:, : self._width], self.endog - (self.loc or 0.0)
-        rss, status = self._rounding.check(
+        _, rss, status = self._rounding.check(
             exog, endog, self._mass, self._basis.to_original @ coefficients, rss
         )
         spread = np.sqrt(rss / self.nobs)

@@ -50,9 +50,9 @@ def _space(squares: LeastSquares, spans: BoolArray, rules: Rules) -> Space:
     whose terms cancel beyond `most_cancellation` has no score, which bounds the error of all that have one.
     """
     space, exog = reduce_to_space(squares, spans, rules), squares.exog
-    kept = spans[rules.keep].any(axis=0)
+    kept = np.asarray(spans[rules.keep].any(axis=0))
     centred = exog.intercept is not None and bool(kept[exog.intercept])
-    entangled = (spans[rules.free] & exog.entangled(centred)).any(axis=1)
+    entangled = np.asarray((spans[rules.free] & exog.entangled(centred)).any(axis=1))
     return replace(
         space,
         error=np.inf if exog.entangled(centred).any() else space.error,
