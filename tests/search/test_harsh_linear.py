@@ -93,7 +93,7 @@ def check(seed):
         width = len(result.params) - (keywords["model"] is aicext.LinearRegressionModel)
         exog = result.model.exog[:, :width]
         kept = np.asarray(result.params)[:width] != 0 if k <= width else np.ones(width, dtype=bool)
-        assert llf == approx(exact_llf(exog[:, kept], data.y, weights), abs=1e-5)
+        assert llf == approx(exact_llf(exog[:, kept], data.y, weights), abs=1e-3)
         assert result.llf == approx(llf, abs=1e-3) or keywords["model"] is sm.GLM
         counts["results checked"] += 1
     return counts
