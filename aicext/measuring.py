@@ -12,7 +12,7 @@ import pandas as pd
 from aicext._parallel import parallel_map, settled
 from aicext._types import BoolArray, FloatArray, IntArray
 from aicext.engines.protocol import Engine, Fits
-from aicext.errors import AicextError, abridged, warn
+from aicext.errors import abridged, warn
 from aicext.mell.candidates import Candidates, check_measurable
 from aicext.mell.leverage import too_many, unpredictable
 from aicext.mell.linear import is_linear, subset_residuals
@@ -23,6 +23,7 @@ from aicext.scoring import Criterion
 from aicext.search.enumerate import RuledSearch
 
 _CANDIDATES_PER_TASK = 128
+_EXPLAINED_IN_FULL = 20
 
 Probes: TypeAlias = Sequence[tuple[Part, BoolArray]]
 
@@ -209,27 +210,34 @@ class MeasuredBias:
 
     def __call__(
         self, fits: Fits, masks: BoolArray, counts: FloatArray | None, endog: FloatArray | None
-    ) -> FloatArray:
-        """Return what to take off each candidate's llf, or raise if one of them has no estimate."""
+    ) -> tuple[FloatArray, dict[int, str]]:
+        """Return what to take off each candidate's llf, and by position why some have no estimate."""
         part = next(part for part in self.parts if part.fits is fits)
         bench, draws = self.bench, self.draws
         if counts is not None or endog is not None:
             counts, endog = (None if each is None else part.common_order(each) for each in (counts, endog))
             bench, draws = bench.resampled(counts, endog).predicting(self.probes), replace(draws, n_jobs=1)
         measured = bench.measure(part, masks, self.method, draws)
+        missing: dict[int, str] = {}
+        doubtful = []
         for place, estimate in measured.remarkable.items():
-            if estimate.reason:
-                plain = "" if bench.units.sampled else ' To rank them all, use "aicc".'
-                raise AicextError(
-                    f"{self._about(bench, part, masks[place], estimate)} To rank the others, take this one "
-                    f"out of the candidates, or limit a search with max_terms=.{plain}"
-                )
-        if measured.remarkable and bench is self.bench and not self._warned:
+            if not estimate.reason:
+                doubtful.append((place, estimate))
+                continue
+            # Naming a candidate's rare levels takes a refit, which thousands of failures should not wait for.
+            remarks = (
+                bench.remarks(part, masks[place], self.method, estimate)
+                if bench is self.bench and len(missing) < _EXPLAINED_IN_FULL
+                else f"No estimate, because {estimate.reason}. Try a smaller model."
+            )
+            plain = "" if bench.units.sampled else ' To rank them all, use "aicc".'
+            missing[place] = f'criterion="{self.name}": {remarks}{plain}'
+        if doubtful and bench is self.bench and not self._warned:
             self._warned.add(part)
-            place, estimate = next(iter(measured.remarkable.items()))
+            place, estimate = doubtful[0]
             about = self._about(bench, part, masks[place], estimate)
             warn(f"{about} Other candidates may share this; see .bias().")
-        return measured.value + measured.unscored_llf
+        return measured.value + measured.unscored_llf, missing
 
     def _about(self, bench: Bench, part: Part, mask: BoolArray, estimate: Estimate) -> str:
         label = (

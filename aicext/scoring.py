@@ -18,7 +18,9 @@ from aicext.engines.protocol import Engine, Fits, Scores
 from aicext.errors import AicextError, check_choice
 
 CriterionLike: TypeAlias = str | Callable[[float, float, int], float]
-BiasOf: TypeAlias = Callable[[Fits, BoolArray, FloatArray | None, FloatArray | None], FloatArray]
+BiasOf: TypeAlias = Callable[
+    [Fits, BoolArray, FloatArray | None, FloatArray | None], tuple[FloatArray, Mapping[int, str]]
+]
 
 MEASURED = ("tic", "loo", "eic")
 _TABLE_COLUMNS = {"model", "k", "llf", "jacobian", "delta", "weight", "cum_weight", "notes", "step", "action"}
@@ -35,7 +37,8 @@ class Criterion:
     c_hat : float or None
         The overdispersion that a quasi criterion allows for.
     bias_of : callable or None
-        For a measured criterion, once it is tied to a problem: (fits, masks, counts, endog) -> biases.
+        For a measured criterion, once it is tied to a problem: (fits, masks, counts, endog) -> the biases,
+        and by position the reasons for those that are missing.
     notes : tuple of str
         What a summary should say of a measured criterion.
     """
@@ -151,7 +154,7 @@ class Scored:
 
     def reason(self, row: int, nobs: float) -> str:
         """Say why a candidate failed."""
-        if self.status[row] & Status.NO_SCORE:
+        if self.status[row] & Status.NO_SCORE and row not in self.reasons:
             return f"{describe(Status.NO_SCORE)} for k = {self.k[row]} and n = {nobs:g}"
         return self.reasons.get(row) or describe(self.status[row])
 
@@ -196,17 +199,24 @@ class Scorer:
         """Apply the criterion to candidates that are fitted already."""
         status = scored.status & ~Status.NO_SCORE
         fitted = ~failed(status)
+        # Why another criterion had no value says nothing of this one.
+        reasons = {row: why for row, why in scored.reasons.items() if not fitted[row]}
         if self.criterion.bias_of is None:
             value = self.values(scored.llf, scored.k)
             margin = criterion_margin(lambda llf: self.values(llf, scored.k), scored.llf, value)
         else:
             value = -2 * (scored.llf + self.jacobian)
             masks = scored.masks[fitted]
-            value[fitted] += 2 * self.criterion.bias_of(self.fits, masks, self.counts, self.endog)
+            biases, missing = self.criterion.bias_of(self.fits, masks, self.counts, self.endog)
+            value[fitted] += 2 * biases
+            rows = np.flatnonzero(fitted)
+            reasons |= {int(rows[place]): why for place, why in missing.items()}
             margin = tie_margin(value)
         valid = fitted & np.isfinite(value)
         status[fitted & ~valid] |= Status.NO_SCORE
-        return replace(scored, status=status, value=np.where(valid, value, np.inf), margin=margin)
+        return replace(
+            scored, status=status, value=np.where(valid, value, np.inf), margin=margin, reasons=reasons
+        )
 
     def values(self, llf: ArrayLike, k: ArrayLike) -> FloatArray:
         """Return a penalised criterion at any llf and k; it is not finite where it is not valid."""

@@ -79,15 +79,17 @@ def test_the_table_has_its_columns_and_ranks():
     assert type(table[["k", "loo"]]) is pd.DataFrame
 
 
-def test_a_missing_estimate_says_why_in_the_table_and_stops_a_ranking():
+def test_a_missing_estimate_says_why_in_the_table_and_fails_alone_in_a_ranking():
     data = dataset("MASS/cement")
     selection = aicext.compare(["y ~ x1 + x2 + x3 + x4", "y ~ 1"], data, rng=0)
     with pytest.warns(AicextWarning, match="dominates"):
         table = selection.bias("eic")
     assert list(table.eic_rank.isna()) == [True, False]
     assert "dominates" in repr(table)
-    with pytest.raises(AicextError, match=r"'y ~ x1 \+ x2 \+ x3 \+ x4'.*dominates.*parametric"):
-        selection.rerank("eic")
+    with pytest.warns(AicextWarning, match=r"'y ~ x1 \+ x2 \+ x3 \+ x4'.*dominates.*parametric"):
+        reranked = selection.rerank("eic")
+    assert list(reranked.table.model) == ["y ~ 1"]
+    assert len(reranked.rerank("aic").table) == 2
 
 
 def test_failed_replicates_are_warned_of_once_in_a_search():

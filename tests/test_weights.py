@@ -473,7 +473,7 @@ def test_parametric_draws_refuse_what_they_would_ignore(data, units):
 
 def test_the_ways_out_of_too_few_clusters_work(data):
     call = {"formula": "y ~ x + z + u", "data": data.assign(g=data.g % 4), "cluster": "g"}
-    with pytest.raises(AicextError, match=r'Try "loo", or a smaller.*max_terms=\.$'):
+    with pytest.warns(aicext.AicextWarning, match='4 clusters.*"loo", or a smaller model'):
         aicext.all_subsets(**call, sampling_weights="w")
     assert len(aicext.all_subsets(**call, sampling_weights="w", max_terms=1)) == 4
     assert len(aicext.all_subsets(**call, sampling_weights="w", criterion="loo")) == 8

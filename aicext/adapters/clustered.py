@@ -11,6 +11,7 @@ from aicext._types import FloatArray, IntArray, Result
 from aicext.adapters.covariance import inverse, standard_errors
 from aicext.adapters.discrete import FormAdapter, exported
 from aicext.adapters.generic import GenericAdapter
+from aicext.adapters.margins import weighted_margeff
 from aicext.adapters.mixed import MixedAdapter
 from aicext.adapters.numerical_rows import NumericalRows
 from aicext.adapters.own import OwnAdapter
@@ -160,6 +161,8 @@ def _with_covariance(
         "groups": clusters,
         "description": _DESIGN_BASED if sampled else descriptions["cluster"],
     }
+    if sampled and hasattr(inner, "get_margeff"):
+        inner.get_margeff = partial(weighted_margeff, inner)
     inner.n_groups = int(clusters.max()) + 1
     inner.df_resid_inference = inner.n_groups - 1
     inner.cov_params_default = jacobian @ covariance @ jacobian.T

@@ -233,7 +233,8 @@ def _read(result: Result, adapter: Adapter, likelihood: Likelihood, cov: FloatAr
         held=np.ones((1, chosen.size), dtype=bool),
         aliased=aliased[None],
         cov=cov[None],
-        df_resid=np.array([likelihood.nobs - rank]),
+        # A clustered covariance has the degrees of freedom of its clusters, less one.
+        df_resid=np.array([min(likelihood.nobs - rank, getattr(result, "df_resid_inference", np.inf))]),
         dispersion=np.array([float(getattr(result, "scale", 1.0))]),
     )
 

@@ -57,7 +57,7 @@ class SandwichEngine(Engine):
         delicate = np.flatnonzero(~np.isfinite(own).all(axis=(1, 2)))
         if delicate.size:
             cov[delicate] = RefitEngine(subject).estimates(masks[delicate]).cov
-        return replace(estimates, cov=cov)
+        return replace(estimates, cov=cov, df_resid=np.minimum(estimates.df_resid, self._clusters.max()))
 
 
 def _sandwiches(model: Regression, params: FloatArray, columns: BoolArray, clusters: IntArray) -> FloatArray:

@@ -28,12 +28,19 @@ def estimate(case: Case, draws: Draws) -> Estimate:
             "where the trace says nothing; each counts 1, as in AIC."
         )
     covariance = _covariance(case)
-    if unseen := np.count_nonzero(np.linalg.eigvalsh(covariance) < _ROUNDING):
+    uncharged = curvature.n_flat
+    if unseen := int(np.count_nonzero(np.linalg.eigvalsh(covariance) < _ROUNDING)):
+        # The score of a parameter that one unit determines is 0 at the maximum, whatever its variance. With
+        # sampling weights the trace is the default penalty, so such a term must not enter for free.
+        uncharged += unseen if units.sampled else 0
+        charge = (
+            "each counts 1, as in AIC." if units.sampled else 'the trace charges nothing for them. Use "loo".'
+        )
         doubts.append(
             f"{unseen} of the {case.fit.params.size} parameters rest on a single {units.word} each, as for a "
-            'rare level, and the trace charges nothing for them. Use "loo".'
+            f"rare level, and {charge}"
         )
-    return Estimate(float(covariance.trace()) + curvature.n_flat, doubts=tuple(doubts))
+    return Estimate(float(covariance.trace()) + uncharged, doubts=tuple(doubts))
 
 
 def trace(case: Case) -> float:
