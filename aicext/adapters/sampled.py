@@ -52,6 +52,8 @@ def _least_squares(adapter: LeastSquaresAdapter, model: Model, weights: FloatArr
     kind = WLS if isinstance(model, OLS | GLS) else type(model)
     weighted = kind(model.data.orig_endog, model.data.orig_exog, weights=regression.mass * weights)
     record_sampling_weights(weighted, weights)
+    # get_prediction reads these for the intervals of a new observation on the fitted rows.
+    weighted._aicext_precisions = regression.mass
     return weighted
 
 

@@ -15,13 +15,11 @@ import numpy as np
 import pandas as pd
 from statsmodels.base.model import Results
 from statsmodels.genmod.generalized_linear_model import GLMResults
-from statsmodels.regression.linear_model import WLS
 
 from aicext._types import Model, Result
 from aicext.design.fitted import fitted_exog
 from aicext.design.frames import new_frame
 from aicext.design.row_keywords import PRECISIONS, RowKeyword
-from aicext.models.weights import sampling_weights
 
 _PREDICTING = ("predict", "get_prediction", "get_distribution")
 
@@ -100,10 +98,10 @@ def _predict_exog(results: Result, exog: Any, transform: bool = True) -> Any:
 
 
 def _get_prediction(results: Result, exog: Any = None, *args: Any, **keywords: Any) -> Any:
-    model, sampling = results.model, sampling_weights(results.model)
-    if exog is None and sampling is not None and isinstance(model, WLS) and keywords.get("weights") is None:
-        # The weights of this WLS include the sampling weights, which say nothing of a row's precision.
-        keywords["weights"] = model.weights / sampling
+    precisions = getattr(results.model, "_aicext_precisions", None)
+    if exog is None and precisions is not None and keywords.get("weights") is None:
+        # The weights of this WLS include sampling weights, which say nothing of a row's precision.
+        keywords["weights"] = precisions
     if exog is not None and not isinstance(exog, np.ndarray) and keywords.get("transform", True):
         exog = _columns(results.model, exog)
         # Some classes ignore transform=False, but none transforms for a model without a formula.
