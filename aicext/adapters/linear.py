@@ -50,7 +50,8 @@ class LeastSquaresAdapter(RegressionAdapter):
         # OLS keeps no copy to check against, but it has no optimiser to fall short: only rounding can.
         factor = peak.original.factors[0]
         if factor.basis.kept.size:
-            condition = np.linalg.cond(factor.uncentred[:, factor.basis.kept])
+            # Columns in very different units can make it infinite, which is no tolerance.
+            condition = min(np.linalg.cond(factor.uncentred[:, factor.basis.kept]), np.float64(1e100))
             rounding = 1e-14 * condition * np.linalg.norm(result.model.wendog) / np.exp(peak.params[-1])
             reached = llf_at(peak, checks.params_of(result))
             checks.check_unchanged(result.model, reached, peak.llf, slack=1e-7 + rounding + rounding**2)

@@ -58,7 +58,8 @@ class TermBound:
             singular = np.linalg.svd(self._rest.T[picked(patterns[rows])], compute_uv=False)
             least[rows] = singular.min(axis=1, initial=np.inf)
         with np.errstate(divide="ignore", invalid="ignore"):
-            return self._response * (1 + self._inverse_norm + self._coupling / least)[pattern_of_row]
+            bounds: FloatArray = self._response * (1 + self._inverse_norm + self._coupling / least)
+        return bounds[pattern_of_row]
 
 
 @dataclass(frozen=True)

@@ -115,7 +115,7 @@ class Rounding:
         about_zero = np.hypot(np.linalg.norm(params * self.exog.norms, axis=-1), self.response_norm)
         spreads = np.linalg.norm(self.exog.centred, axis=0)
         about_means = np.hypot(np.linalg.norm(params * spreads, axis=-1), self.response_spread)
-        return np.where(centred, about_means, about_zero)
+        return np.asarray(np.where(centred, about_means, about_zero))
 
     def status(self, rss: ArrayLike, params: FloatArray, centred: BoolArray | bool) -> StatusArray:
         """Flag the fits that have no llf. `centred` tells which have the intercept.
