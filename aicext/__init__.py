@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from aicext.adapters import Adapter, Likelihood, Observations, likelihood, register
 from aicext.api import all_subsets, best_subsets, compare, stepwise
-from aicext.candidates import Candidate
 from aicext.errors import AicextError, AicextWarning, FitError, IncomparableError
+from aicext.families.adapter import Adapter, Likelihood, Observations, likelihood, register
 from aicext.mell import Bias, bias, tic
+from aicext.mell.single_result import aic, aicc, bic, hqic
 from aicext.models import CategoricalModel, CauchyModel, GaussianModel, LinearRegressionModel
+from aicext.ranking.candidates import Candidate
 from aicext.selection import Selection
-from aicext.single import aic, aicc, bic, hqic
 
 __version__ = "0.1.0"
 

@@ -7,16 +7,16 @@ from typing import Any, TypeAlias, get_args
 
 from statsmodels.genmod.families import Family
 
-from aicext._types import BoolArray, Seed
-from aicext.candidates import Column
+from aicext._utils.types import BoolArray, Seed
 from aicext.design import Design, capture
 from aicext.errors import check_amount, check_choice, check_count
-from aicext.request import Entry, Request
-from aicext.scoring import CriterionLike
-from aicext.search.best import BestSubsets
-from aicext.search.by_listing import BestByListing
+from aicext.ranking.candidates import Column
+from aicext.ranking.request import Entry, Request
 from aicext.search.enumerate import AllSubsets
+from aicext.search.exact.best import BestSubsets
+from aicext.search.exact.by_listing import BestByListing
 from aicext.search.rules import Rules, mask_of
+from aicext.search.scoring import CriterionLike
 from aicext.search.stepwise import Direction, Stepwise
 from aicext.selection import Selection
 

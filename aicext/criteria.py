@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from aicext._types import FloatArray
+from aicext._utils.types import FloatArray
 
 Penalised: TypeAlias = Callable[[ArrayLike, float, ArrayLike], FloatArray]
 """A criterion on arrays of llf and k. It is not finite where it has no valid value."""

@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from aicext import graphics, inference
-from aicext._types import Result, Seed
+from aicext import display, inference
+from aicext._utils.types import Result, Seed
 from aicext.engines.protocol import Engine
 from aicext.errors import AicextError, check_amount, check_choice, suggestion, warn
-from aicext.problem import Ranking
-from aicext.rivals import with_criterion
-from aicext.scoring import Criterion, CriterionLike
+from aicext.ranking.problem import Ranking
+from aicext.ranking.rivals import with_criterion
+from aicext.search.scoring import Criterion, CriterionLike
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -52,7 +52,7 @@ class Selection:
     @cached_property
     def coefficients(self) -> pd.DataFrame:
         """The coefficients of each row of `table`; NaN where a model lacks one."""
-        return inference.coefficients.coefficients_table(self._ranking)
+        return inference.averaging.coefficients_table(self._ranking)
 
     @cached_property
     def failures(self) -> pd.DataFrame:
@@ -280,7 +280,7 @@ class Selection:
         self, ax: Axes | None = None, *, methods: str | Sequence[str] = ("loo", "tic"), top: int | None = 10
     ) -> Figure:
         """Draw the measured bias of the best models against k."""
-        return graphics.plot_bias(self.bias(methods, top=top), ax)
+        return display.plot_bias(self.bias(methods, top=top), ax)
 
     def __len__(self) -> int:
         return len(self._ranking)

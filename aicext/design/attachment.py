@@ -18,7 +18,7 @@ import patsy
 import statsmodels.formula
 from statsmodels.base.data import ModelData, PandasData
 
-from aicext._types import Model
+from aicext._utils.types import Model
 from aicext.design.coding import subterm_width
 from aicext.design.factors import Factor
 from aicext.design.frames import Table, as_frame

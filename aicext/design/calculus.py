@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from aicext._types import FloatArray
+from aicext._utils.types import FloatArray
 
 Function = Callable[[FloatArray], FloatArray]
 

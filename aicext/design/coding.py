@@ -17,7 +17,7 @@ import numpy as np
 import patsy
 from patsy.redundancy import pick_contrasts_for_term
 
-from aicext._types import FloatArray
+from aicext._utils.types import FloatArray
 from aicext.design.factors import Factor
 from aicext.design.frames import Values
 from aicext.design.parsing import Product

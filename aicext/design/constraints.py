@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import patsy
 
-from aicext._types import FloatArray
+from aicext._utils.types import FloatArray
 from aicext.errors import AicextError, listing
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from aicext._types import BoolArray, FloatArray, IntArray, Model
+from aicext._utils.types import BoolArray, FloatArray, IntArray, Model
 from aicext.design.attachment import Attachment, attach
 from aicext.design.expressions import Expression
 from aicext.design.frames import Header, Values, as_frame, is_dask, unwrap

@@ -14,7 +14,7 @@ import pandas as pd
 import patsy.builtins
 from patsy.categorical import _CategoricalBox
 
-from aicext._types import BoolArray
+from aicext._utils.types import BoolArray
 from aicext.design.frames import Table, Values, unwrap
 from aicext.design.levels import check_text, factorize
 from aicext.design.names import Binder, Scope

@@ -10,7 +10,7 @@ import pandas as pd
 from patsy import ContrastMatrix, PatsyError, Treatment
 from patsy.contrasts import code_contrast_matrix
 
-from aicext._types import BoolArray, FloatArray
+from aicext._utils.types import BoolArray, FloatArray
 from aicext.design.expressions import Evaluated, Expression, State
 from aicext.design.frames import Table, Values, clean, is_numeric, missing
 from aicext.design.levels import (

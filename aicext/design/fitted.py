@@ -14,7 +14,7 @@ import pandas as pd
 import patsy
 from numpy.typing import ArrayLike
 
-from aicext._types import BoolArray, FloatArray, Model
+from aicext._utils.types import BoolArray, FloatArray, Model
 from aicext.design.attachment import Attachment
 from aicext.design.expressions import Expression
 from aicext.design.factors import alike, not_rowwise

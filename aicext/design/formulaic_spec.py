@@ -11,7 +11,7 @@ from formulaic import ModelMatrix, ModelSpec
 from formulaic.formula import SimpleFormula
 from formulaic.parser.types import Factor, Term
 
-from aicext._types import FloatArray
+from aicext._utils.types import FloatArray
 from aicext.design.frames import as_frame
 from aicext.design.rows import Encoder
 

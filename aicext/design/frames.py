@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype, is_list_like
 
-from aicext._types import BoolArray
+from aicext._utils.types import BoolArray
 from aicext.errors import AicextError, listing, suggestion
 
 # An ndarray with a row per observation, or a pandas extension array.

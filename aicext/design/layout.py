@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aicext._linalg import unique_rows
-from aicext._types import BoolArray
+from aicext._utils.linalg import unique_rows
+from aicext._utils.types import BoolArray
 from aicext.design.coding import Coder, Coding, Spanned, code_term
 from aicext.design.factors import Factor
 from aicext.design.parsing import Product, parse_right

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from patsy.util import SortAnythingKey
 
-from aicext._types import IntArray
+from aicext._utils.types import IntArray
 from aicext.design.frames import Values
 from aicext.errors import AicextError, listing, warn
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from aicext._types import IntArray
+from aicext._utils.types import IntArray
 from aicext.design.expressions import Expression
 from aicext.design.factors import Factor, survey
 from aicext.design.frames import Header, Table, Values, clean, unwrap

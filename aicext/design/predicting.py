@@ -16,7 +16,7 @@ import pandas as pd
 from statsmodels.base.model import Results
 from statsmodels.genmod.generalized_linear_model import GLMResults
 
-from aicext._types import Model, Result
+from aicext._utils.types import Model, Result
 from aicext.design.fitted import fitted_exog
 from aicext.design.frames import new_frame
 from aicext.design.row_keywords import PRECISIONS, RowKeyword

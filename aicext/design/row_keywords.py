@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from aicext._types import FloatArray
+from aicext._utils.types import FloatArray
 from aicext.design.frames import Header, as_frame, match_rows
 from aicext.errors import AicextError, listing
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from aicext._types import BoolArray, FloatArray
+from aicext._utils.types import BoolArray, FloatArray
 from aicext.design.coding import Coding
 from aicext.design.expressions import Expression
 from aicext.design.factors import Factor

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from aicext._types import FloatArray
+from aicext._utils.types import FloatArray
 from aicext.design.calculus import EPSILON, inverse, largest_jump, slopes
 from aicext.design.expressions import Expression
 from aicext.design.factors import Factor, alike

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import patsy
 
-from aicext._types import BoolArray, FloatArray
+from aicext._utils.types import BoolArray, FloatArray
 from aicext.design.values import check_width
 from aicext.errors import AicextError
 

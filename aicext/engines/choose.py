@@ -5,16 +5,16 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from aicext._types import IntArray
-from aicext.adapters.registry import is_built_in
-from aicext.adapters.stock import check_family
-from aicext.engines.glm import GlmEngine
-from aicext.engines.linear import LinearEngine
+from aicext._utils.types import IntArray
+from aicext.engines.glm.engine import GlmEngine
+from aicext.engines.linear.engine import LinearEngine
 from aicext.engines.protocol import Engine, Fits
 from aicext.engines.refit import RefitEngine
 from aicext.engines.sandwich import SandwichEngine
 from aicext.engines.subject import Subject
 from aicext.errors import AicextError
+from aicext.families.adapter.registry import is_built_in
+from aicext.families.adapter.stock import check_family
 
 
 def engine_for(subject: Subject) -> Engine:

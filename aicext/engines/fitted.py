@@ -9,20 +9,20 @@ from functools import cached_property
 
 import numpy as np
 
-from aicext._linalg import Factor
-from aicext._status import Status, describe
-from aicext._types import BoolArray, FloatArray, Model, Result
-from aicext.adapters import Adapter, Likelihood, Observations, adapter_for
-from aicext.adapters.checks import RESTRICTED, check_near_maximum
-from aicext.adapters.protocol import LLF_TOLERANCE, distance
-from aicext.adapters.registry import adapter_of
-from aicext.adapters.stock import has_fixed_scale
-from aicext.adapters.traits import row_traits
+from aicext._utils.linalg import Factor
+from aicext._utils.types import BoolArray, FloatArray, Model, Result
 from aicext.design import Environment, LeftSide, Term, fitted_response, fitted_terms
 from aicext.engines.protocol import Estimates, Fits, Scores
 from aicext.engines.subject import model_name
 from aicext.errors import AicextError, quiet
-from aicext.families.rowwise import RowFit
+from aicext.families.adapter import Adapter, Likelihood, Observations, adapter_for
+from aicext.families.adapter.checks import RESTRICTED, check_near_maximum
+from aicext.families.adapter.protocol import LLF_TOLERANCE, distance
+from aicext.families.adapter.registry import adapter_of
+from aicext.families.adapter.stock import has_fixed_scale
+from aicext.families.adapter.traits import row_traits
+from aicext.mle.rowwise import RowFit
+from aicext.mle.status import Status, describe
 
 _NEGLIGIBLE = 1e-3  # A gain in log likelihood that is not worth replacing the user's result for.
 

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from aicext._parallel import Advance
-from aicext._status import StatusArray
-from aicext._types import BoolArray, FloatArray, IntArray, Result
-from aicext.adapters import Adapter, Observations
-from aicext.adapters.traits import in_words
+from aicext._utils.parallel import Advance
+from aicext._utils.types import BoolArray, FloatArray, IntArray, Result
 from aicext.design import LeftSide, Response, Term
 from aicext.engines.subject import Subject
-from aicext.families.rowwise import RowFit
+from aicext.families.adapter import Adapter, Observations
+from aicext.families.adapter.traits import in_words
+from aicext.mle.rowwise import RowFit
+from aicext.mle.status import StatusArray
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,14 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from aicext._parallel import Advance, ignore, parallel_map
-from aicext._status import Status, failed
-from aicext._types import BoolArray, FloatArray, IntArray, Result
-from aicext.adapters.registry import has_own_constructor, is_built_in
+from aicext._utils.parallel import Advance, ignore, parallel_map
+from aicext._utils.types import BoolArray, FloatArray, IntArray, Result
 from aicext.engines.fitted import estimates_of
 from aicext.engines.protocol import Engine, Estimates, Scores
 from aicext.engines.subject import Subject
 from aicext.errors import AicextError, FitError, IncomparableError, quiet
+from aicext.families.adapter.registry import has_own_constructor, is_built_in
+from aicext.mle.status import Status, failed
 
 _FITS_PER_TASK = 8
 _SUBMODEL_MARGIN = 1e-5

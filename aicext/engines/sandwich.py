@@ -6,16 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from aicext._parallel import one_blas_thread
-from aicext._types import BoolArray, FloatArray, IntArray
-from aicext.engines.glm import GlmEngine
-from aicext.engines.glm_subsets import Subsets
-from aicext.engines.linear import LinearEngine
+from aicext._utils.parallel import one_blas_thread
+from aicext._utils.types import BoolArray, FloatArray, IntArray
+from aicext.engines.glm.engine import GlmEngine
+from aicext.engines.glm.subsets import Subsets
+from aicext.engines.linear.engine import LinearEngine
 from aicext.engines.protocol import Engine, Estimates, Scores
 from aicext.engines.refit import RefitEngine
-from aicext.families.batch import Batch, blocks, exceeds, restrict
-from aicext.families.conditioning import Coordinates
-from aicext.families.regression import Regression
+from aicext.mle.batch import Batch, blocks, exceeds, restrict
+from aicext.mle.conditioning import Coordinates
+from aicext.mle.regression import Regression
 from aicext.models.covariance import cluster_correction, clustered_meat
 
 _CELLS = 1 << 20

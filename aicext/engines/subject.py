@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from aicext._types import BoolArray, FloatArray, IntArray, Model, Result
-from aicext.adapters import Adapter, Observations, adapter_for
-from aicext.adapters.clustered import clustered
-from aicext.adapters.registry import has_own_constructor
-from aicext.adapters.sampled import sampled
+from aicext._utils.types import BoolArray, FloatArray, IntArray, Model, Result
 from aicext.design import Design, keep_rows_in_place
 from aicext.errors import AicextError
-from aicext.families.regression import Regression
+from aicext.families.adapter import Adapter, Observations, adapter_for
+from aicext.families.adapter.clustered import clustered
+from aicext.families.adapter.registry import has_own_constructor
+from aicext.families.adapter.sampled import sampled
+from aicext.mle.regression import Regression
 
 
 @dataclass(frozen=True)

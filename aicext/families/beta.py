@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aicext._types import FloatArray
-from aicext.families.density import Predictors
-from aicext.families.jet import Jet, JetDensity
-from aicext.families.links import Curve, Link, invert
-from aicext.families.stirling import remainder, remainder_slopes
+from aicext._utils.types import FloatArray
+from aicext.families.glm.links import Curve, Link, invert
+from aicext.mle.density import Predictors
+from aicext.mle.jet import Jet, JetDensity
+from aicext.mle.stirling import remainder, remainder_slopes
 
 
 @dataclass(frozen=True)

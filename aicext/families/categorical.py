@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aicext._types import FloatArray
-from aicext.families.batch import spans_of
-from aicext.families.density import Density, Derivatives, Predictors
-from aicext.families.regression import Regression
+from aicext._utils.types import FloatArray
+from aicext.mle.batch import spans_of
+from aicext.mle.density import Density, Derivatives, Predictors
+from aicext.mle.regression import Regression
 
 
 @dataclass(frozen=True)

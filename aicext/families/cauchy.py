@@ -7,12 +7,12 @@ from functools import cached_property
 
 import numpy as np
 
-from aicext._linalg import RANK_TOLERANCE, Factor
-from aicext._status import Status
-from aicext._types import BoolArray, FloatArray, IntArray
-from aicext.families.density import Density, Derivatives, Predictors
-from aicext.families.regression import Regression
-from aicext.families.rowwise import Maxima
+from aicext._utils.linalg import RANK_TOLERANCE, Factor
+from aicext._utils.types import BoolArray, FloatArray, IntArray
+from aicext.mle.density import Density, Derivatives, Predictors
+from aicext.mle.regression import Regression
+from aicext.mle.rowwise import Maxima
+from aicext.mle.status import Status
 
 _LOG_PI = float(np.log(np.pi))
 _ROWS_EXPLORED = 1000

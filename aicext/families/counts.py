@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from aicext._types import FloatArray
-from aicext.families.density import Density, Predictors
-from aicext.families.jet import Jet, JetDensity, Slopes
-from aicext.families.stirling import log_factorial_excess, remainder, remainder_slopes
+from aicext._utils.types import FloatArray
+from aicext.mle.density import Density, Predictors
+from aicext.mle.jet import Jet, JetDensity, Slopes
+from aicext.mle.stirling import log_factorial_excess, remainder, remainder_slopes
 
 _CELLS_PER_BLOCK = 1 << 20
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from aicext._linalg import RANK_TOLERANCE, Factor, accurate_product, triangle
-from aicext._status import Status, StatusArray
-from aicext._types import BoolArray, FloatArray
-from aicext.families.density import Density, Derivatives, Predictors
+from aicext._utils.linalg import RANK_TOLERANCE, Factor, accurate_product, triangle
+from aicext._utils.types import BoolArray, FloatArray
+from aicext.mle.density import Density, Derivatives, Predictors
+from aicext.mle.status import Status, StatusArray
 
 _LOG_TWO_PI = float(np.log(2 * np.pi))
 _EPSILON = float(np.finfo(np.float64).eps)

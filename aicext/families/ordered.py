@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from aicext._types import FloatArray
-from aicext.families.density import Predictors
-from aicext.families.jet import Jet, JetDensity, Slopes
+from aicext._utils.types import FloatArray
+from aicext.mle.density import Predictors
+from aicext.mle.jet import Jet, JetDensity, Slopes
 
 _STEP = 1e-4
 

@@ -7,11 +7,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from aicext._types import FloatArray
+from aicext._utils.types import FloatArray
 from aicext.families.counts import sample_by_inversion
-from aicext.families.density import Density, Predictors
-from aicext.families.jet import Jet, JetDensity
-from aicext.families.links import Link, invert
+from aicext.families.glm.links import Link, invert
+from aicext.mle.density import Density, Predictors
+from aicext.mle.jet import Jet, JetDensity
 
 _Predictor = TypeVar("_Predictor")
 _ZERO = np.zeros(1)

@@ -3,10 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ["averaging", "bias", "bootstrap", "coefficients", "diagnosis", "plots", "summary", "tables"]
+__all__ = ["averaging", "bias", "bootstrap", "diagnosis", "plots", "summary", "tables"]
 
 if TYPE_CHECKING:
-    from aicext.inference import averaging, bias, bootstrap, coefficients, diagnosis, plots, summary, tables
+    from aicext.inference import averaging, bias, bootstrap, diagnosis, plots, summary, tables
 else:
 
     def __getattr__(name):

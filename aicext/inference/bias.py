@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from aicext._parallel import MOST_REPS, check_jobs, settled
-from aicext._types import FloatArray, IntArray, Seed
+from aicext._utils.parallel import MOST_REPS, check_jobs, settled
+from aicext._utils.types import FloatArray, IntArray, Seed
 from aicext.criteria import aicc_penalty
 from aicext.errors import AicextError, abridged, check_count, listing, warn
-from aicext.measuring import Bench, MeasuredBias
 from aicext.mell.clusters import clusters_of
 from aicext.mell.methods import Method, method_named
 from aicext.mell.units import Draws
-from aicext.problem import Ranking
-from aicext.scoring import best_first
+from aicext.ranking.measuring import Bench, MeasuredBias
+from aicext.ranking.problem import Ranking
+from aicext.search.scoring import best_first
 
 _MOST_REMARKS = 10
 

@@ -9,14 +9,14 @@ from numpy.typing import ArrayLike
 from aicext.criteria import PLAIN, QUASI
 from aicext.design import Response
 from aicext.engines.fitted import Fitted
-from aicext.engines.linear import LinearEngine
+from aicext.engines.linear.engine import LinearEngine
 from aicext.engines.protocol import Fits
 from aicext.engines.subject import Subject
+from aicext.inference.diagnosis.sample_size import trials_of
 from aicext.inference.regressors import Regressors
-from aicext.inference.sample_size import trials_of
 from aicext.mell.clusters import is_sampled, standard_errors
-from aicext.problem import Part, Ranking
-from aicext.scoring import MEASURED
+from aicext.ranking.problem import Part, Ranking
+from aicext.search.scoring import MEASURED
 
 _MOST_NAMED = 4
 _ROW_KEYWORDS = {

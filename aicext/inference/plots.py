@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from aicext import graphics
+from aicext import display
 from aicext.errors import check_count
 from aicext.inference import tables
-from aicext.inference.averaging import importance
+from aicext.inference.averaging.results import importance
 from aicext.inference.facts import criterion_label
-from aicext.problem import Ranking
+from aicext.ranking.problem import Ranking
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,7 +26,7 @@ def plot_ranking(ranking: Ranking, top: int, ax: Axes | None) -> Figure:
     parts, note = ranking.problem.parts, ""
     if len(table) < len(ranking):
         note = f"Best {len(table):,} of {len(ranking):,} models: {table['weight'].sum():.0%} of the weight."
-    return graphics.plot_ranking(
+    return display.plot_ranking(
         table,
         terms.iloc[:, order],
         ax,
@@ -39,7 +39,7 @@ def plot_ranking(ranking: Ranking, top: int, ax: Axes | None) -> Figure:
 
 def plot_importance(ranking: Ranking, ax: Axes | None) -> Figure:
     """Draw each term's summed weight beside its share of the candidates."""
-    return graphics.plot_importance(importance(ranking), ax, note=_relative(ranking))
+    return display.plot_importance(importance(ranking), ax, note=_relative(ranking))
 
 
 def _relative(ranking: Ranking) -> str:

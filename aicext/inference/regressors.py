@@ -16,19 +16,19 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.regression.linear_model import WLS
 from statsmodels.tsa.ar_model import AutoReg
 
-from aicext._linalg import Factor
-from aicext._types import BoolArray, FloatArray, IntArray, Model
+from aicext._utils.linalg import Factor
+from aicext._utils.types import BoolArray, FloatArray, IntArray, Model
 from aicext.design import Design, Rows, fitted_exog, fitted_terms
 from aicext.design.frames import Header
 from aicext.design.row_keywords import RowKeyword, numbers
 from aicext.engines.fitted import Fitted
-from aicext.engines.linear import LinearEngine
+from aicext.engines.linear.engine import LinearEngine
 from aicext.engines.protocol import Engine, Estimates
 from aicext.engines.subject import Subject
 from aicext.errors import AicextError
 from aicext.models import CategoricalModel, GaussianModel
 from aicext.models.weights import sampling_weights
-from aicext.problem import Part
+from aicext.ranking.problem import Part
 
 _ROUNDING = 1e-10
 

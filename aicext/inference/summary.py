@@ -5,11 +5,12 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
+from aicext.display.report import Report
 from aicext.errors import check_count
-from aicext.graphics.report import Report
-from aicext.inference import diagnosis, tables
+from aicext.inference import tables
+from aicext.inference.diagnosis import report as diagnosis
 from aicext.inference.facts import counted, criterion_label, facts
-from aicext.problem import Ranking
+from aicext.ranking.problem import Ranking
 
 _TITLE = "Model selection"
 _PRINTED_ROWS = 10

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from aicext.errors import AicextError
-from aicext.problem import Ranking
+from aicext.ranking.problem import Ranking
 
 
 def ranking_table(ranking: Ranking, top: int | None = None) -> pd.DataFrame:

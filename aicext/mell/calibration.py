@@ -5,17 +5,17 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from aicext._parallel import spawn_seeds
-from aicext._status import Status, failed
-from aicext._types import FloatArray, Seed
+from aicext._utils.parallel import spawn_seeds
+from aicext._utils.types import FloatArray, Seed
 from aicext.errors import AicextError
-from aicext.families.batch import Batch, blocks
-from aicext.families.regression import Regression
-from aicext.families.rowwise import RowFit
 from aicext.mell import takeuchi
 from aicext.mell.candidates import refitted
 from aicext.mell.replicates import Task, replicate
 from aicext.mell.units import CELLS_PER_TASK, Case, Draws, Units
+from aicext.mle.batch import Batch, blocks
+from aicext.mle.regression import Regression
+from aicext.mle.rowwise import RowFit
+from aicext.mle.status import Status, failed
 
 _ROWS_ENOUGH = 4000
 _ROWS_PER_PARAMETER = 40

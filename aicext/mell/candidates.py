@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from aicext._status import Status, failed
-from aicext._types import BoolArray, FloatArray, IntArray
-from aicext.engines.glm import GlmEngine
-from aicext.engines.linear import LinearEngine
+from aicext._utils.types import BoolArray, FloatArray, IntArray
+from aicext.engines.glm.engine import GlmEngine
+from aicext.engines.linear.engine import LinearEngine
 from aicext.engines.protocol import Engine, Fits
 from aicext.errors import AicextError, FitError
-from aicext.families.conditioning import Coordinates
-from aicext.families.regression import Regression
-from aicext.families.rowwise import RowFit, RowModel
+from aicext.mle.conditioning import Coordinates
+from aicext.mle.regression import Regression
+from aicext.mle.rowwise import RowFit, RowModel
+from aicext.mle.status import Status, failed
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from aicext._types import IntArray, Model, Result
-from aicext.adapters import Observations
-from aicext.adapters.clustered import clustered
+from aicext._utils.types import IntArray, Model, Result
 from aicext.design import Design, as_frame, match_rows
 from aicext.engines.fitted import Fitted
 from aicext.engines.protocol import Engine, Fits
 from aicext.errors import AicextError, suggestion
+from aicext.families.adapter import Observations
+from aicext.families.adapter.clustered import clustered
 from aicext.models.base import RowwiseModel
 from aicext.models.covariance import SURVEY, group_columns, independent_units
 from aicext.models.weights import sampling_weights

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aicext._status import Status, StatusArray
-from aicext._types import BoolArray, FloatArray
-from aicext.families.regression import Regression
-from aicext.families.rowwise import RowModel
+from aicext._utils.types import BoolArray, FloatArray
+from aicext.mle.regression import Regression
+from aicext.mle.rowwise import RowModel
+from aicext.mle.status import Status, StatusArray
 
 _ROUNDING = 1e-11
 _VANISHING = 1e-4

@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from aicext._parallel import parallel_map
-from aicext._status import Status, StatusArray, failed
-from aicext._types import BoolArray, FloatArray, IntArray
-from aicext.families.batch import blocks
-from aicext.families.regression import Regression
-from aicext.families.rowwise import RowFit
+from aicext._utils.parallel import parallel_map
+from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.mell import linear, newton_step
 from aicext.mell.curvature import at_end_of_range, ruled_out
 from aicext.mell.leverage import unpredictable
 from aicext.mell.units import CELLS_PER_TASK, Case, Draws, Estimate, Units
+from aicext.mle.batch import blocks
+from aicext.mle.regression import Regression
+from aicext.mle.rowwise import RowFit
+from aicext.mle.status import Status, StatusArray, failed
 
 _CHEAP_CELLS = 1 << 16  # Up to this many units times rows, every unit is refitted.
 _INFLUENTIAL_LOSS = 0.1

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from aicext._types import Model, Result
-from aicext.adapters import Observations, adapter_for
+from aicext._utils.types import Model, Result
 from aicext.design import as_frame, fitted_terms
 from aicext.errors import AicextError
+from aicext.families.adapter import Observations, adapter_for
 from aicext.mell.clusters import on_rows
 from aicext.mell.units import Units
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from aicext._types import BoolArray, FloatArray
+from aicext._utils.types import BoolArray, FloatArray
 from aicext.mell.linear import orthonormal
 from aicext.mell.units import Units
 

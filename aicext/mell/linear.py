@@ -13,12 +13,12 @@ from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
-from aicext._linalg import Factor
-from aicext._types import BoolArray, FloatArray, IntArray
-from aicext.families.batch import blocks, exceeds, solve
-from aicext.families.regression import Regression
-from aicext.families.rowwise import RowModel
+from aicext._utils.linalg import Factor
+from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.mell.units import CELLS_PER_TASK, Case
+from aicext.mle.batch import blocks, exceeds, solve
+from aicext.mle.regression import Regression
+from aicext.mle.rowwise import RowModel
 
 _LEAST_LEFT = 1e-6
 """Where a unit takes all but this share of a direction or of the RSS, subtraction loses its digits."""

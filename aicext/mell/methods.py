@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from aicext._types import BoolArray, FloatArray, IntArray, Result
+from aicext._utils.types import BoolArray, FloatArray, IntArray, Result
 from aicext.errors import AicextError, check_choice, listing
 from aicext.mell import leave_out, parametric, resampled, takeuchi
 from aicext.mell.levels import rare_levels

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aicext._types import FloatArray
-from aicext.families.batch import spans_of
-from aicext.families.regression import Regression
+from aicext._utils.types import FloatArray
 from aicext.mell.units import Case
+from aicext.mle.batch import spans_of
+from aicext.mle.regression import Regression
 
 _MOST_LEVERAGE = 0.9
 

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from aicext._parallel import MOST_REPS, check_jobs, settled
-from aicext._types import Result, Seed
+from aicext._utils.parallel import MOST_REPS, check_jobs, settled
+from aicext._utils.types import Result, Seed
 from aicext.engines.fitted import Fitted
 from aicext.errors import AicextError, check_count, warn
 from aicext.mell.clusters import clusters_of, implied_clusters, is_sampled

@@ -9,16 +9,16 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import chdtri
 
-from aicext._status import Status
-from aicext._types import FloatArray, Result
-from aicext.adapters import adapter_for
+from aicext._utils.types import FloatArray, Result
 from aicext.errors import AicextError
-from aicext.families.regression import Regression
-from aicext.families.rowwise import RowFit
+from aicext.families.adapter import adapter_for
 from aicext.mell.curvature import IMPOSSIBLE_LOSS, at_end_of_range
 from aicext.mell.linear import is_linear, optimism
 from aicext.mell.replicates import Task, mean_of, replicate, unusable
 from aicext.mell.units import Case, Draws, Estimate, Units
+from aicext.mle.regression import Regression
+from aicext.mle.rowwise import RowFit
+from aicext.mle.status import Status
 
 MOST_COPIES = 2_000_000
 

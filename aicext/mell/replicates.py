@@ -5,12 +5,12 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from aicext._parallel import Advance, ignore, parallel_map, spawn_seeds
-from aicext._status import Status, failed
-from aicext._types import BoolArray, FloatArray
-from aicext.families.batch import blocks
-from aicext.families.rowwise import Maxima
+from aicext._utils.parallel import Advance, ignore, parallel_map, spawn_seeds
+from aicext._utils.types import BoolArray, FloatArray
 from aicext.mell.units import CELLS_PER_TASK, Case, Draws, Estimate
+from aicext.mle.batch import blocks
+from aicext.mle.rowwise import Maxima
+from aicext.mle.status import Status, failed
 
 Shared = TypeVar("Shared")
 Answer = TypeVar("Answer")

@@ -11,15 +11,15 @@ mean in its place removes most of the remaining noise.
 
 import numpy as np
 
-from aicext._parallel import resample_counts
-from aicext._types import FloatArray, Seed
-from aicext.families.batch import CrossProducts, exceeds, solve
-from aicext.families.regression import Regression
+from aicext._utils.parallel import resample_counts
+from aicext._utils.types import FloatArray, Seed
 from aicext.mell.curvature import at_end_of_range, ruled_out
 from aicext.mell.linear import Standardised, is_linear, optimism, standardised
 from aicext.mell.replicates import Task, mean_of, replicate, unusable
 from aicext.mell.takeuchi import trace
 from aicext.mell.units import Case, Draws, Estimate, Units
+from aicext.mle.batch import CrossProducts, exceeds, solve
+from aicext.mle.regression import Regression
 
 _ROUNDING = 1e-12
 

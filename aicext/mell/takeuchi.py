@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from aicext._types import FloatArray
+from aicext._utils.types import FloatArray
 from aicext.mell.linear import Residuals
 from aicext.mell.units import Case, Draws, Estimate, Units
 

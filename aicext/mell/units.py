@@ -8,9 +8,9 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from aicext._types import BoolArray, FloatArray, IntArray, Seed
-from aicext.families.rowwise import RowFit, RowModel
+from aicext._utils.types import BoolArray, FloatArray, IntArray, Seed
 from aicext.mell.curvature import Curvature
+from aicext.mle.rowwise import RowFit, RowModel
 
 CELLS_PER_TASK = 1 << 17
 """How many row counts or responses are held at once, which bounds memory at any n and reps."""

@@ -13,12 +13,12 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from statsmodels.base.model import GenericLikelihoodModel
 
-from aicext._linalg import Factor
-from aicext._status import Status
-from aicext._types import FloatArray, Result
+from aicext._utils.linalg import Factor
+from aicext._utils.types import FloatArray, Result
 from aicext.errors import AicextError, listing
-from aicext.families.regression import Regression
-from aicext.families.rowwise import RowFit
+from aicext.mle.regression import Regression
+from aicext.mle.rowwise import RowFit
+from aicext.mle.status import Status
 from aicext.models import formulas
 from aicext.models.covariance import known_type
 from aicext.models.inputs import Inputs, as_numbers, new_exog

@@ -12,10 +12,10 @@ from numpy.typing import ArrayLike
 from scipy import special, stats
 from statsmodels.base._prediction_inference import PredictionResultsMonotonic
 
-from aicext._types import FloatArray, IntArray
+from aicext._utils.types import FloatArray, IntArray
 from aicext.errors import AicextError, FitError, listing
 from aicext.families.categorical import Categorical, CategoricalRegression
-from aicext.families.regression import Regression
+from aicext.mle.regression import Regression
 from aicext.models.base import Peak, RowwiseModel
 from aicext.models.inputs import as_numbers, read
 from aicext.models.results import RowwiseResults

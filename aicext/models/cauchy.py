@@ -8,10 +8,10 @@ import numpy as np
 from scipy import stats
 from statsmodels.base._prediction_inference import PredictionResultsBase
 
-from aicext._status import Status
-from aicext._types import FloatArray
+from aicext._utils.types import FloatArray
 from aicext.errors import FitError
 from aicext.families.cauchy import Cauchy, CauchyRegression
+from aicext.mle.status import Status
 from aicext.models.base import Peak
 from aicext.models.location import LocationScaleModel, LocationScaleResults
 

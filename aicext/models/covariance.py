@@ -11,7 +11,7 @@ from scipy import sparse
 from statsmodels.base.covtype import descriptions
 from statsmodels.stats import sandwich_covariance
 
-from aicext._types import FloatArray, IntArray
+from aicext._utils.types import FloatArray, IntArray
 from aicext.errors import AicextError, check_choice, check_count, suggestion
 from aicext.models.inputs import Rows
 

@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike
 from scipy import stats
 from statsmodels.regression._prediction import PredictionResults
 
-from aicext._linalg import Factor, triangle
-from aicext._status import Status, describe
-from aicext._types import FloatArray
+from aicext._utils.linalg import Factor, triangle
+from aicext._utils.types import FloatArray
 from aicext.errors import AicextError, FitError
 from aicext.families.gaussian import Gaussian, Rounding, profile_llf
+from aicext.mle.status import Status, describe
 from aicext.models.base import Peak
 from aicext.models.inputs import Rows, as_numbers
 from aicext.models.location import LocationScaleModel, LocationScaleResults

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from aicext._types import FloatArray, IntArray
+from aicext._utils.types import FloatArray, IntArray
 from aicext.errors import AicextError, listing
 
 _PANDAS = (pd.Series, pd.DataFrame)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from aicext._types import FloatArray
+from aicext._utils.types import FloatArray
 from aicext.models.gaussian import GaussianModel, GaussianResults
 from aicext.models.hypotheses import wald_statistic
 from aicext.models.inputs import read

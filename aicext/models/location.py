@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from aicext._types import FloatArray
+from aicext._utils.types import FloatArray
 from aicext.errors import AicextError
-from aicext.families.density import Density
-from aicext.families.regression import Regression
+from aicext.mle.density import Density
+from aicext.mle.regression import Regression
 from aicext.models.base import RowwiseModel
 from aicext.models.inputs import Inputs, as_numbers, finite, fixed_number, read
 from aicext.models.results import RowwiseResults

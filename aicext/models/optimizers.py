@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from statsmodels.base.optimizer import Optimizer
 
-from aicext._types import FloatArray
+from aicext._utils.types import FloatArray
 from aicext.errors import AicextError, check_choice, suggestion
-from aicext.families.rowwise import RowFit
+from aicext.mle.rowwise import RowFit
 
 # Bounds and constraints are left out: they would apply to the wrong coordinates, and change k.
 _OPTIONS = {

@@ -13,13 +13,13 @@ from statsmodels.base.model import (
 )
 
 from aicext import criteria
-from aicext._parallel import MOST_REPS, resample_counts, settled
-from aicext._status import Status, describe, failed
-from aicext._types import FloatArray, IntArray, Result, Seed
+from aicext._utils.parallel import MOST_REPS, resample_counts, settled
+from aicext._utils.types import FloatArray, IntArray, Result, Seed
 from aicext.design import fitted_exog, new_frame
+from aicext.display.report import Report
 from aicext.errors import AicextError, FitError, check_count, listing, warn
-from aicext.families.rowwise import RowFit
-from aicext.graphics.report import Report
+from aicext.mle.rowwise import RowFit
+from aicext.mle.status import Status, describe, failed
 from aicext.models.covariance import Scores, clustered_meat, group_columns, independent_units
 from aicext.models.hypotheses import WaldTests
 from aicext.models.weights import sampling_weights

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from aicext._types import FloatArray, Model
+from aicext._utils.types import FloatArray, Model
 from aicext.errors import AicextError
 
 _ATTRIBUTE = "_aicext_sampling_weights"

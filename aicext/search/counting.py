@@ -6,7 +6,7 @@ from math import comb
 
 import numpy as np
 
-from aicext._types import BoolArray
+from aicext._utils.types import BoolArray
 from aicext.search.rules import Rules
 
 _MOST_STEPS = 100_000

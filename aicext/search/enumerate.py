@@ -7,15 +7,15 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from aicext._parallel import progress_bar
-from aicext._status import any_rivalled
-from aicext._types import BoolArray
+from aicext._utils.parallel import progress_bar
+from aicext._utils.types import BoolArray
 from aicext.errors import AicextError
-from aicext.scoring import Scorer
+from aicext.mle.status import any_rivalled
 from aicext.search.counting import count_models
+from aicext.search.exact.shortlist import MOST_MODELS
 from aicext.search.protocol import Found, Search
 from aicext.search.rules import Rules, formula_order
-from aicext.search.shortlist import MOST_MODELS
+from aicext.search.scoring import Scorer
 
 _MOST_CELLS = 1 << 29
 

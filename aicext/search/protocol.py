@@ -5,9 +5,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from aicext._parallel import Advance, ignore
-from aicext._types import BoolArray
-from aicext.scoring import Scored, Scorer
+from aicext._utils.parallel import Advance, ignore
+from aicext._utils.types import BoolArray
+from aicext.search.scoring import Scored, Scorer
 
 
 @dataclass(frozen=True)

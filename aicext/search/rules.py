@@ -10,7 +10,7 @@ from itertools import combinations
 import numpy as np
 from scipy.sparse.csgraph import shortest_path
 
-from aicext._types import BoolArray, IntArray
+from aicext._utils.types import BoolArray, IntArray
 from aicext.design import Design, Term
 from aicext.errors import AicextError, check_count, listing
 

@@ -6,14 +6,14 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from aicext._parallel import progress_bar
-from aicext._status import Status
-from aicext._types import BoolArray, IntArray
+from aicext._utils.parallel import progress_bar
+from aicext._utils.types import BoolArray, IntArray
 from aicext.errors import AicextError
-from aicext.scoring import Scored, Scorer, best_first
+from aicext.mle.status import Status
 from aicext.search.enumerate import RuledSearch
 from aicext.search.protocol import Clock, Found, OutOfTime
 from aicext.search.rules import Rules
+from aicext.search.scoring import Scored, Scorer, best_first
 
 Direction: TypeAlias = Literal["both", "forward", "backward"]
 

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from aicext._types import FloatArray
-from aicext.candidates import Candidate, prepare
+from aicext._utils.types import FloatArray
 from aicext.design import Design, Environment, Formula
 from aicext.engines.protocol import Engine
 from aicext.errors import AicextError
-from aicext.families.regression import Regression
-from aicext.problem import Part
-from aicext.rivals import reconciled
+from aicext.mle.regression import Regression
+from aicext.ranking.candidates import Candidate, prepare
+from aicext.ranking.problem import Part
+from aicext.ranking.rivals import reconciled
 from aicext.search.enumerate import Listed
 
 

@@ -11,15 +11,15 @@ import pandas as pd
 from scipy import stats
 from statsmodels.genmod.generalized_linear_model import GLM
 
-from aicext._types import FloatArray, IntArray, Model, Result
-from aicext.candidates import Candidate
+from aicext._utils.types import FloatArray, IntArray, Model, Result
 from aicext.design import Environment, as_frame
 from aicext.engines.fitted import Fitted
 from aicext.errors import AicextError
 from aicext.families.cauchy import Cauchy
-from aicext.families.regression import Regression
 from aicext.inference.regressors import Regressors, column_names
-from aicext.problem import Part
+from aicext.mle.regression import Regression
+from aicext.ranking.candidates import Candidate
+from aicext.ranking.problem import Part
 from aicext.search.enumerate import Listed
 from aicext.simulate import quadrature
 from aicext.simulate.contest import Contest, Entrant

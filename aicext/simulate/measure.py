@@ -11,9 +11,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from aicext._types import BoolArray, FloatArray, IntArray
-from aicext.families.batch import blocks
-from aicext.families.regression import Regression
+from aicext._utils.types import BoolArray, FloatArray, IntArray
+from aicext.mle.batch import blocks
+from aicext.mle.regression import Regression
 from aicext.simulate import tails
 from aicext.simulate.quadrature import Nodes
 from aicext.simulate.samples import FixedSamples, Refits, Samples, usable

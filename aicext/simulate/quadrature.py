@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from aicext._types import FloatArray
-from aicext.families.regression import Regression
+from aicext._utils.types import FloatArray
+from aicext.mle.regression import Regression
 
 _UNCOVERED = 1e-11
 _MOST_COUNTS = 1 << 13

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from aicext import graphics
-from aicext._types import BoolArray, FloatArray
+from aicext import display
+from aicext._utils.types import BoolArray, FloatArray
 from aicext.criteria import Penalised
+from aicext.display.report import Report
 from aicext.errors import AicextError
-from aicext.graphics.report import Report
-from aicext.scoring import criterion_margin
+from aicext.search.scoring import criterion_margin
 from aicext.simulate import tails
 from aicext.simulate.measure import Measured
 from aicext.simulate.tails import Tail
@@ -87,7 +87,7 @@ class MellSimulation:
 
     def plot(self, ax: Axes | None = None) -> Figure:
         """Draw llf, which rises with k, and MELL, which turns down."""
-        return graphics.plot_mell(self.table, ax)
+        return display.plot_mell(self.table, ax)
 
     def __repr__(self) -> str:
         return str(self.summary().as_text())

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from statsmodels.genmod.families import Family
 
-from aicext._parallel import MOST_REPS, progress_bar, spawn_seeds
-from aicext._types import Seed
-from aicext.candidates import Candidate, Column, distinct_labels, labels_and_entries
+from aicext._utils.parallel import MOST_REPS, progress_bar, spawn_seeds
+from aicext._utils.types import Seed
 from aicext.design import capture
 from aicext.errors import AicextError, check_count
 from aicext.mell.replicates import Task, in_batches
 from aicext.mell.units import Draws
-from aicext.scoring import Criterion, CriterionLike
+from aicext.ranking.candidates import Candidate, Column, distinct_labels, labels_and_entries
+from aicext.search.scoring import Criterion, CriterionLike
 from aicext.simulate.contest import Contest
 from aicext.simulate.fitted_truth import FittedTruth
 from aicext.simulate.measure import Measured, measure

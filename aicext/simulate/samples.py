@@ -9,11 +9,11 @@ from functools import cached_property
 
 import numpy as np
 
-from aicext._status import Status, failed
-from aicext._types import BoolArray, FloatArray, IntArray
-from aicext.families.batch import blocks
-from aicext.families.regression import Regression
-from aicext.families.rowwise import Maxima
+from aicext._utils.types import BoolArray, FloatArray, IntArray
+from aicext.mle.batch import blocks
+from aicext.mle.regression import Regression
+from aicext.mle.rowwise import Maxima
+from aicext.mle.status import Status, failed
 
 _ROWS_PER_BATCH = 2000
 _CELLS = 1 << 17

@@ -4,7 +4,7 @@ from enum import Enum
 
 import numpy as np
 
-from aicext._types import FloatArray
+from aicext._utils.types import FloatArray
 
 MOST_KEPT = 100
 # Losses are in units of log likelihood, where a jump from 0 to a few units is no sign of a heavy tail.

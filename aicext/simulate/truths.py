@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from aicext._linalg import Factor
-from aicext._types import FloatArray, IntArray
+from aicext._utils.linalg import Factor
+from aicext._utils.types import FloatArray, IntArray
 from aicext.design import Design, as_frame
 from aicext.design.parsing import split_formula
 from aicext.errors import AicextError, AicextWarning, quiet
-from aicext.families.regression import Regression
+from aicext.mle.regression import Regression
 from aicext.simulate import quadrature
 from aicext.simulate.contest import Contest, Entrant
 from aicext.simulate.measure import Case

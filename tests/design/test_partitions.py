@@ -11,7 +11,7 @@ import pytest
 import scipy.stats  # noqa: F401
 from distributed import Client, LocalCluster
 
-from aicext._linalg import Factor
+from aicext._utils.linalg import Factor
 from aicext.errors import AicextError
 from tests.design.helpers import learn, sample, stacked
 

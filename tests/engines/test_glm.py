@@ -12,16 +12,16 @@ from statsmodels.othermod.betareg import BetaModel
 from threadpoolctl import threadpool_limits
 
 import aicext
-from aicext._parallel import resample_counts
-from aicext._status import Status
+from aicext._utils.parallel import resample_counts
 from aicext.design import Design
-from aicext.engines.glm import GlmEngine
-from aicext.engines.glm_envelope import Envelope
-from aicext.engines.glm_subsets import Subsets
+from aicext.engines.glm.engine import GlmEngine
+from aicext.engines.glm.envelope import Envelope
+from aicext.engines.glm.subsets import Subsets
 from aicext.engines.refit import RefitEngine
 from aicext.engines.subject import ModelSpec, Subject
-from aicext.families.glm import Binomial, NegativeBinomial, Poisson
-from aicext.families.regression import Regression
+from aicext.families.glm.densities import Binomial, NegativeBinomial, Poisson
+from aicext.mle.regression import Regression
+from aicext.mle.status import Status
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

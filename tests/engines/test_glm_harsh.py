@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import aicext
-from aicext.search import best, glm_bound
+from aicext.search.exact import best, glm_bound
 from tests.engines import glm_oracle
 
 pytestmark = pytest.mark.filterwarnings("ignore::aicext.AicextWarning")

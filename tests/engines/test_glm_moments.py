@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from aicext.engines import glm_moments
+from aicext.engines.glm import moments as glm_moments
 
 
 def test_an_eigenvalue_that_power_iteration_cannot_see_is_still_bounded():

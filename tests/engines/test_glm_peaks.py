@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 from scipy import optimize
 
 import aicext
-from aicext.families import ascent
-from aicext.families.glm import density_of
+from aicext.families.glm.densities import density_of
+from aicext.mle import ascent
 
 F, L = sm.families, sm.families.links
 

@@ -11,13 +11,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import aicext
-from aicext._status import Status
 from aicext.design import Design, capture
-from aicext.engines import linear_rss
-from aicext.engines.linear import LinearEngine
-from aicext.engines.linear_squares import LeastSquares
+from aicext.engines.linear import rss as linear_rss
+from aicext.engines.linear.engine import LinearEngine
+from aicext.engines.linear.squares import LeastSquares
 from aicext.engines.refit import RefitEngine
 from aicext.engines.subject import ModelSpec, Subject
+from aicext.mle.status import Status
 
 SEEDS = st.integers(0, 2**32)
 MODELS = [

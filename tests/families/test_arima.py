@@ -7,7 +7,6 @@ from scipy import linalg, signal, stats
 from statsmodels.tsa.arima_process import arma_acovf
 
 from aicext import AicextError
-from aicext._status import Status
 from aicext.families.arima import (
     ArimaLikelihood,
     ArmaOrder,
@@ -15,6 +14,7 @@ from aicext.families.arima import (
     differencing_polynomial,
     maximize,
 )
+from aicext.mle.status import Status
 
 
 def dense_llf(endog, exog, ar, ma, differencing, burn=0, noise=0.0):

@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from aicext.errors import AicextError
-from aicext.families import stirling
-from aicext.families.glm import density_of
-from aicext.families.regression import Regression
+from aicext.families.glm.densities import density_of
+from aicext.mle import stirling
+from aicext.mle.regression import Regression
 
 F, L = sm.families, sm.families.links
 LINKS = {

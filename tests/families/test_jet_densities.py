@@ -7,9 +7,9 @@ from statsmodels.genmod.families import links
 
 from aicext.families.beta import Beta
 from aicext.families.counts import GeneralizedPoisson, NegativeBinomialP
-from aicext.families.glm import Poisson
+from aicext.families.glm.densities import Poisson
+from aicext.families.glm.tweedie import Tweedie
 from aicext.families.ordered import Ordered
-from aicext.families.tweedie import Tweedie
 from aicext.families.zeros import Hurdle, Inflated, Truncated
 
 DENSITIES = [

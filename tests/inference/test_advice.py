@@ -9,7 +9,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 
 import aicext
-from aicext.inference import checks
+from aicext.inference.diagnosis import checks
 
 pytestmark = pytest.mark.filterwarnings("ignore::aicext.AicextWarning")
 POISSON = {"family": sm.families.Poisson()}

@@ -17,9 +17,10 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import aicext
 from aicext import AicextError, AicextWarning, Candidate
-from aicext.inference import bootstrap, reselection, search_bias
+from aicext.inference.bootstrap import reselection, search_bias
+from aicext.inference.bootstrap import results as bootstrap
 from aicext.mell.units import Units
-from aicext.problem import Resample
+from aicext.ranking.problem import Resample
 
 N = 60
 

@@ -10,8 +10,8 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.stats.stattools import durbin_watson
 
 import aicext
-from aicext.inference.checks import Inquiry
-from aicext.inference.dependence import dependence
+from aicext.inference.diagnosis.checks import Inquiry
+from aicext.inference.diagnosis.dependence import dependence
 
 MODELS = {
     "y": {},

@@ -10,7 +10,8 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import aicext
 from aicext import AicextError, AicextWarning
-from aicext.inference import checks, diagnosis
+from aicext.inference.diagnosis import checks
+from aicext.inference.diagnosis import report as diagnosis
 from aicext.mell import calibration, takeuchi
 from aicext.mell.units import Case
 from tests.mell.oracles import sample

@@ -11,8 +11,8 @@ from scipy import stats
 from statsmodels.base.model import GenericLikelihoodModel
 from statsmodels.tools.numdiff import approx_fprime
 
-from aicext._status import Status
 from aicext.errors import AicextError, AicextWarning
+from aicext.mle.status import Status
 from aicext.models import CategoricalModel, CauchyModel, GaussianModel, LinearRegressionModel
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
-from aicext._status import Status
 from aicext.errors import FitError
+from aicext.mle.status import Status
 from aicext.models import CauchyModel
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -12,9 +12,9 @@ from scipy import special
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import aicext
-from aicext.engines.glm import GlmEngine
-from aicext.search import best, glm_bound
-from aicext.search.branch import branch_and_bound
+from aicext.engines.glm.engine import GlmEngine
+from aicext.search.exact import best, glm_bound
+from aicext.search.exact.branch import branch_and_bound
 from aicext.search.protocol import Clock
 
 F = sm.families

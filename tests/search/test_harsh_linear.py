@@ -18,7 +18,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import aicext
-from aicext.search import best
+from aicext.search.exact import best
 
 approx = pytest.approx
 pytestmark = pytest.mark.filterwarnings("ignore::aicext.AicextWarning")

@@ -14,21 +14,21 @@ from threadpoolctl import threadpool_limits
 
 import aicext
 from aicext.design import Design, capture
-from aicext.engines.linear import LinearEngine
+from aicext.engines.linear.engine import LinearEngine
 from aicext.engines.subject import ModelSpec, Subject
 from aicext.errors import AicextError
 from aicext.families.gaussian import profile_rss
-from aicext.scoring import Criterion, Scorer
-from aicext.search import linear_frontier
 from aicext.search.enumerate import AllSubsets
-from aicext.search.linear_bound import _space, linear_branch_and_bound
-from aicext.search.linear_frontier import Frontier
-from aicext.search.linear_list import LinearList
-from aicext.search.linear_local import LocalSearch
-from aicext.search.linear_space import term_spans
+from aicext.search.exact import linear_frontier
+from aicext.search.exact.linear_bound import _space, linear_branch_and_bound
+from aicext.search.exact.linear_frontier import Frontier
+from aicext.search.exact.linear_list import LinearList
+from aicext.search.exact.linear_local import LocalSearch
+from aicext.search.exact.linear_space import term_spans
+from aicext.search.exact.shortlist import Shortlist
 from aicext.search.protocol import Clock
 from aicext.search.rules import Rules
-from aicext.search.shortlist import Shortlist
+from aicext.search.scoring import Criterion, Scorer
 
 PLAIN = [f"x{i}" for i in range(6)]
 FACTORS = ["a", "b", "a:b", "a:x0", "x0:x1", "b:x2", "bs(x3, df=4)"]
@@ -288,7 +288,7 @@ def test_a_gaussian_glm_with_weights_and_an_offset_ranks_its_own_fits():
 
 
 def test_the_kernel_loads_where_no_cache_can_be_written():
-    code = "import aicext.search.kernel as kernel; assert kernel.examine.stats.cache_path is None"
+    code = "import aicext.search.exact.kernel as kernel; assert kernel.examine.stats.cache_path is None"
     # This locator serves notebook cells only, so numba finds no place for the cache of a file.
     environment = os.environ | {"NUMBA_CACHE_LOCATOR_CLASSES": "IPythonCacheLocator"}
     subprocess.run([sys.executable, "-c", code], env=environment, check=True)

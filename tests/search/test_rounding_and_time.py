@@ -7,9 +7,10 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import aicext
-from aicext._linalg import Factor
+from aicext._utils.linalg import Factor
 from aicext.engines import refit
-from aicext.search import best, protocol
+from aicext.search import protocol
+from aicext.search.exact import best
 
 pytestmark = pytest.mark.filterwarnings("ignore::aicext.AicextWarning")
 MODELS = [aicext.LinearRegressionModel, sm.OLS, sm.GLM]

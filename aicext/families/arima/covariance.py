@@ -15,7 +15,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from aicext._types import FloatArray, IntArray
+from aicext._utils.types import FloatArray, IntArray
 
 
 def covariance_bands(

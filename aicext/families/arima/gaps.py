@@ -15,7 +15,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.linalg import lapack
 
-from aicext._types import FloatArray, IntArray
+from aicext._utils.types import FloatArray, IntArray
 
 
 class Gaps:

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import signal
 from scipy.linalg import blas, lapack, solve_triangular
 
-from aicext._linalg import triangle
-from aicext._types import BoolArray, FloatArray
+from aicext._utils.linalg import triangle
+from aicext._utils.types import BoolArray, FloatArray
 from aicext.families.arima.covariance import covariance_bands
 from aicext.families.arima.gaps import Gaps
 from aicext.families.arima.order import ArmaOrder

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize
 
-from aicext._status import Status
-from aicext._types import FloatArray
+from aicext._utils.types import FloatArray
 from aicext.errors import quiet
 from aicext.families.arima.likelihood import ArimaLikelihood
+from aicext.mle.status import Status
 
 _STEP = 1e-7
 _GAIN = 1e-7  # A climb stops when a step gains less log likelihood than this.

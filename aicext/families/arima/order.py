@@ -13,7 +13,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from aicext._types import BoolArray, FloatArray, IntArray
+from aicext._utils.types import BoolArray, FloatArray, IntArray
 
 # A moving average may peak with a root on the unit circle. Stopping this far inside costs no likelihood
 # that matters, and statsmodels can still take the estimates as starting values.

@@ -8,8 +8,8 @@ from functools import cached_property, reduce
 import numpy as np
 from scipy import signal
 
-from aicext._linalg import RANK_TOLERANCE
-from aicext._types import BoolArray, FloatArray, IntArray
+from aicext._utils.linalg import RANK_TOLERANCE
+from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.errors import AicextError
 
 # Differencing should remove sin(2πt/12), but leaves the rounding error of its large argument.

@@ -1,0 +1,1 @@
+"""Linear algebra, workers and type aliases, which know nothing of models."""

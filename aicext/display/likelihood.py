@@ -1,0 +1,133 @@
+"""Plots against the number of parameters: the bias of the log likelihood, and what it hides."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import cycle
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from aicext._utils.types import FloatArray
+from aicext.display.canvas import BLUE, DARK, GREEN, GREY, PURPLE, VERMILION, axes, remark, shortened
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_STYLES = ((BLUE, "o"), (VERMILION, "s"), (GREEN, "^"), (PURPLE, "D"))
+_METHODS = {
+    "loo": "leave-one-out",
+    "tic": "TIC",
+    "eic": "EIC (bootstrap)",
+    "parametric": "parametric bootstrap",
+}
+_CROWD = 100
+
+
+def plot_bias(table: pd.DataFrame, ax: Axes | None = None) -> Figure:
+    """Draw measured biases against k, beside the penalties of AIC and AICc.
+
+    Parameters
+    ----------
+    table : DataFrame
+        As from `Selection.bias`: ``k``, ``aicc_penalty``, and ``m`` and ``m_se`` for each method m.
+    """
+    figure, ax = axes(ax, 6.4, 4.4)
+    methods = [name for name in table.columns if f"{name}_se" in table.columns]
+    k = table["k"].to_numpy(dtype=float)
+    ends = np.array([max(k.min() - 0.5, 0), k.max() + 0.5])
+    ax.plot(ends, ends, color=DARK, linewidth=1, label="AIC's penalty, k")
+    penalties = table.groupby("k")["aicc_penalty"].first()
+    finite = penalties[np.isfinite(penalties)]
+    ax.plot(finite.index, finite, "_--", color=GREY, linewidth=1, markersize=14, label="AICc's penalty")
+    missing = 0
+    for place, (method, (colour, marker)) in enumerate(zip(methods, cycle(_STYLES))):
+        values, errors = (table[name].to_numpy(dtype=float) for name in (method, f"{method}_se"))
+        known = np.isfinite(values)
+        missing += int(np.count_nonzero(~known))
+        ax.errorbar(
+            k[known] + 0.1 * (place - (len(methods) - 1) / 2),
+            values[known],
+            2 * np.nan_to_num(errors[known], posinf=0) if np.any(errors > 0) else None,
+            fmt=marker,
+            color=colour,
+            markerfacecolor="none",
+            markersize=6 if len(table) <= _CROWD else 3,
+            linewidth=1,
+            label=_METHODS.get(method, method) + (" ± 2 se" if np.any(errors > 0) else ""),
+        )
+    _count_parameters(ax, k)
+    ax.set_ylabel("bias of the log likelihood")
+    ax.legend(frameon=False, fontsize="small")
+    remark(ax, f"Not shown, as they are not finite: {missing:,} estimates." if missing else "")
+    return figure
+
+
+def plot_mell(table: pd.DataFrame, ax: Axes | None = None) -> Figure:
+    """Draw the mean log likelihood rising with k, while the mean expected log likelihood turns down.
+
+    Parameters
+    ----------
+    table : DataFrame
+        As from `simulate_mell`: ``model``, ``k``, ``llf`` and ``mell``. Lines join the best model of each k.
+    """
+    figure, ax = axes(ax, 6.4, 4.6)
+    k, llf, mell = (table[name].to_numpy(dtype=float) for name in ("k", "llf", "mell"))
+    # Some means are so low, or infinite, that drawing them would flatten all the rest.
+    floor = _floor(llf - k, mell)
+    curves = (
+        (llf, BLUE, "o", "-", "log likelihood, llf"),
+        (llf - k, GREY, "x", "--", "AIC's estimate, llf − k"),
+        (mell, VERMILION, "s", "-", "mean expected log likelihood"),
+    )
+    for values, colour, marker, line, label in curves:
+        shown = np.isfinite(values) & (values >= floor)
+        best = pd.Series(values[shown]).groupby(k[shown]).max()
+        ax.plot(best.index, best, marker=marker, linestyle=line, color=colour, label=label)
+        if best.size < shown.sum():
+            size = 4 if len(table) <= _CROWD else 1.5
+            ax.plot(k[shown], values[shown], marker, color=colour, markersize=size, alpha=0.4)
+    if (below := mell < floor).any():
+        ax.margins(y=0.1)
+        edge = ax.get_xaxis_transform()
+        ax.plot(
+            k[below],
+            np.full(below.sum(), 0.025),
+            "v",
+            color=VERMILION,
+            transform=edge,
+            label="below the axis",
+        )
+    _mark_peak(ax, list(table["model"]), k, mell)
+    _count_parameters(ax, k)
+    ax.set_ylabel("mean over simulated data sets")
+    ax.legend(frameon=False, fontsize="small")
+    unknown = np.count_nonzero(np.isnan(mell))
+    remark(ax, f"Models without an expected log likelihood: {unknown:,}." if unknown else "")
+    return figure
+
+
+def _floor(estimate: FloatArray, mell: FloatArray) -> float:
+    known = estimate[np.isfinite(estimate)]
+    if known.size == 0 or not np.isfinite(mell).any():
+        return float(-np.finfo(float).max)
+    return float(min(known.min(), mell[np.isfinite(mell)].max()) - max(2 * np.ptp(known), 20))
+
+
+def _mark_peak(ax: Axes, models: Sequence[str], k: FloatArray, mell: FloatArray) -> None:
+    if np.isfinite(mell).any():
+        peak = int(np.nanargmax(mell))
+        (name,) = shortened([models[peak]])
+        ax.plot(
+            k[peak], mell[peak], "o", color=DARK, markerfacecolor="none", markersize=14, label=f"best: {name}"
+        )
+
+
+def _count_parameters(ax: Axes, k: FloatArray) -> None:
+    from matplotlib.ticker import MaxNLocator
+
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.set_xlim(np.nanmin(k) - 0.5, np.nanmax(k) + 0.5)
+    ax.set_xlabel("number of parameters, k")

@@ -1,0 +1,1 @@
+"""Many subsets of one regression, in batches of Newton steps."""

@@ -1,0 +1,125 @@
+"""The engine for models that are a `Regression`: many subsets in one batch of Newton steps."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+from statsmodels.genmod.generalized_linear_model import GLM
+
+from aicext._utils.parallel import one_blas_thread
+from aicext._utils.types import BoolArray, FloatArray, IntArray, Result
+from aicext.engines.glm.subsets import Subsets
+from aicext.engines.protocol import Engine, Estimates, Scores
+from aicext.engines.refit import RefitEngine
+from aicext.engines.subject import Subject
+from aicext.families.beta import Beta
+from aicext.families.categorical import Categorical
+from aicext.families.counts import GeneralizedPoisson, NegativeBinomialP
+from aicext.families.glm.densities import GlmDensity
+from aicext.families.zeros import Truncated
+from aicext.mle.regression import Regression
+from aicext.mle.status import Status
+
+# The others need several starts, or have the formula's terms in more than their leading predictors.
+_SERVED = (GlmDensity, Categorical, NegativeBinomialP, GeneralizedPoisson, Truncated, Beta)
+_CELLS_PER_BATCH = 1 << 27
+_MOST_FITS = 4096
+_AWKWARDNESS = 64
+
+
+class GlmEngine(Engine):
+    """Fits subsets of a design's columns on arrays, and refits one by one those that fail."""
+
+    @staticmethod
+    def serves(subject: Subject) -> bool:
+        """Tell whether the subject's likelihood is one that a single climb maximises."""
+        return subject.regression is not None and isinstance(subject.regression.density, _SERVED)
+
+    def __init__(self, subject: Subject) -> None:
+        super().__init__(subject)
+        assert subject.regression is not None
+        regression = subject.regression.with_exog(subject.design.exog())
+        self._data = self._resample = Subsets(regression)
+        work = regression.endog.size * (regression.size + 8)
+        # Several starts, or counts fitted at a limit of the link's range, take many times as long.
+        density = regression.density
+        awkward = self._data.several_peaks or (
+            density.measure == "mass" and np.isfinite(density.limits).any()
+        )
+        self.batch = max(min(_CELLS_PER_BATCH // work, _MOST_FITS) // (_AWKWARDNESS if awkward else 1), 4)
+
+    def regression(self, counts: FloatArray | None = None, endog: FloatArray | None = None) -> Regression:
+        """Return the likelihood with every column of the design."""
+        return self._subsets(counts, endog).regression
+
+    def _subsets(self, counts: FloatArray | None, endog: FloatArray | None) -> Subsets:
+        """A search asks about one resample many times, so the last one is kept."""
+        if counts is None and endog is None:
+            return self._data
+        data, subsets = self._data.regression, self._resample
+        freq, response = data.freq if counts is None else counts, data.endog if endog is None else endog
+        last = subsets.regression
+        if subsets is self._data or not (
+            np.array_equal(last.freq, freq) and np.array_equal(last.endog, response)
+        ):
+            subsets = self._resample = Subsets(replace(data, freq=freq.copy(), endog=response.copy()))
+        return subsets
+
+    def score(
+        self, masks: BoolArray, counts: FloatArray | None = None, endog: FloatArray | None = None
+    ) -> Scores:
+        found = self._subsets(counts, endog).maximize(self.subject.design.column_masks(masks))
+        scores = Scores(found.llf, found.k, found.status)
+        stuck = np.flatnonzero(found.status & Status.NO_MAXIMUM)
+        # With several peaks, a fit on its own could settle for one that is known to be too low.
+        if stuck.size == 0 or self._data.several_peaks:
+            return scores
+        again = RefitEngine(self.subject).score(masks[stuck], counts, endog)
+        scores.llf[stuck], scores.k[stuck], scores.status[stuck] = again.llf, again.k, again.status
+        return replace(scores, reasons={int(stuck[place]): why for place, why in again.reasons.items()})
+
+    def result(self, mask: BoolArray) -> Result:
+        if not self._data.several_peaks:
+            return super().result(mask)
+        # It must be the peak that was scored, which a fit on its own may miss.
+        design = self.subject.design
+        (params,) = self._data.maximize(design.column_masks(mask[None])).params
+        columns = design.columns(design.formula(self.subject.response, mask))
+        return self.subject.result(mask, np.append(params[columns], params[len(design.column_names) :]))
+
+    def ceilings(
+        self,
+        parent: BoolArray,
+        masks: BoolArray,
+        counts: FloatArray | None = None,
+        endog: FloatArray | None = None,
+    ) -> tuple[FloatArray, IntArray] | None:
+        columns = self.subject.design.column_masks
+        with one_blas_thread(), np.errstate(all="ignore"):
+            return self._subsets(counts, endog).ceilings(columns(parent), columns(masks))
+
+    def estimates(self, masks: BoolArray, counts: FloatArray | None = None) -> Estimates:
+        subject, subsets = self.subject, self._subsets(counts, None)
+        model = subsets.regression
+        if subject.adapter.link(subject.prototype) is None:
+            return RefitEngine(subject).estimates(masks, counts)
+        held = subject.design.column_masks(masks)
+        kept, found = subsets.independent(held), subsets.maximize(held)
+        df_resid = model.freq @ (model.mass > 0) - kept.sum(axis=1)
+        dispersion = np.ones(len(masks))
+        with np.errstate(all="ignore"):
+            cov = subsets.covariances(kept, found.params, expected=isinstance(subject.prototype, GLM))
+            if model.density.has_dispersion:
+                dispersion = subsets.pearson(found.params) / df_resid
+            cov *= dispersion[:, None, None]
+        params = found.params[:, : held.shape[1]]
+        estimates = Estimates(
+            subject.design.column_names, params, held, held & ~kept, cov, df_resid, dispersion
+        )
+        delicate = np.flatnonzero((found.status > Status.ALIASED) | np.isnan(cov).any(axis=(1, 2)))
+        if delicate.size:
+            careful = RefitEngine(subject).estimates(masks[delicate], counts)
+            for field in ("params", "held", "aliased", "cov", "df_resid", "dispersion"):
+                getattr(estimates, field)[delicate] = getattr(careful, field)
+        return estimates

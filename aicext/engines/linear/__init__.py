@@ -1,0 +1,1 @@
+"""Many Gaussian linear models, from one pass over the rows."""

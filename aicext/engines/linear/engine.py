@@ -1,0 +1,154 @@
+"""The engine for Gaussian linear models, which reads the rows once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import cache, cached_property, partial
+from typing import Any, TypeVar
+
+import numpy as np
+from statsmodels.genmod import families
+from statsmodels.genmod.generalized_linear_model import GLM
+from statsmodels.regression.linear_model import OLS, WLS
+
+from aicext._utils.parallel import one_blas_thread
+from aicext._utils.types import BoolArray, FloatArray, Result
+from aicext.design import Rows
+from aicext.engines.linear.reduced import ReducedResults
+from aicext.engines.linear.rounding import RefinedSquares
+from aicext.engines.linear.rss import row_sums
+from aicext.engines.linear.squares import LeastSquares
+from aicext.engines.protocol import Engine, Estimates, Scores
+from aicext.engines.subject import ModelSpec
+from aicext.families.gaussian import profile_llf
+from aicext.mle.status import Status, failed
+from aicext.models import GaussianModel, LinearRegressionModel
+
+# For each class, its row-aligned keywords and what they are to least squares.
+_ROLES: dict[type, dict[str, str]] = {
+    LinearRegressionModel: {"weights": "precision"},
+    GaussianModel: {},
+    OLS: {},
+    WLS: {"weights": "precision"},
+    GLM: {"var_weights": "precision", "freq_weights": "freq", "offset": "offset"},
+}
+_CELLS_PER_BATCH = 1 << 22
+
+Reduced = TypeVar("Reduced", LeastSquares, RefinedSquares)
+
+
+class LinearEngine(Engine):
+    """Weighted least squares for any subsets of a design, from one triangular factor of [X y]."""
+
+    batch = 1 << 16
+
+    @staticmethod
+    def serves(spec: ModelSpec) -> bool:
+        """Tell whether `spec` asks for a Gaussian linear model with nothing fixed."""
+        return (
+            spec.model in _ROLES
+            and (spec.family is None or (spec.model is GLM and _is_linear(spec.family)))
+            and not spec.model_kwargs
+            and spec.aligned.keys() <= _ROLES[spec.model].keys()
+        )
+
+    @cached_property
+    def squares(self) -> LeastSquares:
+        """The rows, reduced in one pass."""
+        if (weights := self.subject.sampling_weights) is not None:
+            return self.squares_of(weights, None)
+        return self._reduced(LeastSquares.of, LeastSquares.merge)
+
+    @cached_property
+    def _refined(self) -> RefinedSquares:
+        if (weights := self.subject.sampling_weights) is not None:
+            return self.squares.refine(**self._resample(weights, None))
+        return self._reduced(self.squares.refine, RefinedSquares.merge)
+
+    def _reduced(
+        self, reduce_rows: Callable[..., Reduced], merge: Callable[[Reduced, Reduced], Reduced]
+    ) -> Reduced:
+        with one_blas_thread():
+            reduce_partition = partial(_reduce, reduce_rows, self.subject.response, self._keys)
+            return self.subject.design.reduce(reduce_partition, merge)
+
+    @property
+    def nobs(self) -> float:
+        """The sum of the frequency weights."""
+        return float(round(self.squares.nobs))
+
+    @one_blas_thread()
+    def score(
+        self, masks: BoolArray, counts: FloatArray | None = None, endog: FloatArray | None = None
+    ) -> Scores:
+        squares, design = self.squares_of(counts, endog), self.subject.design
+        refined = self._refinement(squares, counts, endog)
+        llf, k = np.empty(len(masks)), np.empty(len(masks), dtype=np.intp)
+        status = np.empty(len(masks), dtype=np.uint8)
+        step = max(_CELLS_PER_BATCH // squares.factor.mean.size, 1)
+        for start in range(0, len(masks), step):
+            rows = slice(start, start + step)
+            held = design.column_masks(masks[rows])
+            kept = squares.exog.independent(held)
+            (rss, flags), rank = squares.checked_rss(kept, refined), row_sums(kept)
+            llf[rows] = profile_llf(np.where(failed(flags), np.nan, rss), squares.nobs, squares.log_weights)
+            k[rows] = rank + 1
+            status[rows] = Status.ALIASED * (rank < row_sums(held)) | flags
+        return Scores(llf, k, status)
+
+    @one_blas_thread()
+    def estimates(self, masks: BoolArray, counts: FloatArray | None = None) -> Estimates:
+        squares, design = self.squares_of(counts, None), self.subject.design
+        held = design.column_masks(masks)
+        kept = squares.exog.independent(held)
+        rss, params, cov = squares.solve(kept)
+        rank = row_sums(kept)
+        unknown = failed(squares.status(kept, rss, params))
+        df_resid = squares.nobs - rank.astype(np.float64)
+        params[unknown] = rss[unknown] = df_resid[unknown] = np.nan
+        dispersion = rss / (squares.nobs if self.subject.spec.model is GaussianModel else df_resid)
+        cov *= dispersion[:, None, None]
+        return Estimates(tuple(design.column_names), params, held, held & ~kept, cov, df_resid, dispersion)
+
+    def result(self, mask: BoolArray) -> Result:
+        return super().result(mask) if self.subject.design.in_memory else ReducedResults(self, mask)
+
+    @cached_property
+    def _keys(self) -> dict[str, str]:
+        """The design's key for each of the offset, precision and frequency weights that is given."""
+        spec = self.subject.spec
+        return {role: spec.aligned[word] for word, role in _ROLES[spec.model].items() if word in spec.aligned}
+
+    def squares_of(self, counts: FloatArray | None, endog: FloatArray | None) -> LeastSquares:
+        """Reduce a resample or a simulated response; with neither, return `squares`."""
+        if counts is None and endog is None:
+            return self.squares
+        return LeastSquares.of(**self._resample(counts, endog))
+
+    def _refinement(
+        self, squares: LeastSquares, counts: FloatArray | None, endog: FloatArray | None
+    ) -> Callable[[], RefinedSquares]:
+        """Return a function for the second pass over the rows of `squares`, which few designs need."""
+        if counts is None and endog is None:
+            return lambda: self._refined
+        return cache(lambda: squares.refine(**self._resample(counts, endog)))
+
+    def _resample(self, counts: FloatArray | None, endog: FloatArray | None) -> dict[str, FloatArray]:
+        design = self.subject.design
+        aligned = {role: design.aligned(key) for role, key in self._keys.items()}
+        if (freq := self.subject.sampling_weights if counts is None else counts) is not None:
+            aligned["freq"] = freq
+        response = design.endog(self.subject.response) if endog is None else endog
+        return {"exog": design.exog(), "endog": response, **aligned}
+
+
+def _is_linear(family: Any) -> bool:
+    gaussian = type(family) is families.Gaussian
+    return gaussian and isinstance(family.link, families.links.Power) and family.link.power == 1
+
+
+def _reduce(
+    reduce_rows: Callable[..., Reduced], response: int, keys: Mapping[str, str], rows: Rows
+) -> Reduced:
+    aligned = {role: rows.aligned(key) for role, key in keys.items()}
+    return reduce_rows(rows.exog, rows.endog(response), **aligned)

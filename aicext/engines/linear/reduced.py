@@ -1,0 +1,109 @@
+"""A linear fit to rows that are not in memory."""
+
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+from statsmodels.genmod.generalized_linear_model import GLM
+
+from aicext import criteria
+from aicext._utils.types import BoolArray
+from aicext.design import new_frame
+from aicext.design.row_keywords import RowKeyword
+from aicext.display.report import Report
+from aicext.engines.protocol import Engine
+from aicext.errors import AicextError
+from aicext.models import GaussianModel
+from aicext.models.results import coefficient_table
+
+_NEED_ROWS = {"model", "resid", "wresid", "fittedvalues", "get_influence", "get_robustcov_results"}
+
+
+class ReducedResults:
+    """What the triangular factor of a Dask frame tells of one linear model.
+
+    Attributes
+    ----------
+    params, bse, tvalues, pvalues : Series
+        As the result of the class asked for has them in memory.
+    llf, k, nobs, aic, bic, df_resid, scale : float
+        `scale` is the estimate of the variance.
+    """
+
+    def __init__(self, engine: Engine, mask: BoolArray) -> None:
+        subject = engine.subject
+        formula = subject.design.formula(subject.response, mask)
+        self._design, self._columns, self.formula = (
+            subject.design,
+            subject.design.columns(formula),
+            formula.text,
+        )
+        self._fitted_with = subject.design.row_keywords(subject.spec.aligned)
+        scores, estimates = engine.score(mask[None]), engine.estimates(mask[None])
+        self.llf, self.k, self.nobs = float(scores.llf[0]), int(scores.k[0]), engine.nobs
+        self.aic = float(criteria.aic(self.llf, self.nobs, self.k))
+        self.bic = float(criteria.bic(self.llf, self.nobs, self.k))
+        self.df_resid, self.scale = float(estimates.df_resid[0]), float(estimates.dispersion[0])
+        self.use_t = subject.spec.model not in (GLM, GaussianModel)
+        names = [estimates.names[column] for column in self._columns]
+        params, cov = (
+            estimates.params[0, self._columns],
+            estimates.cov[0][np.ix_(self._columns, self._columns)],
+        )
+        if issubclass(subject.spec.model, GaussianModel):
+            variance = self.scale * (self.df_resid / self.nobs if self.use_t else 1)
+            names, params = (
+                [*names, "scale_" if "scale" in names else "scale"],
+                np.append(params, variance**0.5),
+            )
+            cov = np.pad(cov, (0, 1))
+            cov[-1, -1] = variance / (2 * self.nobs)
+        self.params, self._cov = pd.Series(params, names), pd.DataFrame(cov, names, names)
+        self.bse = pd.Series(np.sqrt(np.where(cov.diagonal() > 0, cov.diagonal(), np.nan)), names)
+        self.tvalues = self.params / self.bse
+        self._reference = stats.t(self.df_resid) if self.use_t else stats.norm()
+        self.pvalues = pd.Series(2 * self._reference.sf(self.tvalues.abs()), names)
+
+    def cov_params(self) -> pd.DataFrame:
+        """Return the covariance of `params`."""
+        return self._cov.copy()
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return the lower and upper limits of each parameter's interval of level 1 − `alpha`."""
+        margin = self._reference.isf(alpha / 2) * self.bse
+        return pd.DataFrame({0: self.params - margin, 1: self.params + margin})
+
+    def predict(self, exog: Any = None, *, offset: Any = None) -> "pd.Series[float]":
+        """Return the mean of the left side on a frame in memory, with its offset unless one is given."""
+        if exog is None:
+            self._refuse("predict() without a frame")
+        frame = new_frame(exog)
+        mean = self._design.transform(frame, self._columns) @ self.params.to_numpy()[: self._columns.size]
+        if offset is not None or "offset" in self._fitted_with:
+            mean += self._fitted_with.get("offset", RowKeyword("offset")).read(offset, frame, frame.index)
+        return pd.Series(mean, frame.index)
+
+    def summary(self, alpha: float = 0.05) -> Report:
+        """Return a statsmodels summary, with intervals of level 1 − `alpha`."""
+        facts = {
+            "Formula": self.formula,
+            "No. Observations": f"{self.nobs:.12g}",
+            "Parameters (k)": str(self.k),
+            "Log-Likelihood": f"{self.llf:.3f}",
+            "AIC": f"{self.aic:.3f}",
+        }
+        table = coefficient_table(self, list(self.params.index), alpha)
+        return Report("Linear Regression Results", facts, table, text_columns=["parameter"])
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name in _NEED_ROWS:
+            self._refuse(name)
+        raise AttributeError(f"The result of a Dask frame has no {name!r}. Fit .formula to rows in memory.")
+
+    @staticmethod
+    def _refuse(what: str) -> NoReturn:
+        raise AicextError(
+            f"{what} needs the rows in memory, but the data are a Dask frame. Fit the result's .formula "
+            "to a sample that fits, or call .predict on each partition with map_partitions."
+        )

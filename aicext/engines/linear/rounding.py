@@ -1,0 +1,106 @@
+"""Find the least squares fits whose terms cancel, and take their RSS again with more digits.
+
+A fit's RSS, read from a triangular factor, has the rounding error of its terms: each column times its
+coefficient, and the response. That matters only where the terms are far larger than the residuals.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from aicext._utils.linalg import RANK_TOLERANCE, Factor, accurate_product, triangle, unique_rows
+from aicext._utils.types import BoolArray, FloatArray, IntArray
+from aicext.engines.linear.rss import batches, picked, row_sums
+from aicext.families.gaussian import Rounding
+
+
+class TermBound:
+    """Bounds `Rounding.terms` for any independent subset of columns, without solving for its coefficients.
+
+    With unit columns, the coefficients are no longer than the response times the norm of the inverse factor,
+    and that norm can only fall as columns are left out. So one inverse serves for all the columns that are
+    never aliased, and only the entangled ones are looked at subset by subset.
+
+    Attributes
+    ----------
+    shift : float
+        The most by which the terms about zero can exceed the bound, where that is about the means.
+    """
+
+    def __init__(self, rounding: Rounding, centred: bool) -> None:
+        exog = rounding.exog
+        matrix = exog.centred if centred else exog.uncentred
+        lengths = np.linalg.norm(matrix, axis=0)
+        usable, entangled = lengths > RANK_TOLERANCE * exog.norms, exog.entangled(centred)
+        clear = (usable & ~entangled).nonzero()[0]
+        self._entangled: IntArray = (usable & entangled).nonzero()[0]
+        order = np.concatenate([clear, self._entangled])
+        root = triangle(matrix[:, order] / lengths[order])
+        inverse = np.linalg.inv(root[: clear.size, : clear.size])
+        self._inverse_norm = np.linalg.norm(inverse)
+        self._coupling = 1 + np.linalg.norm(inverse @ root[: clear.size, clear.size :])
+        self._rest = root[clear.size :, clear.size :]
+        self._response = rounding.response_spread if centred else rounding.response_norm
+        shifts = exog.norms[order] / lengths[order]
+        self.shift = float(shifts.max(initial=rounding.response_norm / (self._response or 1.0)))
+
+    def terms(self, masks: BoolArray) -> FloatArray | float:
+        """Return the bound for each row of `masks`, or one for all."""
+        if self._entangled.size == 0:
+            return float(self._response * (1 + self._inverse_norm))
+        patterns, pattern_of_row = unique_rows(masks[:, self._entangled])
+        least = np.empty(len(patterns))
+        for rows in batches(row_sums(patterns), lambda size: (size + 1) * len(self._rest)):
+            singular = np.linalg.svd(self._rest.T[picked(patterns[rows])], compute_uv=False)
+            least[rows] = singular.min(axis=1, initial=np.inf)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            bounds: FloatArray = self._response * (1 + self._inverse_norm + self._coupling / least)
+        return bounds[pattern_of_row]
+
+
+@dataclass(frozen=True)
+class RefinedSquares:
+    """A second pass over the rows, after which the RSS at given coefficients loses no digits.
+
+    The rows A = [X y] are written as W R + D. R is the factor from the first pass, so W is well scaled, and
+    D is the little that rounding left over. Residuals are then A b = W (R b) + D b. All cancellation takes
+    place in the small product R b, which is taken accurately, so the factor of [W D] serves every fit.
+    """
+
+    root: FloatArray
+    factor: Factor
+
+    @classmethod
+    def of(cls, first: Factor, matrix: FloatArray, weights: FloatArray | None) -> RefinedSquares:
+        """Reduce rows of [X y], given the `first` factor of all rows."""
+        # The ridge is at the level of rounding. It makes R invertible where columns are aliased.
+        root = triangle(np.vstack([first.uncentred, np.diag(1e-15 * first.norms)]))
+
+        def reduced(rows: slice) -> Factor:
+            scaled = solve_triangular(root, matrix[rows].T, trans="T").T
+            left_over = accurate_product(
+                np.hstack([matrix[rows], scaled]), np.vstack([np.eye(len(root)), -root])
+            )
+            return Factor.of(np.hstack([scaled, left_over]), None if weights is None else weights[rows])
+
+        step = max((1 << 17) // len(root), 32 * len(root))
+        blocks = (slice(start, start + step) for start in range(0, max(len(matrix), 1), step))
+        return cls(root, reduce(Factor.merge, map(reduced, blocks)))
+
+    def merge(self, other: RefinedSquares) -> RefinedSquares:
+        """Return the reduction of both sets of rows together."""
+        return RefinedSquares(self.root, self.factor.merge(other.factor))
+
+    def rss(self, params: FloatArray, centred: bool) -> FloatArray:
+        """Return the RSS at each row of `params`, with the best intercept if `centred`.
+
+        The RSS is flat at its minimum, so the error of the coefficients enters only by its square.
+        """
+        combinations = np.vstack([-params.T, np.ones(len(params))])
+        parts = np.vstack([accurate_product(self.root, combinations), combinations])
+        residuals = (self.factor.centred if centred else self.factor.uncentred) @ parts
+        return np.asarray(np.einsum("ij,ij->j", residuals, residuals))

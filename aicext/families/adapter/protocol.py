@@ -1,0 +1,240 @@
+"""What the package needs to know of a class of models."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from statsmodels.genmod.families import Family
+from statsmodels.genmod.families.links import Link
+
+from aicext._utils.types import BoolArray, FloatArray, Model, Result
+from aicext.errors import AicextError
+from aicext.families.adapter.arguments import (
+    as_numbers,
+    check_fit_keywords,
+    check_keywords,
+    named_keywords,
+    places_of,
+)
+from aicext.families.adapter.traits import settings_of
+from aicext.mle.density import Measure
+from aicext.mle.regression import Regression
+from aicext.mle.rowwise import RowFit
+from aicext.mle.status import Status, describe
+
+LLF_TOLERANCE = 0.05
+"""How far below its maximum a user's fit may be without a note: a tenth of a unit of AIC."""
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """A maximised log likelihood, counted the same way for every model.
+
+    Attributes
+    ----------
+    llf : float
+        The maximum of the full log likelihood, constants and scale included.
+    k : int
+        The number of estimated parameters.
+    nobs : float
+        The rows used, or the sum of their frequency weights; events for a Cox model.
+    notes : tuple of str
+        What makes the estimates doubtful, though the score is valid.
+    status : uint8
+        The same doubts as flags, for the package's own use.
+    shortfall : float
+        How far below `llf` the log likelihood is at the result's own estimates.
+    """
+
+    llf: float
+    k: int
+    nobs: float
+    notes: tuple[str, ...] = ()
+    status: np.uint8 = field(default=Status.OK, repr=False)
+    shortfall: float = field(default=0.0, repr=False, compare=False)
+
+    @classmethod
+    def flagged(
+        cls,
+        llf: float,
+        k: int,
+        nobs: float,
+        status: np.uint8,
+        *,
+        reached: float | None = None,
+        notes: tuple[str, ...] = (),
+    ) -> Likelihood:
+        """Return a maximum with a note for each flag. `reached` is the llf at the user's own estimates."""
+        shortfall = 0.0 if reached is None else float(np.nan_to_num(llf - reached, nan=np.inf))
+        flags = tuple(describe(status).split("; ")) if status else ()
+        if shortfall > LLF_TOLERANCE:
+            notes += (f"its fit stopped {distance(shortfall)} below the maximum that is scored",)
+        return cls(float(llf), int(k), float(nobs), flags + notes, np.uint8(status), shortfall)
+
+
+def distance(shortfall: float) -> str:
+    """Put a shortfall into words. A fit that diverged has none worth printing."""
+    return f"{shortfall:.2f}" if shortfall < 1e9 else "far"
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """What a likelihood is the likelihood of. Rivals must agree on it. Rows of zero weight are left out.
+
+    Attributes
+    ----------
+    response : ndarray
+        The values modelled: numbers, labels, or counts of successes.
+    measure : {"mass", "density", "mixed", "partial"} or None
+        None if it is not known.
+    labels : Index or None
+        Row labels, if the data had any.
+    freq, trials : ndarray or None
+        Frequency weights and binomial trials; None if all are 1.
+    conditioning : str
+        Whatever else must match, in words: differencing, burn-in, the handling of ties.
+    nominal : bool
+        Whether the values only name outcomes, so that naming them otherwise changes nothing.
+    kept : ndarray of bool or None
+        Which of the rows that the model was given are in `response`. It stands in for labels.
+    source : str
+        The model's class. Where `measure` is not known, rivals of one class are trusted to share it.
+    way_out : str
+        How to give rivals the same `conditioning`, where equal settings are not enough.
+    """
+
+    response: NDArray[Any]
+    measure: Measure | None
+    labels: pd.Index[Any] | None = None
+    freq: FloatArray | None = None
+    trials: FloatArray | None = None
+    conditioning: str = ""
+    nominal: bool = False
+    kept: BoolArray | None = None
+    source: str = ""
+    way_out: str = ""
+
+
+class Adapter(ABC):
+    """Teaches the package one class of models. Only `likelihood` and `observations` are required.
+
+    This protocol is provisional: it may change between minor releases.
+    """
+
+    @abstractmethod
+    def likelihood(self, result: Result) -> Likelihood:
+        """Return llf, k and n, or raise `AicextError` if `result` is no maximised likelihood."""
+
+    @abstractmethod
+    def observations(self, model: Model) -> Observations:
+        """Return what `model`, fitted or not, is a likelihood of. Refuse a response that has none."""
+
+    def build(self, model_class: type, endog: Any, exog: Any, keywords: Mapping[str, Any]) -> Model:
+        """Return an unfitted model, or refuse keywords that the class lacks.
+
+        `endog` and `exog` are arrays or labelled pandas objects. A response of labels is a categorical
+        Series; by default two labels become 0 and 1, and more are refused.
+        """
+        check_keywords(model_class.__name__, keywords, named_keywords(model_class, inherited=True))
+        return model_class(as_numbers(endog, model_class), exog, **keywords)
+
+    def check_fit(self, model: Model, fit_kwargs: Mapping[str, Any]) -> None:
+        """Refuse, before any work is done, keywords of ``fit`` that are unknown or leave no likelihood."""
+        # An adapter with a `fit` of its own may have keywords of its own.
+        if type(self).fit is Adapter.fit:
+            check_fit_keywords(type(model), fit_kwargs)
+
+    def configure(self, model: Model, fit_kwargs: Mapping[str, Any]) -> None:
+        """Set on a model from `build` those keywords of ``fit`` that change its likelihood."""
+        return
+
+    def fit(self, model: Model, start: FloatArray | None, fit_kwargs: Mapping[str, Any]) -> Result:
+        """Fit `model` to its maximum or raise `FitError`. `start` is only a hint, from `widen`."""
+        return model.fit(**fit_kwargs)
+
+    def maximum(
+        self, model: Model, start: FloatArray | None, fit_kwargs: Mapping[str, Any]
+    ) -> tuple[Likelihood, np.uint8, FloatArray]:
+        """Return the likelihood, `Status` flags and parameters at the maximum: all that a search needs.
+
+        A failure is flagged or raised as `FitError`. The parameters are only for `widen`.
+        """
+        result = self.fit(model, start, fit_kwargs)
+        likelihood = self.likelihood(result)
+        return likelihood, likelihood.status, np.ravel(getattr(result, "params", ()), order="F")
+
+    def finish(self, result: Result, submodel: Result | None = None) -> Result | None:
+        """Return a new result at the maximum that a user's fit fell short of, or None if there is no way.
+
+        The fit of a `submodel` gives a second start. Neither result is changed.
+        """
+        return None
+
+    def nests(self, result: Result, submodel: Result) -> bool:
+        """Tell whether `submodel`, a smaller fit under this adapter that scores higher, is worth a start."""
+        model, smaller = result.model, submodel.model
+        return (
+            type(model) is type(smaller)
+            and places_of(getattr(smaller, "exog", None), getattr(model, "exog", None)) is not None
+            and self.traits(model) == self.traits(smaller)
+            and np.array_equal(model.endog, smaller.endog)
+        )
+
+    def traits(self, model: Model) -> tuple[str, ...]:
+        """Return the settings that may tell a model from others of its class, such as "alpha=0.5"."""
+        return settings_of(model)
+
+    def widen(self, model: Model, params: FloatArray, held: BoolArray) -> FloatArray | None:
+        """Return a start for `model` from the `maximum` of its submodel with the columns `held`."""
+        return None
+
+    def rowwise(self, result: Result) -> RowFit:
+        """Return the fit as a sum over independent rows, for the bias estimators."""
+        raise AicextError(
+            f"The rows of a {type(result.model).__name__} are not known to be independent, so its bias "
+            "cannot be measured. Use AIC, AICc, BIC or HQIC."
+        )
+
+    def regression(self, model: Model) -> Regression | None:
+        """Return an unfitted model's likelihood on arrays, if it is a `Density` of linear predictors."""
+        return None
+
+    def coefficients(self, result: Result) -> BoolArray:
+        """Mark the regression coefficients among the parameters, flattened in "F" order.
+
+        By default they come first, one for each column of the design.
+        """
+        width = 0 if result.model.exog is None else result.model.exog.shape[1]
+        return np.arange(np.size(result.params)) < width
+
+    def covariance(self, result: Result) -> FloatArray:
+        """Return the covariance of a user's fit. Override it where the result's own is wrong."""
+        return np.asarray(result.cov_params(), dtype=np.float64)
+
+    def link(self, model: Model) -> Link | None:
+        """Return the link, if the mean is its inverse at the coefficients' predictor plus any offset."""
+        return None
+
+    def pearson(self, result: Result) -> tuple[float, float, str] | None:
+        """Return Pearson's χ², its degrees of freedom and the family, if it can be overdispersed."""
+        return None
+
+    def family_notes(self, family: Family | None) -> tuple[str, ...]:
+        """Return what a table should say of every candidate in this family."""
+        return ()
+
+
+class FittedOnlyAdapter(Adapter):
+    """A class with more to its model than a formula says."""
+
+    def build(self, model_class: type, endog: Any, exog: Any, keywords: Mapping[str, Any]) -> Model:
+        raise AicextError(
+            f"{model_class.__name__} cannot be built from a formula here. Fit each candidate yourself, and "
+            "pass the results to aicext.compare."
+        )

@@ -1,0 +1,168 @@
+"""Which adapter serves which class of models."""
+
+from inspect import getattr_static
+
+from statsmodels.base._penalized import PenalizedMixin
+from statsmodels.base.model import GenericLikelihoodModel
+from statsmodels.discrete.count_model import (
+    ZeroInflatedGeneralizedPoisson,
+    ZeroInflatedNegativeBinomialP,
+    ZeroInflatedPoisson,
+)
+from statsmodels.duration.hazard_regression import PHReg
+from statsmodels.genmod.generalized_estimating_equations import GEE
+from statsmodels.genmod.generalized_linear_model import GLM
+from statsmodels.miscmodels.ordinal_model import OrderedModel
+from statsmodels.othermod.betareg import BetaModel
+from statsmodels.regression.linear_model import GLS, GLSAR, OLS, WLS
+from statsmodels.regression.mixed_linear_model import MixedLM
+from statsmodels.regression.quantile_regression import QuantReg
+from statsmodels.robust.robust_linear_model import RLM
+from statsmodels.tsa.ar_model import AutoReg
+from statsmodels.tsa.arima.model import ARIMA
+from statsmodels.tsa.statespace.sarimax import SARIMAX
+
+from aicext._utils.types import Model, Result
+from aicext.errors import AicextError, listing
+from aicext.families.adapter import checks
+from aicext.families.adapter.discrete import FormAdapter, OrderedAdapter
+from aicext.families.adapter.forms import FORMS
+from aicext.families.adapter.own import OwnAdapter
+from aicext.families.adapter.protocol import Adapter, Likelihood
+from aicext.families.adapter.stock import check_model, overridden
+from aicext.families.arima.adapter import ArimaAdapter, AutoRegAdapter
+from aicext.families.cox import CoxAdapter
+from aicext.families.generic.adapter import GenericAdapter
+from aicext.families.glm.adapter import GlmAdapter
+from aicext.families.inflated import InflatedAdapter
+from aicext.families.least_squares import LeastSquaresAdapter
+from aicext.families.mixed import MixedAdapter
+from aicext.models import CategoricalModel, CauchyModel, GaussianModel, LinearRegressionModel
+
+_BUILT_IN: dict[type, Adapter] = {
+    **dict.fromkeys([GaussianModel, CauchyModel, CategoricalModel, LinearRegressionModel], OwnAdapter()),
+    **dict.fromkeys([OLS, WLS, GLS], LeastSquaresAdapter()),
+    GLM: GlmAdapter(),
+    **dict.fromkeys(FORMS, FormAdapter()),
+    **dict.fromkeys(
+        [ZeroInflatedPoisson, ZeroInflatedNegativeBinomialP, ZeroInflatedGeneralizedPoisson],
+        InflatedAdapter(),
+    ),
+    OrderedModel: OrderedAdapter(),
+    MixedLM: MixedAdapter(),
+    AutoReg: AutoRegAdapter(),
+    **dict.fromkeys([ARIMA, SARIMAX], ArimaAdapter()),
+    PHReg: CoxAdapter(),
+}
+_REGISTERED: dict[type, Adapter] = {}
+
+_NO_LIKELIHOOD = {
+    GEE: "it solves estimating equations. Use its own qic(), or a GLM or MixedLM",
+    GLSAR: "it drops the first rows and does not count its correlations. Use ARIMA with exog",
+    PenalizedMixin: "its fit is penalised. Use a GLM, with splines such as bs(x, df=5) in the formula",
+    RLM: "it minimises a robust loss. For heavy tails, use aicext.CauchyModel",
+    QuantReg: "it minimises a check loss. For a robust centre, use aicext.CauchyModel",
+}
+
+
+def register(model_class: type, adapter: Adapter) -> None:
+    """Teach the package a class of models, and its subclasses.
+
+    Parameters
+    ----------
+    model_class : type
+        The class of ``result.model``. To come from formulas it must take ``(endog, exog)``.
+    adapter : Adapter
+        It replaces any earlier one. The protocol is provisional.
+    """
+    if not isinstance(model_class, type):
+        raise AicextError(f"register needs a model class, not {model_class!r}.")
+    if not isinstance(adapter, Adapter):
+        raise AicextError(f"register needs an instance of a subclass of aicext.Adapter, not {adapter!r}.")
+    _REGISTERED[model_class] = adapter
+
+
+def adapter_for(model_class: type) -> Adapter:
+    """Return the adapter of a model class, or raise `AicextError` with the reason that it has none."""
+    if not isinstance(model_class, type):
+        raise AicextError(f"model must be a class such as sm.Logit, not {model_class!r}.")
+    name = model_class.__name__
+    for base in model_class.__mro__:
+        if base in _REGISTERED:
+            return _REGISTERED[base]
+        if base in _NO_LIKELIHOOD:
+            raise AicextError(f"{name} has no maximised likelihood, and so no AIC: {_NO_LIKELIHOOD[base]}.")
+        if base is GenericLikelihoodModel:
+            return GenericAdapter()
+        if base not in _BUILT_IN:
+            continue
+        if not (replaced := overridden(model_class, base)):
+            return _BUILT_IN[base]
+        if base in (OrderedModel, BetaModel):
+            return GenericAdapter(parent=_BUILT_IN[base])
+        raise AicextError(
+            f"The likelihood of {name} is not known, since it replaces {listing(replaced)} of "
+            f"{base.__name__}. Describe it with aicext.register({name}, adapter), or subclass "
+            "GenericLikelihoodModel itself."
+        )
+    raise AicextError(
+        f"The likelihood of {name} is not known, so its AIC cannot be trusted. Describe it with "
+        f"aicext.register({name}, adapter), or subclass GenericLikelihoodModel."
+    )
+
+
+def adapter_of(model: Model) -> Adapter:
+    """Return the adapter of a user's model, or refuse one that is not what its class suggests."""
+    adapter = adapter_for(type(model))
+    parent = _known_parent(type(model))
+    if parent is not None and adapter is _BUILT_IN[parent]:
+        checks.check_data(model)
+        check_model(model, parent)
+    return adapter
+
+
+def _known_parent(model_class: type) -> type | None:
+    return next((base for base in model_class.__mro__ if base in _BUILT_IN), None)
+
+
+def is_built_in(adapter: Adapter) -> bool:
+    """Tell the package's own adapters from those that a user has registered."""
+    return type(adapter).__module__.startswith(f"{__package__}.")
+
+
+def has_own_constructor(model_class: type) -> bool:
+    """Tell whether a subclass of a known class has its own ``__init__``, which may change the columns."""
+    parent = _known_parent(model_class)
+    return parent is not None and getattr_static(parent, "__init__") is not getattr_static(
+        model_class, "__init__"
+    )
+
+
+def likelihood(result: Result) -> Likelihood:
+    """Return the maximised log likelihood of a fitted model, with its counts of parameters and rows.
+
+    These are comparable between model classes, which statsmodels' own ``llf`` and ``aic`` are not.
+
+    Parameters
+    ----------
+    result : fitted statsmodels result
+
+    Returns
+    -------
+    Likelihood
+        ``llf`` is the true maximum, also if the optimiser stopped just short of it.
+
+    Raises
+    ------
+    AicextError
+        If `result` is no maximised likelihood, or is plainly short of its maximum.
+    """
+    if not hasattr(result, "model"):
+        hint = " Call its fit() first." if hasattr(result, "fit") else ""
+        raise AicextError(f"A fitted result is needed, not an object of type {type(result).__name__}.{hint}")
+    found = adapter_of(result.model).likelihood(result)
+    way_out = "Its optimiser stopped early or lost digits: aicext.compare([result]).best is the finished fit."
+    if checks.is_bounded(result) or hasattr(result, "results_constrained"):
+        way_out = checks.RESTRICTED
+    checks.check_near_maximum(result.model, found, way_out)
+    return found

@@ -1,0 +1,261 @@
+"""A user's own subclass of GenericLikelihoodModel, of which only the log likelihood is known."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+from statsmodels.base.data import handle_data
+
+from aicext._utils.linalg import RANK_TOLERANCE
+from aicext._utils.types import BoolArray, FloatArray, Model, Result
+from aicext.errors import AicextError, FitError, quiet
+from aicext.families.adapter import checks
+from aicext.families.adapter.arguments import (
+    COVARIANCE_KEYWORDS,
+    as_numbers,
+    check_fit_keywords,
+    check_keywords,
+    named_keywords,
+    places_of,
+)
+from aicext.families.adapter.copies import covariance_options_of, private_copy
+from aicext.families.adapter.covariance import carry_over, check_cov_type, inverse_twin, observed_twin
+from aicext.families.adapter.protocol import Adapter, Likelihood, Observations
+from aicext.families.adapter.regression import widened
+from aicext.families.generic.parameters import Layout
+from aicext.mle.boundaries import climb_to_edges
+from aicext.mle.numerical import Objective, Summit, finite_or_lowest
+from aicext.mle.numerical_rows import NumericalRows
+from aicext.mle.rowwise import RowFit
+from aicext.mle.status import Status
+from aicext.models.weights import sampling_weights
+
+
+class GenericAdapter(Adapter):
+    """Climbs on from the class's own fit.
+
+    `parent` is the adapter of a known class whose likelihood the user's class has changed. It still knows
+    how that class is built, and what its response is.
+    """
+
+    def __init__(self, parent: Adapter | None = None) -> None:
+        self._parent = parent
+
+    def observations(self, model: Model) -> Observations:
+        if self._parent is not None:
+            return self._parent.observations(model)
+        checks.check_data(model)
+        return checks.observed(model, model.endog, None)
+
+    def likelihood(self, result: Result) -> Likelihood:
+        summit = self._summit_of(result)
+        with np.errstate(all="ignore"):
+            return _counted(result.model, summit, float(result.model.loglike(checks.params_of(result))))
+
+    def finish(self, result: Result, submodel: Result | None = None) -> Result | None:
+        model, hint = private_copy(result.model), None
+        if submodel is not None:
+            places = places_of(submodel.model.exog, model.exog)
+            assert places is not None
+            if (np.diff(places) > 0).all():
+                held = np.isin(np.arange(model.exog.shape[1]), places)
+                hint = self.widen(model, checks.params_of(submodel), held)
+        # The class's own fit would start afresh, and may add to the names of the parameters.
+        inner: Result = copy.copy(getattr(result, "_results", result))
+        inner.model = model
+        inner.__dict__.pop("cov_params_default", None)
+        _move_to(inner, _highest(result, hint), covariance_options_of(result))
+        return type(result)(inner) if hasattr(result, "_results") else inner
+
+    def rowwise(self, result: Result) -> RowFit:
+        return _rowwise(result.model, self._summit_of(result))
+
+    def build(self, model_class: type, endog: Any, exog: Any, keywords: Mapping[str, Any]) -> Model:
+        if self._parent is not None:
+            return self._parent.build(model_class, endog, exog, keywords)
+        check_keywords(model_class.__name__, keywords, named_keywords(model_class, inherited=True))
+        try:
+            inspect.signature(model_class).bind(endog, exog, **keywords)
+        except TypeError as error:
+            raise AicextError(
+                f"{model_class.__name__}(endog, exog) cannot be built from a formula: {error}. Give its "
+                "other arguments in model_kwargs, or fit it yourself and pass the results to aicext.compare."
+            ) from None
+        return model_class(as_numbers(endog, model_class), exog, **keywords)
+
+    def check_fit(self, model: Model, fit_kwargs: Mapping[str, Any]) -> None:
+        check_fit_keywords(type(model), fit_kwargs)
+        check_cov_type(fit_kwargs)
+
+    def fit(self, model: Model, start: FloatArray | None, fit_kwargs: Mapping[str, Any]) -> Result:
+        result, summit = self._fit(model, start, fit_kwargs)
+        _move_to(getattr(result, "_results", result), summit, fit_kwargs)
+        return result
+
+    def maximum(
+        self, model: Model, start: FloatArray | None, fit_kwargs: Mapping[str, Any]
+    ) -> tuple[Likelihood, np.uint8, FloatArray]:
+        summit = self._fit(model, start, fit_kwargs)[1]
+        return _counted(model, summit), _status(model, summit), summit.params
+
+    def widen(self, model: Model, params: FloatArray, held: BoolArray) -> FloatArray | None:
+        # The coefficients lie together, so the submodel's parameters only need zeros among them.
+        hints = [
+            np.concatenate([params[:first], widened(params[first:], held)])
+            for first in range(params.size - held.sum() + 1)
+        ]
+        try:
+            return max(hints, key=finite_or_lowest(model.loglike), default=None)
+        except (ValueError, IndexError):
+            return None  # The model has more than one coefficient for a column, or none.
+
+    def coefficients(self, result: Result) -> BoolArray:
+        model, params = result.model, checks.params_of(result)
+        places = Layout.of(model, params).places[:1].ravel()
+        if places.size and places[0] > 0:
+            columns = handle_data(model.data.orig_endog, model.data.orig_exog, "none", False).xnames
+            if model.exog_names[: places.size] == columns:
+                raise AicextError(
+                    f"The coefficients of {type(model).__name__} are not its first parameters, yet those "
+                    "bear the columns' names. Put the others last, or insert their names in exog_names."
+                )
+        return np.isin(np.arange(params.size), places)
+
+    def _fit(
+        self, model: Model, start: FloatArray | None, fit_kwargs: Mapping[str, Any]
+    ) -> tuple[Result, Summit]:
+        self.check_fit(model, fit_kwargs)
+        options = {name: value for name, value in fit_kwargs.items() if name not in COVARIANCE_KEYWORDS}
+        result = _own_fit(model, _silent(model) | (options or _brief(model)))
+        return result, _highest(result, start)
+
+    def _summit_of(self, result: Result) -> Summit:
+        checks.check_data(result.model)
+        checks.check_unpenalised(result)
+        checks.check_objective(result)
+        return _highest(result, None)
+
+
+def _move_to(result: Result, summit: Summit, fit_kwargs: Mapping[str, Any]) -> None:
+    """Give an unwrapped result the estimates at `summit`, with the covariance asked for."""
+    result.params, result._cache = summit.params, {}
+    result.mle_retvals = {"converged": True, "fopt": -summit.llf / len(result.model.endog)}
+    if fit_kwargs.get("cov_type", "nonrobust") == "nonrobust":
+        twin = inverse_twin(np.eye(summit.basis.shape[1]), fit_kwargs)
+    else:
+        twin = observed_twin(_rowwise(result.model, summit), fit_kwargs)
+    # A parameter at its limit has no standard error.
+    inside = np.arange(summit.basis.shape[1])[::-1] >= summit.edges
+    carry_over(twin, result, summit.basis * inside)
+
+
+def _counted(model: Model, summit: Summit, reached: float | None = None) -> Likelihood:
+    status = _status(model, summit)
+    return Likelihood.flagged(summit.llf, summit.basis.shape[1], len(model.endog), status, reached=reached)
+
+
+def _is_perfect(model: Model, llf: float) -> bool:
+    """Only a density whose scale is rounding error gets this high."""
+    endog = np.asarray(model.endog)
+    size = np.sqrt(np.mean(np.square(endog, dtype=np.float64))) if endog.dtype.kind in "iuf" else 0.0
+    return bool(size and llf > -len(endog) * np.log(10 * RANK_TOLERANCE * size))
+
+
+def _status(model: Model, summit: Summit) -> np.uint8:
+    if _is_perfect(model, summit.llf):
+        return Status.PERFECT_FIT
+    if not summit.reached:
+        return Status.NO_MAXIMUM
+    aliased = summit.basis.shape[1] < summit.params.size
+    return (Status.ALIASED if aliased else Status.OK) | (Status.BOUNDARY if summit.edges else Status.OK)
+
+
+def _brief(model: Model) -> dict[str, Any]:
+    """Return the keywords that cut short a fit by statsmodels' default simplex, which is slow and inexact."""
+    named = inspect.signature(model.fit).parameters
+    simplex = "method" not in named or named["method"].default == "nm"
+    return {"maxiter": 1} if simplex and "maxiter" in named else {}
+
+
+def _silent(model: Model) -> dict[str, Any]:
+    """Return the keyword that keeps statsmodels' optimisers from printing, if ``fit`` takes it."""
+    return {"disp": 0} if "disp" in named_keywords(type(model), "fit", inherited=True) else {}
+
+
+def _own_fit(model: Model, options: Mapping[str, Any]) -> Result:
+    """Run the class's own fit, which alone knows its parameters. Once only: it may add to their names."""
+    with quiet():
+        try:
+            return model.fit(**options)
+        except (ValueError, IndexError) as error:
+            raise FitError(
+                f"{type(model).__name__}.fit() failed. If it has more parameters than columns, pass "
+                f"extra_params_names to GenericLikelihoodModel.__init__. It raised {error!r}."
+            ) from error
+
+
+def _highest(result: Result, hint: FloatArray | None) -> Summit:
+    """Return the highest summit above a fit or `hint` and above least squares, or raise `FitError`."""
+    model, first = result.model, checks.params_of(result)
+    loglike = _within_bounds(result)
+    with quiet():
+        # Trial steps leave the range of the user's formula.
+        height = finite_or_lowest(loglike)
+        first = first if hint is None or hint.shape != first.shape else max(first, hint, key=height)
+        layout = Layout.of(model, first)
+        climb_from = partial(
+            climb_to_edges, loglike, basis=layout.directions(model), bounded=layout.others.size
+        )
+        best, *others = sorted(
+            [layout.without_aliased(first), *layout.guess(model, first)], key=height, reverse=True
+        )
+        if _is_perfect(model, height(best)):
+            checks.check_status(model, Status.PERFECT_FIT)
+        summits = [climb_from(best)]
+        for start in others:
+            if not summits[0].crowns(height, start):
+                summits.append(climb_from(start))
+    summit = max(summits, key=lambda each: each.llf + 1e-3 * each.reached)
+    checks.check_status(model, _status(model, summit))
+    return summit
+
+
+def _within_bounds(result: Result) -> Objective:
+    """Return the log likelihood, with no value outside the bounds that the fit's optimiser was given."""
+    loglike: Objective = result.model.loglike
+    if not checks.is_bounded(result):
+        return loglike
+    settings, name = result.mle_settings, type(result.model).__name__
+    if settings.get("constraints"):
+        raise AicextError(
+            f"This {name} was fitted under constraints, so its number of free parameters is not known. "
+            "Write its log likelihood in the free parameters alone."
+        )
+    low, high = checks.bounds_of(result)
+    if (low == high).any():
+        raise AicextError(
+            f"The bounds of this {name} fix a parameter. Write its log likelihood in the free ones alone."
+        )
+    return lambda params: -np.inf if ((params < low) | (params > high)).any() else loglike(params)
+
+
+def _rowwise(model: Model, summit: Summit) -> RowFit:
+    nobs, weights = len(model.endog), sampling_weights(model)
+    freq = np.ones(nobs) if weights is None else weights
+    try:
+        terms = np.asarray(model.loglikeobs(summit.params))
+    except (AttributeError, NotImplementedError):
+        terms = np.empty(0)
+    if terms.shape != (nobs,) or not np.isclose(terms @ freq, summit.llf):
+        raise AicextError(
+            f"{type(model).__name__} has no loglikeobs with one term per row that adds up to its loglike. "
+            "Define one, if its rows are independent."
+        )
+    columns = Layout.of(model, summit.params).conditioned
+    rows = NumericalRows(model, summit, columns, np.arange(nobs), freq)
+    return RowFit(rows, np.zeros(summit.basis.shape[1]))

@@ -1,0 +1,268 @@
+"""Generalised linear models, in every family and link."""
+
+import copy
+from collections.abc import Mapping
+from contextlib import nullcontext
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from statsmodels.genmod import families
+from statsmodels.genmod.generalized_linear_model import GLMResults, GLMResultsWrapper
+from statsmodels.tools.sm_exceptions import DomainWarning, SpecificationWarning
+
+from aicext._utils.linalg import Factor
+from aicext._utils.types import BoolArray, FloatArray, Model, Result
+from aicext.errors import AicextError, quiet
+from aicext.families.adapter import checks
+from aicext.families.adapter.arguments import as_numbers, check_keywords
+from aicext.families.adapter.covariance import carry_over, covariance_options, inverse
+from aicext.families.adapter.protocol import Observations
+from aicext.families.adapter.regression import Peak, RegressionAdapter, null_llf, pearson_of, total_offset
+from aicext.families.adapter.stock import check_family, has_fixed_scale
+from aicext.families.glm.densities import GlmDensity, density_of
+from aicext.families.glm.tweedie import Tweedie
+from aicext.mle.regression import Regression
+from aicext.models.weights import check_frequencies, sampling_weights
+
+_DISCRETE = (families.Binomial, families.Poisson, families.NegativeBinomial)
+
+
+class GlmAdapter(RegressionAdapter):
+    """A dispersion that is not fixed is maximised over, and counted. Rates and shares become counts."""
+
+    fit_keywords = ("scale", *RegressionAdapter.fit_keywords)
+
+    def build(self, model_class: type, endog: Any, exog: Any, keywords: Mapping[str, Any]) -> Model:
+        check_keywords(model_class.__name__, keywords, self.keywords(model_class))
+        family = _fresh(keywords.get("family") or families.Gaussian())
+        if keywords.get("exposure") is not None:
+            if not isinstance(family.link, families.links.Log):
+                raise AicextError("exposure= needs the log link. With another link, use offset=.")
+            checks.check_exposure(keywords["exposure"])
+        if endog.ndim == 1 or not isinstance(family, families.Binomial):
+            endog = as_numbers(endog, model_class)
+        with quiet(DomainWarning):
+            # The fit keeps every mean in range, whatever the link.
+            return model_class(endog, exog, **{**keywords, "family": family})
+
+    def on_arrays(self, model: Model) -> Regression:
+        family = model.family
+        freq, weights = (
+            np.asarray(each, dtype=np.float64) for each in (model.freq_weights, model.var_weights)
+        )
+        checks.check_finite(model, freq_weights=freq, var_weights=weights)
+        checks.check_response(model, (freq >= 0) & (weights >= 0), "weights of at least 0", "Correct them.")
+        if sampling_weights(model) is None:
+            check_frequencies(freq)
+        checks.check_response(model, [model.endog.ndim == 1], "one column", "Use the Binomial family.")
+        if isinstance(family, families.Binomial):
+            weights = _trials(model, weights)
+        endog = _response(model, weights, used=freq * weights > 0)
+        density = _density(family)
+        exogs: tuple[FloatArray, ...] = (model.exog,)
+        if density.has_dispersion and isinstance(model.scaletype, float):
+            # A row's dispersion is the scale over its weight, so a fixed scale is a change of weights.
+            exogs, weights = (model.exog, np.empty((len(endog), 0))), weights / model.scaletype
+        elif density.has_dispersion:
+            exogs = (model.exog, np.ones((len(endog), 1)))
+        return Regression(
+            density, endog, exogs, total_offset(model), None if (weights == 1).all() else weights, freq
+        )
+
+    def observations(self, model: Model) -> Observations:
+        checks.check_data(model)
+        regression = self.on_arrays(model)
+        response, freq, measure = regression.endog, regression.freq, regression.density.measure
+        weights = np.ones(len(response)) if regression.weights is None else regression.weights
+        used = freq * weights > 0
+        if isinstance(model.family, families.Binomial):
+            nominal = bool((weights[used] == 1).all())
+            return checks.observed(
+                model, response, measure, used=used, freq=freq, trials=weights, nominal=nominal
+            )
+        if measure == "mass":
+            response = np.rint(response * weights)
+        elif measure == "mixed" and response[used].all():
+            measure = "density"
+        return checks.observed(model, response, measure, used=used, freq=freq)
+
+    def check_fit(self, model: Model, fit_kwargs: Mapping[str, Any]) -> None:
+        super().check_fit(model, fit_kwargs)
+        scale = fit_kwargs.get("scale")
+        named = isinstance(scale, str) and scale.lower() in ("x2", "dev")
+        if not (scale is None or named or (isinstance(scale, Real) and 0 < float(scale) < np.inf)):
+            raise AicextError(f"scale={scale!r} is not known. Use 'X2', 'dev' or a positive number.")
+        _check_not_quasi(model, scale)
+
+    def configure(self, model: Model, fit_kwargs: Mapping[str, Any]) -> None:
+        scale = fit_kwargs.get("scale", model.scaletype)
+        model.scaletype = float(scale) if isinstance(scale, Real) else scale
+
+    def model_of(self, result: Result) -> Model:
+        model = super().model_of(result)
+        if has_fixed_scale(result):
+            model.scaletype = float(result.scale)
+        elif not isinstance(model.scaletype, str) or isinstance(model.family, _DISCRETE):
+            model.scaletype = None
+        if isinstance(model.family, families.Binomial):
+            model.family.n = model.n_trials
+        return model
+
+    def check_result(self, result: Result) -> None:
+        model = result.model
+        _check_not_quasi(model, result.scale)
+        family = _fresh(model.family)
+        family.n = model.n_trials
+        with np.errstate(all="ignore"):
+            mean = np.asarray(model.predict(checks.params_of(result)))
+            deviance = family.deviance(model.endog, mean, model.var_weights, model.freq_weights)
+            pearson = np.sum(model.iweights * (model.endog - mean) ** 2 / family.variance(mean))
+        # What the fit recorded: a deviance at each iteration, or a scale from either statistic.
+        history = getattr(result, "fit_history", {}).get("deviance", [])
+        if isinstance(family, _DISCRETE):
+            if len(history) > 2 and np.isfinite(deviance) and not self._is_stationary_binomial(result):
+                checks.check_unchanged(model, history[-1], deviance, slack=1e-3 + 1e-7 * deviance)
+        elif not has_fixed_scale(result) and np.isfinite([pearson, deviance, result.scale]).all():
+            recorded = result.scale * result.df_resid
+            nearer = min(pearson, deviance, key=lambda statistic: abs(statistic - recorded))
+            rounding = _rounding_squares(model, family, mean)
+            slack = 1e-5 * recorded + 2 * np.sqrt(recorded * rounding) + rounding
+            checks.check_unchanged(model, recorded, nearer, slack=slack)
+
+    def _is_stationary_binomial(self, result: Result) -> bool:
+        """Tell whether a binomial fit solves the likelihood equations of its present data.
+
+        Its recorded deviance cannot be relied on: a family object keeps the trials of the last model that
+        had any, and statsmodels computes the deviance with those.
+        """
+        if not isinstance(result.model.family, families.Binomial):
+            return False
+        regression = self.on_arrays(result.model)
+        scores = regression.score_obs(checks.params_of(result))[regression.mass > 0]
+        freq = regression.freq[regression.mass > 0]
+        return bool((np.abs(freq @ scores) <= 1e-4 * np.sqrt(freq @ scores**2) + 1e-5).all())
+
+    def link(self, model: Model) -> families.links.Link:
+        return model.family.link
+
+    def pearson(self, result: Result) -> tuple[float, float, str] | None:
+        family = type(result.model.family)
+        grouped = family is families.Binomial and self.observations(result.model).trials is not None
+        return (
+            pearson_of(self.peak_of(result), family.__name__)
+            if grouped or family is families.Poisson
+            else None
+        )
+
+    def family_notes(self, family: families.Family | None) -> tuple[str, ...]:
+        if isinstance(family, families.NegativeBinomial):
+            return (f"alpha is fixed at {family.alpha:g}, where model=sm.NegativeBinomial estimates it",)
+        return ()
+
+    def result_at(self, model: Model, peak: Peak, fit_kwargs: Mapping[str, Any]) -> Result:
+        twin = copy.copy(model)
+        twin.exog, twin._tmp_like_exog = peak.columns, np.empty_like(peak.columns)
+        rank = twin.exog.shape[1]
+        change, params = peak.original.to_original[: model.exog.shape[1], :rank], peak.params[:rank]
+        options = covariance_options(fit_kwargs)
+        if options.get("cov_type", "").lower() == "eim":
+            del options["cov_type"]
+        # statsmodels doubts its sandwich with weights, but these are those of the repeated rows.
+        sandwich = options.get("cov_type", "").lower() in ("hc0", "hc1", "hc2", "hc3", "cluster")
+        with np.errstate(all="ignore"), quiet(SpecificationWarning) if sandwich else nullcontext():
+            mean = twin.predict(params)
+            weights = model.iweights * model.n_trials * model.family.weights(mean)
+            for each in (twin, model):
+                each.df_model, each.df_resid = rank - 1, model.wnobs - rank
+                each.mu, each.weights, each.scale = mean, weights, each.estimate_scale(mean)
+            information = twin.exog.T * np.nan_to_num(weights, posinf=0.0) @ twin.exog
+            fitted = GLMResults(twin, params, inverse(information), model.scale, **options)
+        result = MaximumResults(model, peak.original_params[: len(change)], None, model.scale)
+        result._cache["llf"] = peak.llf
+        result.method, result.converged = "Newton", True
+        result.fit_history, result.mle_settings = {"iteration": 0}, {"optimizer": "Newton"}
+        carry_over(fitted, result, change)
+        return GLMResultsWrapper(result)
+
+
+class MaximumResults(GLMResults):  # type: ignore[misc]
+    """A GLM's result whose `llf` and `llnull` are true maxima, over the dispersion too."""
+
+    @cached_property
+    def llnull(self) -> float:
+        """The maximum with an intercept alone."""
+        return null_llf(GlmAdapter().on_arrays(self.model))
+
+
+def _rounding_squares(model: Model, family: families.Family, mean: FloatArray) -> float:
+    """Return more than Pearson's χ² of the rounding errors in `mean`, which grow where columns cancel."""
+    gains = np.linalg.norm(Factor.of(model.exog).basis.to_original, axis=1)
+    with np.errstate(all="ignore"):
+        predictor = family.link(mean)
+        terms = np.abs(predictor) + np.abs(model.exog) @ gains * predictor.std()
+        error = 1e-15 * terms / family.link.deriv(mean)
+        return float(np.nansum(model.iweights * error**2 / family.variance(mean)))
+
+
+def _fresh(family: families.Family) -> families.Family:
+    """Return a copy of a family, without the trials that a Binomial keeps from its last model."""
+    if not isinstance(family, families.Family):
+        raise AicextError(f"family must be an instance such as sm.families.Poisson(), not {family!r}.")
+    family = copy.copy(family)
+    if isinstance(family, families.Binomial):
+        family.n = 1
+    return family
+
+
+def _density(family: families.Family) -> GlmDensity:
+    check_family(family)
+    if type(family) is not families.Tweedie:
+        return density_of(family)
+    if not 1 < family.var_power < 2:
+        raise AicextError(
+            f"The Tweedie likelihood is known for 1 < var_power < 2, not {family.var_power:g}. "
+            "The powers 0, 1, 2 and 3 are the Gaussian, Poisson, Gamma and InverseGaussian families."
+        )
+    return Tweedie(family.link, float(family.var_power))
+
+
+def _check_not_quasi(model: Model, scale: object) -> None:
+    if isinstance(model.family, _DISCRETE) and scale is not None and scale != 1:
+        raise AicextError(
+            f"A {type(model.family).__name__} GLM with scale= is a quasi-likelihood, which has no AIC. "
+            "Leave out scale=. criterion='qaic' allows for overdispersion in Poisson or grouped binomial "
+            "counts, and sm.NegativeBinomial estimates it."
+        )
+
+
+def _trials(model: Model, var_weights: FloatArray) -> FloatArray:
+    trials = np.asarray(model.n_trials * var_weights, dtype=np.float64)
+    way_out = (
+        "Give survey weights as sampling_weights= to aicext.compare, and counts of rows as freq_weights=."
+    )
+    checks.check_response(model, checks.is_count(trials), "whole numbers of trials", way_out)
+    return np.rint(trials)
+
+
+def _response(model: Model, weights: FloatArray, used: BoolArray) -> FloatArray:
+    """Return the response as the family's density takes it, or refuse one outside its support."""
+    family = model.family
+    endog = np.where(used, model.endog, 1.0).astype(np.float64)
+    checks.check_finite(model, response=endog)
+    if isinstance(family, families.Binomial):
+        valid = (checks.is_count(endog * weights) & (endog <= 1))[used]
+        way_out = "Give successes and failures, or the trials as var_weights; for a fraction use BetaModel."
+        checks.check_response(model, valid, "0 and 1, or whole numbers of successes", way_out)
+        return np.rint(endog * weights)
+    if isinstance(family, _DISCRETE):
+        checks.check_counts(model, (endog * weights)[used])
+        return np.where(used, np.rint(endog * weights) / np.where(used, weights, 1.0), 1.0)
+    if isinstance(family, families.Gamma | families.InverseGaussian):
+        checks.check_response(
+            model, endog[used] > 0, "positive values", "With zeros, use Tweedie(var_power=1.5)."
+        )
+    elif isinstance(family, families.Tweedie):
+        checks.check_response(model, endog[used] >= 0, "values of at least 0", "Use the Gaussian family.")
+    return endog

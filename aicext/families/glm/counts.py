@@ -1,0 +1,178 @@
+"""The GLM families of counts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from scipy.special import xlogy
+from statsmodels.genmod.families import links
+
+from aicext._utils.types import FloatArray
+from aicext.families.glm.density import Expanded, GlmDensity, weighted
+from aicext.families.glm.links import Curve, Link, invert
+from aicext.mle.density import Predictors
+from aicext.mle.stirling import log_factorial_excess
+
+
+@dataclass(frozen=True)
+class Binomial(GlmDensity):
+    """The response is the number of successes and the weights are the trials. `mean` is per trial."""
+
+    link: Link = field(default_factory=links.Logit)
+    measure = "mass"
+    concave_powers = (0, 1)
+
+    @cached_property
+    def limits(self) -> tuple[float, float]:
+        if self.inverse.power == 0:
+            return -np.inf, 0.0
+        if isinstance(self.link, links.Power):
+            return (0.0, 1.0) if self.link.power > 0 else (1.0, np.inf)
+        return self.inverse.limits
+
+    @cached_property
+    def canonical(self) -> bool:
+        """Whether the link is the logit."""
+        return self.inverse is invert(links.Logit())
+
+    @property
+    def several_peaks(self) -> bool:
+        return super().several_peaks and not self.unimodal_curvature and type(self.link) is not links.LogC
+
+    @property
+    def unimodal_curvature(self) -> bool:
+        return self.canonical or type(self.link) in (links.Probit, links.CLogLog, links.LogLog)
+
+    def least_curvature(
+        self, endog: FloatArray, eta: FloatArray, weights: FloatArray | None, radius: FloatArray
+    ) -> FloatArray:
+        # One trial's curvature has one peak, but a mixture of successes and failures may have two.
+        failures = (1.0 if weights is None else weights) - endog
+        miss, hit = super().least_curvature(np.array([[0.0], [1.0]]), eta, None, radius)
+        return np.asarray(
+            np.where(endog > 0, endog * hit, 0.0) + np.where(failures > 0, failures * miss, 0.0)
+        )
+
+    def expand(self, endog: FloatArray, eta: Predictors, weights: FloatArray | None) -> Expanded:
+        failures = (1.0 if weights is None else weights) - endog
+        terms, slope, bend = (_logit if self.canonical else self._any_link)(endog, failures, eta[0], weights)
+        if weights is not None:
+            terms += _log_choose(endog, failures)
+        return terms, ([slope], [[bend]])
+
+    def _any_link(self, successes: FloatArray, failures: FloatArray, eta: FloatArray, _: object) -> Curve:
+        terms, slope, bend = (
+            np.where(successes > 0, successes * hit, 0.0) + np.where(failures > 0, failures * miss, 0.0)
+            for hit, miss in zip(self.inverse.log_mean(eta), self.inverse.log_complement(eta), strict=True)
+        )
+        return self._within(eta, terms), slope, bend
+
+    def variance(self, eta: Predictors) -> FloatArray:
+        return np.exp(self.inverse.log_complement(eta[0])[0] - self.inverse.log_mean(eta[0])[0])
+
+    def information(self, eta: Predictors, weights: FloatArray | None) -> FloatArray:
+        product = -self.inverse.log_mean(eta[0])[1] * self.inverse.log_complement(eta[0])[1]
+        return weighted(np.where(np.isfinite(product), product, 0.0), weights)
+
+    def pearson(self, endog: FloatArray, eta: Predictors, weights: FloatArray | None) -> FloatArray:
+        return super().pearson(endog if weights is None else endog / weights, eta, weights)
+
+    def start(self, endog: FloatArray, weights: FloatArray | None) -> list[FloatArray]:
+        return [self.inverse.predictor((endog + 0.25) / ((1.0 if weights is None else weights) + 0.5))]
+
+    def sample(self, eta: Predictors, weights: FloatArray | None, rng: np.random.Generator) -> FloatArray:
+        trials = 1 if weights is None else np.rint(weights).astype(np.int64)
+        return np.asarray(rng.binomial(trials, np.minimum(self.mean(eta), 1)), dtype=np.float64)
+
+
+def _logit(successes: FloatArray, failures: FloatArray, eta: FloatArray, trials: FloatArray | None) -> Curve:
+    """The logit's terms from one exponential, exact in both tails."""
+    size = np.abs(eta)
+    odds = np.exp(-size)
+    total = 1 + odds
+    rare = odds / total
+    # The count of the less likely outcome, found without subtraction.
+    against = (eta > 0) * failures + (eta <= 0) * successes
+    expected = weighted(rare, trials)
+    slope = expected - against
+    slope *= 2.0 * (eta > 0) - 1
+    return -against * size - weighted(np.log1p(odds), trials), slope, -expected / total
+
+
+def _log_choose(successes: FloatArray, failures: FloatArray) -> FloatArray:
+    trials = successes + failures
+    share = successes / np.where(trials > 0, trials, 1.0)
+    excess = log_factorial_excess(trials) - log_factorial_excess(successes) - log_factorial_excess(failures)
+    return np.asarray(excess - xlogy(successes, share) - xlogy(failures, 1 - share))
+
+
+@dataclass(frozen=True)
+class Poisson(GlmDensity):
+    """With weights, the response is a rate: the weight times the response is the count."""
+
+    link: Link = field(default_factory=links.Log)
+    measure = "mass"
+    concave_powers = (0, 1)
+
+    @property
+    def canonical(self) -> bool:
+        """Whether the link is the log."""
+        return self.inverse is invert(links.Log())
+
+    @property
+    def unimodal_curvature(self) -> bool:
+        return self.canonical
+
+    def expand(self, endog: FloatArray, eta: Predictors, weights: FloatArray | None) -> Expanded:
+        log_mean = self.inverse.log_mean(eta[0])
+        count, pivot = weighted(endog, weights), np.where(endog > 0, endog, 1.0)
+        # Measured from the saturated fit, where large counts cancel exactly.
+        gap = log_mean[0] - np.log(pivot)
+        expected = np.exp(gap) * weighted(pivot, weights)
+        slope = count - expected
+        terms = count * gap + slope - log_factorial_excess(count)
+        terms, slope, bend = self._chain(eta[0], terms, log_mean, slope, -expected)
+        return terms, ([slope], [[bend]])
+
+    def variance(self, eta: Predictors) -> FloatArray:
+        return 1 / self.mean(eta)
+
+    def start(self, endog: FloatArray, weights: FloatArray | None) -> list[FloatArray]:
+        return [self.inverse.predictor(endog + (0.2 if weights is None else 0.2 / weights))]
+
+    def sample(self, eta: Predictors, weights: FloatArray | None, rng: np.random.Generator) -> FloatArray:
+        return np.asarray(
+            rng.poisson(weighted(self.mean(eta), weights)) / (1.0 if weights is None else weights)
+        )
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(GlmDensity):
+    """Variance μ + αμ² with α fixed. With weights, the response is the mean of that many counts."""
+
+    link: Link = field(default_factory=links.Log)
+    alpha: float = 1.0
+    measure = "mass"
+
+    @property
+    def unimodal_curvature(self) -> bool:
+        return type(self.link) is links.Log
+
+    def expand(self, endog: FloatArray, eta: Predictors, weights: FloatArray | None) -> Expanded:
+        log_mean = self.inverse.log_mean(eta[0])
+        count = weighted(endog, weights)
+        size = weighted(np.full(endog.shape, 1 / self.alpha), weights)
+        # As a function of the mean it is a binomial likelihood with odds αμ.
+        terms, slope, bend = _logit(count, size, log_mean[0] + np.log(self.alpha), count + size)
+        terms += _log_choose(count, size) - np.log1p(count / size)
+        terms, slope, bend = self._chain(eta[0], terms, log_mean, slope, bend)
+        return terms, ([slope], [[bend]])
+
+    def variance(self, eta: Predictors) -> FloatArray:
+        return 1 / self.mean(eta) + self.alpha
+
+    def sample(self, eta: Predictors, weights: FloatArray | None, rng: np.random.Generator) -> FloatArray:
+        pooled = 1.0 if weights is None else weights
+        return np.asarray(rng.poisson(rng.gamma(pooled / self.alpha, self.alpha * self.mean(eta))) / pooled)

@@ -1,0 +1,119 @@
+"""What the densities of all GLM families share."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, TypeAlias
+
+import numpy as np
+
+from aicext._utils.types import FloatArray
+from aicext.families.glm.links import Curve, InverseLink, Link, invert
+from aicext.mle.density import Density, Derivatives, Predictors
+
+Expanded: TypeAlias = tuple[FloatArray, Derivatives]
+
+
+@dataclass(frozen=True)
+class GlmDensity(Density):
+    """An exponential family whose mean is ``link.inverse`` of the first predictor.
+
+    A second predictor, where there is one, is half the log of the dispersion.
+    """
+
+    link: Link
+    concave_powers: ClassVar[tuple[float, float]] = (0, 0)
+    """The range of power links, with 0 for the log, under which each row's term is concave."""
+
+    @cached_property
+    def inverse(self) -> InverseLink:
+        """The link's inverse, on the log scale."""
+        return invert(self.link)
+
+    @property
+    def unitless(self) -> bool:
+        return self.inverse.unitless
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        return self.inverse.limits
+
+    @property
+    def several_peaks(self) -> bool:
+        """Whether the rows' terms need not be concave, so that a peak may be a local one."""
+        low, high = self.concave_powers
+        return not low <= self.inverse.power <= high
+
+    @property
+    def unimodal_curvature(self) -> bool:
+        """Whether it is a log mass, concave on the whole line, whose curvature has at most one peak."""
+        return False
+
+    def least_curvature(
+        self, endog: FloatArray, eta: FloatArray, weights: FloatArray | None, radius: FloatArray
+    ) -> FloatArray:
+        """Return the curvature of the tightest tangent parabola that lies above `logpdf` within `radius`.
+
+        With `unimodal_curvature`, it touches at the centre or at an end.
+        """
+        terms, ((slope,), ((bend,),)) = self.expand(endog, [eta], weights)
+        least = -bend
+        for step in (-radius, radius):
+            gap = terms + slope * step - self.logpdf(endog, [eta + step], weights)
+            least = np.minimum(least, 2 * gap / radius**2)
+        return least
+
+    @abstractmethod
+    def expand(self, endog: FloatArray, eta: Predictors, weights: FloatArray | None) -> Expanded: ...
+
+    @abstractmethod
+    def variance(self, eta: Predictors) -> FloatArray:
+        """Return the variance of a row of weight 1 and dispersion 1, over its squared mean."""
+
+    def logpdf(self, endog: FloatArray, eta: Predictors, weights: FloatArray | None) -> FloatArray:
+        return self.expand(endog, eta, weights)[0]
+
+    def derivatives(self, endog: FloatArray, eta: Predictors, weights: FloatArray | None) -> Derivatives:
+        return self.expand(endog, eta, weights)[1]
+
+    def start(self, endog: FloatArray, weights: FloatArray | None) -> list[FloatArray]:
+        return [self.inverse.predictor(endog + 0.2)]
+
+    def own_predictor(self, endog: FloatArray, weights: FloatArray | None) -> FloatArray:
+        """Return the predictor that fits each row as closely as the link allows."""
+        return self.start(endog, weights)[0]
+
+    def mean(self, eta: Predictors) -> FloatArray:
+        return np.exp(self.inverse.log_mean(eta[0])[0])
+
+    def dispersion(self, eta: Predictors) -> FloatArray:
+        """Return statsmodels' `scale`."""
+        return np.exp(2 * eta[1]) if self.has_dispersion else np.ones_like(eta[0])
+
+    def information(self, eta: Predictors, weights: FloatArray | None) -> FloatArray:
+        """Return each row's expected information on the first predictor, at dispersion 1."""
+        return weighted(self.inverse.log_mean(eta[0])[1] ** 2 / self.variance(eta), weights)
+
+    def pearson(self, endog: FloatArray, eta: Predictors, weights: FloatArray | None) -> FloatArray:
+        """Return each row's squared Pearson residual."""
+        return weighted((endog / self.mean(eta) - 1) ** 2 / self.variance(eta), weights)
+
+    def _chain(
+        self, eta: FloatArray, terms: FloatArray, log_mean: Curve, slope: FloatArray, bend: FloatArray
+    ) -> Curve:
+        """Turn derivatives by log μ into derivatives by the predictor."""
+        value, inner_slope, inner_bend = log_mean
+        if value is eta:
+            return terms, slope, bend
+        return self._within(eta, terms), slope * inner_slope, bend * inner_slope**2 + slope * inner_bend
+
+    def _within(self, eta: FloatArray, terms: FloatArray) -> FloatArray:
+        low, high = self.limits
+        return terms if np.isinf([low, high]).all() else np.where((eta > low) & (eta < high), terms, -np.inf)
+
+
+def weighted(values: FloatArray, weights: FloatArray | None) -> FloatArray:
+    """Multiply by weights, if there are any."""
+    return values if weights is None else values * weights

@@ -1,0 +1,182 @@
+"""The inverses of statsmodels' links on the log scale, where tiny means need no clipping."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import special, stats
+from statsmodels.genmod.families import links
+
+from aicext._utils.types import FloatArray
+from aicext.errors import AicextError
+
+Link: TypeAlias = Any
+Curve: TypeAlias = tuple[FloatArray, FloatArray, FloatArray]
+"""A function of the predictor, with its first and second derivative."""
+
+_ONE, _ZERO = np.ones(()), np.zeros(())
+_STEP = 3e-5  # Of a central difference, relative to the predictor.
+
+
+@dataclass(frozen=True)
+class InverseLink:
+    """What a density needs to know of a link.
+
+    Attributes
+    ----------
+    log_mean, log_complement : callable
+        The curves log μ and log(1 − μ).
+    predictor : callable
+        The link itself.
+    limits : (float, float)
+        The predictors for which μ is positive and finite.
+    unitless : bool
+        Whether a change of the response's units leaves differences of the predictor alone.
+    power : float
+        The link is this power of μ; 0 for the log, and NaN for any other.
+    mean : callable or None
+        The curve μ of a link of the user's own, which need not be positive.
+    """
+
+    log_mean: Callable[[FloatArray], Curve]
+    log_complement: Callable[[FloatArray], Curve]
+    predictor: Callable[[FloatArray], FloatArray]
+    limits: tuple[float, float] = (-np.inf, np.inf)
+    unitless: bool = True
+    power: float = np.nan
+    mean: Callable[[FloatArray], Curve] | None = None
+
+
+def invert(link: Link) -> InverseLink:
+    """Return the inverse of one of statsmodels' links, or of a link of the user's own."""
+    if isinstance(link, links.Power):
+        return _invert_power(link)
+    # The inverse alone makes the model. Probit and Cauchy are only CDFLink with a default distribution.
+    kind = _owner(link, "inverse")
+    if kind is links.CDFLink:
+        kind = _KNOWN_DISTRIBUTIONS.get(type(link.dbn))
+    if kind in _KNOWN:
+        return _KNOWN[kind]
+    if kind is links.NegativeBinomial:
+        log_mean = partial(_log_negative_binomial, link.alpha)
+        return InverseLink(log_mean, partial(_complement, log_mean), link, (-np.inf, 0))
+    mean = partial(_own_mean, link)
+    log_mean = partial(_log_of, mean)
+    unitless = isinstance(link, links.Logit)
+    return InverseLink(log_mean, partial(_complement, log_mean), link, unitless=unitless, mean=mean)
+
+
+def _owner(link: Link, method: str) -> Any:
+    """Return the class that gives a link one of its methods, or the link itself if it has its own."""
+    return next((each for each in (link, *type(link).__mro__) if method in vars(each)), None)
+
+
+def _invert_power(link: Link) -> InverseLink:
+    if _owner(link, "inverse") is not links.Power:
+        raise AicextError(
+            f"The link {type(link).__name__} is a Power link with another inverse, so it is taken for a "
+            "power that it is not. Subclass links.Link instead."
+        )
+    if link.power == 0:
+        raise AicextError("The link Power(0) makes every predictor 1. Use the Log link.")
+    log_mean, predictor = partial(_log_power, link.power), partial(_power, link.power)
+    return InverseLink(log_mean, partial(_complement, log_mean), predictor, (0, np.inf), False, link.power)
+
+
+def _power(power: float, mean: FloatArray) -> FloatArray:
+    return mean**power
+
+
+def _log_power(power: float, eta: FloatArray) -> Curve:
+    slope = 1 / (power * eta)
+    return np.log(eta) / power, slope, -slope / eta
+
+
+def _log_exp(eta: FloatArray) -> Curve:
+    return eta, _ONE, _ZERO
+
+
+def _log_one_minus_exp(eta: FloatArray) -> Curve:
+    slope = -1 / np.expm1(-eta)
+    value = np.where(eta < -1, np.log1p(-np.exp(eta)), np.log(-np.expm1(eta)))
+    return value, slope, slope * (1 - slope)
+
+
+def _log_negative_binomial(alpha: float, eta: FloatArray) -> Curve:
+    value, slope, bend = _log_one_minus_exp(eta)
+    return eta - value - np.log(alpha), 1 - slope, -bend
+
+
+def _log_logistic(eta: FloatArray) -> Curve:
+    slope = special.expit(-eta)
+    return special.log_expit(eta), slope, -slope * special.expit(eta)
+
+
+def _log_normal(eta: FloatArray) -> Curve:
+    slope = np.sqrt(2 / np.pi) / special.erfcx(-eta / np.sqrt(2))
+    return special.log_ndtr(eta), slope, -slope * (slope + eta)
+
+
+def _log_cauchy(eta: FloatArray) -> Curve:
+    tail = np.arctan2(1, np.abs(eta)) / np.pi
+    spread = 1 + eta**2
+    slope = 1 / (np.pi * spread * np.where(eta < 0, tail, 1 - tail))
+    return np.where(eta < 0, np.log(tail), np.log1p(-tail)), slope, -slope * (slope + 2 * eta / spread)
+
+
+def _log_gumbel_survival(eta: FloatArray) -> Curve:
+    value = -np.exp(eta)
+    return value, value, value
+
+
+def _log_gumbel(eta: FloatArray) -> Curve:
+    # Beyond these ends the curve is η, or 0, to the last digit.
+    inner = np.clip(eta, -40, 6.5)
+    hazard = np.exp(inner)
+    slope = hazard / np.expm1(hazard)
+    return _log_one_minus_exp(-hazard)[0] + np.minimum(eta - inner, 0), slope, slope * (1 - hazard - slope)
+
+
+def _own_mean(link: Link, eta: FloatArray) -> Curve:
+    """Return the inverse of a link with its derivatives. Inherited ones are those of another curve."""
+    owner, step = _owner(link, "inverse"), _STEP * (1 + np.abs(eta))
+
+    def derivative(curve: Callable[[FloatArray], FloatArray], at: FloatArray) -> FloatArray:
+        return np.asarray((curve(at + step) - curve(at - step)) / (2 * step))
+
+    slope = (
+        link.inverse_deriv if _owner(link, "inverse_deriv") is owner else partial(derivative, link.inverse)
+    )
+    return link.inverse(eta), slope(eta), derivative(slope, eta)
+
+
+def _log_of(curve: Callable[[FloatArray], Curve], eta: FloatArray) -> Curve:
+    mean, slope, bend = curve(eta)
+    return np.log(mean), slope / mean, bend / mean - (slope / mean) ** 2
+
+
+def _mirrored(curve: Callable[[FloatArray], Curve], eta: FloatArray) -> Curve:
+    value, slope, bend = curve(-eta)
+    return value, -slope, bend
+
+
+def _complement(log_mean: Callable[[FloatArray], Curve], eta: FloatArray) -> Curve:
+    inner, inner_slope, inner_bend = log_mean(eta)
+    value, slope, bend = _log_one_minus_exp(inner)
+    return value, slope * inner_slope, bend * inner_slope**2 + slope * inner_bend
+
+
+_KNOWN: dict[type, InverseLink] = {
+    links.Log: InverseLink(_log_exp, _log_one_minus_exp, np.log, power=0),
+    links.LogC: InverseLink(_log_one_minus_exp, _log_exp, links.LogC(), (-np.inf, 0)),
+    links.Probit: InverseLink(_log_normal, partial(_mirrored, _log_normal), special.ndtri),
+    links.Cauchy: InverseLink(_log_cauchy, partial(_mirrored, _log_cauchy), links.Cauchy()),
+    links.CLogLog: InverseLink(_log_gumbel, _log_gumbel_survival, links.CLogLog()),
+    links.LogLog: InverseLink(
+        partial(_mirrored, _log_gumbel_survival), partial(_mirrored, _log_gumbel), links.LogLog()
+    ),
+    links.Logit: InverseLink(_log_logistic, partial(_mirrored, _log_logistic), special.logit),
+}
+_KNOWN_DISTRIBUTIONS = {type(stats.norm): links.Probit, type(stats.cauchy): links.Cauchy}

@@ -1,0 +1,103 @@
+"""OLS, WLS and GLS."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from statsmodels.genmod.families import links
+from statsmodels.regression.linear_model import OLS, OLSResults, RegressionResults, RegressionResultsWrapper
+
+from aicext._utils.types import FloatArray, Model, Result
+from aicext.families.adapter import checks
+from aicext.families.adapter.covariance import carry_over, covariance_options
+from aicext.families.adapter.protocol import Adapter, Observations
+from aicext.families.adapter.regression import Peak, RegressionAdapter, llf_at
+from aicext.families.gaussian import Gaussian
+from aicext.mle.regression import Regression
+from aicext.mle.rowwise import RowFit
+from aicext.models.weights import sampling_weights
+
+
+class LeastSquaresAdapter(RegressionAdapter):
+    """The normal likelihood with its scale counted. Correlated rows are scored once whitened."""
+
+    def on_arrays(self, model: Model) -> Regression:
+        checks.check_response(model, [model.endog.ndim == 1], "one column", "Fit each column on its own.")
+        weights = _precision(model)
+        checks.check_finite(model, response=model.endog, weights=weights, freq=sampling_weights(model))
+        if weights is not None:
+            checks.check_response(model, weights >= 0, "weights of at least 0", "Correct the weights.")
+        endog, exog = (model.wendog, model.wexog) if _correlated(model) else (model.endog, model.exog)
+        return Regression(
+            Gaussian(), endog, (exog, np.ones((len(endog), 1))), weights=weights, freq=sampling_weights(model)
+        )
+
+    def regression(self, model: Model) -> Regression | None:
+        return None if _correlated(model) else self.on_arrays(model)
+
+    def observations(self, model: Model) -> Observations:
+        checks.check_data(model)
+        weights = self.on_arrays(model).weights
+        return checks.observed(model, model.endog, "density", used=None if weights is None else weights > 0)
+
+    def check_result(self, result: Result) -> None:
+        model = result.model
+        checks.check_unchanged(model, model.wendog, model.whiten(model.endog))
+
+    def peak_of(self, result: Result) -> Peak:
+        peak = super().peak_of(result)
+        # OLS keeps no copy to check against, but it has no optimiser to fall short: only rounding can.
+        factor = peak.original.factors[0]
+        if factor.basis.kept.size:
+            # Columns in very different units can make it infinite, which is no tolerance.
+            condition = min(np.linalg.cond(factor.uncentred[:, factor.basis.kept]), np.float64(1e100))
+            rounding = 1e-14 * condition * np.linalg.norm(result.model.wendog) / np.exp(peak.params[-1])
+            reached = llf_at(peak, checks.params_of(result))
+            checks.check_unchanged(result.model, reached, peak.llf, slack=1e-7 + rounding + rounding**2)
+        return peak
+
+    def constant(self, model: Model) -> float:
+        return -0.5 * float(np.linalg.slogdet(model.sigma)[1]) if _correlated(model) else 0.0
+
+    def rowwise(self, result: Result) -> RowFit:
+        return Adapter.rowwise(self, result) if _correlated(result.model) else super().rowwise(result)
+
+    def link(self, model: Model) -> links.Link:
+        return links.Identity()
+
+    def result_at(self, model: Model, peak: Peak, fit_kwargs: Mapping[str, Any]) -> Result:
+        change, params = peak.original.to_original[:-1, :-1], peak.params[:-1]
+        model.rank = params.size
+        model.df_model, model.df_resid = float(model.rank - model.k_constant), model.nobs - model.rank
+        twin = copy.copy(model)
+        twin.exog = peak.columns
+        twin.wexog = twin.exog if _correlated(model) else model.whiten(twin.exog)
+        twin.normalized_cov_params = np.linalg.inv(twin.wexog.T @ twin.wexog)
+        twin.pinv_wexog = twin.normalized_cov_params @ twin.wexog.T
+        model.pinv_wexog = change @ twin.pinv_wexog
+        model.normalized_cov_params = change @ twin.normalized_cov_params @ change.T
+
+        results_class = OLSResults if isinstance(model, OLS) else RegressionResults
+        fitted = results_class(twin, params, twin.normalized_cov_params, **covariance_options(fit_kwargs))
+        result = results_class(model, peak.original_params[:-1], model.normalized_cov_params)
+        result._cache["wresid"] = fitted.wresid
+        result._cache["llf"] = peak.llf + self.constant(model)
+        carry_over(fitted, result, change)
+        return RegressionResultsWrapper(result)
+
+
+def _correlated(model: Model) -> bool:
+    sigma = getattr(model, "sigma", None)
+    return sigma is not None and sigma.ndim == 2 and bool(np.count_nonzero(sigma) > len(sigma))
+
+
+def _precision(model: Model) -> FloatArray | None:
+    sigma = getattr(model, "sigma", None)
+    if sigma is None:
+        weights = np.asarray(getattr(model, "weights", 1.0), dtype=np.float64)
+    else:
+        weights = np.ones(1) if _correlated(model) else 1 / (sigma if sigma.ndim == 1 else sigma.diagonal())
+    if (sampling := sampling_weights(model)) is not None:
+        weights = weights / sampling
+    return None if (weights == 1).all() else weights

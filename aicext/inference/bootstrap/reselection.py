@@ -1,0 +1,179 @@
+"""The winners of a selection on other row counts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from aicext._utils.types import BoolArray, FloatArray
+from aicext.engines.fitted import Fitted
+from aicext.engines.protocol import Engine, Scores
+from aicext.errors import AicextError
+from aicext.mell.candidates import Candidates
+from aicext.mle.rowwise import Maxima, RowModel
+from aicext.mle.status import Status
+from aicext.ranking.problem import Part, Problem, Ranking, Resample
+from aicext.search.enumerate import AllSubsets, Listed
+from aicext.search.exact.best import BestSubsets
+from aicext.search.protocol import Found, Search
+from aicext.search.scoring import Scored, criterion_margin
+
+_FEW = 8
+_MOST_ROWS_BATCHED = 2000
+
+
+@dataclass(frozen=True)
+class Winner:
+    """The best candidate of a ranking.
+
+    Attributes
+    ----------
+    part, item : int
+        A place in the problem's parts, and in what that part's search found.
+    intact : bool
+        Whether every candidate is known to have kept all its columns.
+    params : ndarray or None
+        Its parameters, if a regular fit has them at hand: first those of its columns, in the design's order.
+    """
+
+    part: int
+    item: int
+    mask: BoolArray
+    label: str
+    terms: BoolArray
+    k: int
+    separated: bool
+    timed_out: bool
+    intact: bool
+    params: FloatArray | None = None
+
+    @classmethod
+    def of(cls, ranking: Ranking) -> Winner:
+        """Take the first row."""
+        first = np.zeros(1, dtype=np.intp)
+        return cls(
+            part=int(ranking.part[0]),
+            item=int(ranking.item[0]),
+            mask=ranking.mask(0).copy(),
+            label=ranking.labels(first)[0],
+            terms=ranking.term_masks(first)[0],
+            k=int(ranking.k[0]),
+            separated=bool(ranking.status[0] & Status.SEPARATED),
+            timed_out=any(found.gap > 0 for found in ranking.found),
+            intact=not (ranking.partial or any(found.scored.status.any() for found in ranking.found)),
+        )
+
+
+def whole_problem(ranking: Ranking) -> Problem:
+    """Return the selection that led to a ranking, with searches that look for the winner alone."""
+    problem = ranking.problem.narrowed_from or ranking.problem
+    return replace(problem, parts=tuple(replace(part, search=_quickest(part)) for part in problem.parts))
+
+
+def _quickest(part: Part) -> Search:
+    search = part.search
+    if isinstance(search, AllSubsets | BestSubsets) and search.count[1] and search.space <= _FEW:
+        assert isinstance(part.fits, Engine)
+        return Listed(part.fits.subject.design.code(search.subsets))
+    return replace(search, top=1, delta=None) if isinstance(search, BestSubsets) else search
+
+
+@dataclass(frozen=True, eq=False)
+class Reselector:
+    """Solves a problem on many row counts.
+
+    An engine fits many candidates to one resample at once. Where there are only a few, and few rows,
+    it is quicker to fit each to many resamples at once, and to rank in full only the first time that each
+    one plainly wins.
+    """
+
+    problem: Problem
+    _met: dict[tuple[int, int], Winner] = field(default_factory=dict)
+
+    def __call__(self, counts: FloatArray) -> list[Winner | str]:
+        """Return the winner for each row of `counts`, or the reason that there is none."""
+        fitted = [
+            [model.maximize(start, counts=part.own_order(counts)) for model, start in models]
+            for part, models in zip(self.problem.parts, self._few_models, strict=True)
+        ]
+        winners: list[Winner | str] = []
+        for rep, (own, leader) in enumerate(zip(counts, self._leaders(counts, fitted), strict=True)):
+            if leader in self._met:
+                winners.append(replace(self._met[leader], params=fitted[leader[0]][leader[1]].params[rep]))
+                continue
+            winners.append(winner := self._winner(own, fitted, rep))
+            if leader is not None and isinstance(winner, Winner):
+                self._met[leader] = winner
+        return winners
+
+    def row_terms(self, winner: Winner) -> FloatArray:
+        """Return each row's log likelihood under a winner that has its `params`, in its part's order."""
+        assert winner.params is not None
+        return self._few_models[winner.part][winner.item][0].loglikeobs(winner.params)
+
+    def _leaders(self, counts: FloatArray, fitted: list[list[Maxima]]) -> list[tuple[int, int] | None]:
+        """Return the part and item that win, where every fit is regular and there is no tie to break."""
+        problem, penalised = self.problem, self.problem.criterion.penalised
+        if penalised is None or not all(fitted):
+            return [None] * len(counts)
+        places = [(part, item) for part, own in enumerate(fitted) for item in range(len(own))]
+        llf, k, status = (
+            np.column_stack([getattr(each, name) for own in fitted for each in own])
+            for name in ("llf", "k", "status")
+        )
+        jacobians = np.column_stack([part.own_order(counts) @ part.row_jacobian for part in problem.parts])
+        llf += jacobians[:, [part for part, _ in places]]
+
+        def criterion(llf: FloatArray) -> FloatArray:
+            return np.array(list(map(penalised, llf, counts.sum(axis=1), k)))
+
+        values = criterion(llf)
+        least = values.min(axis=1, keepdims=True)
+        alone = (values <= least + 2 * criterion_margin(criterion, llf, values)).sum(axis=1) == 1
+        plain = alone & np.isfinite(values).all(axis=1) & ~status.any(axis=1)
+        return [places[best] if ok else None for best, ok in zip(values.argmin(axis=1), plain, strict=True)]
+
+    @cached_property
+    def _few_models(self) -> list[list[tuple[RowModel, FloatArray | None]]]:
+        return list(map(_few_models, self.problem.parts))
+
+    def _winner(self, counts: FloatArray, fitted: list[list[Maxima]], rep: int) -> Winner | str:
+        known = [_found(part, maxima, rep) for part, maxima in zip(self.problem.parts, fitted, strict=True)]
+        try:
+            ranking = self.problem.solve(Resample(counts), known)
+        except AicextError as error:
+            return str(error)
+        winner = Winner.of(ranking)
+        if known[winner.part] is None or ranking.status[0] != Status.OK:
+            return winner
+        return replace(winner, params=fitted[winner.part][ranking.item[0]].params[rep])
+
+
+def _few_models(part: Part) -> list[tuple[RowModel, FloatArray | None]]:
+    """Return the likelihood of each candidate with a start, or nothing if its engine should fit them."""
+    if not isinstance(part.search, Listed) or not 0 < len(part.search.masks) <= _FEW:
+        return []
+    if isinstance(part.fits, Fitted):
+        fit = part.fits.rowwise(Fitted.MASKS[0])
+        return [(fit.model, fit.params)]
+    if len(part.fits.observations.response) > _MOST_ROWS_BATCHED:
+        return []
+    simple = Candidates(part.fits).regression(part.search.masks)
+    return (
+        []
+        if simple is None
+        else [(simple[0].with_exog(simple[0].exogs[0][:, held]), None) for held in simple[1]]
+    )
+
+
+def _found(part: Part, maxima: list[Maxima], rep: int) -> Found | None:
+    """Return one resample's scores, or None to leave them to the engine, which tries harder."""
+    if not maxima or any(each.status[rep] & Status.NO_MAXIMUM for each in maxima):
+        return None
+    assert isinstance(part.search, Listed)
+    llf, k, status = (
+        np.array([getattr(each, name)[rep] for each in maxima]) for name in ("llf", "k", "status")
+    )
+    return Found(Scored.unranked(part.search.masks, Scores(llf, k, status)))

@@ -1,0 +1,301 @@
+"""The bootstrap of a whole selection."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from aicext._utils.parallel import check_jobs, progress_bar
+from aicext._utils.types import FloatArray, Seed
+from aicext.display.report import Report
+from aicext.engines.protocol import Engine
+from aicext.errors import AicextError, check_count, listing, warn
+from aicext.inference.bootstrap import search_bias
+from aicext.inference.bootstrap.coefficients import Coefficients, Estimator, Pooled, percentiles, pooled
+from aicext.inference.bootstrap.reselection import Reselector, Winner, whole_problem
+from aicext.inference.facts import facts
+from aicext.inference.prediction.averaged import check_alpha
+from aicext.mell import parametric
+from aicext.mell.levels import rare_levels
+from aicext.mell.methods import ROWS_INDEPENDENT
+from aicext.mell.replicates import Task, in_batches, mean_of
+from aicext.mell.resampled import draw_counts, drawn_rows
+from aicext.mell.units import Draws, Estimate, Units
+from aicext.ranking.measuring import Bench
+from aicext.ranking.problem import Problem, Ranking
+
+if TYPE_CHECKING:
+    from statsmodels.iolib.summary import Summary
+
+_MOST_RESAMPLES = 100_000  # Each is a whole selection, and its winner is kept.
+_REPS_PER_TASK = 25
+_CELLS_PER_TASK = 1 << 21
+_FITTED_ELSEWHERE = (
+    "The coefficients of a result that was fitted elsewhere cannot be resampled. "
+    "Give compare the formulas and the data instead."
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SelectionBootstrap:
+    """What repeating a whole selection on resamples showed.
+
+    Attributes
+    ----------
+    model_frequency : Series
+        The share of resamples that each model won, highest first. Of a search, only winners are listed.
+    term_frequency : Series
+        The share of resamples whose winner holds each term.
+    bias, bias_se : float
+        How far the winner's llf overstates its MELL, with the search counted in, and the Monte Carlo
+        error of that. It comes from as many subsamples, each winner being tried on the units left out:
+        a third of them, or down to a tenth where there are few per parameter. It is NaN if over a tenth
+        of the subsamples fail, if one dominates the sum, or with ``bias=False``.
+    winner : str
+        The winner on the data.
+    k : int
+        Its number of parameters, which is what AIC takes the bias to be.
+    mean_k : float
+        That of the resamples' winners.
+    reps : int
+    n_failed : int
+        The replicates left out of `bias`: they had no winner, or it lost rank or had no finite value.
+    n_ranked : int
+        The resamples that had a winner, and so count in the frequencies, even if they lost a level.
+    notes : tuple of str
+    """
+
+    model_frequency: pd.Series[float]
+    term_frequency: pd.Series[float]
+    bias: float
+    bias_se: float
+    winner: str
+    k: int
+    mean_k: float
+    reps: int
+    n_failed: int
+    n_ranked: int
+    notes: tuple[str, ...]
+    _facts: dict[str, str]
+    _draws: Pooled
+
+    @property
+    def coefficients(self) -> pd.DataFrame:
+        """The winner's coefficients, one row per resample.
+
+        A coefficient is 0 where the winner lacks it, and infinite under separation. It is NaN where the
+        resample cannot identify it, or has lost the level that it is measured from.
+        """
+        if self._draws.refusal:
+            raise AicextError(self._draws.refusal)
+        return self._draws.table.copy()
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return percentile intervals of `coefficients`, with the bounds in columns 0 and 1.
+
+        Each uses the resamples that identify its coefficient, and is NaN if fewer than 20 do.
+        """
+        check_alpha(alpha)
+        return percentiles(self.coefficients, alpha)
+
+    def summary(self, top: int = 10) -> Summary:
+        """Return the bias and the `top` models and terms, with ``as_text``, ``as_html`` and ``as_latex``."""
+        check_count("top", top)
+        measured = f"{self.bias:.2f} (Monte Carlo error {self.bias_se:.2f}) with the search counted in"
+        lines = self._facts | {
+            "Winner": f"{self.winner}, chosen in {self.model_frequency.get(self.winner, 0):.1%} of them",
+            "Bias": f"{'no estimate' if np.isnan(self.bias) else measured}; AIC assumes k = {self.k}",
+        }
+        rows, notes = [], list(self.notes)
+        for kind, shares in (("model", self.model_frequency), ("term", self.term_frequency)):
+            shown = shares.sort_values(ascending=False, kind="stable").head(
+                top if kind == "model" else 3 * top
+            )
+            rows += [(kind * (i == 0), name, f"{share:.3f}") for i, (name, share) in enumerate(shown.items())]
+            if len(shown) < len(shares):
+                notes.insert(0, f"{len(shares) - len(shown):,} more are in .{kind}_frequency.")
+        table = pd.DataFrame(rows, columns=["kind", "name", "frequency"])
+        return Report("Bootstrap of the selection", lines, table, notes, ["kind", "name"])
+
+    def __repr__(self) -> str:
+        return str(self.summary().as_text())
+
+    def _repr_html_(self) -> str:
+        return str(self.summary().as_html())
+
+
+@dataclass(frozen=True)
+class _Replicate:
+    """A resample's winner, or the reason that it has none, and a subsample's optimism."""
+
+    winner: Winner | str
+    coefficients: Coefficients | None
+    optimism: float
+
+
+@dataclass(frozen=True, eq=False)
+class _Job:
+    """All that a worker needs. `plan` is None if the bias is not wanted."""
+
+    reselect: Reselector
+    units: Units
+    plan: search_bias.Plan | None
+
+    @cached_property
+    def estimators(self) -> list[Estimator | None]:
+        parts = self.reselect.problem.parts
+        return [Estimator(part, part.fits) if isinstance(part.fits, Engine) else None for part in parts]
+
+    def run(self, task: Task) -> list[_Replicate]:
+        seed, reps = task
+        rng = np.random.default_rng(seed)
+        resamples, optimisms = draw_counts(self.units, rng, reps), np.full(reps, np.nan)
+        if self.plan is not None:
+            optimisms = search_bias.optimisms(self.reselect, self.units, self.plan, rng, reps)
+        return list(map(self._replicate, self.reselect(resamples), resamples, optimisms))
+
+    def _replicate(self, winner: Winner | str, counts: FloatArray, optimism: float) -> _Replicate:
+        if isinstance(winner, str):
+            return _Replicate(winner, None, np.nan)
+        estimator = self.estimators[winner.part]
+        return _Replicate(winner, estimator(winner, counts) if estimator else None, optimism)
+
+
+def bootstrap(
+    ranking: Ranking, reps: int, bias: bool, rng: Seed, n_jobs: int | None, progress: bool | None
+) -> SelectionBootstrap:
+    """Repeat the selection behind `ranking`. Settings that are None are those of that selection."""
+    check_count("reps", reps, least=2, most=_MOST_RESAMPLES)
+    check_jobs(n_jobs)
+    problem, best = whole_problem(ranking), Winner.of(ranking)
+    units = resampled_units(problem)
+    plan = search_bias.Plan.of(problem.parts[best.part], best, units) if bias else None
+    job = _Job(Reselector(problem), units, plan)
+    replicates = _run(
+        job,
+        int(reps),
+        problem.rng if rng is None else rng,
+        problem.n_jobs if n_jobs is None else n_jobs,
+        problem.progress if progress is None else progress,
+    )
+    ranked = [(each.winner, each.coefficients) for each in replicates if isinstance(each.winner, Winner)]
+    if not ranked:
+        raise AicextError(
+            f"The selection has no winner on any of the {reps:,} resamples. {replicates[0].winner}"
+        )
+    winners, found = zip(*ranked, strict=True)
+    resampled = all(job.estimators[winner.part] for winner in winners)
+    draws = pooled(problem, winners, found) if resampled else Pooled(refusal=_FITTED_ELSEWHERE)
+    estimate = Estimate(np.nan, np.nan, reps - len(winners))
+    if bias:
+        estimate = mean_of(np.array([each.optimism for each in replicates]))
+    doubts = [*_selection_doubts(replicates, winners), *_bias_doubts(estimate, job, replicates)]
+    if doubts:
+        warn(f"Bootstrap of the selection: {' '.join(doubts)}")
+    count = units.freq.sum() if units.clusters is None else units.count
+    resamples = f"{reps:,}, each of {count:,.0f} {units.word}s; intervals are their percentiles"
+    return SelectionBootstrap(
+        model_frequency=_model_frequency(problem, winners),
+        term_frequency=_term_frequency(ranking, winners),
+        bias=estimate.value,
+        bias_se=estimate.se,
+        winner=best.label,
+        k=best.k,
+        mean_k=float(np.mean([winner.k for winner in winners])),
+        reps=int(reps),
+        n_failed=estimate.n_failed,
+        n_ranked=len(winners),
+        notes=(*doubts, *_interval_notes(draws), *_assumptions(problem, units)),
+        _facts=facts(ranking, errors=False) | {"Resamples": resamples},
+        _draws=draws,
+    )
+
+
+def resampled_units(problem: Problem) -> Units:
+    """Return the units that a bootstrap draws, or refuse a problem that has none."""
+    units = Bench.of(problem, problem.parts).units
+    problem.check_units()
+    return units
+
+
+def _run(job: _Job, reps: int, rng: Seed, n_jobs: int | None, progress: bool | None) -> list[_Replicate]:
+    step = min(_CELLS_PER_TASK // drawn_rows(job.units), _REPS_PER_TASK)
+    with progress_bar("resamples", reps, progress) as advance:
+        batches = in_batches(_Job.run, job, step, Draws(reps, rng, n_jobs), advance)
+    return [replicate for batch in batches for replicate in batch]
+
+
+def _model_frequency(problem: Problem, winners: Sequence[Winner]) -> pd.Series[float]:
+    wins = Counter(
+        {part.prefix + name + part.suffix: 0 for part in problem.parts for name in part.names or ()}
+    )
+    wins.update(winner.label for winner in winners)
+    labels, counts = zip(*wins.most_common(), strict=True)
+    shares: FloatArray = np.array(counts) / len(winners)
+    return pd.Series(shares, pd.Index(labels, name="model"), name="frequency")
+
+
+def _term_frequency(ranking: Ranking, winners: Sequence[Winner]) -> pd.Series[float]:
+    shares: FloatArray = np.mean([winner.terms for winner in winners], axis=0)
+    shown = [bool(term.factors) or share < 1 for term, share in zip(ranking.terms, shares, strict=True)]
+    names = pd.Index([term.name for term in ranking.terms], name="term")
+    return pd.Series(shares, names, name="frequency").loc[np.array(shown, dtype=bool)]
+
+
+def _selection_doubts(replicates: Sequence[_Replicate], winners: Sequence[Winner]) -> list[str]:
+    doubts = []
+    if reasons := [each.winner for each in replicates if isinstance(each.winner, str)]:
+        doubts.append(
+            f"{len(reasons):,} of {len(replicates):,} resamples had no winner, and are left out of the "
+            f"frequencies and intervals. The first: {reasons[0].rstrip('.')}."
+        )
+    if late := sum(winner.timed_out for winner in winners):
+        doubts.append(f"{late:,} searches reached time_limit=, so their winners are not proven best.")
+    return doubts
+
+
+def _bias_doubts(estimate: Estimate, job: _Job, replicates: Sequence[_Replicate]) -> list[str]:
+    if not (estimate.reason or estimate.doubts):
+        return []
+    winners = (each.winner for each in replicates if isinstance(each.winner, Winner))
+    largest = max(winners, key=lambda winner: winner.k)
+    part, units = job.reselect.problem.parts[largest.part], job.units
+    own = replace(units, clusters=None if units.clusters is None else part.own_order(units.clusters))
+    result = part.fits.result(largest.mask)
+    rare = rare_levels(result, own)
+    if not estimate.reason:
+        return [f"For the bias, {estimate.doubts[0]}{rare}"]
+    method = "parametric" if parametric.serves(result, own) else "loo"
+    return [
+        f"There is no estimate of the bias, because {estimate.reason}.{rare} The frequencies and intervals "
+        f'still hold. For each model\'s own bias, without the search, try .bias("{method}").'
+    ]
+
+
+def _interval_notes(draws: Pooled) -> list[str]:
+    if draws.refusal:
+        return [f"There are no intervals. {draws.refusal}"]
+    notes = []
+    for reason in dict.fromkeys(draws.doubts.values()):
+        names = [name for name, own in draws.doubts.items() if own == reason]
+        notes.append(f"There are no intervals for {listing(names)}: {reason}.")
+    gaps = draws.table.drop(columns=list(draws.doubts)).isna().sum()
+    if gaps.any():
+        notes.append(
+            f"Up to {gaps.max():,} resamples could not identify {listing(gaps.index[gaps > 0])}, as when a "
+            "level is lost. Those intervals use the other resamples."
+        )
+    return notes
+
+
+def _assumptions(problem: Problem, units: Units) -> list[str]:
+    notes = [ROWS_INDEPENDENT] if units.by_row else []
+    if problem.criterion.c_hat is not None:
+        notes.append(f"c_hat stays at {problem.criterion.c_hat:.3g} on every resample.")
+    return notes

@@ -1,0 +1,65 @@
+"""What a check may recommend. Each piece of advice is first put to the code that would refuse it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from aicext.errors import AicextError
+from aicext.inference.averaging.coefficients import pool_of
+from aicext.inference.averaging.members import members_of
+from aicext.inference.bootstrap.results import resampled_units
+from aicext.inference.prediction.averaged import Forecaster
+from aicext.ranking.problem import Ranking
+from aicext.ranking.rivals import with_criterion
+from aicext.search.scoring import Criterion
+
+
+def works(attempt: Callable[[], object]) -> bool:
+    """Tell whether a call is not refused."""
+    try:
+        attempt()
+    except AicextError:
+        return False
+    return True
+
+
+def either(*ways: str, start: str = "Use") -> str:
+    """Join the ways out that exist into a sentence with a leading space; "" if there is none."""
+    return f" {start} {', or '.join(filter(None, ways))}." if any(ways) else ""
+
+
+def bootstrap(ranking: Ranking) -> str:
+    """Offer the bootstrap of the selection, if its rows can be resampled."""
+    problem = ranking.problem.narrowed_from or ranking.problem
+    return ".bootstrap(), which repeats the search" if works(lambda: resampled_units(problem)) else ""
+
+
+def average(ranking: Ranking) -> str:
+    """Offer the average of the coefficients, or else of the predictions, if the candidates have one."""
+    if len(ranking) == 1:
+        return ""
+    if len(ranking.problem.parts) == 1 or not pool_of(ranking).refusal:
+        return ".average()"
+    members = members_of(ranking)
+    if works(lambda: Forecaster(members, "response")):
+        return ".average().predict()"
+    return '.average().predict(scale="original")' if works(lambda: Forecaster(members, "original")) else ""
+
+
+def leave_out(ranking: Ranking) -> str:
+    """Offer the ranks by cross-validation. Unlike ``rerank("loo")``, they serve every kind of search."""
+    if not works(lambda: resampled_units(ranking.problem)):
+        return ""
+    return '.bias("loo") to see how cross-validation ranks the best models'
+
+
+def quasi(ranking: Ranking, c_hat: float) -> str:
+    """Offer QAIC, with `c_hat` spelt out where it would not be estimated afresh."""
+    problem = replace(ranking.problem, narrowed_from=None)
+    name = "qaicc" if problem.criterion.name.endswith("aicc") else "qaic"
+    if not problem.criterion.quasi and works(lambda: with_criterion(problem, Criterion.parse(name))):
+        return f'.rerank("{name}")'
+    if works(lambda: with_criterion(problem, Criterion.parse(name, c_hat))):
+        return f'.rerank("{name}", c_hat={c_hat:.2f})'
+    return ""

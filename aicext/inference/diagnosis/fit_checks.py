@@ -1,0 +1,153 @@
+"""The checks of the best model's fit: is its bias k, and are its counts as variable as it says?"""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.special import chdtrc
+
+from aicext.engines.linear.engine import LinearEngine
+from aicext.engines.protocol import Engine
+from aicext.errors import AicextError
+from aicext.families.glm.densities import Binomial, Poisson
+from aicext.inference.diagnosis import advice
+from aicext.inference.diagnosis.checks import Inquiry, Verdict
+from aicext.mell.calibration import simulated_excess
+from aicext.mell.clusters import standard_errors
+from aicext.mell.methods import METHODS, ROWS_INDEPENDENT
+from aicext.mell.units import Case, Draws
+from aicext.mle.regression import Regression
+
+_LEVEL = 0.01
+_LEAST_OVERDISPERSION = 1.1
+# A model with fewer terms than the one behind c_hat has a somewhat larger c_hat of its own.
+_LEAST_EXCESS_OVER_C_HAT = 1.5
+
+
+def measured_bias(inquiry: Inquiry) -> Verdict:
+    """Set Takeuchi's trace against its values on samples from the fit, where the model is right."""
+    if not inquiry.in_memory:
+        return inquiry.unread
+    if not inquiry.rows_independent:
+        reason = f"the likelihood of {inquiry.part.fits.model_name} is no known sum over independent rows"
+        return Verdict(None, np.nan, f"Not checked: {reason}.")
+    criterion, case = inquiry.ranking.problem.criterion, inquiry.winner
+    k = case.fit.params.size
+    if k == 0:
+        return Verdict(True, 0, "The best model estimates nothing, so it has no bias.")
+    estimate = METHODS["tic"].estimate(case, Draws())
+    if estimate.reason:
+        raise AicextError(f"The bias has no estimate, because {estimate.reason}.")
+    if (flat := case.curvature.n_flat) == k:
+        raise AicextError(
+            "All the estimates of the best model are infinite or at a boundary, as when it separates the "
+            "outcomes, so k is no guide to its bias. Try a smaller model, or merge rare levels."
+        )
+    word = case.units.word
+    measured = f'The best model has k = {k}, and "tic" measures a bias of {estimate.value:.1f} by {word}.'
+    if flat:
+        measured += f" That counts 1 for each estimate that is infinite or at a boundary, {flat} in all."
+    if criterion.penalised is None:
+        return Verdict(True, estimate.value, f"{measured} The ranking uses a measured bias already.")
+    if criterion.c_hat is not None and criterion.c_hat > 1:
+        expected = f"{inquiry.criterion} assumes c_hat k = {criterion.c_hat * k:.1f}"
+        way_out = advice.either(advice.leave_out(inquiry.ranking))
+        return Verdict(None, estimate.value, f"{measured} {expected}, which cannot be simulated.{way_out}")
+    ok, words = _calibrated(estimate.value, inquiry)
+    return Verdict(ok, estimate.value, f"{measured} {words}")
+
+
+def _calibrated(trace: float, inquiry: Inquiry) -> tuple[bool, str]:
+    case, draws = inquiry.winner, Draws(inquiry.reps, inquiry.rng)
+    k, by_row = case.fit.params.size, case.units.clusters is None
+    low, middle, high = np.quantile(k + simulated_excess(case, draws), [_LEVEL, 0.5, 1 - _LEVEL])
+    # In a large sample the range shrinks to nothing, and a difference that moves no ranking is no fault.
+    slack = max(0.5, 0.1 * k)
+    low, high = max(min(low, middle - slack), 0), max(high, middle + slack)
+    usual = f"If the model were right, that would nearly always lie between {low:.1f} and {high:.1f}."
+    if low <= trace <= high:
+        return True, usual + by_row * f" {ROWS_INDEPENDENT}"
+    way_out = advice.either(advice.leave_out(inquiry.ranking))
+    # Only AIC and its corrections take the bias to be k. Other criteria still assume the distribution.
+    assumes_k = inquiry.ranking.problem.criterion.name.endswith(("aic", "aicc"))
+    amount, favoured = ("little", "large") if trace > high else ("much", "small")
+    effect = (
+        f"So k charges too {amount}, and {favoured} models are favoured."
+        if assumes_k
+        else f"So the likelihood that {inquiry.criterion} rests on does not fit."
+    )
+    causes = _causes(inquiry) if trace > high else "a distribution that fits better"
+    return False, f"{usual} {effect} Look for {causes}.{way_out}"
+
+
+def _causes(inquiry: Inquiry) -> str:
+    seen = inquiry.part.fits.observations
+    clusters = "" if inquiry.ranking.problem.clusters is None else "dependence within clusters, "
+    if seen.measure != "mass":
+        return f"{clusters}heavy tails, outliers or unequal variances"
+    # A single label cannot vary more than its probabilities say.
+    return f"{clusters}{'another link' if seen.nominal else 'overdispersion'}, outliers or a missing term"
+
+
+def overdispersion(inquiry: Inquiry) -> Verdict:
+    """Test whether Poisson or binomial counts vary more than their means allow."""
+    not_counts = Verdict(
+        True, np.nan, "This applies only to Poisson counts, and to binomial counts of several trials."
+    )
+    fits = inquiry.part.fits
+    if isinstance(fits, LinearEngine):
+        return not_counts
+    if not inquiry.may_read_rows:
+        return inquiry.unread
+    if fits.observations.measure != "mass" or not inquiry.rows_independent:
+        return not_counts
+    model = fits.subject.regression if isinstance(fits, Engine) else inquiry.winner.model
+    if not isinstance(model, Regression) or not _counts(model):
+        return not_counts
+    return _dispersion_verdict(inquiry, poisson=isinstance(model.density, Poisson))
+
+
+def _dispersion_verdict(inquiry: Inquiry, poisson: bool) -> Verdict:
+    criterion, name = inquiry.ranking.problem.criterion, inquiry.criterion
+    c_hat, p_value = _pearson(inquiry.winner)
+    allowed = max(criterion.c_hat or 1.0, 1.0)
+    if inquiry.sampled or (criterion.quasi and c_hat < _LEAST_EXCESS_OVER_C_HAT * allowed):
+        amount = f"c_hat = {allowed:.2f}" if criterion.quasi else "overdispersion"
+        return Verdict(True, c_hat, f"The best model has c_hat = {c_hat:.2f}; {name} allows for {amount}.")
+    if c_hat < _LEAST_OVERDISPERSION or p_value > _LEVEL:
+        return Verdict(True, c_hat, f"The counts show no clear overdispersion (c_hat = {c_hat:.2f}).")
+    found = f"The counts are overdispersed: they vary {c_hat:.1f} times as much as the best model allows"
+    effects = [] if standard_errors(inquiry.part.fits) else ["its standard errors are too small"]
+    if criterion.penalised is not None:
+        effects.append(f"{name} favours large models")
+    if not effects:
+        return Verdict(True, c_hat, f"{found}. {name} and the standard errors allow for that.")
+    if criterion.quasi:
+        found += f", and {name} allows for only {allowed:.2f}"
+    way_out = advice.either(advice.quasi(inquiry.ranking, c_hat), "a negative binomial model" * poisson)
+    return Verdict(False, c_hat, f"{found}, so {' and '.join(effects)}.{way_out}")
+
+
+def _counts(model: Regression) -> bool:
+    trials = isinstance(model.density, Binomial) and model.weights is not None and model.weights.max() > 1
+    return bool(trials) or isinstance(model.density, Poisson)
+
+
+def _pearson(case: Case) -> tuple[float, float]:
+    """Return Pearson's χ² over its degrees of freedom, and the chance of as much overdispersion.
+
+    A squared residual has a variance of up to 2 + 1/v, where v is the count's. The test weights it by the
+    inverse of that, or a few tiny means would decide it.
+    """
+    model = case.model
+    assert isinstance(model, Regression)
+    assert isinstance(model.density, Binomial | Poisson)
+    nobs = model.freq.sum()
+    df_resid = nobs - case.fit.params.size
+    if df_resid <= 0:
+        raise AicextError("The best model leaves no residual degrees of freedom.")
+    eta, weights = model.predictors(case.fit.params), 1.0 if model.weights is None else model.weights
+    with np.errstate(all="ignore"):
+        squares = np.nan_to_num(model.density.pearson(model.endog, eta, model.weights)) * nobs / df_resid
+        variance = np.nan_to_num(weights * model.density.mean(eta) ** 2 * model.density.variance(eta))
+    shares = model.freq * 2 * variance / (2 * variance + 1)
+    return float(model.freq @ squares / nobs), float(chdtrc(shares.sum(), shares @ squares))

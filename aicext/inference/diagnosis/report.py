@@ -1,0 +1,122 @@
+"""Whether a ranking can be trusted."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from aicext._utils.parallel import MOST_REPS, settled
+from aicext._utils.types import Seed
+from aicext.display.report import Report
+from aicext.errors import AicextError, abridged, check_count
+from aicext.inference.diagnosis import checks, dependence, fit_checks, rival_checks
+from aicext.inference.diagnosis.checks import Inquiry, Verdict
+from aicext.inference.facts import facts
+from aicext.ranking.problem import Ranking
+
+_CHECKS: dict[str, Callable[[Inquiry], Verdict]] = {
+    "small sample": rival_checks.small_sample,
+    "many parameters": checks.many_parameters,
+    "still falling": checks.still_falling,
+    "close call": rival_checks.close_call,
+    "consistency": rival_checks.consistency,
+    "bias": fit_checks.measured_bias,
+    "overdispersion": fit_checks.overdispersion,
+    "dependence": dependence.dependence,
+    "large search": checks.large_search,
+    "lost rows": checks.lost_rows,
+}
+_SIMULATING = ("bias",)
+_LEAST_REPS = 20
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Diagnosis:
+    """Whether a ranking can be trusted. It prints in plain words, the cautions first.
+
+    Attributes
+    ----------
+    checks : DataFrame
+        One row per ``check``. ``ok`` is False where there is cause for caution, and missing where the
+        check could not tell. ``message`` says what was found and what to do. ``value`` is:
+
+        ===============  ==========================================================
+        small sample     n/k of the best model, or events/k where events are few
+        many parameters  the largest k in the table
+        still falling    the best model's lead over the best smaller one
+        close call       the runner-up's delta
+        consistency      by how much BIC prefers a smaller model
+        bias             Takeuchi's trace of the best model
+        overdispersion   its Pearson χ² over the residual degrees of freedom
+        dependence       the correlation of its neighbouring residuals
+        large search     the number of candidates
+        lost rows        how many more rows the best model could use
+        ===============  ==========================================================
+    """
+
+    checks: pd.DataFrame
+    _facts: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def ok(self) -> bool:
+        """Whether no check found cause for caution."""
+        return bool(self.checks["ok"].all())
+
+    def summary(self) -> Report:
+        """Return the checks with ``as_text``, ``as_html`` and ``as_latex``."""
+        ok = self.checks["ok"]
+        verdicts = np.select([ok.isna(), ok.fillna(False).astype(bool)], ["unknown", "ok"], "CAUTION")
+        table = self.checks.assign(verdict=verdicts)[["check", "verdict", "message"]]
+        table = pd.concat([table[verdicts == verdict] for verdict in ("CAUTION", "unknown", "ok")])
+        cautions = int((verdicts == "CAUTION").sum())
+        answer = (
+            f"{cautions or 'None'} of {len(table)} checks {'calls' if cautions < 2 else 'call'} for caution."
+        )
+        unknown = f" {ok.isna().sum()} could not tell." if ok.isna().any() else ""
+        title = f"Can this ranking be trusted? {answer}{unknown}"
+        return Report(title, self._facts, table, text_columns=list(table.columns))
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
+
+
+def diagnose(ranking: Ranking, reps: int, rng: Seed) -> Diagnosis:
+    """Run every check. See `Selection.diagnose`."""
+    check_count("reps", reps, least=_LEAST_REPS, most=MOST_REPS)
+    inquiry = Inquiry(
+        ranking, thorough=True, reps=reps, rng=settled(ranking.problem.rng if rng is None else rng)
+    )
+    first = np.zeros(1, dtype=np.intp)
+    (label,), (note,) = ranking.labels(first), ranking.notes(first)
+    best = abridged(label) + (f" ({note})" if note else "")
+    return Diagnosis(_table(inquiry, list(_CHECKS)), facts(ranking) | {"Best model": best})
+
+
+def quick_checks(ranking: Ranking) -> pd.DataFrame:
+    """Run the checks that need no simulation and no search, and that read rows only if there are few."""
+    return _table(Inquiry(ranking), [name for name in _CHECKS if name not in _SIMULATING])
+
+
+def _table(inquiry: Inquiry, names: list[str]) -> pd.DataFrame:
+    verdicts = [_verdict(_CHECKS[name], inquiry) for name in names]
+    return pd.DataFrame(
+        {
+            "check": names,
+            "ok": pd.array([verdict.ok for verdict in verdicts], dtype="boolean"),
+            "value": [float(verdict.value) for verdict in verdicts],
+            "message": [verdict.message for verdict in verdicts],
+        }
+    )
+
+
+def _verdict(check: Callable[[Inquiry], Verdict], inquiry: Inquiry) -> Verdict:
+    try:
+        return check(inquiry)
+    except AicextError as error:
+        return Verdict(None, np.nan, f"Not checked. {error}")

@@ -1,0 +1,1 @@
+"""Maximum likelihood on arrays: densities, conditioning, maximisers and derivatives."""

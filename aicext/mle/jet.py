@@ -1,0 +1,171 @@
+"""Values that carry their first two derivatives, so that a density is written once, as its formula."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from typing import TypeAlias
+
+import numpy as np
+from scipy import special
+from statsmodels.genmod.families import links
+
+from aicext._utils.types import BoolArray, FloatArray
+from aicext.families.glm.links import Curve, invert
+from aicext.mle.density import Density, Derivatives, Predictors
+
+Values: TypeAlias = FloatArray | float
+Slopes: TypeAlias = tuple[Sequence[Values], Sequence[Sequence[Values]] | None]
+
+
+@dataclass(frozen=True, eq=False)
+class Jet:
+    """An array with its exact derivatives by the predictors, elementwise.
+
+    Attributes
+    ----------
+    value : ndarray
+    first, second : dict
+        By predictor i, and by pair (i, j) with i ≤ j. What is absent is 0.
+    """
+
+    value: FloatArray
+    first: dict[int, Values] = field(default_factory=dict)
+    second: dict[tuple[int, int], Values] = field(default_factory=dict)
+
+    __array_ufunc__ = None
+
+    @classmethod
+    def chain(cls, inputs: Sequence[Jet], value: FloatArray, slopes: Callable[[], Slopes]) -> Jet:
+        """Return a function of `inputs`. `slopes` gives its gradient, and its Hessian or None for 0."""
+        if not any(each.first for each in inputs):
+            return cls(value)
+        gradient, hessian = slopes()
+        firsts: dict[int, list[Values]] = defaultdict(list)
+        seconds: dict[tuple[int, int], list[Values]] = defaultdict(list)
+        for slope, each in zip(gradient, inputs, strict=True):
+            for i, inner in each.first.items():
+                firsts[i].append(_times(slope, inner))
+            for pair, inner in each.second.items():
+                seconds[pair].append(_times(slope, inner))
+        for a, b in product(range(len(inputs)), repeat=2) if hessian is not None else ():
+            assert hessian is not None
+            for (i, left), (j, right) in product(inputs[a].first.items(), inputs[b].first.items()):
+                if i <= j and not _is(hessian[a][b], 0):
+                    seconds[i, j].append(_times(hessian[a][b], _times(left, right)))
+        return cls(
+            value,
+            {i: sum(parts[1:], parts[0]) for i, parts in firsts.items()},
+            {pair: sum(parts[1:], parts[0]) for pair, parts in seconds.items()},
+        )
+
+    @classmethod
+    def of(cls, density: Density, endog: FloatArray, eta: Sequence[Jet]) -> Jet:
+        """Return another density's terms."""
+        values = [each.value for each in eta]
+        if not any(each.first for each in eta):
+            return cls(density.logpdf(endog, values, None))
+        terms, derivatives = density.expand(endog, values, None)
+        return cls.chain(eta, terms, lambda: derivatives)
+
+    def apply(self, curve: Callable[[FloatArray], Curve]) -> Jet:
+        """Apply a function that returns its value and first two derivatives."""
+        value, slope, bend = curve(self.value)
+        return Jet.chain([self], value, lambda: ([slope], [[bend]]))
+
+    def __add__(self, other: Jet | Values) -> Jet:
+        if not isinstance(other, Jet):
+            return Jet(self.value + other, self.first, self.second)
+        return Jet.chain([self, other], self.value + other.value, lambda: ([1.0, 1.0], None))
+
+    def __sub__(self, other: Jet | Values) -> Jet:
+        return self + other * -1.0
+
+    def __mul__(self, other: Jet | Values) -> Jet:
+        if not isinstance(other, Jet):
+            return Jet.chain([self], self.value * other, lambda: ([other], None))
+        slopes: Slopes = [other.value, self.value], [[0.0, 1.0], [1.0, 0.0]]
+        return Jet.chain([self, other], self.value * other.value, lambda: slopes)
+
+    def exp(self) -> Jet:
+        """Return e to this power."""
+        value = np.exp(self.value)
+        return Jet.chain([self], value, lambda: ([value], [[value]]))
+
+    def log(self) -> Jet:
+        """Return the natural log."""
+        return Jet.chain([self], np.log(self.value), lambda: ([1 / self.value], [[-(self.value**-2.0)]]))
+
+    def log_add(self, other: Jet) -> Jet:
+        """Return the log of the sum of the two exponentials."""
+
+        def slopes() -> Slopes:
+            share, rest = special.expit(self.value - other.value), special.expit(other.value - self.value)
+            bend = share * rest
+            return [share, rest], [[bend, -bend], [-bend, bend]]
+
+        return Jet.chain([self, other], np.logaddexp(self.value, other.value), slopes)
+
+    def log_complement(self) -> Jet:
+        """Turn log p into log(1 − p)."""
+        return self.apply(invert(links.Log()).log_complement)
+
+    def where(self, condition: BoolArray, other: Jet) -> Jet:
+        """Return this where `condition` holds and `other` elsewhere, whatever the unused one holds."""
+        return Jet(
+            np.where(condition, self.value, other.value),
+            {
+                i: np.where(condition, self.first.get(i, 0.0), other.first.get(i, 0.0))
+                for i in self.first | other.first
+            },
+            {
+                pair: np.where(condition, self.second.get(pair, 0.0), other.second.get(pair, 0.0))
+                for pair in self.second | other.second
+            },
+        )
+
+
+def _is(values: Values, number: float) -> bool:
+    return isinstance(values, float) and values == number
+
+
+def _times(left: Values, right: Values) -> Values:
+    return right if _is(left, 1) else left if _is(right, 1) else left * right
+
+
+class JetDensity(Density):
+    """A density without weights, whose derivatives follow from its formula."""
+
+    @abstractmethod
+    def terms(self, endog: FloatArray, eta: Sequence[Jet]) -> Jet:
+        """Return each row's log likelihood."""
+
+    def logpdf(self, endog: FloatArray, eta: Predictors, weights: FloatArray | None) -> FloatArray:
+        return self.terms(endog, [Jet(values) for values in eta]).value
+
+    def derivatives(self, endog: FloatArray, eta: Predictors, weights: FloatArray | None) -> Derivatives:
+        return self.expand(endog, eta, weights)[1]
+
+    def expand(
+        self, endog: FloatArray, eta: Predictors, weights: FloatArray | None
+    ) -> tuple[FloatArray, Derivatives]:
+        return expanded(self.terms(endog, variables(eta)), len(eta))
+
+
+def variables(eta: Predictors) -> list[Jet]:
+    """Return the predictors as the variables to differentiate by."""
+    return [Jet(values, {i: 1.0}) for i, values in enumerate(eta)]
+
+
+def expanded(terms: Jet, count: int) -> tuple[FloatArray, Derivatives]:
+    """Return a jet in `count` predictors as `Density.expand` does."""
+    shape, places = terms.value.shape, range(count)
+    first = [np.broadcast_to(terms.first.get(i, 0.0), shape) for i in places]
+    second = [
+        [np.broadcast_to(terms.second.get((min(i, j), max(i, j)), 0.0), shape) for j in places]
+        for i in places
+    ]
+    return terms.value, (first, second)

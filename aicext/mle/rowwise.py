@@ -1,0 +1,91 @@
+"""A likelihood of independent rows, on arrays: all that the bias estimators ask of a model."""
+
+from dataclasses import dataclass
+from typing import Protocol, Self
+
+import numpy as np
+
+from aicext._utils.types import FloatArray, IntArray
+from aicext.mle.status import StatusArray
+
+
+@dataclass(frozen=True)
+class Maxima:
+    """A batch of maximised likelihoods.
+
+    Attributes
+    ----------
+    params : ndarray, shape (batch, size)
+        Estimates, with 0 for a column that is absent or aliased.
+    llf, k, status : ndarray, shape (batch,)
+        The maximum (NaN for a failed fit), the number of parameters identified, and `Status` flags.
+    """
+
+    params: FloatArray
+    llf: FloatArray
+    k: IntArray
+    status: StatusArray
+
+    def overwrite(self, fits: IntArray, other: "Maxima") -> None:
+        """Put the fits of `other` in these places."""
+        self.params[fits], self.llf[fits] = other.params, other.llf
+        self.k[fits], self.status[fits] = other.k, other.status
+
+
+class RowModel(Protocol):
+    """A log likelihood that is a sum over rows, as a smooth function of all its free parameters."""
+
+    @property
+    def endog(self) -> FloatArray:
+        """The response: successes for a binomial, codes from 0 for labels."""
+
+    @property
+    def exogs(self) -> tuple[FloatArray, ...]:
+        """The design matrix of each linear predictor."""
+
+    @property
+    def freq(self) -> FloatArray:
+        """How often each row occurs; all 1 without frequency weights."""
+
+    def loglikeobs(self, params: FloatArray, endog: FloatArray | None = None) -> FloatArray:
+        """Return each row's term, not times `freq`: shape (n,), or (batch, n) for batched arguments."""
+
+    def score_obs(self, params: FloatArray) -> FloatArray:
+        """Return the (n, size) gradients of the rows' terms, not times `freq`."""
+
+    def hessian(self, params: FloatArray) -> FloatArray:
+        """Return the observed Hessian of the whole log likelihood."""
+
+    def maximize(
+        self,
+        start: FloatArray | None = None,
+        *,
+        counts: FloatArray | None = None,
+        endog: FloatArray | None = None,
+    ) -> Maxima:
+        """Refit once per row of `counts` (which replace `freq`) or of `endog`; with neither, once.
+
+        A fit that fails is flagged, never raised.
+        """
+
+    def sample(self, params: FloatArray, rng: np.random.Generator, reps: int) -> FloatArray:
+        """Draw (reps, n) responses, or raise `AicextError` if the model cannot."""
+
+    def take(self, rows: IntArray, freq: FloatArray | None = None) -> Self:
+        """Return the model of these rows, repeats allowed, with the same parameters and new `freq` (or 1)."""
+
+
+@dataclass(frozen=True)
+class RowFit:
+    """A `RowModel` at its maximum, in well-conditioned coordinates with no aliased column.
+
+    Attributes
+    ----------
+    model : RowModel
+        Its rows are those of the fit's `Observations`: rows of zero weight are gone.
+    params : ndarray, shape (k,)
+        All estimated parameters.
+    """
+
+    model: RowModel
+    params: FloatArray

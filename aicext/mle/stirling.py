@@ -1,0 +1,46 @@
+"""The part of log Γ that Stirling's formula leaves, so that large counts and shapes lose no digits."""
+
+import numpy as np
+from scipy import special
+
+from aicext._utils.types import FloatArray
+
+_LARGE = 15.0
+_POWERS = np.array([1, 3, 5, 7, 9, 11])
+_SERIES = np.array([1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360])
+
+
+def remainder(x: FloatArray) -> FloatArray:
+    """Return log Γ(x) − (x − ½) log x + x − ½ log 2π, for x > 0."""
+    values, small = _series(x, _SERIES), x < _LARGE
+    x = x[small]
+    values[small] = special.gammaln(x) - (x - 0.5) * np.log(x) + x - 0.5 * np.log(2 * np.pi)
+    return values
+
+
+def remainder_slopes(x: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Return the first two derivatives of `remainder` by log x."""
+    first, second, small = _series(x, -_POWERS * _SERIES), _series(x, _POWERS**2 * _SERIES), x < _LARGE
+    x = x[small]
+    first[small] = slope = x * (special.digamma(x) - np.log(x)) + 0.5
+    second[small] = slope - 0.5 + x * (x * special.zeta(2, x) - 1)
+    return first, second
+
+
+def log_factorial_excess(count: FloatArray) -> FloatArray:
+    """Return log count! − count log count + count, which is small for any count, and 0 for 0."""
+    if count.size > 64 and count.max() < 64 and ((whole := count.astype(np.intp)) == count).all():
+        return _SMALL_EXCESS[whole]
+    positive = np.where(count > 0, count, 1.0)
+    return np.where(count > 0, remainder(positive) + 0.5 * np.log(2 * np.pi * positive), 0.0)
+
+
+def _series(x: FloatArray, coefficients: FloatArray) -> FloatArray:
+    inverse = 1 / np.maximum(x, _LARGE)
+    square, total = inverse * inverse, coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        total = total * square + coefficient
+    return np.asarray(total * inverse)
+
+
+_SMALL_EXCESS = log_factorial_excess(np.arange(64.0))

@@ -1,0 +1,1 @@
+"""The proven best subsets, by branch and bound."""

@@ -1,0 +1,85 @@
+"""The proven best subsets."""
+
+import sys
+from dataclasses import dataclass
+
+import numpy as np
+
+from aicext._utils.parallel import progress_bar
+from aicext.engines.glm.engine import GlmEngine
+from aicext.engines.linear.engine import LinearEngine
+from aicext.errors import AicextError
+from aicext.search.enumerate import RuledSearch
+from aicext.search.exact.branch import branch_and_bound
+from aicext.search.exact.glm_bound import glm_branch_and_bound
+from aicext.search.exact.linear_bound import linear_branch_and_bound
+from aicext.search.exact.shortlist import Shortlist
+from aicext.search.protocol import Clock, Found, OutOfTime
+from aicext.search.scoring import Scorer
+from aicext.search.stepwise import walk
+
+_LISTED_AMONG_PEAKS = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class BestSubsets(RuledSearch):
+    """The `top` best subsets, or those within `delta` of the best, by branch and bound."""
+
+    top: int | None
+    delta: float | None
+    time_limit: float | None
+
+    description = "best subsets"
+
+    def run(self, scorer: Scorer, progress: bool | None) -> Found:
+        if scorer.criterion.penalised is None:
+            raise AicextError(
+                f"best_subsets needs a bound, which {scorer.criterion.name!r} does not have. Use all_subsets "
+                "or stepwise, or search by 'aic' and measure the leaders' bias with .bias()."
+            )
+        written = self.rules.written
+        shortlist = Shortlist(self.top, self.delta, lambda masks: scorer.engine.term_masks(masks)[:, written])
+        count, counted_exactly = self.count
+        listed = counted_exactly and count <= _worth_listing(scorer)
+        with progress_bar("best subsets, seconds", self.time_limit, progress) as advance:
+            clock = Clock(self.time_limit, advance)
+            floor = (self._list if listed else self._search)(scorer, shortlist, clock)
+            # Among several peaks a wider model bounds nothing, so a small space is scored in full.
+            if shortlist.several_peaks and not listed and counted_exactly and count <= _LISTED_AMONG_PEAKS:
+                floor = max(floor, self._list(scorer, shortlist, clock))
+        scored = shortlist.contents()
+        if scored is None:
+            raise AicextError(
+                f"No model that the rules allow has a valid {scorer.criterion.name} with n = {scorer.nobs:g}."
+                if floor == np.inf
+                else f"No valid model was found within time_limit={self.time_limit}. Allow more time."
+            )
+        gap = 0.0 if floor >= shortlist.threshold else shortlist.threshold - floor
+        exact = gap == 0 and not shortlist.several_peaks
+        return Found(scored, exact, gap, several_peaks=shortlist.several_peaks)
+
+    def _list(self, scorer: Scorer, shortlist: Shortlist, clock: Clock) -> float:
+        """Score every subset. Nothing is known of those that time leaves."""
+        try:
+            for scored in clock.portions(scorer, scorer.engine.subject.design.code(self.subsets)):
+                shortlist.offer(scored)
+        except OutOfTime:
+            return -np.inf
+        return np.inf
+
+    def _search(self, scorer: Scorer, shortlist: Shortlist, clock: Clock) -> float:
+        if isinstance(scorer.engine, LinearEngine):
+            # Its kernel makes its own stepwise start, far sooner than `walk` could.
+            return linear_branch_and_bound(scorer, self.rules, shortlist, clock)
+        path = walk(scorer, self.rules, self.rules.keep, "both", clock)
+        shortlist.offer(path.take(np.flatnonzero(self.rules.allows(scorer.engine.term_masks(path.masks)))))
+        search = glm_branch_and_bound if isinstance(scorer.engine, GlmEngine) else branch_and_bound
+        return search(scorer, self.rules, shortlist, clock)
+
+
+def _worth_listing(scorer: Scorer) -> int:
+    """Return the size of space below which scoring it all is quicker than searching it."""
+    if not isinstance(scorer.engine, LinearEngine):
+        return 32
+    # Loading the compiled kernel takes as long as listing half a million models, but only once.
+    return 1 << 12 if "numba" in sys.modules or scorer.counts is not None else 1 << 19

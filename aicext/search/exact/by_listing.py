@@ -1,0 +1,60 @@
+"""The proven best subsets under sampling weights, where each model's penalty must be measured."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from aicext._utils.parallel import progress_bar
+from aicext.errors import AicextError
+from aicext.search.exact.best import BestSubsets
+from aicext.search.exact.shortlist import MOST_MODELS, Shortlist
+from aicext.search.protocol import Clock, Found, OutOfTime
+from aicext.search.scoring import Criterion, Scored, Scorer
+
+_MEASURED_AT_ONCE = 64
+
+
+@dataclass(frozen=True, eq=False)
+class BestByListing(BestSubsets):
+    """Fits every subset, and measures the penalty of those whose log likelihood gives them a chance.
+
+    Takeuchi's trace is not negative, so no model scores below −2 llf. Nothing closer is known without
+    measuring it, which leaves branch and bound too little to work with.
+    """
+
+    def run(self, scorer: Scorer, progress: bool | None) -> Found:
+        if self.count[0] > MOST_MODELS:
+            raise AicextError(
+                f"With sampling_weights=, best_subsets has to fit every subset, and these are more than "
+                f"{MOST_MODELS:,}. Use stepwise, or narrow the search with keep= or max_terms=."
+            )
+        written = self.rules.written
+        shortlist = Shortlist(self.top, self.delta, lambda masks: scorer.engine.term_masks(masks)[:, written])
+        with progress_bar("best subsets, seconds", self.time_limit, progress) as advance:
+            floor = self._measure(scorer, shortlist, Clock(self.time_limit, advance))
+        scored = shortlist.contents()
+        assert scored is not None
+        exact = floor >= shortlist.threshold
+        return Found(scored, exact, 0.0 if exact else shortlist.threshold - floor)
+
+    def _measure(self, scorer: Scorer, shortlist: Shortlist, clock: Clock) -> float:
+        """Offer the subsets that could enter. Return a floor of the criterion of any that time leaves."""
+        unpenalised, pieces = replace(scorer, criterion=Criterion.parse("aic")), []
+        with suppress(OutOfTime):
+            for piece in clock.portions(unpenalised, scorer.engine.subject.design.code(self.subsets)):
+                pieces.append(piece)
+        fitted = Scored.join(pieces)
+        floors = -2 * (fitted.llf + scorer.jacobian)
+        if scorer.criterion.name not in ("aic", "tic"):
+            floors[:] = -np.inf
+        floors[np.isnan(floors)] = -np.inf
+        # Plain AIC is a good guess at the leaders, and they set the threshold that spares the rest.
+        waiting = np.argsort(fitted.value, kind="stable")
+        while waiting.size:
+            shortlist.offer(scorer.rescore(fitted.take(waiting[:_MEASURED_AT_ONCE])))
+            waiting = waiting[_MEASURED_AT_ONCE:]
+            waiting = waiting[floors[waiting] <= shortlist.threshold]
+            if clock.expired():
+                break
+        return float(floors[waiting].min(initial=np.inf)) if len(fitted) == len(self.subsets) else -np.inf

@@ -1,0 +1,209 @@
+"""The compiled part of the exact linear search: the arithmetic of a batch of nodes.
+
+A node's residuals come from the root's by orthogonal transformations, so they are exact for columns that are
+off by a rounding error, and no error is handed down the tree. Cross products are formed only for the
+relaxation, and only of columns that are well conditioned.
+"""
+
+import numba
+import numpy as np
+
+from aicext._utils.types import BoolArray, FloatArray, IntArray
+from aicext.search.exact.kernel_algebra import (
+    OPTIONS,
+    compiled,
+    copy_into,
+    dot,
+    inlined,
+    padded_square,
+    project_out,
+    sweep,
+)
+from aicext.search.exact.kernel_relaxation import tighten, tilted, weigh
+
+# Cross products of columns with a variance inflation below this keep half their digits.
+_LARGEST_INFLATION = 1e8
+_NODES_PER_GROUP = 8
+
+# Places in the rows of by_node and by_term, in the order of the fields of Findings.
+_RSS, _LOW, _HIGH, _BOUND = range(4)
+_ADDED_RSS, _ADDED_RANK, _PRICED, _WITHOUT, _WITH, _SHARE, _PART = range(7)
+
+
+def _examine(
+    vectors: FloatArray,
+    starts: IntArray,
+    doubt: FloatArray,
+    taken: BoolArray,
+    free: BoolArray,
+    clean: BoolArray,
+    pricing: FloatArray,
+    tilts: FloatArray,
+    by_node: FloatArray,
+    by_term: FloatArray,
+) -> None:
+    """Fill `by_node` and `by_term` with the fields of `Findings`, and improve `tilts`.
+
+    A row of `pricing` holds the price of a column, the surcharge on a term, and the bound that closes the
+    node. With a price of 0 the node is not relaxed.
+    """
+    for first in range(0, len(taken), _NODES_PER_GROUP):
+        # Neighbours have most of their terms in common, and regress on those once.
+        group = taken[first : first + _NODES_PER_GROUP]
+        common, involved = _compare(group, free[first:])
+        origin, offsets = _columns(starts, involved)
+        shared, shared_doubt, common_low, common_high = project_out(
+            vectors, _columns(starts, common)[0][:-1], origin, doubt
+        )
+        for node in range(first, first + len(group)):
+            regressors, (columns, local) = (
+                _columns(offsets, taken[node])[0][:-1],
+                _columns(offsets, free[node]),
+            )
+            residuals, own_doubt, low, high = project_out(shared, regressors, columns, shared_doubt)
+            response, low = residuals[columns.size - 1], low + common_low
+            by_node[node, _RSS] = dot(response, response)
+            by_node[node, _LOW], by_node[node, _HIGH] = low, high + common_high
+            price, surcharge, goal = pricing[node, 0], pricing[node, 1], pricing[node, 2]
+            if price == 0 or not clean[node]:
+                _add_each_term(residuals, local, own_doubt, by_term[node])
+            if price > 0:
+                if not clean[node]:
+                    residuals = _set_aside_collinear(residuals, own_doubt, columns, local)
+                for i in range(columns.size):
+                    columns[i] = origin[columns[i]]
+                goal -= price * low
+                bound = _relax(residuals, local, columns, price, surcharge, goal, tilts[node], by_term[node])
+                by_node[node, _BOUND] = bound + price * low
+
+
+@inlined
+def _relax(
+    residuals: FloatArray,
+    starts: IntArray,
+    columns: IntArray,
+    price: float,
+    surcharge: float,
+    goal: float,
+    all_tilts: FloatArray,
+    table: FloatArray,
+) -> float:
+    """Return a bound on RSS plus prices, or NaN, and weigh the terms in `table` unless it passes `goal`."""
+    cross, tilts = np.dot(residuals, residuals.T), _pick(all_tilts, columns[: len(residuals) - 1])
+    prices = np.empty(starts.size - 1)
+    for term in range(prices.size):
+        table[term, _PRICED] = width = starts[term + 1] - starts[term]
+        prices[term] = price * width + surcharge if width > 0 else 0.0
+    form = tilted(cross, starts, prices, tilts)
+    bound = tighten(form, cross, starts, prices, tilts, price + surcharge, goal) if sweep(form) else np.nan
+    if bound <= goal:
+        for i in range(tilts.size):
+            all_tilts[columns[i]] = tilts[i]
+        for term in range(prices.size):
+            if prices[term] > 0:
+                weights = weigh(form, cross, starts[term], starts[term + 1], prices[term], tilts)
+                table[term, _WITHOUT], table[term, _WITH], table[term, _SHARE], table[term, _PART] = weights
+    return bound
+
+
+@compiled
+def _compare(taken: BoolArray, free: BoolArray) -> tuple[BoolArray, BoolArray]:
+    """Return the terms that all nodes have taken, and the others that any has taken or free."""
+    common, involved = np.empty(taken.shape[1], np.bool_), np.empty(taken.shape[1], np.bool_)
+    for term in range(common.size):
+        in_all, in_any = True, False
+        for node in range(len(taken)):
+            in_all &= taken[node, term]
+            in_any |= taken[node, term] | free[node, term]
+        common[term], involved[term] = in_all, in_any & ~in_all
+    return common, involved
+
+
+@compiled
+def _pick(values: FloatArray, places: IntArray) -> FloatArray:
+    picked = np.empty(places.size)
+    for i in range(places.size):
+        picked[i] = values[places[i]]
+    return picked
+
+
+@compiled
+def _columns(starts: IntArray, terms: BoolArray) -> tuple[IntArray, IntArray]:
+    """Return the columns of some terms and then the response, and where each term starts among them."""
+    columns, local = np.empty(starts[terms.size] + 1, np.intp), np.empty(starts.size, np.intp)
+    count = 0
+    for term in range(terms.size):
+        local[term] = count
+        if terms[term]:
+            for column in range(starts[term], starts[term + 1]):
+                columns[count] = column
+                count += 1
+    local[terms.size], columns[count] = count, starts[terms.size]
+    return columns[: count + 1], local
+
+
+@compiled
+def _add_each_term(residuals: FloatArray, starts: IntArray, doubt: FloatArray, table: FloatArray) -> None:
+    """Note for each free term no more than the RSS with it alone added, and the least it adds to the rank."""
+    last = len(residuals) - 1
+    response, places = residuals[last], np.empty(last + 1, np.intp)
+    own = dot(response, response)
+    for i in range(last + 1):
+        places[i] = i
+    for term in range(starts.size - 1):
+        start, stop = starts[term], starts[term + 1]
+        if start == stop:
+            continue
+        vector = residuals[start]
+        square = dot(vector, vector)
+        if stop - start == 1 and square > doubt[start] * doubt[start]:
+            cross = dot(vector, response)
+            table[term, _ADDED_RSS], table[term, _ADDED_RANK] = (
+                own * (1 - 1e-13) - cross * cross / square,
+                1.0,
+            )
+        else:
+            left, _, rank, _ = project_out(residuals, places[start:stop], places[last:], doubt)
+            table[term, _ADDED_RSS], table[term, _ADDED_RANK] = dot(left[0], left[0]), rank
+
+
+@compiled
+def _set_aside_collinear(
+    residuals: FloatArray, doubt: FloatArray, columns: IntArray, starts: IntArray
+) -> FloatArray:
+    """Regress away the columns that nearly depend on others, and take them out of `columns` and `starts`.
+
+    Giving every model those columns for nothing lowers both its RSS and its rank, so a bound stays valid.
+    Each column that is left is far from the span of all others, so it adds 1 to the rank of any model.
+    """
+    floor = np.empty(doubt.size)
+    for i in range(doubt.size):
+        floor[i] = dot(residuals[i], residuals[i]) / _LARGEST_INFLATION + doubt[i] * doubt[i]
+    # The ridge hides a column with a small part in a dependence until the others are gone, hence the loop.
+    while True:
+        size, cross = len(residuals), np.dot(residuals, residuals.T)
+        form, aside, rest = padded_square(size), np.empty(size, np.intp), np.empty(size, np.intp)
+        for i in range(size):
+            copy_into(form[i], cross[i])
+            form[i, i] += 1e-4 * floor[i]
+        definite, left = sweep(form), 0
+        for i in range(size):
+            if i == size - 1 or (definite and -form[i, i] * floor[i] < 1):
+                rest[left] = i
+                left += 1
+            else:
+                aside[i - left] = i
+                for term in range(starts.size):
+                    starts[term] -= starts[term] > left
+        if left == size:
+            return residuals
+        residuals = project_out(residuals, aside[: size - left], rest[:left], doubt)[0]
+        for i in range(left):
+            floor[i], doubt[i], columns[i] = floor[rest[i]], doubt[rest[i]], columns[rest[i]]
+
+
+try:
+    examine = numba.njit(cache=True, nogil=True, **OPTIONS)(_examine)
+except RuntimeError:
+    # Neither the installation nor the user's cache directory can be written to.
+    examine = numba.njit(nogil=True, **OPTIONS)(_examine)

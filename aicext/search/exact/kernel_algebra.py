@@ -1,0 +1,126 @@
+"""Dense linear algebra for the compiled search, on matrices too small for library calls to pay.
+
+Everything in the kernel is written as plain loops, which numba compiles several times faster than
+array expressions.
+"""
+
+from collections.abc import Callable
+from typing import TypeVar, cast
+
+import numba
+import numpy as np
+
+from aicext._utils.linalg import RANK_TOLERANCE
+from aicext._utils.types import FloatArray, IntArray
+
+Function = TypeVar("Function", bound=Callable[..., object])
+
+# Sums may be reordered, so that they vectorise; infinities and NaN keep their meaning.
+OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}, "no_cfunc_wrapper": True}
+_LANES = 8
+
+
+def compiled(function: Function) -> Function:
+    """Compile a function that only other compiled code calls."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **OPTIONS)(function))
+
+
+def inlined(function: Function) -> Function:
+    """Compile a function as part of its one caller. Each level of calls would optimise all below it again."""
+    return cast(Function, numba.njit(inline="always", **OPTIONS)(function))
+
+
+@compiled
+def dot(first: FloatArray, second: FloatArray) -> float:
+    total = 0.0
+    for i in range(first.size):
+        total += first[i] * second[i]
+    return total
+
+
+@compiled
+def copy_into(target: FloatArray, source: FloatArray) -> None:
+    for i in range(source.size):
+        target[i] = source[i]
+
+
+@compiled
+def add_multiple(target: FloatArray, factor: float, source: FloatArray) -> None:
+    for i in range(source.size):
+        target[i] += factor * source[i]
+
+
+@compiled
+def padded_square(size: int) -> FloatArray:
+    """Return zeros for a symmetric matrix, in rows that fill whole vector registers."""
+    matrix = np.empty((size, (size + _LANES - 1) // _LANES * _LANES))
+    for i in range(size):
+        for j in range(matrix.shape[1]):
+            matrix[i, j] = 0.0
+    return matrix
+
+
+@compiled
+def add_outer(matrix: FloatArray, factor: float, vector: FloatArray) -> None:
+    """Add ``factor * outer(vector, vector)``. The search spends most of its time here."""
+    for i in range(matrix.shape[0]):
+        multiple = factor * vector[i]
+        for j in range(matrix.shape[1]):
+            matrix[i, j] += multiple * vector[j]
+
+
+@compiled
+def sweep(matrix: FloatArray) -> bool:
+    """Turn [[M, c], [c', v]] into [[-H, Hc], [c'H, v - c'Hc]], with H = M⁻¹. Fails unless M is definite."""
+    row = np.empty(matrix.shape[1])
+    for j in range(matrix.shape[0] - 1):
+        pivot = matrix[j, j]
+        if not pivot > 0:
+            return False
+        copy_into(row, matrix[j])
+        add_outer(matrix, -1 / pivot, row)
+        for i in range(matrix.shape[0]):
+            matrix[i, j] = matrix[j, i] = row[i] / pivot
+        matrix[j, j] = -1 / pivot
+    return True
+
+
+@compiled
+def project_out(
+    vectors: FloatArray, regressors: IntArray, others: IntArray, doubt: FloatArray
+) -> tuple[FloatArray, FloatArray, int, int]:
+    """Regress ``vectors[others]`` on ``vectors[regressors]``, by Householder reflections.
+
+    Returns the residuals, in coordinates of the space that is left, their doubts, and the least and the most
+    that the regressors' rank can be. A regressor whose own residual is no longer than its `doubt` may be
+    aliased. It is still used, unless the rank rule is sure to drop it, so that the residuals are never longer
+    than a refit's.
+
+    Doubt is a running bound: a vector that may be aliased inherits each sure regressor's, times its
+    coefficient on it. Residuals longer than that bound the inverse factor, and so prove the rank.
+    """
+    taken, length = regressors.size, vectors.shape[1]
+    work = np.empty((taken + others.size, length))
+    limits = np.empty(len(work))
+    for i in range(len(work)):
+        source = regressors[i] if i < taken else others[i - taken]
+        copy_into(work[i], vectors[source])
+        limits[i] = doubt[source]
+    sure = used = 0
+    for i in range(taken):
+        mirror = work[i, used:]
+        norm, limit = np.sqrt(dot(mirror, mirror)), limits[i]
+        if norm > limit or norm > RANK_TOLERANCE:
+            mirror[0] += np.copysign(norm, mirror[0])
+            scale = -1 / (norm * abs(mirror[0]))
+            for j in range(i + 1, len(work)):
+                vector = work[j, used:]
+                add_multiple(vector, scale * dot(mirror, vector), mirror)
+                if norm > limit and limits[j] > 0:
+                    limits[j] += abs(vector[0]) / norm * limit
+            sure += norm > limit
+            used += 1
+    residuals = np.empty((others.size, length - used))
+    for i in range(others.size):
+        copy_into(residuals[i], work[taken + i, used:])
+    return residuals, limits[taken:], sure, used

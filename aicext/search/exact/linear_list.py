@@ -1,0 +1,68 @@
+"""A shortlist as the linear search sees it: in free terms, ranks and residual sums of squares."""
+
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from aicext._utils.types import BoolArray, FloatArray, IntArray
+from aicext.engines.linear.squares import LeastSquares
+from aicext.families.gaussian import profile_llf, profile_rss
+from aicext.search.exact.linear_space import Space
+from aicext.search.exact.shortlist import Shortlist
+from aicext.search.scoring import Scorer
+
+
+@dataclass
+class LinearList:
+    """Translates between a shortlist and a `Space`. Only the engine's own scores enter the list."""
+
+    scorer: Scorer
+    shortlist: Shortlist
+    squares: LeastSquares
+    space: Space
+    _value: float = np.nan
+    _limits: FloatArray = field(default_factory=partial(np.empty, 0))
+
+    @property
+    def limits(self) -> FloatArray:
+        """For each rank, the RSS that may enter the list, with room for rounding; −1 if none may."""
+        return self._limits_at(self.shortlist.threshold)
+
+    @property
+    def guide(self) -> FloatArray:
+        """Limits to compare models by. Those of a list with room would take no account of rank."""
+        return self.limits if self.shortlist.threshold < np.inf else self._limits_at(self.shortlist.best)
+
+    def _limits_at(self, value: float) -> FloatArray:
+        if self._value != value:
+            llf = self.scorer.required_llf(value, self._k)
+            rss = profile_rss(llf, self.squares.nobs, self.squares.log_weights)
+            self._value, self._limits = value, self.space.limits(np.where(llf < np.inf, rss, -1.0))
+        return self._limits
+
+    def offer(self, models: BoolArray) -> None:
+        """Score masks of the free terms, and offer those that the rules allow."""
+        if len(models) and len(masks := self.space.term_masks(models)):
+            self.shortlist.offer(self.scorer(masks))
+
+    def leaders(self, count: int) -> BoolArray:
+        """Return the best models so far, as masks of the free terms."""
+        if self.shortlist.held is None:
+            return np.empty((0, self.space.widths.size), dtype=bool)
+        return self.scorer.engine.term_masks(self.shortlist.held.masks[:count])[:, self.space.rules.free]
+
+    def floor(self, least: FloatArray) -> float:
+        """Return the lowest score of a model that may enter, given the least RSS at each rank."""
+        live = least <= self.limits
+        # A perfect fit has no score, so no RSS that counts is lower than that of one.
+        rss = np.maximum(least[live], self.space.perfect)
+        values = self.scorer.values(
+            profile_llf(rss, self.squares.nobs, self.squares.log_weights), self._k[live]
+        )
+        return float(np.where(np.isnan(values), -np.inf, values).min(initial=np.inf))
+
+    @property
+    def _k(self) -> IntArray:
+        """The k of each rank; the scale is a parameter too."""
+        return self.space.ranks + 1

@@ -1,0 +1,268 @@
+"""A criterion's name becomes a scorer of candidates."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from aicext import criteria
+from aicext._utils.parallel import Advance, ignore
+from aicext._utils.types import BoolArray, FloatArray, IntArray
+from aicext.engines.protocol import Engine, Fits, Scores
+from aicext.errors import AicextError, check_choice
+from aicext.mle.status import Status, StatusArray, describe, failed
+
+CriterionLike: TypeAlias = str | Callable[[float, float, int], float]
+BiasOf: TypeAlias = Callable[
+    [Fits, BoolArray, FloatArray | None, FloatArray | None], tuple[FloatArray, Mapping[int, str]]
+]
+
+MEASURED = ("tic", "loo", "eic")
+_TABLE_COLUMNS = {"model", "k", "llf", "jacobian", "delta", "weight", "cum_weight", "notes", "step", "action"}
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """What candidates are ranked by: a function of (llf, n, k), or llf less a measured bias.
+
+    Attributes
+    ----------
+    penalised : callable or None
+        None for a measured criterion.
+    c_hat : float or None
+        The overdispersion that a quasi criterion allows for.
+    bias_of : callable or None
+        For a measured criterion, once it is tied to a problem: (fits, masks, counts, endog) -> the biases,
+        and by position the reasons for those that are missing.
+    notes : tuple of str
+        What a summary should say of a measured criterion.
+    """
+
+    name: str
+    penalised: criteria.Penalised | None
+    c_hat: float | None = None
+    bias_of: BiasOf | None = None
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def parse(cls, criterion: CriterionLike, c_hat: float | None = None) -> Criterion:
+        """Read the ``criterion=`` and ``c_hat=`` keywords."""
+        if callable(criterion):
+            parsed = _from_function(criterion)
+        else:
+            name = criterion.lower() if isinstance(criterion, str) else criterion
+            check_choice("criterion", name, [*criteria.PLAIN, *criteria.QUASI, *MEASURED])
+            parsed = cls(name, (criteria.PLAIN | criteria.QUASI).get(name))
+        if c_hat is None:
+            return parsed
+        if not parsed.quasi:
+            raise AicextError(f"c_hat= has no effect on {parsed.name!r}. Use criterion='qaic' or 'qaicc'.")
+        if not isinstance(c_hat, int | float | np.number) or not 0 < c_hat < np.inf:
+            raise AicextError(f"c_hat must be a positive number, not {c_hat!r}. Leave it out to estimate it.")
+        return parsed.overdispersed(float(c_hat))
+
+    @property
+    def quasi(self) -> bool:
+        """Whether this is QAIC or QAICc."""
+        return self.name in criteria.QUASI
+
+    def overdispersed(self, c_hat: float) -> Criterion:
+        """Return this quasi criterion at a given overdispersion."""
+        return replace(self, penalised=criteria.quasi(criteria.QUASI[self.name], c_hat), c_hat=c_hat)
+
+
+def _from_function(function: Callable[[float, float, int], float]) -> Criterion:
+    name = getattr(function, "__name__", "")
+    usable = name.isidentifier() and name not in _TABLE_COLUMNS and name not in criteria.QUASI
+    penalised = partial(_elementwise, function)
+    try:
+        poorer, better = penalised([-101.0, -100.0], 1000.0, 2)
+    except TypeError as error:
+        raise AicextError(
+            f"criterion= takes a name, such as 'aicc', or a function of (llf, nobs, k), but {error}."
+        ) from error
+    if not better < poorer:
+        raise AicextError(
+            f"The criterion {name or function!r} must take (llf, nobs, k) and fall as llf rises, but it gave "
+            f"{poorer} for llf = -101 and {better} for llf = -100. Lower must mean better."
+        )
+    return Criterion(name if usable else "criterion", penalised)
+
+
+def _elementwise(
+    function: Callable[[float, float, int], float], llf: ArrayLike, nobs: float, k: ArrayLike
+) -> FloatArray:
+    def value(one_llf: float, one_k: int) -> float:
+        try:
+            return function(one_llf, nobs, one_k) if np.isfinite(one_llf) else np.nan
+        except (ArithmeticError, ValueError):
+            # Such as a division by n - k - 1: this candidate has no score, though others may.
+            return np.nan
+
+    with np.errstate(all="ignore"):
+        return np.asarray(np.vectorize(value, otypes=[float])(llf, k))
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Candidates of one `Fits` with their scores.
+
+    `value` is the criterion, and inf for a failure. `margin` is how far rounding alone can move it.
+    """
+
+    masks: BoolArray
+    llf: FloatArray
+    k: IntArray
+    status: StatusArray
+    value: FloatArray
+    margin: FloatArray
+    reasons: Mapping[int, str] = field(default_factory=dict)
+
+    @classmethod
+    def unranked(cls, masks: BoolArray, scores: Scores) -> Scored:
+        """Hold fits to which `Scorer.rescore` has yet to apply a criterion."""
+        unknown = np.full(len(masks), np.nan)
+        return cls(masks, scores.llf, scores.k, scores.status, unknown, unknown, scores.reasons)
+
+    def __len__(self) -> int:
+        return len(self.value)
+
+    def take(self, rows: IntArray) -> Scored:
+        """Return the candidates at these positions."""
+        explained = np.flatnonzero(np.isin(rows, list(self.reasons))) if self.reasons else rows[:0]
+        reasons = {int(place): self.reasons[rows[place]] for place in explained}
+        value, margin = self.value[rows], self.margin[rows]
+        return Scored(
+            self.masks[rows], self.llf[rows], self.k[rows], self.status[rows], value, margin, reasons
+        )
+
+    @classmethod
+    def join(cls, pieces: Sequence[Scored]) -> Scored:
+        """Put batches end to end."""
+        if len(pieces) == 1:
+            return pieces[0]
+        scores = Scores.join([Scores(piece.llf, piece.k, piece.status, piece.reasons) for piece in pieces])
+        masks = np.concatenate([piece.masks for piece in pieces])
+        value = np.concatenate([piece.value for piece in pieces])
+        margin = np.concatenate([piece.margin for piece in pieces])
+        return cls(masks, scores.llf, scores.k, scores.status, value, margin, scores.reasons)
+
+    def reason(self, row: int, nobs: float) -> str:
+        """Say why a candidate failed."""
+        if self.status[row] & Status.NO_SCORE and row not in self.reasons:
+            return f"{describe(Status.NO_SCORE)} for k = {self.k[row]} and n = {nobs:g}"
+        return self.reasons.get(row) or describe(self.status[row])
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """Scores candidates by one criterion, on the data or on one resample of it.
+
+    Attributes
+    ----------
+    jacobian : float
+        Added to each llf before the criterion is applied. `Scored.llf` leaves it out.
+    """
+
+    fits: Fits
+    criterion: Criterion
+    counts: FloatArray | None = None
+    endog: FloatArray | None = None
+    jacobian: float = 0.0
+
+    @property
+    def engine(self) -> Engine:
+        """The fits of a search, which always come from a design."""
+        assert isinstance(self.fits, Engine)
+        return self.fits
+
+    @property
+    def nobs(self) -> float:
+        """The n of the criterion."""
+        return self.fits.nobs if self.counts is None else self.fits.resampled_nobs(self.counts)
+
+    def __call__(self, term_masks: BoolArray) -> Scored:
+        """Score subsets of the design's terms, each in the coding that its own formula has."""
+        return self.score(self.engine.subject.design.code(term_masks))
+
+    def score(self, masks: BoolArray, advance: Advance = ignore) -> Scored:
+        """Score candidates given by the masks of `fits`."""
+        scores = self.fits.score_many(masks, self.counts, self.endog, advance)
+        return self.rescore(Scored.unranked(masks, scores))
+
+    def rescore(self, scored: Scored) -> Scored:
+        """Apply the criterion to candidates that are fitted already."""
+        status = scored.status & ~Status.NO_SCORE
+        fitted = ~failed(status)
+        # Why another criterion had no value says nothing of this one.
+        reasons = {row: why for row, why in scored.reasons.items() if not fitted[row]}
+        if self.criterion.bias_of is None:
+            value = self.values(scored.llf, scored.k)
+            margin = criterion_margin(lambda llf: self.values(llf, scored.k), scored.llf, value)
+        else:
+            value = -2 * (scored.llf + self.jacobian)
+            masks = scored.masks[fitted]
+            biases, missing = self.criterion.bias_of(self.fits, masks, self.counts, self.endog)
+            value[fitted] += 2 * biases
+            rows = np.flatnonzero(fitted)
+            reasons |= {int(rows[place]): why for place, why in missing.items()}
+            margin = tie_margin(value)
+        valid = fitted & np.isfinite(value)
+        status[fitted & ~valid] |= Status.NO_SCORE
+        return replace(
+            scored, status=status, value=np.where(valid, value, np.inf), margin=margin, reasons=reasons
+        )
+
+    def values(self, llf: ArrayLike, k: ArrayLike) -> FloatArray:
+        """Return a penalised criterion at any llf and k; it is not finite where it is not valid."""
+        assert self.criterion.penalised is not None
+        return self.criterion.penalised(np.asarray(llf) + self.jacobian, self.nobs, k)
+
+    def required_llf(self, value: float, k: ArrayLike) -> FloatArray:
+        """Return, for each k, an llf just below the least that scores `value` or better."""
+        assert self.criterion.penalised is not None
+        return criteria.required_llf(self.criterion.penalised, value, self.nobs, k) - self.jacobian
+
+
+def tie_margin(value: ArrayLike) -> FloatArray:
+    """Return how far two values on the scale of −2 llf, as AIC is, may differ by rounding alone."""
+    return np.asarray(1e-8 + 1e-12 * np.abs(value))
+
+
+def criterion_margin(
+    criterion: Callable[[FloatArray], FloatArray], llf: FloatArray, value: FloatArray
+) -> FloatArray:
+    """Return `tie_margin` in the unit of any criterion, whose `value` at `llf` is known.
+
+    A user's criterion, such as GCV, may be in the unit of the response. What rounding does to llf is known,
+    so the margin is what that does to the criterion, and the rounding of the criterion itself.
+    """
+    with np.errstate(invalid="ignore"):
+        margin = np.abs(criterion(llf - tie_margin(2 * llf) / 2) - value) + 1e-15 * np.abs(value)
+    return np.where(np.isfinite(margin), margin, 0.0)
+
+
+def best_first(
+    value: FloatArray, *tie_breakers: IntArray, margin: FloatArray | None = None
+) -> tuple[IntArray, FloatArray]:
+    """Order the finite values, and return them with those that tie made equal.
+
+    Ties go to the lowest of the first tie breaker, then of the next, then to the earliest. Values that are
+    not on the scale of −2 llf need their own `margin`.
+    """
+    order = np.argsort(value)[: np.count_nonzero(np.isfinite(value))]
+    ordered = value[order]
+    tied = np.diff(ordered) <= (tie_margin(ordered) if margin is None else margin[order])[1:]
+    if tied.any():
+        starts = np.concatenate([[True], ~tied])
+        group = np.cumsum(starts) - 1
+        ordered = ordered[starts][group]
+        places = np.flatnonzero(np.append(tied, False) | ~starts)
+        rows = order[places]
+        order[places] = rows[np.lexsort((rows, *(key[rows] for key in tie_breakers[::-1]), group[places]))]
+    return order, ordered

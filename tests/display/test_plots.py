@@ -1,0 +1,140 @@
+"""The figures show the numbers of their tables, and survive awkward input."""
+
+import sys
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from matplotlib import pyplot
+from matplotlib.figure import Figure
+
+import aicext
+from aicext import display
+from aicext.display.canvas import shortened
+from aicext.errors import AicextError
+from tests.inference.by_hand import frame
+
+matplotlib.use("Agg")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
+
+MELL = pd.DataFrame(
+    {
+        "model": list("abcde"),
+        "k": [1, 2, 3, 4, 5],
+        "llf": [-30, -21, -20.5, -20, -19.5],
+        "mell": [-31, -23, -24, -np.inf, np.nan],
+    }
+)
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    pyplot.close("all")
+
+
+@pytest.fixture(scope="module")
+def selection():
+    return aicext.all_subsets("n ~ x + z + g", frame(), family=sm.families.Poisson())
+
+
+def texts(labels):
+    return [label.get_text() for label in labels]
+
+
+def test_plots_draw_on_the_axes_given(selection):
+    figure, before = Figure(), pyplot.get_fignums()
+    plots = (selection.plot, selection.plot_importance, selection.plot_bias, selection.average().plot)
+    for plot, ax in zip(plots, figure.subfigures(1, 2)[0].subplots(4), strict=True):
+        assert plot(ax=ax) is figure
+        assert ax.has_data()
+    assert pyplot.get_fignums() == before
+    with pytest.raises(AicextError, match="one matplotlib Axes"):
+        selection.plot(5)
+
+
+def test_the_grid_shows_terms_and_deltas(selection):
+    (ax,) = selection.plot(top=5).axes
+    expected = selection.terms.head(5)[texts(ax.get_xticklabels())]
+    np.testing.assert_array_equal(ax.collections[0].get_array(), expected)
+    assert texts(ax.texts)[:5] == [f"{delta:.2f}" for delta in selection.table["delta"].head(5)]
+    assert "5 of 8" in ax.get_title("left")
+
+
+def test_importance_shows_weights_and_shares(selection):
+    (ax,), expected = selection.plot_importance().axes, selection.importance()
+    assert texts(ax.get_yticklabels()) == list(expected.index)
+    np.testing.assert_allclose([bar.get_width() for bar in ax.patches], expected["weight"])
+    np.testing.assert_allclose(ax.lines[0].get_xdata(), expected["share"])
+
+
+def test_coefficients_show_their_intervals(selection):
+    found = selection.average()
+    (ax,) = found.plot(alpha=0.1, exponentiate=True).axes
+    expected = np.exp(found.conf_int(0.1).drop("Intercept"))
+    np.testing.assert_allclose(np.array(ax.collections[0].get_segments())[:, :, 0], expected)
+    assert ax.get_xscale() == "log"
+    assert "Intercept" in texts(found.plot(intercept=True).axes[0].get_yticklabels())
+
+
+def test_bias_is_drawn_against_k(selection):
+    (ax,), expected = selection.plot_bias(methods="tic").axes, selection.bias("tic")
+    np.testing.assert_allclose(ax.containers[0][0].get_xydata(), expected[["k", "tic"]])
+
+
+def test_mell_marks_its_peak_and_what_cannot_be_drawn():
+    figure = display.plot_mell(MELL)
+    figure.draw_without_rendering()
+    lines = {line.get_label(): line for line in figure.axes[0].lines}
+    assert lines["best: b"].get_xydata().tolist() == [[2, -23]]
+    assert lines["below the axis"].get_xdata().tolist() == [4]
+    assert display.plot_mell(MELL.assign(mell=[-31, -23, -24, -1e9, -25])).axes[0].get_ylim()[0] > -100
+    display.plot_mell(MELL.assign(mell=-np.inf)).draw_without_rendering()
+
+
+def test_dollars_and_long_names_are_drawn_as_text():
+    name = r"$\oops_$ " + "very long " * 12
+    data = frame().rename(columns={"x": name})
+    selection = aicext.compare({name: f"y ~ Q({name!r})", "$_$": "y ~ z", "none": "y ~ 1"}, data)
+    for figure in (
+        selection.plot(),
+        selection.plot_importance(),
+        selection.average().plot(),
+        display.plot_mell(MELL.assign(model=name)),
+    ):
+        figure.draw_without_rendering()
+        assert figure.axes[0].get_position().width > 0.3
+
+
+def test_shortened_names_stay_distinct():
+    assert len(set(shortened(["a" * 40 + middle + "b" * 40 for middle in "xyz"]))) == 3
+
+
+def test_a_model_without_terms_is_drawn():
+    selection = aicext.compare(["y ~ 1"], frame())
+    for figure in (selection.plot(), selection.plot_importance(), selection.average().plot()):
+        figure.draw_without_rendering()
+
+
+def test_many_models_and_terms_keep_the_figure_small():
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 81))).add_prefix("v")
+    selection = aicext.all_subsets("v0 ~ .", data, max_terms=2)
+    for figure in (selection.plot(top=3000), selection.plot_importance(), selection.average().plot()):
+        assert len(figure.axes[0].get_yticks()) <= 60
+        assert figure.get_size_inches().max() < 20
+
+
+def test_the_missing_extra_is_named(selection, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    with pytest.raises(ImportError, match=r"aicext\[plot\]"):
+        selection.plot()
+
+
+def test_a_wide_grid_shows_the_terms_that_vary():
+    terms = pd.DataFrame(True, range(2), range(70)).add_prefix("t").assign(last=[True, False])
+    table = pd.DataFrame({"model": ["a", "b"], "delta": [0, 1], "weight": [0.6, 0.4]})
+    (ax,) = display.plot_ranking(table, terms).axes
+    assert texts(ax.get_xticklabels()) == ["last"]
+    assert "70" in ax.get_title("left")

@@ -1,0 +1,52 @@
+"""Users' text stays text in every form of a report."""
+
+import re
+from xml.etree import ElementTree
+
+import pandas as pd
+from hypothesis import given
+from hypothesis import strategies as st
+
+from aicext.display.report import Report
+
+AWKWARD = st.text("ab_<>%~^&#\\{}$[]*|\"'-/", min_size=1, max_size=12)
+
+
+def report(text):
+    table = pd.DataFrame({text: [text], "number": ["-1.5"]})
+    return Report(text, {text: text}, table, [text], text_columns=[text])
+
+
+@given(AWKWARD)
+def test_html_reads_back_as_the_same_text(text):
+    found = [piece for piece in ElementTree.fromstring(report(text).as_html()).itertext() if piece.strip()]
+    assert found == [text, text, text, text, "number", text, "-1.5", text]
+    assert report(text)._repr_html_() == report(text).as_html()
+
+
+@given(AWKWARD)
+def test_latex_has_no_bare_special_character(text):
+    def skeleton(latex):
+        bare = re.sub(r"\\[a-z]+|\\.|\{[][*]\}", "", latex)
+        return re.findall(r"[][*&%$#_~^<>|]", bare), bare.count("{") - bare.count("}")
+
+    assert skeleton(report(text).as_latex()) == skeleton(report("plain").as_latex())
+
+
+def test_latex_spells_out_what_it_cannot_escape():
+    assert r"a\textbackslash{}b\textasciicircum{}\{c\}\textless{}5" in report(r"a\b^{c}<5").as_latex()
+
+
+def test_text_wraps_at_100_columns_and_loses_nothing():
+    long = " + ".join(f"term{number}" for number in range(60)) + " " + "x" * 150
+    text = Report(long, {"fact": long}, pd.DataFrame({"model": [long]}), [long], ["model"]).as_text()
+    assert max(map(len, text.splitlines())) <= 100
+    assert text.count("term59") == 4
+
+
+def test_notes_can_be_added_as_to_any_summary():
+    summary = report("plain")
+    summary.add_extra_txt(["a_b"])
+    assert str(summary).endswith("a_b")
+    assert r"a\_b" in summary.as_latex()
+    assert "-1.5" in summary.as_csv()
