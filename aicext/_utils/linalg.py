@@ -23,7 +23,7 @@ _SAFE_EIGENVALUE = 1e-3
 
 
 @dataclass(frozen=True)
-class Factor:
+class QRFactor:
     """All that least squares needs to know of a weighted matrix, whatever its number of rows.
 
     Means are kept apart from the factor of the centred columns, so that a column far from zero loses
@@ -48,7 +48,7 @@ class Factor:
     remainder: FloatArray | float = 0.0
 
     @classmethod
-    def of(cls, matrix: FloatArray, weights: FloatArray | None = None) -> Factor:
+    def of(cls, matrix: FloatArray, weights: FloatArray | None = None) -> QRFactor:
         """Factorise `matrix` in blocks of rows that stay in the processor's cache."""
         nobs, width = matrix.shape
         step = max(_CELLS_PER_BLOCK // max(width, 1), 16 * width)
@@ -59,7 +59,7 @@ class Factor:
         )
 
     @classmethod
-    def _of_block(cls, matrix: FloatArray, weights: FloatArray | None) -> Factor:
+    def _of_block(cls, matrix: FloatArray, weights: FloatArray | None) -> QRFactor:
         nobs, width = matrix.shape
         row_weights = np.ones(nobs) if weights is None else weights
         mass = float(row_weights.sum())
@@ -76,7 +76,7 @@ class Factor:
         mean = origin + shift
         return cls(mass, mean, factorise(deviations), (origin - mean) + shift)
 
-    def merge(self, other: Factor) -> Factor:
+    def merge(self, other: QRFactor) -> QRFactor:
         """Return the factor of both sets of rows together."""
         if self.mass == 0 or other.mass == 0:
             return self if other.mass == 0 else other
@@ -86,11 +86,11 @@ class Factor:
         stacked = np.vstack([self.centred, other.centred, between])
         shift = self.remainder + gap * (other.mass / mass)
         mean = self.mean + shift
-        return Factor(mass, mean, triangle(stacked), (self.mean - mean) + shift)
+        return QRFactor(mass, mean, triangle(stacked), (self.mean - mean) + shift)
 
-    def take(self, columns: IntArray | BoolArray) -> Factor:
+    def take(self, columns: IntArray | BoolArray) -> QRFactor:
         """Return the factor of some columns, in the order given."""
-        return Factor(self.mass, self.mean[columns], triangle(self.centred[:, columns]))
+        return QRFactor(self.mass, self.mean[columns], triangle(self.centred[:, columns]))
 
     @cached_property
     def uncentred(self) -> FloatArray:

@@ -31,7 +31,7 @@ _ITEMS_PER_WORKER_AND_ROUND = 4
 _MOST_THREADS = 4  # More would only queue for the interpreter's lock.
 
 
-def settled(rng: Seed) -> Seed:
+def fixed_seed(rng: Seed) -> Seed:
     """Return a seed that gives the same draws each time it is used."""
     return spawn_seeds(rng, 1)[0] if rng is None or _generator(rng) is rng else rng
 

@@ -20,7 +20,7 @@ from aicext.design.levels import check_text, factorize
 from aicext.design.names import Binder, Scope
 from aicext.design.pickling import Portable
 from aicext.design.spelling import quote
-from aicext.design.stateful import BoundedSpline, Lesson, study
+from aicext.design.stateful import BoundedSpline, TransformState, study
 from aicext.design.values import check_width
 from aicext.errors import AicextError
 
@@ -136,7 +136,7 @@ class Expression(Portable):
             summaries = (step for step in self.steps if step.transform is None)
             return any(np.ndim(self._run(step.code, table, state)) == 0 for step in summaries)
 
-    def study(self, step: Step, table: Table, state: State, *, whole: bool) -> Lesson:
+    def study(self, step: Step, table: Table, state: State, *, whole: bool) -> TransformState:
         """Return what a stateful transform learns from some rows."""
         assert step.transform is not None
         return study(step.transform, *self._run(step.code, table, state), whole=whole)

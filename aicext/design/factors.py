@@ -31,24 +31,24 @@ _WITNESSES = 64
 
 
 @dataclass(frozen=True)
-class Witnesses:
+class CheckRows:
     """A few of the fitted rows with their values, by which an opaque expression is tried on other rows."""
 
     table: Table
     values: Values
 
-    def merge(self, other: Witnesses) -> Witnesses:
+    def merge(self, other: CheckRows) -> CheckRows:
         values = np.concatenate([self.values, other.values])
-        return Witnesses.among(self.table.stack(other.table), values)
+        return CheckRows.among(self.table.stack(other.table), values)
 
     @classmethod
-    def among(cls, table: Table, values: Values) -> Witnesses:
+    def among(cls, table: Table, values: Values) -> CheckRows:
         rows = np.linspace(0, len(table) - 1, min(len(table), _WITNESSES)).astype(np.intp)
         return cls(table.take(rows), np.asarray(values[rows]))
 
 
 @dataclass(frozen=True, eq=False)
-class Survey(Portable):
+class FactorSummary(Portable):
     """What some rows show of a factor. The surveys of two sets of rows merge.
 
     Numbers have a `width`, and `found` holds enough of their distinct values to tell one or two from more.
@@ -64,10 +64,10 @@ class Survey(Portable):
     declared: bool = False
     categorical: bool = False
     contrast: Any = None
-    witnesses: Witnesses | None = None
+    witnesses: CheckRows | None = None
     ranked: bool = False
 
-    def merge(self, other: Survey) -> Survey:
+    def merge(self, other: FactorSummary) -> FactorSummary:
         if self.width != other.width:
             raise AicextError(
                 f"{self.name!r} is not of one type in all partitions. Convert it with .astype()."
@@ -102,14 +102,16 @@ class Survey(Portable):
             check_not_identifier(len(self.found), nobs, self.name)
 
 
-def survey(expression: Expression, table: Table, state: State) -> tuple[Survey, Values]:
+def survey(expression: Expression, table: Table, state: State) -> tuple[FactorSummary, Values]:
     """Return the survey of an expression, and its numbers or its places among the levels found."""
     result, name = checked(expression, table, state), expression.code
     values = result.values
-    witnesses = Witnesses.among(table, values) if expression.opaque else None
+    witnesses = CheckRows.among(table, values) if expression.opaque else None
     if is_numeric(values) and not result.declared:
         values = values.astype(np.float64, copy=False)
-        return Survey(name, values[0].size, _up_to_three(values.reshape(-1)), witnesses=witnesses), values
+        return FactorSummary(
+            name, values[0].size, _up_to_three(values.reshape(-1)), witnesses=witnesses
+        ), values
     codes, found = factorize(values, name)
     categorical = isinstance(values.dtype, pd.CategoricalDtype)
     order = tuple(values.categories) if categorical else None
@@ -118,7 +120,9 @@ def survey(expression: Expression, table: Table, state: State) -> tuple[Survey, 
         if unlisted := set(found).difference(order):
             raise AicextError(f"{name!r} has the value {listing(unlisted)}, which its levels= do not list.")
     ranked = result.levels is not None or (categorical and bool(values.ordered))
-    seen = Survey(name, None, found, order, result.declared, categorical, result.contrast, witnesses, ranked)
+    seen = FactorSummary(
+        name, None, found, order, result.declared, categorical, result.contrast, witnesses, ranked
+    )
     seen.check_count(len(table))
     return seen, codes
 
@@ -211,7 +215,7 @@ class Factor(Portable):
     """
 
     def __init__(
-        self, expression: Expression, state: State, seen: Survey, types: dict[str, Any], nobs: int
+        self, expression: Expression, state: State, seen: FactorSummary, types: dict[str, Any], nobs: int
     ) -> None:
         self.name, self.expression, self.state = expression.code, expression, state
         self._types = {name: types[name] for name in expression.columns}

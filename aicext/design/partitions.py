@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 
 from aicext.design.expressions import Expression, State
-from aicext.design.factors import Factor, Survey, agrees, not_rowwise, survey
+from aicext.design.factors import Factor, FactorSummary, agrees, not_rowwise, survey
 from aicext.design.frames import Header, Table, clean, unwrap
 from aicext.design.pickling import Portable
-from aicext.design.rows import Census, Encoder, RowRule, Rows
-from aicext.design.stateful import Lesson
+from aicext.design.rows import Encoder, RowCounts, RowRule, Rows
+from aicext.design.stateful import TransformState
 from aicext.errors import AicextError
 
 T = TypeVar("T")
@@ -28,10 +28,10 @@ _ACROSS_PARTITIONS = "across the partitions of a Dask frame"
 class _Findings(Portable):
     """What one pass learns: surveys of the expressions that are ready, and lessons for the others."""
 
-    census: Census
+    census: RowCounts
     types: dict[str, Any] = field(default_factory=dict)
-    surveys: dict[str, Survey] = field(default_factory=dict)
-    lessons: dict[tuple[str, str], Lesson] = field(default_factory=dict)
+    surveys: dict[str, FactorSummary] = field(default_factory=dict)
+    lessons: dict[tuple[str, str], TransformState] = field(default_factory=dict)
 
     def merge(self, other: _Findings) -> _Findings:
         return _Findings(
@@ -57,7 +57,7 @@ class PartitionedRows:
         header = Header(frame.columns)
         self.frame, self.rule = frame.copy(), rule
         self._labels = [header.label(name) for name in rule.columns]
-        self.census: Census
+        self.census: RowCounts
 
     def learn(self, expressions: Mapping[str, Expression]) -> dict[str, Factor]:
         """Learn all factors in one pass, plus one for each depth of stateful transforms."""
@@ -114,7 +114,7 @@ class _Task(Portable):
         return self._function(argument)
 
 
-def _common_rows(rule: RowRule, partition: pd.DataFrame) -> tuple[Table, Census]:
+def _common_rows(rule: RowRule, partition: pd.DataFrame) -> tuple[Table, RowCounts]:
     raw = {name: unwrap(partition.iloc[:, place]) for place, name in enumerate(rule.columns)}
     keep, census = rule.apply(raw, partition.index)
     rows = slice(None) if census.nobs == census.total else keep
@@ -140,7 +140,7 @@ def _examine(
     return found
 
 
-def _survey_partition(expression: Expression, table: Table, state: State) -> Survey:
+def _survey_partition(expression: Expression, table: Table, state: State) -> FactorSummary:
     if expression.summarises(table, state):
         raise not_rowwise(expression.code, _ACROSS_PARTITIONS)
     try:

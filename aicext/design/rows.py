@@ -25,15 +25,15 @@ _LARGEST_EXACT_INTEGER = 2**53
 
 
 @dataclass(frozen=True)
-class Census:
+class RowCounts:
     """How many rows there are, how many are used, and how many lack each column."""
 
     total: int
     nobs: int
     lost: Counter[str]
 
-    def merge(self, other: Census) -> Census:
-        return Census(self.total + other.total, self.nobs + other.nobs, self.lost + other.lost)
+    def merge(self, other: RowCounts) -> RowCounts:
+        return RowCounts(self.total + other.total, self.nobs + other.nobs, self.lost + other.lost)
 
     def check(self) -> None:
         """Refuse data of which no row is left."""
@@ -65,7 +65,7 @@ class RowRule:
     headings: Mapping[str, Any] = field(default_factory=dict)
     trials: Sequence[Sequence[Expression]] = ()
 
-    def apply(self, raw: Mapping[str, Values], index: pd.Index[Any]) -> tuple[BoolArray, Census]:
+    def apply(self, raw: Mapping[str, Values], index: pd.Index[Any]) -> tuple[BoolArray, RowCounts]:
         """Mark the rows that count."""
         keep, lost = np.ones(len(index), dtype=bool), Counter[str]()
         for name in self.columns:
@@ -87,7 +87,7 @@ class RowRule:
                 raise AicextError(f"There are infinite values in {key}. Correct them, or set them to NaN.")
             if values.ndim == 1 and values.dtype.kind in "OU":
                 check_spacing(factorize(values, key)[1], key)
-        return keep, Census(len(index), int(np.count_nonzero(keep)), lost)
+        return keep, RowCounts(len(index), int(np.count_nonzero(keep)), lost)
 
 
 def _nonzero(expression: Expression, table: Table) -> BoolArray:

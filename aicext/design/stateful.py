@@ -99,10 +99,10 @@ class BoundedSpline:
         return self.basis(x, *args, **keywords)
 
 
-Lesson = Moments | Arguments
+TransformState = Moments | Arguments
 
 
-def study(transform: type, args: tuple[Any, ...], keywords: dict[str, Any], *, whole: bool) -> Lesson:
+def study(transform: type, args: tuple[Any, ...], keywords: dict[str, Any], *, whole: bool) -> TransformState:
     """Return what one call of a transform teaches; `whole` says that it saw all the rows."""
     if transform in (_CENTER, _STANDARDIZE):
         x = np.asarray(args[0] if args else keywords["x"], dtype=np.float64)

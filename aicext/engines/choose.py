@@ -8,7 +8,7 @@ import pandas as pd
 from aicext._utils.types import IntArray
 from aicext.engines.glm.engine import GlmEngine
 from aicext.engines.linear.engine import LinearEngine
-from aicext.engines.protocol import Engine, Fits
+from aicext.engines.protocol import CandidateSet, Engine
 from aicext.engines.refit import RefitEngine
 from aicext.engines.sandwich import SandwichEngine
 from aicext.engines.subject import Subject
@@ -41,7 +41,7 @@ def engine_for(subject: Subject) -> Engine:
     return GlmEngine(subject) if stock and GlmEngine.serves(subject) else RefitEngine(subject)
 
 
-def for_inference(fits: Fits) -> Fits:
+def for_inference(fits: CandidateSet) -> CandidateSet:
     """Return fits whose `estimates` have the covariance asked for. The fast engines know only the model's."""
     if not isinstance(fits, LinearEngine | GlmEngine) or not fits.subject.spec.robust:
         return fits

@@ -9,10 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
-from aicext._utils.linalg import Factor
+from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray, Model, Result
 from aicext.design import Environment, LeftSide, Term, fitted_response, fitted_terms
-from aicext.engines.protocol import Estimates, Fits, Scores
+from aicext.engines.protocol import CandidateSet, Estimates, Scores
 from aicext.engines.subject import model_name
 from aicext.errors import AicextError, quiet
 from aicext.families.adapter import Adapter, Likelihood, Observations, adapter_for
@@ -27,8 +27,8 @@ from aicext.mle.status import Status, describe
 _NEGLIGIBLE = 1e-3  # A gain in log likelihood that is not worth replacing the user's result for.
 
 
-class Fitted(Fits):
-    """One fitted result, finished if it is short of its maximum. Its only mask is `Fitted.MASKS[0]`.
+class FittedCandidate(CandidateSet):
+    """One fitted result, finished if it is short of its maximum. Its only mask is `FittedCandidate.MASKS[0]`.
 
     A result that has no maximum, or cannot be taken to it, raises `FitError`.
     """
@@ -47,7 +47,7 @@ class Fitted(Fits):
             self._finish(None)
             check_near_maximum(result.model, self._likelihood, RESTRICTED)
 
-    def lift_above(self, rivals: Sequence[Fitted]) -> None:
+    def lift_above(self, rivals: Sequence[FittedCandidate]) -> None:
         """Fit again from each submodel among `rivals` that scores higher, which shows a higher peak."""
         for rival in sorted(rivals, key=lambda each: -each._likelihood.llf):
             below = self.lies_below(rival.adapter, rival._likelihood.llf, rival.k)
@@ -67,7 +67,7 @@ class Fitted(Fits):
         if submodel is None or likelihood.llf > self._likelihood.llf + _NEGLIGIBLE:
             self._result, self._likelihood, self._finished = result, likelihood, True
 
-    def reporting(self, result: Result) -> Fitted:
+    def reporting(self, result: Result) -> FittedCandidate:
         """Return this candidate with `result`, the same fit with another covariance, in place of its own."""
         other = copy.copy(self)
         other._result = result
@@ -224,7 +224,7 @@ def _read(result: Result, adapter: Adapter, likelihood: Likelihood, cov: FloatAr
         # Without a dropped column, a pseudo-inverse has shared the effect out and no coefficient is safe.
         dropped = (params == 0) | np.isnan(params)
         aliased = dropped if dropped.any() else ~aliased
-        rank = int((~dropped if dropped.any() else Factor.of(result.model.exog).independent()).sum())
+        rank = int((~dropped if dropped.any() else QRFactor.of(result.model.exog).independent()).sum())
         params, cov = np.where(dropped, 0, params), np.where(dropped | dropped[:, None], 0, cov)
     names = _parameter_names(result)
     return Estimates(
@@ -242,7 +242,7 @@ def _read(result: Result, adapter: Adapter, likelihood: Likelihood, cov: FloatAr
 def _has_full_rank(model: Model, coefficients: int) -> bool:
     """Tell whether the coefficients are those of independent columns, so that only variances are aliased."""
     exog = model.exog
-    return exog is not None and exog.shape[1] == coefficients and bool(Factor.of(exog).independent().all())
+    return exog is not None and exog.shape[1] == coefficients and bool(QRFactor.of(exog).independent().all())
 
 
 def _parameter_names(result: Result) -> list[str]:

@@ -105,7 +105,7 @@ class Estimates:
         return cls(all_names, params, held, aliased, cov, df_resid, dispersion)
 
 
-class Fits(ABC):
+class CandidateSet(ABC):
     """Candidates of one response under one model, each picked by a Boolean mask.
 
     `counts`, shape (n,), replace the frequency weights and stand for a resample. `endog`, shape (n,),
@@ -218,7 +218,7 @@ class Fits(ABC):
         """Return a fit that holds every term of these candidates; for None, the cheapest fit there is."""
 
 
-class Engine(Fits):
+class Engine(CandidateSet):
     """The fits of a `Subject`, with masks over the blocks of its design."""
 
     def __init__(self, subject: Subject) -> None:

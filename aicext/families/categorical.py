@@ -25,7 +25,7 @@ class Categorical(Density):
     measure = "mass"
 
     @property
-    def carrying(self) -> int:
+    def n_equations(self) -> int:
         return len(self.baseline) - 1
 
     def log_probabilities(self, eta: Predictors) -> FloatArray:

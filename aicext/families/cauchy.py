@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from aicext._utils.linalg import RANK_TOLERANCE, Factor
+from aicext._utils.linalg import RANK_TOLERANCE, QRFactor
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.mle.density import Density, Derivatives, Predictors
 from aicext.mle.regression import Regression
@@ -106,7 +106,7 @@ class CauchyRegression(Regression):
             exog, endog, shift = exog * root[:, None], endog * root, float(freq @ np.log(root))
         if not freq.all():
             exog, endog, freq = exog[freq > 0], endog[freq > 0], freq[freq > 0]
-        basis = Factor.of(exog, freq).basis
+        basis = QRFactor.of(exog, freq).basis
         landscape = _Landscape(endog, basis.apply(exog), freq, free, basis.constant is not None)
         peak = landscape.highest(exog @ start[columns] if np.isfinite(start).all() else None)
         params = np.zeros(mask.size)

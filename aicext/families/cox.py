@@ -5,7 +5,7 @@ import pandas as pd
 from scipy import optimize
 from statsmodels.duration.hazard_regression import PHRegResults
 
-from aicext._utils.linalg import Factor
+from aicext._utils.linalg import QRFactor
 from aicext._utils.types import FloatArray, Model, Result
 from aicext.families.adapter import checks
 from aicext.families.adapter.covariance import inverse
@@ -56,7 +56,7 @@ class CoxAdapter(FittedOnlyAdapter):
         checks.check_unchanged(model, np.concatenate(model.surv.time_s), model.endog[rows])
         # Whatever is constant within each stratum cancels, so its indicators come first in the rank.
         strata = np.repeat(np.eye(model.surv.nstrat), [len(each) for each in model.surv.stratum_rows], axis=0)
-        basis = Factor.of(
+        basis = QRFactor.of(
             np.column_stack([np.ones(rows.size), strata[:, 1:], *np.vstack(model.surv.exog_s).T])
         ).basis
         change = basis.to_original[model.surv.nstrat :, model.surv.nstrat :]

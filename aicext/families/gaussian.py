@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from aicext._utils.linalg import RANK_TOLERANCE, Factor, accurate_product, triangle
+from aicext._utils.linalg import RANK_TOLERANCE, QRFactor, accurate_product, triangle
 from aicext._utils.types import BoolArray, FloatArray
 from aicext.mle.density import Density, Derivatives, Predictors
 from aicext.mle.status import Status, StatusArray
@@ -88,16 +88,19 @@ class Rounding:
         The sum of the frequency weights, and the number of rows in use.
     """
 
-    exog: Factor
+    exog: QRFactor
     response_norm: float
     response_spread: float
     nobs: float
     rows: float
 
     @classmethod
-    def of(cls, joint: Factor, nobs: float, rows: float, offset_squares: float = 0.0) -> "Rounding":
+    def of(cls, joint: QRFactor, nobs: float, rows: float, offset_squares: float = 0.0) -> "Rounding":
         """Read the factor of the columns and then the response less its offset."""
-        exog, response = Factor(joint.mass, joint.mean[:-1], joint.centred[:-1, :-1]), joint.uncentred[:, -1]
+        exog, response = (
+            QRFactor(joint.mass, joint.mean[:-1], joint.centred[:-1, :-1]),
+            joint.uncentred[:, -1],
+        )
         norm = np.sqrt(response @ response + offset_squares)
         return cls(exog, float(norm), float(np.linalg.norm(response[1:])), nobs, rows)
 
@@ -143,7 +146,7 @@ class Rounding:
             residuals = accurate_product(np.column_stack([exog, endog]), np.append(-params, 1.0)[:, None])
             # The coefficients are rounded too, so the residuals are regressed on the columns once more.
             slopes = self.exog.basis.kept[int(centred) :]
-            joint = Factor.of(np.column_stack([exog[:, slopes], residuals]), weights)
+            joint = QRFactor.of(np.column_stack([exog[:, slopes], residuals]), weights)
             root = triangle(joint.centred if centred else joint.uncentred)
             step, params = np.linalg.solve(root[:-1, :-1], root[:-1, -1]), params.copy()
             params[slopes] += step

@@ -13,7 +13,7 @@ from scipy.linalg import block_diag
 from statsmodels.genmod.families import links
 from statsmodels.regression.mixed_linear_model import MixedLMParams, MixedLMResults, MixedLMResultsWrapper
 
-from aicext._utils.linalg import Factor, triangle
+from aicext._utils.linalg import QRFactor, triangle
 from aicext._utils.types import BoolArray, FloatArray, Model, Result
 from aicext.errors import AicextError, IncomparableError
 from aicext.families.adapter import checks
@@ -27,7 +27,7 @@ from aicext.families.adapter.arguments import (
 from aicext.families.adapter.copies import private_copy
 from aicext.families.adapter.protocol import Adapter, Likelihood, Observations
 from aicext.families.gaussian import fits_perfectly, profile_llf
-from aicext.mle.numerical import STEP, Summit, climb
+from aicext.mle.numerical import STEP, Optimum, maximize_numerically
 from aicext.mle.status import Status
 
 _ZERO_VARIANCE = 1e-7  # Relative to the residual variance.
@@ -172,7 +172,7 @@ class _Profile:
         checks.check_finite(model, response=model.endog, design=model.exog, exog_re=model.exog_re)
         self.model, self.nobs, self.lower = model, len(model.endog), np.tril_indices(model.k_re)
         self.free = np.ones(model.k_re2 + model.k_vc, dtype=bool) if free is None else free
-        self.basis = Factor.of(model.exog).basis
+        self.basis = QRFactor.of(model.exog).basis
         self.columns = self.basis.apply(model.exog)
         self.least_squares = model.endog @ self.columns / self.nobs
         self.change = _random_change(model, mix=bool(self.free.all()))
@@ -235,7 +235,7 @@ class _Profile:
         rss = np.sum((solution.root @ np.append(-shift, 1)) ** 2)
         return float(profile_llf(rss, self.nobs, -solution.log_determinant))
 
-    def maximize(self, start: FloatArray | None) -> Summit:
+    def maximize(self, start: FloatArray | None) -> Optimum:
         """Return the highest of the peaks found from a small and a large variance, or raise `FitError`."""
         ones = np.append(np.eye(self.model.k_re)[self.lower], np.ones(self.model.k_vc)) * self.free
         directions, norm = np.eye(ones.size)[:, self.free], np.linalg.norm(self.model.endog)
@@ -245,7 +245,9 @@ class _Profile:
         heights = np.array([-np.inf, *map(self.llf, guesses), -np.inf])
         peaks = np.flatnonzero((heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:]))
         starts = [guesses[place] for place in peaks] + ([] if start is None or ones.size == 1 else [start])
-        summit = max((climb(self.llf, first, directions) for first in starts), key=lambda each: each.llf)
+        summit = max(
+            (maximize_numerically(self.llf, first, directions) for first in starts), key=lambda each: each.llf
+        )
         if fits_perfectly(self.solve(summit.params).rss, 1e3 * norm):
             checks.check_status(self.model, Status.PERFECT_FIT)
         checks.check_status(self.model, Status.OK if summit.reached else Status.NO_MAXIMUM)
@@ -268,7 +270,7 @@ class _Profile:
             vcomp=(roots[self.model.k_re2 :] ** 2 + 1e-12) / self.units**2,
         )
 
-    def status(self, summit: Summit) -> np.uint8:
+    def status(self, summit: Optimum) -> np.uint8:
         """Return the flags of a maximum."""
         deviations = np.linalg.svd(self._factor(summit.params), compute_uv=False)
         singular = (np.append(deviations, summit.params[self.model.k_re2 :]) ** 2 < _ZERO_VARIANCE).any()
@@ -298,7 +300,7 @@ class _Profile:
         norms = np.sqrt(np.maximum(products.diagonal(), np.finfo(float).tiny))
         return int((np.linalg.eigvalsh(products / norms / norms[:, None]) > _ALIASED_VARIANCE).sum())
 
-    def likelihood(self, summit: Summit, reached: float | None = None) -> Likelihood:
+    def likelihood(self, summit: Optimum, reached: float | None = None) -> Likelihood:
         """Return a maximum with its counts."""
         k = self.basis.kept.size + self.variances
         return Likelihood.flagged(summit.llf, k, self.nobs, self.status(summit), reached=reached)
@@ -308,7 +310,7 @@ def _random_change(model: Model, *, mix: bool) -> FloatArray:
     """Return the matrix that conditions the columns of the random effects, or only scales them."""
     if not model.k_re:
         return np.empty((0, 0))
-    factor = Factor.of(model.exog_re)
+    factor = QRFactor.of(model.exog_re)
     if not factor.independent().all():
         raise AicextError(
             "The columns of exog_re are aliased, so their variances have no estimate. Drop some."
@@ -316,7 +318,7 @@ def _random_change(model: Model, *, mix: bool) -> FloatArray:
     return factor.basis.to_original if mix else np.diag(np.sqrt(factor.mass) / factor.norms)
 
 
-def _result(model: Model, profile: _Profile, summit: Summit) -> Result:
+def _result(model: Model, profile: _Profile, summit: Optimum) -> Result:
     """Return what ``fit(reml=False)`` would, had it reached `summit`."""
 
     def packed(roots: FloatArray) -> FloatArray:

@@ -107,7 +107,7 @@ class Hurdle(JetDensity):
     measure = "mass"
 
     @property
-    def carrying(self) -> int:
+    def n_equations(self) -> int:
         return 2
 
     def _split(self, eta: Sequence[_Predictor]) -> tuple[list[_Predictor], list[_Predictor]]:

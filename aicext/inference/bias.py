@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from aicext._utils.parallel import MOST_REPS, check_jobs, settled
+from aicext._utils.parallel import MOST_REPS, check_jobs, fixed_seed
 from aicext._utils.types import FloatArray, IntArray, Seed
 from aicext.criteria import aicc_penalty
 from aicext.errors import AicextError, abridged, check_count, listing, warn
 from aicext.mell.clusters import clusters_of
-from aicext.mell.methods import Method, method_named
-from aicext.mell.units import Draws
-from aicext.ranking.measuring import Bench, MeasuredBias
+from aicext.mell.methods import BiasMethod, method_named
+from aicext.mell.units import ResamplingOptions
+from aicext.ranking.measuring import EvaluationRows, MeasuredBias
 from aicext.ranking.problem import Ranking
 from aicext.search.scoring import best_first
 
@@ -60,8 +60,8 @@ def bias_table(
         check_count("top", top)
     problem, rows = ranking.problem, np.arange(len(ranking))[:top]
     bench = _bench(ranking, rows, cluster, any(method.predicts for method in chosen))
-    draws = Draws(
-        reps, settled(problem.rng if rng is None else rng), problem.n_jobs if n_jobs is None else n_jobs
+    draws = ResamplingOptions(
+        reps, fixed_seed(problem.rng if rng is None else rng), problem.n_jobs if n_jobs is None else n_jobs
     )
     labels, k = ranking.labels(rows), ranking.k[rows]
     columns: dict[str, Any] = {"model": labels, "k": k, "aicc_penalty": aicc_penalty(ranking.nobs, k)}
@@ -81,9 +81,9 @@ def bias_table(
     return table
 
 
-def _bench(ranking: Ranking, rows: IntArray, cluster: Any, predicts: bool) -> Bench:
+def _bench(ranking: Ranking, rows: IntArray, cluster: Any, predicts: bool) -> EvaluationRows:
     problem = ranking.problem
-    bench = Bench.of(problem, [part for part, _, _ in ranking.groups(rows)])
+    bench = EvaluationRows.of(problem, [part for part, _, _ in ranking.groups(rows)])
     if cluster is None:
         problem.check_units()
     else:
@@ -99,7 +99,7 @@ def _bench(ranking: Ranking, rows: IntArray, cluster: Any, predicts: bool) -> Be
 
 
 def _columns(
-    ranking: Ranking, rows: IntArray, bench: Bench, method: Method, draws: Draws
+    ranking: Ranking, rows: IntArray, bench: EvaluationRows, method: BiasMethod, draws: ResamplingOptions
 ) -> tuple[dict[str, Any], list[str]]:
     """Return one method's three columns, and its remarks."""
     value, se, unscored_llf = np.empty((3, rows.size))

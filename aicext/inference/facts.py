@@ -8,14 +8,14 @@ from numpy.typing import ArrayLike
 
 from aicext.criteria import PLAIN, QUASI
 from aicext.design import Response
-from aicext.engines.fitted import Fitted
+from aicext.engines.fitted import FittedCandidate
 from aicext.engines.linear.engine import LinearEngine
-from aicext.engines.protocol import Fits
+from aicext.engines.protocol import CandidateSet
 from aicext.engines.subject import Subject
 from aicext.inference.diagnosis.sample_size import trials_of
 from aicext.inference.regressors import Regressors
 from aicext.mell.clusters import is_sampled, standard_errors
-from aicext.ranking.problem import Part, Ranking
+from aicext.ranking.problem import CandidateGroup, Ranking
 from aicext.search.scoring import MEASURED
 
 _MOST_NAMED = 4
@@ -57,7 +57,7 @@ def facts(ranking: Ranking, errors: bool = True) -> dict[str, str]:
     return lines
 
 
-def _settings(part: Part) -> dict[str, str]:
+def _settings(part: CandidateGroup) -> dict[str, str]:
     """Name the values per row that the fits were given beside their formula."""
     regressors, lines = Regressors(part), {}
     subject = regressors.subject
@@ -82,7 +82,7 @@ def _groups(labels: ArrayLike, column: str | None) -> str:
     return f"{pd.unique(np.asarray(labels)).size:,}" + (f", by {column}" if column else "")
 
 
-def _observations(ranking: Ranking, fits: Fits) -> str:
+def _observations(ranking: Ranking, fits: CandidateSet) -> str:
     nobs = f"{ranking.nobs:,.12g}"
     if isinstance(fits, LinearEngine):
         return nobs
@@ -106,7 +106,7 @@ def criterion_label(ranking: Ranking) -> str:
     return name.upper().replace("ICC", "ICc") if name in (*PLAIN, *QUASI, *MEASURED) else name
 
 
-def _response(fits: Fits) -> str:
+def _response(fits: CandidateSet) -> str:
     left = fits.left
     if isinstance(left, Response):
         if len(left.names) == 2:
@@ -116,7 +116,7 @@ def _response(fits: Fits) -> str:
         if len(left.levels) == 2:
             return f"{left.code} (the probability of {left.levels[1]!r}, against {left.levels[0]!r})"
         return f"{left.code} ({len(left.levels)} levels, the first being {left.levels[0]!r})"
-    names = getattr(fits.result(Fitted.MASKS[0]).model, "endog_names", "y")
+    names = getattr(fits.result(FittedCandidate.MASKS[0]).model, "endog_names", "y")
     if isinstance(names, str):
         return names
     # A binomial GLM that statsmodels built from labels or two columns models the first of them.

@@ -16,19 +16,19 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.regression.linear_model import WLS
 from statsmodels.tsa.ar_model import AutoReg
 
-from aicext._utils.linalg import Factor
+from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray, IntArray, Model
 from aicext.design import Design, Rows, fitted_exog, fitted_terms
 from aicext.design.frames import Header
 from aicext.design.row_keywords import RowKeyword, numbers
-from aicext.engines.fitted import Fitted
+from aicext.engines.fitted import FittedCandidate
 from aicext.engines.linear.engine import LinearEngine
 from aicext.engines.protocol import Engine, Estimates
 from aicext.engines.subject import Subject
 from aicext.errors import AicextError
 from aicext.models import CategoricalModel, GaussianModel
 from aicext.models.weights import sampling_weights
-from aicext.ranking.problem import Part
+from aicext.ranking.problem import CandidateGroup
 
 _ROUNDING = 1e-10
 
@@ -37,7 +37,7 @@ _ROUNDING = 1e-10
 class Regressors:
     """The columns, link and row-aligned values of one part. Rows come in the first part's order."""
 
-    part: Part
+    part: CandidateGroup
 
     @property
     def subject(self) -> Subject | None:
@@ -53,7 +53,9 @@ class Regressors:
     def model(self) -> Model:
         """A model of the part's class. For an engine it reads the rows."""
         return (
-            self.part.fits.result(Fitted.MASKS[0]).model if self.subject is None else self.subject.prototype
+            self.part.fits.result(FittedCandidate.MASKS[0]).model
+            if self.subject is None
+            else self.subject.prototype
         )
 
     @cached_property
@@ -139,18 +141,18 @@ class Regressors:
         whole = np.asarray(self.model.exog) if self.names else np.empty((self._counted.size, 0))
         return self._in_common_order(whole[np.ix_(self._counted, columns)])
 
-    def factor(self, columns: IntArray) -> Factor:
+    def factor(self, columns: IntArray) -> QRFactor:
         """Return the triangular factor of some columns, without holding their rows if that can be helped."""
         if isinstance(self.part.fits, LinearEngine):
             return self.part.fits.squares.exog.take(self._in_design(columns))
         if self.subject is None:
-            return Factor.of(self.exog(columns))
+            return QRFactor.of(self.exog(columns))
         wanted = self._in_design(columns)
 
-        def factorise(rows: Rows) -> Factor:
-            return Factor.of(rows.exog[:, wanted])
+        def factorise(rows: Rows) -> QRFactor:
+            return QRFactor.of(rows.exog[:, wanted])
 
-        return self.subject.design.reduce(factorise, Factor.merge)
+        return self.subject.design.reduce(factorise, QRFactor.merge)
 
     def transform(self, new: pd.DataFrame, columns: IntArray) -> FloatArray:
         """Return some columns for new rows, with NaN where a value is missing."""
@@ -277,12 +279,12 @@ def alike(first: FloatArray, second: FloatArray) -> bool:
     return bool(np.abs(first - second).max() <= margin)
 
 
-def dependent(factor: Factor) -> BoolArray:
+def dependent(factor: QRFactor) -> BoolArray:
     """Mark the columns that take part in a dependence."""
     return np.asarray(null_space(factor).any(axis=1))
 
 
-def null_space(factor: Factor) -> FloatArray:
+def null_space(factor: QRFactor) -> FloatArray:
     """Return one combination of the columns that is 0 on every row for each aliased column.
 
     A column that takes no part in a dependence has exact zeros.

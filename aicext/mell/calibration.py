@@ -11,7 +11,7 @@ from aicext.errors import AicextError
 from aicext.mell import takeuchi
 from aicext.mell.candidates import refitted
 from aicext.mell.replicates import Task, replicate
-from aicext.mell.units import CELLS_PER_TASK, Case, Draws, Units
+from aicext.mell.units import CELLS_PER_TASK, FitWithUnits, ResamplingOptions, Units
 from aicext.mle.batch import Batch, blocks
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import RowFit
@@ -21,7 +21,7 @@ _ROWS_ENOUGH = 4000
 _ROWS_PER_PARAMETER = 40
 
 
-def simulated_excess(case: Case, draws: Draws) -> FloatArray:
+def simulated_excess(case: FitWithUnits, draws: ResamplingOptions) -> FloatArray:
     """Return the trace less k, on each sample from the fit that has one."""
     case = _manageable(case, spawn_seeds(draws.rng, 1)[0].spawn(1)[0])
     traces = replicate(_traces, case, case.units.freq.size, draws)
@@ -30,7 +30,7 @@ def simulated_excess(case: Case, draws: Draws) -> FloatArray:
     return np.asarray(traces[~np.isnan(traces)] - case.fit.params.size)
 
 
-def _manageable(case: Case, rng: Seed) -> Case:
+def _manageable(case: FitWithUnits, rng: Seed) -> FitWithUnits:
     """Give each copy its own row, and keep a random part of many rows, where the trace varies more."""
     ends = np.cumsum(case.units.freq)
     nobs, most = round(ends[-1]), max(_ROWS_ENOUGH, _ROWS_PER_PARAMETER * case.fit.params.size)
@@ -40,10 +40,10 @@ def _manageable(case: Case, rng: Seed) -> Case:
     rows = np.searchsorted(ends, copies, side="right")
     model, clusters = case.model.take(rows), case.units.clusters
     fit = RowFit(model, case.fit.params) if nobs <= most else refitted(model, case.fit.params)
-    return Case(fit, Units(model.freq, None if clusters is None else pd.factorize(clusters[rows])[0]))
+    return FitWithUnits(fit, Units(model.freq, None if clusters is None else pd.factorize(clusters[rows])[0]))
 
 
-def _traces(case: Case, task: Task) -> FloatArray:
+def _traces(case: FitWithUnits, task: Task) -> FloatArray:
     model, params = case.model, case.fit.params
     if not isinstance(model, Regression):
         raise AicextError("The best model cannot be refitted to a simulated response.")
@@ -57,7 +57,7 @@ def _traces(case: Case, task: Task) -> FloatArray:
             traces[own] = _regular_traces(model, case.units, maxima.params[own], samples[own])
         for place in np.flatnonzero(~failed(maxima.status) & (maxima.status != Status.OK)):
             fit = RowFit(replace(model, endog=samples[place]), maxima.params[place])
-            traces[place] = takeuchi.estimate(Case(fit, case.units), Draws()).value
+            traces[place] = takeuchi.estimate(FitWithUnits(fit, case.units), ResamplingOptions()).value
     return traces
 
 

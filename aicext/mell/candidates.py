@@ -10,7 +10,7 @@ import numpy as np
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.engines.glm.engine import GlmEngine
 from aicext.engines.linear.engine import LinearEngine
-from aicext.engines.protocol import Engine, Fits
+from aicext.engines.protocol import CandidateSet, Engine
 from aicext.errors import AicextError, FitError
 from aicext.mle.conditioning import Coordinates
 from aicext.mle.regression import Regression
@@ -20,7 +20,7 @@ from aicext.mle.status import Status, failed
 
 @dataclass(frozen=True, eq=False)
 class Candidates:
-    """The candidates of one `Fits`, on its own rows, on a rearrangement of them or on a resample.
+    """The candidates of one `CandidateSet`, on its own rows, on a rearrangement of them or on a resample.
 
     Attributes
     ----------
@@ -32,7 +32,7 @@ class Candidates:
         Whether these are other data than those of the fits, so that the maxima differ.
     """
 
-    fits: Fits
+    fits: CandidateSet
     rows: IntArray | None = None
     freq: FloatArray | None = None
     endog: FloatArray | None = None
@@ -57,7 +57,7 @@ class Candidates:
             yield from map(self._through_adapter, masks)
             return
         model, columns = simple
-        equations = model.density.carrying
+        equations = model.density.n_equations
         width = equations * columns.shape[1]
         free = np.ones((len(masks), model.size), dtype=bool)
         free[:, :width] = np.tile(columns, equations)
@@ -74,7 +74,9 @@ class Candidates:
         """Return the design matrices behind a mask, which need not be one that could be fitted."""
         if isinstance(self.fits, Engine):
             subject = self.fits.subject
-            further = () if (model := subject.regression) is None else model.exogs[model.density.carrying :]
+            further = (
+                () if (model := subject.regression) is None else model.exogs[model.density.n_equations :]
+            )
             exogs = [subject.design.exog_of(subject.columns(mask)), *further]
         else:
             exogs = list(self.fits.rowwise(mask).model.exogs)
@@ -110,7 +112,7 @@ def refitted(model: RowModel, start: FloatArray) -> RowFit:
     return fit
 
 
-def check_measurable(fits: Fits) -> None:
+def check_measurable(fits: CandidateSet) -> None:
     """Refuse fits whose rows are not independent, or not in memory."""
     if isinstance(fits, Engine):
         if not fits.subject.design.in_memory:

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from aicext._utils.types import IntArray, Model, Result
 from aicext.design import Design, as_frame, match_rows
-from aicext.engines.fitted import Fitted
-from aicext.engines.protocol import Engine, Fits
+from aicext.engines.fitted import FittedCandidate
+from aicext.engines.protocol import CandidateSet, Engine
 from aicext.errors import AicextError, suggestion
 from aicext.families.adapter import Observations
 from aicext.families.adapter.clustered import clustered
@@ -32,7 +32,7 @@ def cluster_codes(values: Any) -> IntArray:
     return codes
 
 
-def clusters_of(fits: Fits, cluster: Any, data: Any = None) -> IntArray:
+def clusters_of(fits: CandidateSet, cluster: Any, data: Any = None) -> IntArray:
     """Return the cluster of each row of `fits`, from a column's name or from one value per row.
 
     The values may be for the rows used, or for all the rows of the data. A Series is matched by label.
@@ -48,14 +48,14 @@ def clusters_of(fits: Fits, cluster: Any, data: Any = None) -> IntArray:
     return cluster_codes(on_rows(cluster, fits.containing(None).model, fits.observations))
 
 
-def is_sampled(fits: Fits) -> bool:
+def is_sampled(fits: CandidateSet) -> bool:
     """Tell whether the rows have sampling weights."""
     if isinstance(fits, Engine):
         return fits.subject.spec.sampling is not None
     return sampling_weights(fits.containing(None).model) is not None
 
 
-def with_clusters(fits: Fits, clusters: IntArray) -> Fits:
+def with_clusters(fits: CandidateSet, clusters: IntArray) -> CandidateSet:
     """Return the same fits with clustered standard errors, unless they have a ``cov_type`` of their own."""
     if isinstance(fits, Engine):
         subject = fits.subject
@@ -65,13 +65,13 @@ def with_clusters(fits: Fits, clusters: IntArray) -> Fits:
         engine = copy.copy(fits)
         engine.subject = replace(subject, spec=replace(subject.spec, cluster=clusters))
         return engine
-    assert isinstance(fits, Fitted)
+    assert isinstance(fits, FittedCandidate)
     if _cov_type(fits) not in ("nonrobust", SURVEY):
         return fits
     return fits.reporting(clustered(fits.adapter, fits.containing(None), clusters))
 
 
-def implied_clusters(fits: Fits) -> IntArray | None:
+def implied_clusters(fits: CandidateSet) -> IntArray | None:
     """Return the units that a ``cov_type`` names, or raise if it allows for dependence without any."""
     cov_type = _cov_type(fits)
     clusters = independent_units(cov_type, _groups(fits))
@@ -80,7 +80,7 @@ def implied_clusters(fits: Fits) -> IntArray | None:
     return cluster_codes(clusters)
 
 
-def standard_errors(fits: Fits) -> str:
+def standard_errors(fits: CandidateSet) -> str:
     """Name the kind of standard error that the fits have; "" for the model's own."""
     cov_type = _cov_type(fits)
     if is_sampled(fits):
@@ -90,19 +90,19 @@ def standard_errors(fits: Fits) -> str:
     return "" if cov_type == "nonrobust" else cov_type
 
 
-def _cov_type(fits: Fits) -> str:
+def _cov_type(fits: CandidateSet) -> str:
     if isinstance(fits, Engine):
         return str(fits.subject.spec.fit_kwargs.get("cov_type", "nonrobust"))
     return str(getattr(_covariance_owner(fits), "cov_type", "nonrobust"))
 
 
-def _covariance_owner(fits: Fits) -> Result:
+def _covariance_owner(fits: CandidateSet) -> Result:
     """Return the result that records the kind of covariance: for a constrained fit, that of its free part."""
     result = fits.containing(None)
     return getattr(result, "results_constrained", result)
 
 
-def _groups(fits: Fits) -> pd.DataFrame | None:
+def _groups(fits: CandidateSet) -> pd.DataFrame | None:
     """Return ``cov_kwds["groups"]``, with one row per observation."""
     if isinstance(fits, Engine):
         groups = (fits.subject.fit_kwargs().get("cov_kwds") or {}).get("groups")
@@ -120,7 +120,7 @@ def _groups(fits: Fits) -> pd.DataFrame | None:
     return columns.loc[np.delete(seen.kept, getattr(result.model.data, "missing_row_idx", []))]
 
 
-def _column(fits: Fits, name: str, data: Any) -> Any:
+def _column(fits: CandidateSet, name: str, data: Any) -> Any:
     if data is None and isinstance(fits, Engine):
         values = fits.subject.design.column(name)
         if values is not None:

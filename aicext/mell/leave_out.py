@@ -11,7 +11,7 @@ from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.mell import linear, newton_step
 from aicext.mell.curvature import at_end_of_range, ruled_out
 from aicext.mell.leverage import unpredictable
-from aicext.mell.units import CELLS_PER_TASK, Case, Draws, Estimate, Units
+from aicext.mell.units import CELLS_PER_TASK, BiasEstimate, FitWithUnits, ResamplingOptions, Units
 from aicext.mle.batch import blocks
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import RowFit
@@ -41,11 +41,11 @@ class _Refits:
     status: StatusArray
 
 
-def estimate(case: Case, draws: Draws) -> Estimate:
+def estimate(case: FitWithUnits, draws: ResamplingOptions) -> BiasEstimate:
     """Leave out each row, or each cluster, in turn."""
     units, model = case.units, case.model
     if case.fit.params.size == 0:
-        return Estimate(0.0)
+        return BiasEstimate(0.0)
     if linear.is_linear(model):
         rough = linear.losses(case, model)
         refits = _refit(case, np.unique(units.codes[np.isnan(rough) & (units.scored > 0)]), draws)
@@ -75,22 +75,24 @@ def _kinds(model: Regression, units: Units) -> IntArray:
     return pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(columns, copy=False), index=False))[0]
 
 
-def _of_distinct_rows(case: Case, kinds: IntArray, draws: Draws) -> Estimate:
+def _of_distinct_rows(case: FitWithUnits, kinds: IntArray, draws: ResamplingOptions) -> BiasEstimate:
     """Equal rows share one refit, so that expanded data give just what their frequency weights do."""
     first, freq = np.unique(kinds, return_index=True)[1], np.bincount(kinds, case.units.freq).astype(float)
     units = Units(freq, unscored=case.units.scored[first] == 0)
-    found = estimate(Case(RowFit(case.model.take(first, freq), case.fit.params), units), draws)
+    found = estimate(FitWithUnits(RowFit(case.model.take(first, freq), case.fit.params), units), draws)
     if found.approximated is None:
         return found
     return replace(found, approximated=np.flatnonzero(np.isin(kinds, found.approximated)))
 
 
-def _refits_all(case: Case) -> bool:
+def _refits_all(case: FitWithUnits) -> bool:
     no_curvature = case.curvature.whitening.size + case.curvature.flat.size == 0
     return case.units.count * case.units.freq.size <= _CHEAP_CELLS or no_curvature
 
 
-def _refit_until_accurate(case: Case, step: newton_step.Step, draws: Draws) -> Iterator[_Refits]:
+def _refit_until_accurate(
+    case: FitWithUnits, step: newton_step.Step, draws: ResamplingOptions
+) -> Iterator[_Refits]:
     """Refit the most influential units first, until their errors show that the rest need no refit."""
     units = case.units
     if _refits_all(case):
@@ -117,19 +119,19 @@ def _refit_until_accurate(case: Case, step: newton_step.Step, draws: Draws) -> I
         batch *= 2
 
 
-def _nearest_the_divide(case: Case) -> IntArray:
+def _nearest_the_divide(case: FitWithUnits) -> IntArray:
     """Return the units that may hold up a separation. They have no gradient to show their influence."""
     flat = case.curvature.flat
     pull = np.linalg.norm(case.units.total(case.scores @ flat), axis=1)
     return np.argsort(-pull, kind="stable")[: 4 * flat.shape[1] + 8 * bool(flat.size)]
 
 
-def _refit(case: Case, chosen: IntArray, draws: Draws) -> list[_Refits]:
+def _refit(case: FitWithUnits, chosen: IntArray, draws: ResamplingOptions) -> list[_Refits]:
     tasks = [chosen[task] for task in blocks(chosen.size, CELLS_PER_TASK // case.units.freq.size)]
     return list(parallel_map(_without, case, tasks, draws.n_jobs)) if tasks else []
 
 
-def _without(case: Case, chosen: IntArray) -> _Refits:
+def _without(case: FitWithUnits, chosen: IntArray) -> _Refits:
     units, model = case.units, case.model
     absent = units.codes == chosen[:, None]
     counts = units.freq - absent * units.removed
@@ -151,7 +153,7 @@ def _without(case: Case, chosen: IntArray) -> _Refits:
     return _Refits(rows, losses, maxima.status[fits])
 
 
-def _combine(case: Case, rough: FloatArray, refits: list[_Refits]) -> Estimate:
+def _combine(case: FitWithUnits, rough: FloatArray, refits: list[_Refits]) -> BiasEstimate:
     units = case.units
     losses, perfect = rough.copy(), np.zeros(rough.size, dtype=bool)
     for each in refits:
@@ -160,28 +162,28 @@ def _combine(case: Case, rough: FloatArray, refits: list[_Refits]) -> Estimate:
     if any((each.status & Status.ALIASED).any() for each in refits):
         lonely = unpredictable(case.model.exogs, units) & counted
         if lonely.any():
-            return Estimate.missing(
+            return BiasEstimate.missing(
                 f"{units.freq @ lonely:,.0f} of {units.freq.sum():,.0f} rows cannot be predicted from the "
                 f"other {units.word}s"
             )
     n_failed = _count_units(case, np.isnan(losses) & counted)
     if (perfect & counted).any():
-        return Estimate.missing(
+        return BiasEstimate.missing(
             f"without one of the {units.word}s the model fits the rest perfectly", n_failed
         )
     total = _count_units(case, np.ones(rough.size, dtype=bool))
     if n_failed > total / 10:
-        return Estimate.missing(
+        return BiasEstimate.missing(
             f"{n_failed:,} of {total:,} refits without one {units.word} found no maximum", n_failed
         )
     approximated = ~np.isfinite(losses) & counted
     value = np.where(approximated, _stand_ins(case, rough), losses)[counted] @ units.scored[counted]
-    return Estimate(
+    return BiasEstimate(
         float(value), 0.0, n_failed, approximated=np.flatnonzero(approximated) if approximated.any() else None
     )
 
 
-def _stand_ins(case: Case, rough: FloatArray) -> FloatArray:
+def _stand_ins(case: FitWithUnits, rough: FloatArray) -> FloatArray:
     """Return finite losses for rows that their refit calls impossible.
 
     Dropping them would reward the very model that fails to predict them. The Newton step is finite, and
@@ -192,6 +194,6 @@ def _stand_ins(case: Case, rough: FloatArray) -> FloatArray:
     return np.where(separated, np.log(case.units.freq.sum()), rough)
 
 
-def _count_units(case: Case, rows: BoolArray) -> int:
+def _count_units(case: FitWithUnits, rows: BoolArray) -> int:
     units = case.units
     return round(units.freq[rows].sum()) if units.clusters is None else np.unique(units.clusters[rows]).size

@@ -13,9 +13,9 @@ from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
-from aicext._utils.linalg import Factor
+from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray, IntArray
-from aicext.mell.units import CELLS_PER_TASK, Case
+from aicext.mell.units import CELLS_PER_TASK, FitWithUnits
 from aicext.mle.batch import blocks, exceeds, solve
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import RowModel
@@ -127,7 +127,7 @@ class Standardised(NamedTuple):
     variance: FloatArray
 
 
-def standardised(case: Case, model: Regression) -> Standardised:
+def standardised(case: FitWithUnits, model: Regression) -> Standardised:
     """Return a fit as an unweighted one of variance 1."""
     root = _root_weights(model)
     residuals = root * (model.endog - model.predictors(case.fit.params)[0])
@@ -140,7 +140,7 @@ def _root_weights(model: Regression) -> FloatArray:
     return np.ones(model.endog.size) if model.weights is None else np.sqrt(model.weights)
 
 
-def losses(case: Case, model: Regression) -> FloatArray:
+def losses(case: FitWithUnits, model: Regression) -> FloatArray:
     """Return what each row's log likelihood falls by without its unit; NaN where that needs a refit."""
     units, nobs = case.units, float(model.freq.sum())
     basis, residuals, variance = standardised(case, model)
@@ -156,7 +156,7 @@ def orthonormal(exog: FloatArray, freq: FloatArray) -> FloatArray:
     """Return columns of the same span that are orthonormal when each row counts `freq` times."""
     if exog.shape[1] == 0:
         return exog
-    return np.asarray(Factor.of(exog, freq).basis.apply(exog) / np.sqrt(freq.sum()))
+    return np.asarray(QRFactor.of(exog, freq).basis.apply(exog) / np.sqrt(freq.sum()))
 
 
 def _cluster_errors(basis: FloatArray, residuals: FloatArray, clusters: IntArray) -> FloatArray:

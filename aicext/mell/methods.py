@@ -14,11 +14,11 @@ from aicext.errors import AicextError, check_choice, listing
 from aicext.mell import leave_out, parametric, resampled, takeuchi
 from aicext.mell.levels import rare_levels
 from aicext.mell.linear import Residuals
-from aicext.mell.units import Case, Draws, Estimate, Units
+from aicext.mell.units import BiasEstimate, FitWithUnits, ResamplingOptions, Units
 
 
 @dataclass(frozen=True)
-class Method:
+class BiasMethod:
     """An estimator of the bias.
 
     Attributes
@@ -34,7 +34,7 @@ class Method:
     """
 
     name: str
-    run: Callable[[Case, Draws], Estimate]
+    run: Callable[[FitWithUnits, ResamplingOptions], BiasEstimate]
     instead: tuple[str, ...]
     of_linear: Callable[[Residuals, Units], FloatArray] | None = None
     predicts: bool = False
@@ -56,13 +56,13 @@ class Method:
         others = " or ".join(f'"{name}"' for name in usable)
         return f"Try {others}, or a smaller model." if others else "Try a smaller model."
 
-    def estimate(self, case: Case, draws: Draws) -> Estimate:
+    def estimate(self, case: FitWithUnits, draws: ResamplingOptions) -> BiasEstimate:
         """Run it. What is not finite is the estimator's to judge, so NumPy keeps quiet."""
         with np.errstate(all="ignore"):
             return self.run(case, draws)
 
     def remarks(
-        self, estimate: Estimate, result: Callable[[], Result], units: Units, labels: pd.Index[Any] | None
+        self, estimate: BiasEstimate, result: Callable[[], Result], units: Units, labels: pd.Index[Any] | None
     ) -> list[str]:
         """Put into sentences why an estimate is missing, or what is doubtful about it."""
         if estimate.reason:
@@ -85,15 +85,15 @@ ROWS_INDEPENDENT = "Rows are assumed independent. If they come in groups, give c
 METHODS = {
     method.name: method
     for method in (
-        Method("loo", leave_out.estimate, ("parametric",), leave_out.of_linear, predicts=True),
-        Method("tic", takeuchi.estimate, ("loo", "parametric"), takeuchi.of_linear),
-        Method("eic", resampled.estimate, ("loo", "parametric"), draws=True),
-        Method("parametric", parametric.estimate, ("loo",), draws=True, clusters=False),
+        BiasMethod("loo", leave_out.estimate, ("parametric",), leave_out.of_linear, predicts=True),
+        BiasMethod("tic", takeuchi.estimate, ("loo", "parametric"), takeuchi.of_linear),
+        BiasMethod("eic", resampled.estimate, ("loo", "parametric"), draws=True),
+        BiasMethod("parametric", parametric.estimate, ("loo",), draws=True, clusters=False),
     )
 }
 
 
-def method_named(name: str) -> Method:
+def method_named(name: str) -> BiasMethod:
     """Return an estimator, whatever the case of its name."""
     known = name.lower() if isinstance(name, str) else name
     check_choice("method", known, METHODS)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from aicext._utils.types import FloatArray
-from aicext.mell.units import Case
+from aicext.mell.units import FitWithUnits
 from aicext.mle.batch import spans_of
 from aicext.mle.regression import Regression
 
@@ -25,7 +25,7 @@ class Step:
     leverage: FloatArray
 
 
-def step(case: Case, model: Regression) -> Step:
+def step(case: FitWithUnits, model: Regression) -> Step:
     """Approximate the fit without each unit."""
     units, whitening, spans = case.units, case.curvature.whitening, spans_of(model.exogs)
     eta = model.predictors(case.fit.params)

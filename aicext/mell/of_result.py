@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from aicext._utils.parallel import MOST_REPS, check_jobs, settled
+from aicext._utils.parallel import MOST_REPS, check_jobs, fixed_seed
 from aicext._utils.types import Result, Seed
-from aicext.engines.fitted import Fitted
+from aicext.engines.fitted import FittedCandidate
 from aicext.errors import AicextError, check_count, warn
 from aicext.mell.clusters import clusters_of, implied_clusters, is_sampled
 from aicext.mell.leverage import too_many, unpredictable
-from aicext.mell.methods import Method, independence, left_out, method_named
-from aicext.mell.units import Case, Draws, Units
+from aicext.mell.methods import BiasMethod, independence, left_out, method_named
+from aicext.mell.units import FitWithUnits, ResamplingOptions, Units
 
 
 @dataclass(frozen=True, repr=False)
@@ -124,7 +124,7 @@ def bias(
     chosen = method_named(method)
     check_count("reps", reps, least=2, most=MOST_REPS)
     check_jobs(n_jobs)
-    measured, doubts = _measure(result, chosen, cluster, Draws(reps, settled(rng), n_jobs))
+    measured, doubts = _measure(result, chosen, cluster, ResamplingOptions(reps, fixed_seed(rng), n_jobs))
     if doubts:
         warn(f'Bias by "{chosen.name}": {" ".join(doubts)}')
     return measured
@@ -136,7 +136,7 @@ def tic(result: Result) -> float:
     The units are the groups of the fit's clustered ``cov_type``, or else the rows. For other clusters, use
     ``bias(result, "tic", cluster=...).criterion``.
     """
-    measured, doubts = _measure(result, method_named("tic"), None, Draws())
+    measured, doubts = _measure(result, method_named("tic"), None, ResamplingOptions())
     if measured.reason:
         raise AicextError(f"tic: {measured.reason}")
     if doubts:
@@ -144,9 +144,11 @@ def tic(result: Result) -> float:
     return measured.criterion
 
 
-def _measure(result: Result, method: Method, cluster: Any, draws: Draws) -> tuple[Bias, list[str]]:
-    fits = Fitted(result)
-    fit, scores = fits.rowwise(Fitted.MASKS[0]), fits.score(Fitted.MASKS)
+def _measure(
+    result: Result, method: BiasMethod, cluster: Any, draws: ResamplingOptions
+) -> tuple[Bias, list[str]]:
+    fits = FittedCandidate(result)
+    fit, scores = fits.rowwise(FittedCandidate.MASKS[0]), fits.score(FittedCandidate.MASKS)
     clusters = implied_clusters(fits) if cluster is None else clusters_of(fits, cluster)
     units = Units.of(fit.model.freq, clusters, is_sampled(fits))
     method.check(units)
@@ -160,7 +162,7 @@ def _measure(result: Result, method: Method, cluster: Any, draws: Draws) -> tupl
     ):
         unscored, units = marked, replace(units, unscored=marked)
         doubts.append(left_out(marked, units, labels, of_rivals=False))
-    estimate = method.estimate(Case(fit, units), draws)
+    estimate = method.estimate(FitWithUnits(fit, units), draws)
     doubts += method.remarks(estimate, lambda: result, units, labels)
     measured = Bias(
         method.name,

@@ -15,7 +15,7 @@ from aicext.families.adapter import adapter_for
 from aicext.mell.curvature import IMPOSSIBLE_LOSS, at_end_of_range
 from aicext.mell.linear import is_linear, optimism
 from aicext.mell.replicates import Task, mean_of, replicate, unusable
-from aicext.mell.units import Case, Draws, Estimate, Units
+from aicext.mell.units import BiasEstimate, FitWithUnits, ResamplingOptions, Units
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import RowFit
 from aicext.mle.status import Status
@@ -30,11 +30,11 @@ def serves(result: Result, units: Units) -> bool:
     return units.clusters is None and isinstance(model, Regression) and bool(few_enough)
 
 
-def estimate(case: Case, draws: Draws) -> Estimate:
+def estimate(case: FitWithUnits, draws: ResamplingOptions) -> BiasEstimate:
     """Draw `draws.reps` samples of independent rows."""
     k, nobs = case.fit.params.size, case.units.freq.sum()
     if k == 0:
-        return Estimate(0.0)
+        return BiasEstimate(0.0)
     if is_linear(case.model):
         return _of_linear(k, float(nobs), draws)
     case = _expanded(case)
@@ -50,20 +50,20 @@ def estimate(case: Case, draws: Draws) -> Estimate:
     return replace(found, value=found.value + flat, doubts=(doubt, *found.doubts))
 
 
-def _of_linear(k: int, nobs: float, draws: Draws) -> Estimate:
+def _of_linear(k: int, nobs: float, draws: ResamplingOptions) -> BiasEstimate:
     """A sample matters only through two χ² sums of squares, and the loss on a fresh one has a known mean.
 
     They are drawn as quantiles, so that candidates of any size share their luck.
     """
     if nobs <= k + 1:
-        return Estimate.missing(f"the bias of a linear model with k = {k} and n = {nobs:g} is infinite")
+        return BiasEstimate.missing(f"the bias of a linear model with k = {k} and n = {nobs:g} is infinite")
     first, second = np.random.default_rng(draws.rng).random((2, draws.reps))
     explained = chdtri(k - 1, first) if k > 1 else np.zeros(draws.reps)
     rss = chdtri(nobs - k + 1, second)
     return mean_of(optimism(explained + rss, explained, rss / nobs, nobs, nobs))
 
 
-def _expanded(case: Case) -> Case:
+def _expanded(case: FitWithUnits) -> FitWithUnits:
     """Give each copy of a row its own response."""
     freq = case.units.freq
     if (freq == 1).all():
@@ -74,10 +74,10 @@ def _expanded(case: Case) -> Case:
             f'weights stand for, and takes at most {MOST_COPIES:,}. Use "loo", "tic" or "eic".'
         )
     model = case.model.take(np.repeat(np.arange(freq.size), freq.astype(np.intp)))
-    return Case(RowFit(model, case.fit.params), Units(model.freq))
+    return FitWithUnits(RowFit(model, case.fit.params), Units(model.freq))
 
 
-def _replicates(case: Case, task: Task) -> FloatArray:
+def _replicates(case: FitWithUnits, task: Task) -> FloatArray:
     model, params = case.model, case.fit.params
     generator = np.random.default_rng(task[0])
     sample, fresh = (model.sample(params, generator, task[1]) for _ in range(2))

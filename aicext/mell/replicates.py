@@ -7,7 +7,7 @@ import numpy as np
 
 from aicext._utils.parallel import Advance, ignore, parallel_map, spawn_seeds
 from aicext._utils.types import BoolArray, FloatArray
-from aicext.mell.units import CELLS_PER_TASK, Case, Draws, Estimate
+from aicext.mell.units import CELLS_PER_TASK, BiasEstimate, FitWithUnits, ResamplingOptions
 from aicext.mle.batch import blocks
 from aicext.mle.rowwise import Maxima
 from aicext.mle.status import Status, failed
@@ -18,7 +18,7 @@ Task: TypeAlias = tuple[np.random.SeedSequence, int]
 
 
 def replicate(
-    function: Callable[[Shared, Task], FloatArray], shared: Shared, rows: int, draws: Draws
+    function: Callable[[Shared, Task], FloatArray], shared: Shared, rows: int, draws: ResamplingOptions
 ) -> FloatArray:
     """Join the answers for batches of replicates, along the last axis.
 
@@ -32,7 +32,7 @@ def in_batches(
     function: Callable[[Shared, Task], Answer],
     shared: Shared,
     step: int,
-    draws: Draws,
+    draws: ResamplingOptions,
     advance: Advance = ignore,
 ) -> list[Answer]:
     """Give each batch of up to `step` replicates its own seed, so that any worker may run it."""
@@ -45,7 +45,7 @@ def in_batches(
     return answers
 
 
-def unusable(case: Case, maxima: Maxima, rules_out_a_row: Callable[[int], bool]) -> BoolArray:
+def unusable(case: FitWithUnits, maxima: Maxima, rules_out_a_row: Callable[[int], bool]) -> BoolArray:
     """Mark the refits that failed, lost rank, or call a possible outcome impossible."""
     lost = failed(maxima.status) | (maxima.k < case.fit.params.size)
     for fit in np.flatnonzero((maxima.status & Status.SEPARATED > 0) & ~lost):
@@ -54,18 +54,20 @@ def unusable(case: Case, maxima: Maxima, rules_out_a_row: Callable[[int], bool])
     return lost
 
 
-def mean_of(values: FloatArray, noise: FloatArray | float = 0.0) -> Estimate:
+def mean_of(values: FloatArray, noise: FloatArray | float = 0.0) -> BiasEstimate:
     """Average the replicates that are finite. `noise` has mean 0 over all of them, and is taken off."""
     valid = np.isfinite(values)
     reps, n_failed = values.size, int((~valid).sum())
     failures = f"{n_failed:,} of {reps:,} replicates lost rank, fitted perfectly or had no finite value"
     if n_failed > reps / 10:
-        return Estimate.missing(failures, n_failed)
+        return BiasEstimate.missing(failures, n_failed)
     if dominance := _dominance(values[valid]):
-        return Estimate.missing(dominance, n_failed)
+        return BiasEstimate.missing(dominance, n_failed)
     kept = values[valid] if n_failed else values - noise
     doubts = (f"{failures}, and were left out.",) if n_failed else ()
-    return Estimate(float(kept.mean()), float(kept.std(ddof=1) / np.sqrt(kept.size)), n_failed, doubts=doubts)
+    return BiasEstimate(
+        float(kept.mean()), float(kept.std(ddof=1) / np.sqrt(kept.size)), n_failed, doubts=doubts
+    )
 
 
 def _dominance(values: FloatArray) -> str:

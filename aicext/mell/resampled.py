@@ -17,17 +17,17 @@ from aicext.mell.curvature import at_end_of_range, ruled_out
 from aicext.mell.linear import Standardised, is_linear, optimism, standardised
 from aicext.mell.replicates import Task, mean_of, replicate, unusable
 from aicext.mell.takeuchi import trace
-from aicext.mell.units import Case, Draws, Estimate, Units
+from aicext.mell.units import BiasEstimate, FitWithUnits, ResamplingOptions, Units
 from aicext.mle.batch import CrossProducts, exceeds, solve
 from aicext.mle.regression import Regression
 
 _ROUNDING = 1e-12
 
 
-def estimate(case: Case, draws: Draws) -> Estimate:
+def estimate(case: FitWithUnits, draws: ResamplingOptions) -> BiasEstimate:
     """Resample the units `draws.reps` times."""
     if case.fit.params.size == 0:
-        return Estimate(0.0)
+        return BiasEstimate(0.0)
     model, width = case.model, drawn_rows(case.units)
     if is_linear(model):
         values, quadratics = replicate(
@@ -38,7 +38,7 @@ def estimate(case: Case, draws: Draws) -> Estimate:
     return mean_of(values, quadratics - trace(case) if case.curvature.stationary else 0.0)
 
 
-def _replicates(case: Case, task: Task) -> FloatArray:
+def _replicates(case: FitWithUnits, task: Task) -> FloatArray:
     model, curvature = case.model, case.curvature
     counts = draw_counts(case.units, *task)
     extra = counts - case.units.freq

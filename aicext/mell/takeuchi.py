@@ -4,20 +4,20 @@ import numpy as np
 
 from aicext._utils.types import FloatArray
 from aicext.mell.linear import Residuals
-from aicext.mell.units import Case, Draws, Estimate, Units
+from aicext.mell.units import BiasEstimate, FitWithUnits, ResamplingOptions, Units
 
 _ROUNDING = 1e-10
 
 
-def estimate(case: Case, draws: Draws) -> Estimate:
+def estimate(case: FitWithUnits, draws: ResamplingOptions) -> BiasEstimate:
     """Return the trace over all parameters."""
     curvature, units = case.curvature, case.units
     if not curvature.stationary:
-        return Estimate.missing(
+        return BiasEstimate.missing(
             "the maximum lies on the boundary of the parameters' range, where Takeuchi's trace does not hold"
         )
     if units.clusters is not None and units.count <= case.fit.params.size:
-        return Estimate.missing(
+        return BiasEstimate.missing(
             f"{units.count} {units.word}s cannot show the covariance of {case.fit.params.size} parameters"
         )
     doubts = []
@@ -40,15 +40,15 @@ def estimate(case: Case, draws: Draws) -> Estimate:
             f"{unseen} of the {case.fit.params.size} parameters rest on a single {units.word} each, as for a "
             f"rare level, and {charge}"
         )
-    return Estimate(float(covariance.trace()) + uncharged, doubts=tuple(doubts))
+    return BiasEstimate(float(covariance.trace()) + uncharged, doubts=tuple(doubts))
 
 
-def trace(case: Case) -> float:
+def trace(case: FitWithUnits) -> float:
     """Return the trace over the parameters that the data determine."""
     return float(_covariance(case).trace())
 
 
-def _covariance(case: Case) -> FloatArray:
+def _covariance(case: FitWithUnits) -> FloatArray:
     """Return K in the coordinates where J is the identity."""
     units = case.units
     scores = units.total(case.scores @ case.curvature.whitening)

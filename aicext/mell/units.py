@@ -87,7 +87,7 @@ class Units:
 
 
 @dataclass(frozen=True, eq=False)
-class Case:
+class FitWithUnits:
     """One fit whose bias is wanted."""
 
     fit: RowFit
@@ -115,7 +115,7 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Draws:
+class ResamplingOptions:
     """The settings of an estimator that draws. `rng` gives the same draws each time it is used."""
 
     reps: int = 1000
@@ -124,7 +124,7 @@ class Draws:
 
 
 @dataclass(frozen=True)
-class Estimate:
+class BiasEstimate:
     """One estimate of the bias.
 
     Attributes
@@ -145,6 +145,6 @@ class Estimate:
     approximated: IntArray | None = None
 
     @classmethod
-    def missing(cls, reason: str, n_failed: int = 0) -> Estimate:
+    def missing(cls, reason: str, n_failed: int = 0) -> BiasEstimate:
         """Return no estimate."""
         return cls(np.nan, np.nan, n_failed, reason)

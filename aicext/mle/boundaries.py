@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from aicext._utils.types import FloatArray
-from aicext.mle.numerical import Objective, Summit, climb, finite_or_lowest
+from aicext.mle.numerical import Objective, Optimum, finite_or_lowest, maximize_numerically
 
 _ROUGHNESS = 1e-6  # Rounding error that differences can still bear.
 _JITTERS = (3e-15, 1.1e-14, 4.3e-14)
@@ -16,11 +16,11 @@ _MOST_ROUNDS = 4
 
 
 @np.errstate(all="ignore")
-def climb_to_edges(loglike: Objective, start: FloatArray, basis: FloatArray, bounded: int) -> Summit:
-    """Like `climb`, where the last `bounded` directions may each run into a limit."""
+def climb_to_edges(loglike: Objective, start: FloatArray, basis: FloatArray, bounded: int) -> Optimum:
+    """Like `maximize_numerically`, where the last `bounded` directions may each run into a limit."""
     height, places = finite_or_lowest(loglike), np.arange(basis.shape[1])
     for _ in range(_MOST_ROUNDS):
-        here = climb(_without_noise(loglike), start, basis)
+        here = maximize_numerically(_without_noise(loglike), start, basis)
         steps = {place: _inward(height, here, basis[:, place]) for place in places[places.size - bounded :]}
         blocked = {place: step for place, step in steps.items() if step is not None}
         if not blocked:
@@ -28,7 +28,9 @@ def climb_to_edges(loglike: Objective, start: FloatArray, basis: FloatArray, bou
         # An edge stalls every direction that leans on it, so the others climb alone, a little inside.
         inward = np.column_stack(list(blocked.values()))
         retreat = inward.sum(axis=1)
-        inside = climb(loglike, here.params + retreat, basis[:, ~np.isin(places, list(blocked))])
+        inside = maximize_numerically(
+            loglike, here.params + retreat, basis[:, ~np.isin(places, list(blocked))]
+        )
         edge = inside.params - retreat
         leaps = [edge + size * step for step in inward.T for size in (1, 10, 100)]
         start = max(leaps, key=height)
@@ -38,7 +40,7 @@ def climb_to_edges(loglike: Objective, start: FloatArray, basis: FloatArray, bou
     return here
 
 
-def _inward(height: Objective, here: Summit, direction: FloatArray) -> FloatArray | None:
+def _inward(height: Objective, here: Optimum, direction: FloatArray) -> FloatArray | None:
     """Return a step away from a limit that lies next to `here` in this direction, if there is one."""
 
     def falls(move: FloatArray) -> bool:

@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from aicext._utils.accurate import compensated_product
-from aicext._utils.linalg import Factor, block_diagonal, unique_rows
+from aicext._utils.linalg import QRFactor, block_diagonal, unique_rows
 from aicext._utils.parallel import thread_map
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.mle.ascent import ascend, is_least_squares, least_squares
@@ -34,7 +34,7 @@ class Coordinates:
     from_original: FloatArray
 
     @classmethod
-    def orthogonal(cls, exog: FloatArray, factor: Factor, used: BoolArray) -> Coordinates:
+    def orthogonal(cls, exog: FloatArray, factor: QRFactor, used: BoolArray) -> Coordinates:
         """Orthogonal columns with the span of the used ones."""
         if not used.any():
             return cls(exog[:, :0], np.zeros((used.size, 0)), np.zeros((0, used.size)))
@@ -55,7 +55,7 @@ class Coordinates:
         return cls(columns, to_original, from_original)
 
     @classmethod
-    def standardised(cls, exog: FloatArray, factor: Factor, free: BoolArray) -> Coordinates:
+    def standardised(cls, exog: FloatArray, factor: QRFactor, free: BoolArray) -> Coordinates:
         """The columns that any fit uses, scaled, and centred if every fit has the intercept."""
         used, centre = free.any(axis=0), np.zeros(exog.shape[1])
         shift = np.zeros((used.size, used.size))
@@ -72,15 +72,15 @@ class Coordinates:
         )
 
 
-def _root_mean_squares(factor: Factor, centre: FloatArray) -> FloatArray:
+def _root_mean_squares(factor: QRFactor, centre: FloatArray) -> FloatArray:
     variances = (factor.centred**2).sum(axis=0) / (factor.mass or 1.0)
     return np.asarray(np.sqrt((factor.mean - centre) ** 2 + variances))
 
 
-def factors_of(exogs: Sequence[FloatArray], mass: FloatArray) -> list[Factor]:
+def factors_of(exogs: Sequence[FloatArray], mass: FloatArray) -> list[QRFactor]:
     """Factorise each design, once if predictors share it."""
     weights = None if (mass == 1).all() else mass
-    return once_each([id(exog) for exog in exogs], lambda place: Factor.of(exogs[place], weights))
+    return once_each([id(exog) for exog in exogs], lambda place: QRFactor.of(exogs[place], weights))
 
 
 def once_each(keys: Sequence[object], make: Callable[[int], Made]) -> list[Made]:
@@ -89,7 +89,7 @@ def once_each(keys: Sequence[object], make: Callable[[int], Made]) -> list[Made]
     return [made[key] for key in keys]
 
 
-def independent(batch: Batch, factors: Sequence[Factor]) -> BoolArray:
+def independent(batch: Batch, factors: Sequence[QRFactor]) -> BoolArray:
     """Drop the aliased columns from each fit's free parameters."""
     kept = batch.free.copy()
     for span, factor in zip(spans_of(batch.exogs), factors, strict=True):
@@ -98,7 +98,7 @@ def independent(batch: Batch, factors: Sequence[Factor]) -> BoolArray:
     return kept
 
 
-def maximize(batch: Batch, start: FloatArray | None, factors: Sequence[Factor]) -> Maxima:
+def maximize(batch: Batch, start: FloatArray | None, factors: Sequence[QRFactor]) -> Maxima:
     """Maximise each likelihood. `factors` are of the batch's counts, or of rows that cover them all."""
     ascent, k = Ascent.failures(np.zeros(batch.free.shape)), np.zeros(len(batch), dtype=np.intp)
     job = _Job(np.arange(len(batch)), replace(batch, free=independent(batch, factors)), start, factors)
@@ -123,7 +123,7 @@ class _Job:
     fits: IntArray
     batch: Batch
     start: FloatArray | None
-    factors: Sequence[Factor]
+    factors: Sequence[QRFactor]
     own_factors: bool = False
 
     def select(self, fits: IntArray) -> _Job:

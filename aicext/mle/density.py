@@ -24,7 +24,7 @@ class Density(ABC):
     measure: Measure
 
     @property
-    def carrying(self) -> int:
+    def n_equations(self) -> int:
         """How many predictors, from the first, carry the formula's terms."""
         return 1
 

@@ -181,7 +181,9 @@ def _moving(batch: Batch, params: FloatArray, step: FloatArray, gain: FloatArray
 
 
 def _limit_flags(batch: Batch, moving: BoolArray) -> StatusArray:
-    flags = np.where(np.arange(moving.shape[1]) < batch.density.carrying, Status.SEPARATED, Status.BOUNDARY)
+    flags = np.where(
+        np.arange(moving.shape[1]) < batch.density.n_equations, Status.SEPARATED, Status.BOUNDARY
+    )
     if batch.density.measure == "density":
         flags[1:2] = Status.NO_MAXIMUM  # With no scale left there is no density.
     return np.asarray(np.bitwise_or.reduce(flags * moving, axis=1), dtype=np.uint8)

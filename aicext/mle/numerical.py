@@ -30,7 +30,7 @@ _NOISE = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
-class Summit:
+class Optimum:
     """Where a climb ended.
 
     Attributes
@@ -49,7 +49,7 @@ class Summit:
     reached: bool
     edges: int = 0
 
-    def crowns(self, loglike: Objective, start: FloatArray) -> bool:
+    def is_reached_from(self, loglike: Objective, start: FloatArray) -> bool:
         """Tell whether this is a proper peak, and the straight way from `start` to it is uphill all along."""
         sides = np.array([loglike(self.params + move) for move in np.vstack([self.basis.T, -self.basis.T])])
         # A standard error to either side costs about a half, unless the top is a plateau or an edge.
@@ -72,17 +72,17 @@ def finite_or_lowest(loglike: Objective) -> Objective:
     return guarded
 
 
-def climb(loglike: Objective, start: FloatArray, basis: FloatArray) -> Summit:
+def maximize_numerically(loglike: Objective, start: FloatArray, basis: FloatArray) -> Optimum:
     """Maximise `loglike` from `start`, moving only along the columns of `basis`, of any lengths."""
     guarded = finite_or_lowest(loglike)
     with np.errstate(all="ignore"):
-        here = Summit(start, guarded(start), basis, reached=False)
+        here = Optimum(start, guarded(start), basis, reached=False)
         if not (np.isfinite(here.llf) and basis.size):
-            return Summit(start, here.llf, basis, bool(np.isfinite(here.llf)))
+            return Optimum(start, here.llf, basis, bool(np.isfinite(here.llf)))
         return _ascend(guarded, here)
 
 
-def _ascend(loglike: Objective, here: Summit) -> Summit:
+def _ascend(loglike: Objective, here: Optimum) -> Optimum:
     for _ in range(_MOST_ROUNDS):
         here = _newton(loglike, here)
         if here.reached:
@@ -107,7 +107,7 @@ def derivatives(
     return (up - down) / (2 * step), hessian / step**2
 
 
-def _newton(loglike: Objective, here: Summit) -> Summit:
+def _newton(loglike: Objective, here: Optimum) -> Optimum:
     params, llf, basis = here.params, here.llf, here.basis
     for taken in range(_MOST_STEPS):
         step = _step(llf)
@@ -124,8 +124,8 @@ def _newton(loglike: Objective, here: Summit) -> Summit:
         gained, llf = higher - llf, higher
         # A direction that looks flat gets a few rounds of stretching before it is believed.
         if gained < _GAIN + 1e-14 * abs(llf) and (np.abs(values).min() > 1e-3 or taken > 3):
-            return Summit(params, llf, basis, reached=bool(slope @ slope < 1e-5))
-    return Summit(params, llf, basis, reached=False)
+            return Optimum(params, llf, basis, reached=bool(slope @ slope < 1e-5))
+    return Optimum(params, llf, basis, reached=False)
 
 
 def _step(llf: float) -> float:
@@ -167,7 +167,7 @@ def _line_search(
     return params, llf
 
 
-def _simplex(loglike: Objective, here: Summit) -> Summit:
+def _simplex(loglike: Objective, here: Optimum) -> Optimum:
     def loss(move: FloatArray) -> float:
         return -loglike(here.params + here.basis @ move)
 
@@ -176,4 +176,4 @@ def _simplex(loglike: Objective, here: Summit) -> Summit:
     move, lowest, *_ = optimize.fmin(
         loss, origin, xtol=1e-6, ftol=1e-9, full_output=True, disp=0, initial_simplex=corners
     )
-    return Summit(here.params + here.basis @ move, -float(lowest), here.basis, reached=False)
+    return Optimum(here.params + here.basis @ move, -float(lowest), here.basis, reached=False)

@@ -8,10 +8,10 @@ from typing import Self
 
 import numpy as np
 
-from aicext._utils.linalg import Factor
+from aicext._utils.linalg import QRFactor
 from aicext._utils.types import FloatArray, IntArray, Model
 from aicext.errors import AicextError
-from aicext.mle.numerical import STEP, Summit, climb, derivatives
+from aicext.mle.numerical import STEP, Optimum, derivatives, maximize_numerically
 from aicext.mle.rowwise import Maxima
 from aicext.mle.status import Status
 
@@ -21,7 +21,7 @@ class NumericalRows:
     """The `RowModel` of a model's ``loglikeobs``. Its parameters are standard errors from the maximum."""
 
     model: Model
-    summit: Summit
+    summit: Optimum
     columns: FloatArray
     rows: IntArray
     freq: FloatArray
@@ -69,10 +69,10 @@ class NumericalRows:
         size = self.summit.basis.shape[1]
         starts = np.broadcast_to(0.0 if start is None else start, (len(every_count), size))
         summits = [
-            climb(partial(self._loglike, count), first, np.eye(size))
+            maximize_numerically(partial(self._loglike, count), first, np.eye(size))
             for count, first in zip(every_count, starts, strict=True)
         ]
-        lost = np.array([(~Factor.of(exog, count).independent()).sum() for count in every_count])
+        lost = np.array([(~QRFactor.of(exog, count).independent()).sum() for count in every_count])
         reached = np.array([summit.reached for summit in summits])
         return Maxima(
             np.array([summit.params for summit in summits]),

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from aicext._utils.linalg import Factor, block_diagonal
+from aicext._utils.linalg import QRFactor, block_diagonal
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.errors import AicextError
 from aicext.mle.batch import Batch, spans_of
@@ -148,8 +148,8 @@ class Regression:
 
     def with_exog(self, matrix: FloatArray) -> Self:
         """Replace the design of every predictor that carries the formula's terms."""
-        carrying = self.density.carrying
-        return replace(self, exogs=(matrix,) * carrying + self.exogs[carrying:])
+        n_equations = self.density.n_equations
+        return replace(self, exogs=(matrix,) * n_equations + self.exogs[n_equations:])
 
     def maximize(
         self,
@@ -215,7 +215,7 @@ class Regression:
         return block_diagonal([part.to_original for part in self._coordinates])
 
     @cached_property
-    def factors(self) -> list[Factor]:
+    def factors(self) -> list[QRFactor]:
         """The factor of each design, weighted by `freq` and `weights`."""
         return factors_of(self.exogs, self.mass)
 

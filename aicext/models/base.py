@@ -13,7 +13,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from statsmodels.base.model import GenericLikelihoodModel
 
-from aicext._utils.linalg import Factor
+from aicext._utils.linalg import QRFactor
 from aicext._utils.types import FloatArray, Result
 from aicext.errors import AicextError, listing
 from aicext.mle.regression import Regression
@@ -122,9 +122,9 @@ class RowwiseModel(GenericLikelihoodModel, ABC):  # type: ignore[misc]
             return self._row_weights if sampling is None else sampling
         return np.asarray(self._row_weights * sampling)
 
-    def _factorise(self) -> Factor:
+    def _factorise(self) -> QRFactor:
         """Return the factor of the columns that have coefficients."""
-        return Factor.of(self.exog[:, : self._width], self._mass)
+        return QRFactor.of(self.exog[:, : self._width], self._mass)
 
     @abstractmethod
     def _parameter_names(self) -> list[str]: ...
@@ -360,9 +360,9 @@ def _default_names(exog: FloatArray) -> list[str]:
     return names
 
 
-def _spans_constant(factor: Factor) -> bool:
+def _spans_constant(factor: QRFactor) -> bool:
     """Tell whether the columns hold an intercept, if only as the sum of a factor's dummies."""
     if factor.intercept is not None:
         return True
-    with_ones = Factor(factor.mass, np.append(1.0, factor.mean), np.pad(factor.centred, (1, 0)))
+    with_ones = QRFactor(factor.mass, np.append(1.0, factor.mean), np.pad(factor.centred, (1, 0)))
     return bool(with_ones.independent().sum() == factor.basis.kept.size)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import stats
 from statsmodels.regression._prediction import PredictionResults
 
-from aicext._utils.linalg import Factor, triangle
+from aicext._utils.linalg import QRFactor, triangle
 from aicext._utils.types import FloatArray
 from aicext.errors import AicextError, FitError
 from aicext.families.gaussian import Gaussian, Rounding, profile_llf
@@ -98,9 +98,9 @@ class GaussianModel(LocationScaleModel):
     results_class = GaussianResults
     _density = Gaussian()
 
-    def _factorise(self) -> Factor:
+    def _factorise(self) -> QRFactor:
         columns = np.column_stack([self.exog[:, : self._width], self.endog - (self.loc or 0.0)])
-        self._joint = Factor.of(columns, self._mass)
+        self._joint = QRFactor.of(columns, self._mass)
         self._rounding = Rounding.of(self._joint, len(columns), len(columns))
         return self._rounding.exog
 

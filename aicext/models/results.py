@@ -13,7 +13,7 @@ from statsmodels.base.model import (
 )
 
 from aicext import criteria
-from aicext._utils.parallel import MOST_REPS, resample_counts, settled
+from aicext._utils.parallel import MOST_REPS, fixed_seed, resample_counts
 from aicext._utils.types import FloatArray, IntArray, Result, Seed
 from aicext.design import fitted_exog, new_frame
 from aicext.display.report import Report
@@ -193,7 +193,7 @@ class RowwiseResults(WaldTests):
         """
         check_count("nrep", nrep, most=MOST_REPS)
         clusters = self._clusters()
-        regression, generator = self.model._conditioned, np.random.default_rng(settled(rng))
+        regression, generator = self.model._conditioned, np.random.default_rng(fixed_seed(rng))
         batch, kept = max(_CELLS_PER_BATCH // regression.freq.size, 1), []
         for done in range(0, nrep, batch):
             counts = resample_counts(generator, min(batch, nrep - done), regression.freq, clusters)

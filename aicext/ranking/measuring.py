@@ -9,23 +9,23 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from aicext._utils.parallel import parallel_map, settled
+from aicext._utils.parallel import fixed_seed, parallel_map
 from aicext._utils.types import BoolArray, FloatArray, IntArray
-from aicext.engines.protocol import Engine, Fits
+from aicext.engines.protocol import CandidateSet, Engine
 from aicext.errors import abridged, warn
 from aicext.mell.candidates import Candidates, check_measurable
 from aicext.mell.leverage import too_many, unpredictable
 from aicext.mell.linear import is_linear, subset_residuals
-from aicext.mell.methods import Method, independence, left_out, method_named
-from aicext.mell.units import Case, Draws, Estimate, Units
-from aicext.ranking.problem import Part, Problem
+from aicext.mell.methods import BiasMethod, independence, left_out, method_named
+from aicext.mell.units import BiasEstimate, FitWithUnits, ResamplingOptions, Units
+from aicext.ranking.problem import CandidateGroup, Problem
 from aicext.search.enumerate import RuledSearch
 from aicext.search.scoring import Criterion
 
 _CANDIDATES_PER_TASK = 128
 _EXPLAINED_IN_FULL = 20
 
-Probes: TypeAlias = Sequence[tuple[Part, BoolArray]]
+WidestModels: TypeAlias = Sequence[tuple[CandidateGroup, BoolArray]]
 
 
 @dataclass(frozen=True)
@@ -45,11 +45,11 @@ class Measured:
     value: FloatArray
     se: FloatArray
     unscored_llf: FloatArray
-    remarkable: dict[int, Estimate]
+    remarkable: dict[int, BiasEstimate]
 
 
 @dataclass(frozen=True, eq=False)
-class Bench:
+class EvaluationRows:
     """The rows on which candidates are measured: those of the first part, or a resample of them.
 
     Attributes
@@ -66,7 +66,7 @@ class Bench:
     endog: FloatArray | None = None
 
     @classmethod
-    def of(cls, problem: Problem, parts: Sequence[Part]) -> Bench:
+    def of(cls, problem: Problem, parts: Sequence[CandidateGroup]) -> EvaluationRows:
         """Return the bench of a problem's data, or refuse if the bias of `parts` cannot be measured."""
         for part in parts:
             check_measurable(part.fits)
@@ -74,7 +74,7 @@ class Bench:
         freq = np.ones(len(seen.response)) if seen.freq is None else seen.freq
         return cls(Units.of(freq, problem.clusters, problem.sampled), seen.labels)
 
-    def resampled(self, counts: FloatArray | None, endog: FloatArray | None) -> Bench:
+    def resampled(self, counts: FloatArray | None, endog: FloatArray | None) -> EvaluationRows:
         """Return the bench of a resample. A cluster that was drawn twice becomes two."""
         freq, clusters = self.units.freq, self.units.clusters
         if counts is None:
@@ -90,16 +90,16 @@ class Bench:
                 freq[rows], pd.factorize(clusters[rows] * times.max() + copy)[0], self.units.sampled
             )
         labels = None if self.labels is None else self.labels[rows]
-        return Bench(units, labels, rows, None if endog is None else endog[rows])
+        return EvaluationRows(units, labels, rows, None if endog is None else endog[rows])
 
-    def candidates(self, part: Part) -> Candidates:
+    def candidates(self, part: CandidateGroup) -> Candidates:
         """Return a part's candidates on these rows, in this order."""
         if self.rows is None:
             return Candidates(part.fits, part.order, self.units.freq)
         rows = self.rows if part.order is None else part.order[self.rows]
         return Candidates(part.fits, rows, self.units.freq, self.endog, resampled=True)
 
-    def predicting(self, probes: Probes) -> Bench:
+    def predicting(self, probes: WidestModels) -> EvaluationRows:
         """Stop scoring the rows that any of these candidates cannot predict."""
         marked = np.zeros(self.units.freq.size, dtype=bool)
         for part, masks in probes:
@@ -108,7 +108,7 @@ class Bench:
             return self
         return replace(self, units=replace(self.units, unscored=marked))
 
-    def _unpredictable(self, part: Part, masks: BoolArray) -> BoolArray:
+    def _unpredictable(self, part: CandidateGroup, masks: BoolArray) -> BoolArray:
         candidates, marked = self.candidates(part), np.zeros(self.units.freq.size, dtype=bool)
         if len(masks) == 0:
             return marked
@@ -131,7 +131,9 @@ class Bench:
             else [*notes, left_out(unscored, self.units, self.labels, of_rivals=True)]
         )
 
-    def remarks(self, part: Part, mask: BoolArray, method: Method, estimate: Estimate) -> str:
+    def remarks(
+        self, part: CandidateGroup, mask: BoolArray, method: BiasMethod, estimate: BiasEstimate
+    ) -> str:
         """Say why one candidate's estimate is missing or doubtful."""
         clusters = self.units.clusters
         own = (
@@ -141,7 +143,9 @@ class Bench:
         )
         return " ".join(method.remarks(estimate, lambda: part.fits.result(mask), own, self.labels))
 
-    def measure(self, part: Part, masks: BoolArray, method: Method, draws: Draws) -> Measured:
+    def measure(
+        self, part: CandidateGroup, masks: BoolArray, method: BiasMethod, draws: ResamplingOptions
+    ) -> Measured:
         """Estimate the bias of each of a part's candidates."""
         method.check(self.units)
         units = self.units if method.predicts else replace(self.units, unscored=None)
@@ -165,7 +169,7 @@ class Bench:
 
 
 def _shortcut(
-    candidates: Candidates, masks: BoolArray, method: Method, units: Units
+    candidates: Candidates, masks: BoolArray, method: BiasMethod, units: Units
 ) -> Iterator[tuple[slice, FloatArray, FloatArray]]:
     """Yield the estimates that a closed form gives for many linear models at once."""
     if method.of_linear is None or not units.by_row or len(masks) == 0:
@@ -184,9 +188,11 @@ def _shortcut(
         )
 
 
-def _measure(job: tuple[Candidates, Method, Units, Draws], masks: BoolArray) -> list[tuple[Estimate, float]]:
+def _measure(
+    job: tuple[Candidates, BiasMethod, Units, ResamplingOptions], masks: BoolArray
+) -> list[tuple[BiasEstimate, float]]:
     candidates, method, units, draws = job
-    cases = (Case(fit, units) for fit in candidates.fitted(masks))
+    cases = (FitWithUnits(fit, units) for fit in candidates.fitted(masks))
     return [
         (
             method.estimate(case, draws),
@@ -201,15 +207,15 @@ class MeasuredBias:
     """The `bias_of` of a measured criterion."""
 
     name: str
-    method: Method
-    parts: tuple[Part, ...]
-    probes: Probes
-    bench: Bench
-    draws: Draws
-    _warned: set[Part] = field(default_factory=set)
+    method: BiasMethod
+    parts: tuple[CandidateGroup, ...]
+    probes: WidestModels
+    bench: EvaluationRows
+    draws: ResamplingOptions
+    _warned: set[CandidateGroup] = field(default_factory=set)
 
     def __call__(
-        self, fits: Fits, masks: BoolArray, counts: FloatArray | None, endog: FloatArray | None
+        self, fits: CandidateSet, masks: BoolArray, counts: FloatArray | None, endog: FloatArray | None
     ) -> tuple[FloatArray, dict[int, str]]:
         """Return what to take off each candidate's llf, and by position why some have no estimate."""
         part = next(part for part in self.parts if part.fits is fits)
@@ -239,7 +245,9 @@ class MeasuredBias:
             warn(f"{about} Other candidates may share this; see .bias().")
         return measured.value + measured.unscored_llf, missing
 
-    def _about(self, bench: Bench, part: Part, mask: BoolArray, estimate: Estimate) -> str:
+    def _about(
+        self, bench: EvaluationRows, part: CandidateGroup, mask: BoolArray, estimate: BiasEstimate
+    ) -> str:
         label = (
             part.fits.describe(mask[None])[0]
             if isinstance(part.fits, Engine) or not part.names
@@ -253,7 +261,7 @@ def measured_criterion(problem: Problem) -> Criterion:
     """Return the problem's criterion, tied to its rows, its clusters and its seed."""
     name = problem.criterion.name
     # With sampling weights, AIC's penalty is Takeuchi's trace (Lumley and Scott, 2015).
-    method, bench = method_named("tic" if name == "aic" else name), Bench.of(problem, problem.parts)
+    method, bench = method_named("tic" if name == "aic" else name), EvaluationRows.of(problem, problem.parts)
     problem.check_units()
     method.check(bench.units)
     probes = [(part, _probes(part, problem.criterion)) for part in problem.parts] if method.predicts else []
@@ -261,7 +269,7 @@ def measured_criterion(problem: Problem) -> Criterion:
     notes = bench.notes()
     for note in notes[1:]:
         warn(note)
-    draws = Draws(rng=settled(problem.rng), n_jobs=problem.n_jobs)
+    draws = ResamplingOptions(rng=fixed_seed(problem.rng), n_jobs=problem.n_jobs)
     return replace(
         problem.criterion,
         bias_of=MeasuredBias(name, method, problem.parts, probes, bench, draws),
@@ -269,7 +277,7 @@ def measured_criterion(problem: Problem) -> Criterion:
     )
 
 
-def _probes(part: Part, criterion: Criterion) -> BoolArray:
+def _probes(part: CandidateGroup, criterion: Criterion) -> BoolArray:
     """Return the candidates that decide which rows can be predicted, before a search has chosen any."""
     scorer = part.scorer(criterion)
     widest = part.search.widest(scorer)

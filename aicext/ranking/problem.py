@@ -13,12 +13,12 @@ from aicext._utils.linalg import unique_rows
 from aicext._utils.types import BoolArray, FloatArray, IntArray, Seed
 from aicext.criteria import akaike_weights
 from aicext.design import Design, Portable, Term
-from aicext.engines.protocol import Engine, Fits
+from aicext.engines.protocol import CandidateSet, Engine
 from aicext.errors import AicextError, abridged
 from aicext.mell.clusters import implied_clusters, is_sampled
 from aicext.mle.status import StatusArray, describe, failed
-from aicext.search.enumerate import Listed
-from aicext.search.protocol import Found, Search
+from aicext.search.enumerate import GivenCandidates
+from aicext.search.protocol import Search, SearchResult
 from aicext.search.scoring import Criterion, Scorer, best_first
 
 
@@ -31,7 +31,7 @@ class Resample:
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class CandidateGroup:
     """The candidates of a problem that share a response and a model.
 
     Attributes
@@ -48,7 +48,7 @@ class Part:
         This part's rows in the first part's order, if that differs.
     """
 
-    fits: Fits
+    fits: CandidateSet
     search: Search
     places: int | IntArray = 0
     names: Sequence[str] | None = None
@@ -90,7 +90,7 @@ class Part:
         jacobian = float(self.row_jacobian @ counts) if resampled and counts is not None else self.jacobian
         return Scorer(self.fits, criterion, counts, endog, jacobian)
 
-    def labels(self, found: Found, items: IntArray) -> Sequence[str]:
+    def labels(self, found: SearchResult, items: IntArray) -> Sequence[str]:
         """Name some of the candidates that this part's search found."""
         if self.names is None:
             labels = self.fits.describe(found.scored.masks[items])
@@ -101,7 +101,7 @@ class Part:
         )
 
 
-def clusters_implied_by(parts: Sequence[Part]) -> IntArray | None:
+def clusters_implied_by(parts: Sequence[CandidateGroup]) -> IntArray | None:
     """Return the units that the parts' ``cov_type`` names, in the first part's order, or raise if unclear."""
     found = [(part, implied_clusters(part.fits)) for part in parts]
     named = [pd.factorize(part.common_order(codes))[0] for part, codes in found if codes is not None]
@@ -131,7 +131,7 @@ class Problem:
         The label of each fitted result that has no valid score, and so is in no part, with the reason.
     """
 
-    parts: tuple[Part, ...]
+    parts: tuple[CandidateGroup, ...]
     criterion: Criterion
     clusters: IntArray | None = None
     rng: Seed = None
@@ -152,7 +152,9 @@ class Problem:
         if self.clusters is None:
             clusters_implied_by(self.parts)
 
-    def solve(self, resample: Resample | None = None, known: Sequence[Found | None] | None = None) -> Ranking:
+    def solve(
+        self, resample: Resample | None = None, known: Sequence[SearchResult | None] | None = None
+    ) -> Ranking:
         """Search and rank, on the data or on a resample.
 
         `known` holds, by part, what an earlier search of the same rows found and need not be fitted again.
@@ -184,7 +186,7 @@ class Ranking(Portable):
     """
 
     problem: Problem
-    found: tuple[Found, ...]
+    found: tuple[SearchResult, ...]
     part: IntArray
     item: IntArray
     llf: FloatArray
@@ -193,7 +195,7 @@ class Ranking(Portable):
     value: FloatArray
 
     @classmethod
-    def of(cls, problem: Problem, found: Sequence[Found], jacobians: FloatArray) -> Ranking:
+    def of(cls, problem: Problem, found: Sequence[SearchResult], jacobians: FloatArray) -> Ranking:
         """Rank what the searches found, or raise if no candidate has a valid score."""
         scored = [one.scored for one in found]
         part = np.repeat(np.arange(len(scored)), [len(one) for one in scored])
@@ -251,7 +253,7 @@ class Ranking(Portable):
         """Each row's share of the evidence."""
         return akaike_weights(self.value)
 
-    def reusable(self, criterion: Criterion) -> list[Found | None]:
+    def reusable(self, criterion: Criterion) -> list[SearchResult | None]:
         """Return, by part, what was found if a search by `criterion` would find the same."""
         own = self.problem.criterion
         same = (
@@ -264,12 +266,14 @@ class Ranking(Portable):
         """Return the mask that picks one row's candidate from its part's fits."""
         return np.asarray(self.found[self.part[row]].scored.masks[self.item[row]])
 
-    def groups(self, rows: IntArray | None = None) -> Iterator[tuple[Part, BoolArray, IntArray]]:
+    def groups(self, rows: IntArray | None = None) -> Iterator[tuple[CandidateGroup, BoolArray, IntArray]]:
         """Yield each part among `rows` (default all), its masks, and their positions in `rows`."""
         for part, found, items, positions in self._by_part(rows):
             yield part, found.scored.masks[items], positions
 
-    def _by_part(self, rows: IntArray | None) -> Iterator[tuple[Part, Found, IntArray, IntArray]]:
+    def _by_part(
+        self, rows: IntArray | None
+    ) -> Iterator[tuple[CandidateGroup, SearchResult, IntArray, IntArray]]:
         parts, items = (self.part, self.item) if rows is None else (self.part[rows], self.item[rows])
         for index in np.flatnonzero(np.bincount(parts)):
             positions = np.flatnonzero(parts == index)
@@ -321,7 +325,7 @@ class Ranking(Portable):
         """For each row, the first row that is the same model with the same score; mostly itself."""
         first = np.arange(len(self))
         parts = self.problem.parts
-        if len(parts) == 1 and not isinstance(parts[0].search, Listed):
+        if len(parts) == 1 and not isinstance(parts[0].search, GivenCandidates):
             return first
         tied = np.diff(self.value) == 0
         rows = np.flatnonzero(np.append(tied, False) | np.append(False, tied))
@@ -364,7 +368,7 @@ class Ranking(Portable):
             scored = earlier.scored.take(items)
             places = part.places if isinstance(part.places, int) else part.places[items]
             names = None if part.names is None else [part.names[item] for item in items]
-            parts.append(replace(part, search=Listed(scored.masks), places=places, names=names))
+            parts.append(replace(part, search=GivenCandidates(scored.masks), places=places, names=names))
             found.append(replace(earlier, scored=scored, path=None))
         narrowed_from = (whole.narrowed_from or whole) if keeps_leaders else None
         partial = self.partial or len(rows) < len(self)

@@ -11,10 +11,10 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from aicext._utils.parallel import check_jobs, settled
+from aicext._utils.parallel import check_jobs, fixed_seed
 from aicext._utils.types import IntArray, Result
 from aicext.design import Design, Environment
-from aicext.engines.fitted import Fitted, name_of, traits_of
+from aicext.engines.fitted import FittedCandidate, name_of, traits_of
 from aicext.engines.linear.engine import LinearEngine
 from aicext.errors import AicextError, FitError, listing, warn
 from aicext.mell.clusters import clusters_of, with_clusters
@@ -26,10 +26,10 @@ from aicext.ranking.candidates import (
     prepare,
     settings_of,
 )
-from aicext.ranking.problem import Part, Problem, Ranking, clusters_implied_by
+from aicext.ranking.problem import CandidateGroup, Problem, Ranking, clusters_implied_by
 from aicext.ranking.rivals import reconciled, with_criterion
-from aicext.search.enumerate import Listed
-from aicext.search.protocol import Found, Search
+from aicext.search.enumerate import GivenCandidates
+from aicext.search.protocol import Search, SearchResult
 from aicext.search.rules import Rules
 from aicext.search.scoring import Criterion
 from aicext.selection import Selection, announced
@@ -62,7 +62,9 @@ class Request:
         prepared = self._prepare([Candidate(formula)], search=True)
         rules = Rules.parse(prepared.design, **{name: self.arguments[name] for name in _RULES})
         (engine,) = prepared.engines
-        problem = self._problem([Part(engine, make_search(prepared.design, rules))], prepared.clusters)
+        problem = self._problem(
+            [CandidateGroup(engine, make_search(prepared.design, rules))], prepared.clusters
+        )
         return _announced(problem.solve(), prepared)
 
     def compare(self, candidates: Iterable[Entry] | Mapping[Any, Entry]) -> Selection:
@@ -75,7 +77,7 @@ class Request:
             replace(part, names=[names[place] for place in np.atleast_1d(part.places)]) for part in parts
         ]
         parts += fitted
-        known: list[Found | None] = [None] * len(parts)
+        known: list[SearchResult | None] = [None] * len(parts)
         merged: dict[int, Problem] = {}
         for place, entry in enumerate(entries):
             if isinstance(entry, Selection):
@@ -102,7 +104,7 @@ class Request:
         return _announced(problem.solve(known=known), prepared)
 
     def _clusters(
-        self, parts: Sequence[Part], prepared: Prepared | None, merged: Mapping[int, Problem]
+        self, parts: Sequence[CandidateGroup], prepared: Prepared | None, merged: Mapping[int, Problem]
     ) -> IntArray | None:
         """Return this call's clusters, or those of the `merged` problems, which are keyed by first part."""
         if prepared is not None and prepared.clusters is not None:
@@ -120,7 +122,7 @@ class Request:
             )
         return inherited[0] if inherited else None
 
-    def _formula_parts(self, entries: Sequence[Entry]) -> tuple[Prepared | None, list[Part]]:
+    def _formula_parts(self, entries: Sequence[Entry]) -> tuple[Prepared | None, list[CandidateGroup]]:
         given = {place: entry for place, entry in enumerate(entries) if isinstance(entry, str | Candidate)}
         if not given:
             unused = list(settings_of(self.shared))
@@ -136,7 +138,9 @@ class Request:
             formulas = [prepared.design.formulas[position] for position in positions]
             masks = np.array([prepared.design.mask(formula) for formula in formulas])
             parts.append(
-                Part(engine, Listed(masks), places[positions], [formula.text for formula in formulas])
+                CandidateGroup(
+                    engine, GivenCandidates(masks), places[positions], [formula.text for formula in formulas]
+                )
             )
         return prepared, parts
 
@@ -145,13 +149,13 @@ class Request:
         weights = self.arguments["sampling_weights"]
         return prepare(candidates, self.shared, data, self.environment, cluster, n_jobs, search, weights)
 
-    def _problem(self, parts: Sequence[Part], clusters: IntArray | None) -> Problem:
+    def _problem(self, parts: Sequence[CandidateGroup], clusters: IntArray | None) -> Problem:
         rng, n_jobs, progress = (self.arguments[name] for name in ("rng", "n_jobs", "progress"))
         if clusters is None:
             # Errors that imply no one set of units matter only where units are needed, and are refused there.
             with suppress(AicextError):
                 clusters = clusters_implied_by(parts)
-        problem = Problem(tuple(parts), self.criterion, clusters, settled(rng), n_jobs, progress)
+        problem = Problem(tuple(parts), self.criterion, clusters, fixed_seed(rng), n_jobs, progress)
         return with_criterion(problem, self.criterion)
 
 
@@ -171,13 +175,16 @@ def _results(entries: Sequence[Entry]) -> dict[int, Result]:
 
 
 def _fitted_parts(
-    entries: Sequence[Entry], labels: Sequence[str], environment: Environment, formula_parts: Sequence[Part]
-) -> tuple[list[Part], list[tuple[str, str]]]:
+    entries: Sequence[Entry],
+    labels: Sequence[str],
+    environment: Environment,
+    formula_parts: Sequence[CandidateGroup],
+) -> tuple[list[CandidateGroup], list[tuple[str, str]]]:
     """Return a part for each fitted result at its maximum, and the label and reason of the others."""
     fits, reasons = {}, {}
     for place, result in _results(entries).items():
         try:
-            fits[place] = Fitted(result, environment)
+            fits[place] = FittedCandidate(result, environment)
         except FitError as error:
             reasons[place] = str(error)
         except AicextError as error:
@@ -191,21 +198,22 @@ def _fitted_parts(
             reasons[place] = str(error)
             del fits[place]
     parts = [
-        Part(fit, Listed(Fitted.MASKS), np.array([place]), [labels[place]]) for place, fit in fits.items()
+        CandidateGroup(fit, GivenCandidates(FittedCandidate.MASKS), np.array([place]), [labels[place]])
+        for place, fit in fits.items()
     ]
     return parts, [(labels[place], reasons[place]) for place in sorted(reasons)]
 
 
-def _higher_formulas(part: Part, fits: Sequence[Fitted]) -> Iterator[Fitted]:
+def _higher_formulas(part: CandidateGroup, fits: Sequence[FittedCandidate]) -> Iterator[FittedCandidate]:
     """Yield the fits of those formulas that may be submodels of a fitted result, and yet score above it."""
     engine, adapter = part.fits, part.fits.adapter
     # Least squares has one peak, and its rows may not be in memory.
     if not isinstance(engine, LinearEngine) and any(type(fit.adapter) is type(adapter) for fit in fits):
-        assert isinstance(part.search, Listed)
+        assert isinstance(part.search, GivenCandidates)
         scores = engine.score(part.search.masks)
         for mask, llf, k in zip(part.search.masks, scores.llf, scores.k, strict=True):
             if any(fit.lies_below(adapter, llf, k) for fit in fits):
-                yield Fitted(engine.result(mask))
+                yield FittedCandidate(engine.result(mask))
 
 
 def _entries(candidates: Iterable[Entry] | Mapping[Any, Entry]) -> tuple[list[str], list[Entry]]:
@@ -225,10 +233,10 @@ def _entries(candidates: Iterable[Entry] | Mapping[Any, Entry]) -> tuple[list[st
     return labels, entries
 
 
-def _automatic_labels(formula_parts: Sequence[Part], entries: Sequence[Entry]) -> list[str]:
+def _automatic_labels(formula_parts: Sequence[CandidateGroup], entries: Sequence[Entry]) -> list[str]:
     """Label each entry by its formula or model, and those that share one by what differs among them."""
     names, tags = [""] * len(entries), [""] * len(entries)
-    owners: dict[int, Part] = {}
+    owners: dict[int, CandidateGroup] = {}
     for part in formula_parts:
         for place, name in zip(np.atleast_1d(part.places), part.names or (), strict=True):
             names[place], owners[place] = name, part

@@ -7,17 +7,17 @@ import numpy as np
 
 from aicext import criteria
 from aicext.engines.linear.engine import LinearEngine
-from aicext.engines.protocol import Engine, Fits
+from aicext.engines.protocol import CandidateSet, Engine
 from aicext.errors import AicextError, IncomparableError, listing
 from aicext.families.adapter import Observations
 from aicext.mell.clusters import is_sampled
 from aicext.ranking.comparability import check_comparable, row_order
 from aicext.ranking.measuring import measured_criterion
-from aicext.ranking.problem import Part, Problem
+from aicext.ranking.problem import CandidateGroup, Problem
 from aicext.search.scoring import MEASURED, Criterion
 
 
-def reconciled(parts: Sequence[Part]) -> tuple[Part, ...]:
+def reconciled(parts: Sequence[CandidateGroup]) -> tuple[CandidateGroup, ...]:
     """Return the parts with their row order and Jacobians set, or raise `IncomparableError`."""
     parts = [replace(part, transformed=False, order=None) for part in parts]
     if len(parts) == 1:
@@ -55,7 +55,7 @@ def reconciled(parts: Sequence[Part]) -> tuple[Part, ...]:
     return tuple(replace(part, order=row_order(seen[0], own)) for part, own in zip(parts, seen, strict=True))
 
 
-def _linear_rows(fits: Fits) -> tuple[object, ...] | None:
+def _linear_rows(fits: CandidateSet) -> tuple[object, ...] | None:
     """Linear models with equal keys are comparable by construction, so their rows need not be read."""
     if not isinstance(fits, LinearEngine) or fits.left.column is None:
         return None
@@ -69,7 +69,7 @@ def _same_responses(seen: Sequence[Observations]) -> bool:
     return all(np.array_equal(np.sort(other.response, axis=None), first) for other in seen[1:])
 
 
-def _untransformed(part: Part) -> Observations:
+def _untransformed(part: CandidateGroup) -> Observations:
     observations = part.fits.observations
     if observations.measure not in ("density", None):
         raise IncomparableError(
@@ -81,7 +81,7 @@ def _untransformed(part: Part) -> Observations:
     return replace(observations, response=part.fits.original())
 
 
-def _example(part: Part) -> str:
+def _example(part: CandidateGroup) -> str:
     if part.names:
         return part.prefix + part.names[0] + part.suffix
     left = part.fits.left

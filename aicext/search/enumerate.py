@@ -13,7 +13,7 @@ from aicext.errors import AicextError
 from aicext.mle.status import any_rivalled
 from aicext.search.counting import count_models
 from aicext.search.exact.shortlist import MOST_MODELS
-from aicext.search.protocol import Found, Search
+from aicext.search.protocol import Search, SearchResult
 from aicext.search.rules import Rules, formula_order
 from aicext.search.scoring import Scorer
 
@@ -21,7 +21,7 @@ _MOST_CELLS = 1 << 29
 
 
 @dataclass(frozen=True, eq=False)
-class Listed(Search):
+class GivenCandidates(Search):
     """Candidates given one by one, as masks of their fits."""
 
     masks: BoolArray
@@ -29,9 +29,9 @@ class Listed(Search):
     keeps_all = True
     description = "given candidates"
 
-    def run(self, scorer: Scorer, progress: bool | None) -> Found:
+    def run(self, scorer: Scorer, progress: bool | None) -> SearchResult:
         with progress_bar("models", len(self.masks), progress) as advance:
-            return Found(scorer.score(self.masks, advance))
+            return SearchResult(scorer.score(self.masks, advance))
 
     def widest(self, scorer: Scorer) -> BoolArray:
         return self.masks
@@ -85,10 +85,10 @@ class AllSubsets(RuledSearch):
     keeps_all = True
     description = "all subsets"
 
-    def run(self, scorer: Scorer, progress: bool | None) -> Found:
-        scored = Listed(scorer.engine.subject.design.code(self.subsets)).run(scorer, progress).scored
+    def run(self, scorer: Scorer, progress: bool | None) -> SearchResult:
+        scored = GivenCandidates(scorer.engine.subject.design.code(self.subsets)).run(scorer, progress).scored
         several_peaks = any_rivalled(scored.status)
-        return Found(scored, exact=not several_peaks, several_peaks=several_peaks)
+        return SearchResult(scored, exact=not several_peaks, several_peaks=several_peaks)
 
 
 def _list_subsets(rules: Rules, limit: int) -> BoolArray | None:

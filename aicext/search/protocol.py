@@ -11,7 +11,7 @@ from aicext.search.scoring import Scored, Scorer
 
 
 @dataclass(frozen=True)
-class Found:
+class SearchResult:
     """The candidates that a search kept, failures included, in the order that breaks ties.
 
     Attributes
@@ -40,7 +40,7 @@ class Search(ABC):
     """Whether the candidates found are the same under every criterion."""
 
     @abstractmethod
-    def run(self, scorer: Scorer, progress: bool | None) -> Found:
+    def run(self, scorer: Scorer, progress: bool | None) -> SearchResult:
         """Search."""
 
     @abstractmethod

@@ -13,13 +13,13 @@ from numpy.typing import ArrayLike
 from aicext import criteria
 from aicext._utils.parallel import Advance, ignore
 from aicext._utils.types import BoolArray, FloatArray, IntArray
-from aicext.engines.protocol import Engine, Fits, Scores
+from aicext.engines.protocol import CandidateSet, Engine, Scores
 from aicext.errors import AicextError, check_choice
 from aicext.mle.status import Status, StatusArray, describe, failed
 
 CriterionLike: TypeAlias = str | Callable[[float, float, int], float]
 BiasOf: TypeAlias = Callable[
-    [Fits, BoolArray, FloatArray | None, FloatArray | None], tuple[FloatArray, Mapping[int, str]]
+    [CandidateSet, BoolArray, FloatArray | None, FloatArray | None], tuple[FloatArray, Mapping[int, str]]
 ]
 
 MEASURED = ("tic", "loo", "eic")
@@ -110,7 +110,7 @@ def _elementwise(
 
 @dataclass(frozen=True)
 class Scored:
-    """Candidates of one `Fits` with their scores.
+    """Candidates of one `CandidateSet` with their scores.
 
     `value` is the criterion, and inf for a failure. `margin` is how far rounding alone can move it.
     """
@@ -169,7 +169,7 @@ class Scorer:
         Added to each llf before the criterion is applied. `Scored.llf` leaves it out.
     """
 
-    fits: Fits
+    fits: CandidateSet
     criterion: Criterion
     counts: FloatArray | None = None
     endog: FloatArray | None = None

@@ -11,7 +11,7 @@ from aicext._utils.types import BoolArray, IntArray
 from aicext.errors import AicextError
 from aicext.mle.status import Status
 from aicext.search.enumerate import RuledSearch
-from aicext.search.protocol import Clock, Found, OutOfTime
+from aicext.search.protocol import Clock, OutOfTime, SearchResult
 from aicext.search.rules import Rules
 from aicext.search.scoring import Scored, Scorer, best_first
 
@@ -29,7 +29,7 @@ class Stepwise(RuledSearch):
     def description(self) -> str:
         return f"stepwise ({self.direction})"
 
-    def run(self, scorer: Scorer, progress: bool | None) -> Found:
+    def run(self, scorer: Scorer, progress: bool | None) -> SearchResult:
         smallest, full = self.rules.keep, self.rules.keep | self.rules.free
         starts = {"forward": [smallest], "backward": [full], "both": [full, smallest]}[self.direction]
         with progress_bar("stepwise, seconds", None, progress) as advance:
@@ -38,7 +38,7 @@ class Stepwise(RuledSearch):
                 path = walk(scorer, self.rules, start, self.direction, Clock(None, advance))
                 allowed = self.rules.allows(scorer.engine.term_masks(path.masks))
                 if allowed[-1] and np.isfinite(path.value[-1]):
-                    return Found(path.take(np.flatnonzero(allowed)), exact=False, path=path)
+                    return SearchResult(path.take(np.flatnonzero(allowed)), exact=False, path=path)
         last = len(path) - 1
         cause = (
             "breaks a rule"

@@ -17,18 +17,18 @@ from aicext.engines.protocol import Engine
 from aicext.errors import AicextError
 from aicext.mle.regression import Regression
 from aicext.ranking.candidates import Candidate, prepare
-from aicext.ranking.problem import Part
+from aicext.ranking.problem import CandidateGroup
 from aicext.ranking.rivals import reconciled
-from aicext.search.enumerate import Listed
+from aicext.search.enumerate import GivenCandidates
 
 
 @dataclass(frozen=True, eq=False)
-class Entrant:
+class SimulatedCandidate:
     """One candidate on the rows of a frame."""
 
     engine: Engine
     formula: Formula
-    part: Part
+    part: CandidateGroup
 
     @property
     def design(self) -> Design:
@@ -52,7 +52,7 @@ class Entrant:
 
 
 @dataclass(frozen=True)
-class Contest:
+class SimulationSetup:
     """The candidates, the keywords that they share, and the names that their formulas may use."""
 
     candidates: Sequence[str | Candidate]
@@ -62,14 +62,14 @@ class Contest:
     @classmethod
     def of(
         cls, candidates: Sequence[str | Candidate], shared: Candidate, environment: Environment
-    ) -> Contest:
+    ) -> SimulationSetup:
         """Keep only the names that the formulas mention, since workers must be sent them."""
         texts = (each if isinstance(each, str) else each.formula for each in candidates)
         known: ChainMap[str, Any] = ChainMap(*map(dict, environment))
         words = {word for text in texts for word in re.findall(r"\w+", text)}
         return cls(candidates, shared, ({word: known[word] for word in words if word in known},))
 
-    def on(self, frame: pd.DataFrame) -> list[Entrant]:
+    def on(self, frame: pd.DataFrame) -> list[SimulatedCandidate]:
         """Return the candidates in their order, or refuse those that are not comparable."""
         prepared = prepare(self.candidates, self.shared, frame, self.environment, None, 1)
         design, parts = prepared.design, []
@@ -82,9 +82,13 @@ class Contest:
         for engine, places in prepared.engines.items():
             formulas = [design.formulas[place] for place in places]
             masks = np.array([design.mask(formula) for formula in formulas])
-            parts.append(Part(engine, Listed(masks), np.array(places), [each.text for each in formulas]))
+            parts.append(
+                CandidateGroup(
+                    engine, GivenCandidates(masks), np.array(places), [each.text for each in formulas]
+                )
+            )
         entrants = {
-            place: Entrant(engine, design.formulas[place], part)
+            place: SimulatedCandidate(engine, design.formulas[place], part)
             for (engine, places), part in zip(prepared.engines.items(), reconciled(parts), strict=True)
             for place in places
         }
@@ -94,7 +98,7 @@ class Contest:
         """Return the design of one formula alone."""
         return Design.learn([formula], data, environment=self.environment)
 
-    def check_left_side(self, entrant: Entrant, frame: pd.DataFrame) -> None:
+    def check_left_side(self, entrant: SimulatedCandidate, frame: pd.DataFrame) -> None:
         """Refuse a left side that learns from the data, since each sample would have a scale of its own."""
         left, design = entrant.engine.left, entrant.design
         if not left.transformed:

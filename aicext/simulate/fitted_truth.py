@@ -13,16 +13,16 @@ from statsmodels.genmod.generalized_linear_model import GLM
 
 from aicext._utils.types import FloatArray, IntArray, Model, Result
 from aicext.design import Environment, as_frame
-from aicext.engines.fitted import Fitted
+from aicext.engines.fitted import FittedCandidate
 from aicext.errors import AicextError
 from aicext.families.cauchy import Cauchy
 from aicext.inference.regressors import Regressors, column_names
 from aicext.mle.regression import Regression
 from aicext.ranking.candidates import Candidate
-from aicext.ranking.problem import Part
-from aicext.search.enumerate import Listed
+from aicext.ranking.problem import CandidateGroup
+from aicext.search.enumerate import GivenCandidates
 from aicext.simulate import quadrature
-from aicext.simulate.contest import Contest, Entrant
+from aicext.simulate.contest import SimulatedCandidate, SimulationSetup
 from aicext.simulate.measure import Case
 from aicext.simulate.quadrature import Nodes
 from aicext.simulate.samples import FixedSamples
@@ -51,13 +51,13 @@ class FittedTruth(Truth):
     """Responses drawn from a fit at the maximum of its likelihood, with the regressors held fixed."""
 
     def __init__(
-        self, result: Result, data: Any, contest: Contest, nobs: int | None, environment: Environment
+        self, result: Result, data: Any, contest: SimulationSetup, nobs: int | None, environment: Environment
     ) -> None:
-        fitted = Fitted(result, environment)
-        fit = fitted.rowwise(Fitted.MASKS[0])
+        fitted = FittedCandidate(result, environment)
+        fit = fitted.rowwise(FittedCandidate.MASKS[0])
         if not isinstance(fit.model, Regression):
             raise AicextError(f"{fitted.model_name} cannot be simulated: its density is not known.")
-        (formula,) = fitted.describe(Fitted.MASKS)
+        (formula,) = fitted.describe(FittedCandidate.MASKS)
         self.description = fitted.model_name + (
             "" if formula == fitted.model_name else f", fitted as {formula}"
         )
@@ -88,7 +88,7 @@ class FittedTruth(Truth):
             self._counts = quadrature.of_counts(self._model, self._params, most)
         super().__init__(contest, rows.size, entrants)
 
-    def _rival(self, entrant: Entrant, truth: Regression) -> _Rival:
+    def _rival(self, entrant: SimulatedCandidate, truth: Regression) -> _Rival:
         model, left, text = entrant.regression(), entrant.engine.left, entrant.formula.text
         if model.density.measure != "density" and model.density.measure != truth.density.measure:
             raise AicextError(
@@ -106,7 +106,7 @@ class FittedTruth(Truth):
             "Give it the truth's left side and rows, or give the truth as a function."
         )
 
-    def _gives(self, entrant: Entrant, endog: FloatArray) -> bool:
+    def _gives(self, entrant: SimulatedCandidate, endog: FloatArray) -> bool:
         """Tell whether the truth's response leads back to the column behind a candidate's left side."""
         column = entrant.engine.original()
         return bool(np.allclose(self._raw(endog), column, rtol=1e-6, atol=1e-9 * np.ptp(column)))
@@ -181,9 +181,9 @@ def _frame(model: Model, labels: pd.Index[Any] | None, rows: int, data: Any) -> 
     return frame
 
 
-def _like(fitted: Fitted, contest: Contest) -> Contest:
+def _like(fitted: FittedCandidate, contest: SimulationSetup) -> SimulationSetup:
     """Give the truth's class, family, offset and weights to the candidates that name no model."""
-    own = Regressors(Part(fitted, Listed(Fitted.MASKS)))
+    own = Regressors(CandidateGroup(fitted, GivenCandidates(FittedCandidate.MASKS)))
     model = own.model
     settings: dict[str, Any] = {
         "model": type(model),

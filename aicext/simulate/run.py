@@ -14,10 +14,10 @@ from aicext._utils.types import Seed
 from aicext.design import capture
 from aicext.errors import AicextError, check_count
 from aicext.mell.replicates import Task, in_batches
-from aicext.mell.units import Draws
+from aicext.mell.units import ResamplingOptions
 from aicext.ranking.candidates import Candidate, Column, distinct_labels, labels_and_entries
 from aicext.search.scoring import Criterion, CriterionLike
-from aicext.simulate.contest import Contest
+from aicext.simulate.contest import SimulationSetup
 from aicext.simulate.fitted_truth import FittedTruth
 from aicext.simulate.measure import Measured, measure
 from aicext.simulate.results import LEAST_SAMPLES, MellSimulation, tabulate
@@ -114,7 +114,7 @@ def simulate_mell(
     labels, entries = _entries(candidates)
     first_seed, seed = spawn_seeds(rng, 2)
     environment = capture(eval_env, 1)
-    contest = Contest.of(entries, shared, environment)
+    contest = SimulationSetup.of(entries, shared, environment)
     if hasattr(truth, "model") and hasattr(truth, "params"):
         source: Truth = FittedTruth(truth, data, contest, nobs, environment)
     else:
@@ -147,7 +147,9 @@ def _entries(candidates: Any) -> tuple[list[str], list[str | Candidate]]:
     return labels, entries
 
 
-def _source(truth: Any, contest: Contest, nobs: int | None, data: Any, rng: np.random.Generator) -> Truth:
+def _source(
+    truth: Any, contest: SimulationSetup, nobs: int | None, data: Any, rng: np.random.Generator
+) -> Truth:
     is_distribution = hasattr(truth, "rvs") and hasattr(truth, "ppf")
     if not (is_distribution or callable(truth)):
         raise AicextError(
@@ -171,7 +173,7 @@ def _run(
     # The remainder is shared out, so that no block has fewer samples.
     step = math.ceil(reps / max(reps // per_block, 1))
     with progress_bar("samples", reps, progress) as advance:
-        return in_batches(_measure_block, source, step, Draws(reps, seed, n_jobs), advance)
+        return in_batches(_measure_block, source, step, ResamplingOptions(reps, seed, n_jobs), advance)
 
 
 def _measure_block(source: Truth, task: Task) -> list[Measured]:

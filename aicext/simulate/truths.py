@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from aicext._utils.linalg import Factor
+from aicext._utils.linalg import QRFactor
 from aicext._utils.types import FloatArray, IntArray
 from aicext.design import Design, as_frame
 from aicext.design.parsing import split_formula
 from aicext.errors import AicextError, AicextWarning, quiet
 from aicext.mle.regression import Regression
 from aicext.simulate import quadrature
-from aicext.simulate.contest import Contest, Entrant
+from aicext.simulate.contest import SimulatedCandidate, SimulationSetup
 from aicext.simulate.measure import Case
 from aicext.simulate.samples import FixedSamples, RandomSamples, RelearntSamples
 
@@ -40,7 +40,7 @@ class Truth(ABC):
 
     description: str
 
-    def __init__(self, contest: Contest, nobs: int, entrants: list[Entrant]) -> None:
+    def __init__(self, contest: SimulationSetup, nobs: int, entrants: list[SimulatedCandidate]) -> None:
         self.contest, self.nobs = contest, nobs
         self.formulas = [entrant.formula.text for entrant in entrants]
         self.models = [entrant.engine.model_name for entrant in entrants]
@@ -53,7 +53,9 @@ class Truth(ABC):
 class Distribution(Truth):
     """Independent draws from a SciPy distribution, as the column ``y``."""
 
-    def __init__(self, distribution: Any, contest: Contest, nobs: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self, distribution: Any, contest: SimulationSetup, nobs: int, rng: np.random.Generator
+    ) -> None:
         self._distribution, self.description = distribution, _name(distribution)
         try:
             low, high = distribution.support()
@@ -108,7 +110,7 @@ class Function(Truth):
     def __init__(
         self,
         function: Callable[[np.random.Generator, int], Any],
-        contest: Contest,
+        contest: SimulationSetup,
         nobs: int,
         rng: np.random.Generator,
     ) -> None:
@@ -134,7 +136,7 @@ class Function(Truth):
         # The function may fill and return the same frame every time.
         return frame.copy()
 
-    def _bounds(self, entrant: Entrant, frame: pd.DataFrame) -> IntArray:
+    def _bounds(self, entrant: SimulatedCandidate, frame: pd.DataFrame) -> IntArray:
         bounds = np.searchsorted(entrant.design.labels, np.arange(0, len(frame) + 1, self.nobs))
         if not np.diff(bounds).all():
             raise AicextError(
@@ -142,7 +144,7 @@ class Function(Truth):
             )
         return bounds
 
-    def _learns_from_samples(self, entrant: Entrant, frame: pd.DataFrame) -> bool:
+    def _learns_from_samples(self, entrant: SimulatedCandidate, frame: pd.DataFrame) -> bool:
         """Tell whether a sample teaches columns of another span, as with knots but not centring."""
         pooled, bounds = entrant.exog, self._bounds(entrant, frame)
         for sample in range(_SAMPLES_PROBED):
@@ -152,7 +154,7 @@ class Function(Truth):
                 return True
         return False
 
-    def _learn(self, entrant: Entrant, sample: pd.DataFrame) -> Design | None:
+    def _learn(self, entrant: SimulatedCandidate, sample: pd.DataFrame) -> Design | None:
         """Learn the right side from one sample; None if it lacks a level that a contrast names."""
         right = split_formula(entrant.formula.text)[1]
         try:
@@ -172,7 +174,7 @@ class Function(Truth):
             yield Case(samples, jacobian, jacobian.mean())
 
     def _as_learnt(
-        self, entrant: Entrant, used: pd.DataFrame, bounds: IntArray, sample: int
+        self, entrant: SimulatedCandidate, used: pd.DataFrame, bounds: IntArray, sample: int
     ) -> Regression | None:
         design = self._learn(entrant, used.iloc[bounds[sample] : bounds[sample + 1]])
         if design is None or len(design.column_names) < len(entrant.design.columns(entrant.formula)):
@@ -192,6 +194,6 @@ class Function(Truth):
 
 def _same_span(first: FloatArray, second: FloatArray) -> bool:
     ranks = {
-        Factor.of(columns).independent().sum() for columns in (first, second, np.hstack([first, second]))
+        QRFactor.of(columns).independent().sum() for columns in (first, second, np.hstack([first, second]))
     }
     return len(ranks) == 1

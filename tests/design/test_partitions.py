@@ -11,7 +11,7 @@ import pytest
 import scipy.stats  # noqa: F401
 from distributed import Client, LocalCluster
 
-from aicext._utils.linalg import Factor
+from aicext._utils.linalg import QRFactor
 from aicext.errors import AicextError
 from tests.design.helpers import learn, sample, stacked
 
@@ -144,7 +144,7 @@ def test_on_a_cluster_of_two_processes():
         dask.config.set(scheduler=client),
     ):
         design = learn(texts, dd.from_pandas(DATA, npartitions=11))
-        factor = design.reduce(lambda rows: Factor.of(rows.exog), Factor.merge)
+        factor = design.reduce(lambda rows: QRFactor.of(rows.exog), QRFactor.merge)
         assert design.reduce(lambda rows: {os.getpid()}, set.union).isdisjoint({os.getpid()})
         with pytest.raises(AicextError, match="not finite"):
             learn("y ~ np.log(x)", dd.from_pandas(DATA, npartitions=3))

@@ -10,7 +10,7 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.stats.stattools import durbin_watson
 
 import aicext
-from aicext.inference.diagnosis.checks import Inquiry
+from aicext.inference.diagnosis.checks import CheckContext
 from aicext.inference.diagnosis.dependence import dependence
 
 MODELS = {
@@ -44,7 +44,7 @@ def rows(seed, memory=0.0, n=300):
 
 
 def verdict(*arguments, **options):
-    return dependence(Inquiry(aicext.compare(*arguments, **options)._ranking))
+    return dependence(CheckContext(aicext.compare(*arguments, **options)._ranking))
 
 
 def test_the_value_is_what_durbin_and_watson_measure():

@@ -13,7 +13,7 @@ from aicext import AicextError, AicextWarning
 from aicext.inference.diagnosis import checks
 from aicext.inference.diagnosis import report as diagnosis
 from aicext.mell import calibration, takeuchi
-from aicext.mell.units import Case
+from aicext.mell.units import FitWithUnits
 from tests.mell.oracles import sample
 from tests.reference import dataset
 
@@ -143,7 +143,7 @@ def test_simulated_traces_equal_those_of_single_fits(left, options, cluster):
     case, seed = checks.Inquiry(selection._ranking).winner, np.random.SeedSequence(0)
     drawn = case.model.sample(case.fit.params, np.random.default_rng(seed), 15)
     fits = (replace(case.model, endog=endog).fit()[0] for endog in drawn)
-    expected = [takeuchi.trace(Case(fit, case.units)) for fit in fits]
+    expected = [takeuchi.trace(FitWithUnits(fit, case.units)) for fit in fits]
     np.testing.assert_allclose(calibration._traces(case, (seed, 15)), expected, rtol=1e-4)
 
 

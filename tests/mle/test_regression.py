@@ -26,7 +26,7 @@ DENSITIES = [Binomial(), Binomial(L.Probit()), Poisson(), Gamma(L.Log()), Gaussi
 
 
 def model(density, endog, exog, **keywords):
-    exogs = (exog,) * density.carrying + (np.ones((len(exog), 1)),) * density.has_dispersion
+    exogs = (exog,) * density.n_equations + (np.ones((len(exog), 1)),) * density.has_dispersion
     return Regression(density, endog, exogs, **keywords)
 
 

@@ -7,7 +7,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import aicext
-from aicext._utils.linalg import Factor
+from aicext._utils.linalg import QRFactor
 from aicext.engines import refit
 from aicext.search import protocol
 from aicext.search.exact import best
@@ -59,7 +59,7 @@ def test_a_column_far_from_zero_is_mended_by_centring():
 
 def test_blocks_far_from_zero_merge_without_loss():
     rows = 1e12 + np.random.default_rng(0).normal(size=(90, 1))
-    merged = Factor.of(rows[:30]).merge(Factor.of(rows[30:60])).merge(Factor.of(rows[60:]))
+    merged = QRFactor.of(rows[:30]).merge(QRFactor.of(rows[30:60])).merge(QRFactor.of(rows[60:]))
     assert_allclose(merged.centred**2, 90 * (rows - 1e12).var(), rtol=1e-12)
 
 
@@ -67,7 +67,7 @@ def test_the_columns_that_are_kept_are_independent():
     ticks, noise = np.random.default_rng(0).normal(size=(2, 20))
     ticks = np.round(2 * ticks)
     columns = np.column_stack([np.ones(20), 1.7e12 + 1e3 * ticks, ticks + 1e-6 * noise, ticks])
-    factor = Factor.of(columns)
+    factor = QRFactor.of(columns)
     assert factor.take(factor.independent()).independent().all()
 
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from aicext._utils.linalg import Factor, unique_rows
+from aicext._utils.linalg import QRFactor, unique_rows
 
 seeds = st.integers(0, 10**6)
 
@@ -15,7 +15,7 @@ def test_merged_blocks_hold_the_weighted_cross_product(seed, collinear):
     if collinear:
         matrix[:, 4] = matrix[:, 0] + 1e-5 * matrix[:, 4]
     cut = rng.integers(0, 61)
-    factor = Factor.of(matrix[:cut], weights[:cut]).merge(Factor.of(matrix[cut:], weights[cut:]))
+    factor = QRFactor.of(matrix[:cut], weights[:cut]).merge(QRFactor.of(matrix[cut:], weights[cut:]))
     assert_allclose(factor.uncentred.T @ factor.uncentred, matrix.T @ (matrix * weights[:, None]))
 
 
@@ -25,7 +25,7 @@ def test_rank_of_subsets_matches_integer_matrices(seed):
     matrix = rng.integers(-3, 4, (20, 4)) @ rng.integers(-1, 2, (4, 8)).astype(float)
     matrix[:, 0] = 1
     masks = rng.random((30, 8)) < 0.6
-    kept = Factor.of(matrix * 10.0 ** rng.integers(-8, 9, 8)).independent(masks)
+    kept = QRFactor.of(matrix * 10.0 ** rng.integers(-8, 9, 8)).independent(masks)
     for mask, own in zip(masks, kept, strict=True):
         ranks = [np.linalg.matrix_rank(matrix[:, :stop][:, mask[:stop]]) for stop in range(9)]
         assert_array_equal(own, np.diff(ranks) > 0)
@@ -33,10 +33,10 @@ def test_rank_of_subsets_matches_integer_matrices(seed):
 
 def test_a_cubic_in_years_is_kept_and_a_sum_of_timestamps_is_not():
     years = np.arange(1990.0, 2021)
-    assert Factor.of(np.vander(years, 4, increasing=True)).independent().all()
+    assert QRFactor.of(np.vander(years, 4, increasing=True)).independent().all()
     start, wait = 1.7e9 + np.random.default_rng(0).uniform(0, 1e3, (2, 50))
     matrix = np.column_stack([np.ones(50), start, wait, start + wait, np.full(50, 0.1)])
-    assert Factor.of(matrix).independent().tolist() == [True, True, True, False, False]
+    assert QRFactor.of(matrix).independent().tolist() == [True, True, True, False, False]
 
 
 @given(seeds, st.booleans())
@@ -45,7 +45,7 @@ def test_basis_is_orthogonal_and_maps_back(seed, intercept):
     matrix[:, 3] = 2 * matrix[:, 0]
     if intercept:
         matrix[:, 1] = 7
-    basis = Factor.of(matrix).basis
+    basis = QRFactor.of(matrix).basis
     conditioned = basis.apply(matrix)
     assert_allclose(conditioned.T @ conditioned / 30, np.eye(3), atol=1e-10)
     assert_allclose(matrix @ basis.to_original, conditioned, atol=1e-10)

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from aicext._utils.linalg import Factor
+from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray
 from aicext.engines.glm.moments import curvature_share
 from aicext.engines.linear.squares import LeastSquares
@@ -169,5 +169,5 @@ class _Rows:
 
 def _whitened(exog: FloatArray, weights: FloatArray) -> FloatArray:
     """Return the columns in coordinates where X'WX is the identity."""
-    factor = Factor.of(exog, weights)
+    factor = QRFactor.of(exog, weights)
     return np.asarray(factor.basis.apply(exog) / np.sqrt(factor.mass))

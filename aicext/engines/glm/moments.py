@@ -15,7 +15,7 @@ and whatever e is, that is at least √(s² − |v|²ρ²) Q/2. Convexity carrie
 import numpy as np
 from scipy.linalg import lapack
 
-from aicext._utils.linalg import Factor
+from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray
 from aicext.mle.batch import CrossProducts, blocks
 
@@ -48,7 +48,7 @@ def curvature_share(
     mean : ndarray, shape (n,)
         The probabilities of a logit; all 0 for a Poisson, which is a logit in that limit.
     """
-    factor = Factor.of(exog, curvature)
+    factor = QRFactor.of(exog, curvature)
     rows = factor.basis.apply(exog) / np.sqrt(factor.mass)
     if rows.shape[1] not in _WIDTHS:
         return 0.0, 0.0

@@ -36,7 +36,7 @@ class Subsets:
 
     def free(self, columns: BoolArray) -> BoolArray:
         """Return masks of parameters: these columns in each equation, and every scale or shape."""
-        carried = np.tile(columns, self.regression.density.carrying)
+        carried = np.tile(columns, self.regression.density.n_equations)
         return np.hstack(
             [carried, np.ones((len(columns), self.regression.size - carried.shape[1]), dtype=bool)]
         )
@@ -98,7 +98,7 @@ class Subsets:
         for fits in blocks(len(free), _CELLS // curvature.size):
             starts[fits] = solve(restrict(curvature[None], free[fits]), curvature @ params * free[fits])
         # The quadratic says little of a scale or shape, which a worse fit changes by factors.
-        carried = columns.shape[1] * self.regression.density.carrying
+        carried = columns.shape[1] * self.regression.density.n_equations
         starts[:, carried:] = params[carried:]
         return np.asarray(starts @ self._to_original.T)
 

@@ -12,7 +12,7 @@ from functools import reduce
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from aicext._utils.linalg import RANK_TOLERANCE, Factor, accurate_product, triangle, unique_rows
+from aicext._utils.linalg import RANK_TOLERANCE, QRFactor, accurate_product, triangle, unique_rows
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.engines.linear.rss import batches, picked, row_sums
 from aicext.families.gaussian import Rounding
@@ -72,24 +72,24 @@ class RefinedSquares:
     """
 
     root: FloatArray
-    factor: Factor
+    factor: QRFactor
 
     @classmethod
-    def of(cls, first: Factor, matrix: FloatArray, weights: FloatArray | None) -> RefinedSquares:
+    def of(cls, first: QRFactor, matrix: FloatArray, weights: FloatArray | None) -> RefinedSquares:
         """Reduce rows of [X y], given the `first` factor of all rows."""
         # The ridge is at the level of rounding. It makes R invertible where columns are aliased.
         root = triangle(np.vstack([first.uncentred, np.diag(1e-15 * first.norms)]))
 
-        def reduced(rows: slice) -> Factor:
+        def reduced(rows: slice) -> QRFactor:
             scaled = solve_triangular(root, matrix[rows].T, trans="T").T
             left_over = accurate_product(
                 np.hstack([matrix[rows], scaled]), np.vstack([np.eye(len(root)), -root])
             )
-            return Factor.of(np.hstack([scaled, left_over]), None if weights is None else weights[rows])
+            return QRFactor.of(np.hstack([scaled, left_over]), None if weights is None else weights[rows])
 
         step = max((1 << 17) // len(root), 32 * len(root))
         blocks = (slice(start, start + step) for start in range(0, max(len(matrix), 1), step))
-        return cls(root, reduce(Factor.merge, map(reduced, blocks)))
+        return cls(root, reduce(QRFactor.merge, map(reduced, blocks)))
 
     def merge(self, other: RefinedSquares) -> RefinedSquares:
         """Return the reduction of both sets of rows together."""

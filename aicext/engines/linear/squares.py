@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from aicext._utils.linalg import Factor
+from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.engines.linear.rounding import RefinedSquares, TermBound
 from aicext.engines.linear.rss import batches, picked, residual_sums, row_sums
@@ -34,7 +34,7 @@ class LeastSquares:
         The weighted sum of squares of the offset, whose subtraction leaves rounding error.
     """
 
-    factor: Factor
+    factor: QRFactor
     rows: int
     nobs: float
     log_weights: float
@@ -53,7 +53,7 @@ class LeastSquares:
         counts = np.ones(len(endog)) if freq is None else freq
         matrix, weights = _weighted_rows(exog, endog, offset, precision, freq)
         return cls(
-            Factor.of(matrix, weights),
+            QRFactor.of(matrix, weights),
             int(np.count_nonzero(counts)),
             float(counts.sum()),
             0.0 if precision is None else float(counts @ np.log(precision)),
@@ -80,7 +80,7 @@ class LeastSquares:
         return Rounding.of(self.factor, self.nobs, self.rows, self.offset_squares)
 
     @property
-    def exog(self) -> Factor:
+    def exog(self) -> QRFactor:
         """The factor of the design's columns alone, which decides rank."""
         return self.rounding.exog
 

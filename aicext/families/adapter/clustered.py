@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import block_diag
 from statsmodels.base.covtype import descriptions, get_robustcov_results
 
-from aicext._utils.linalg import Factor
+from aicext._utils.linalg import QRFactor
 from aicext._utils.types import FloatArray, IntArray, Result
 from aicext.errors import AicextError
 from aicext.families.adapter.covariance import inverse, standard_errors
@@ -82,7 +82,7 @@ def _of_generic_model(adapter: GenericAdapter, result: Result, clusters: IntArra
 def _of_mixed_model(adapter: MixedAdapter, result: Result, clusters: IntArray) -> Result:
     """The fixed effects get the sandwich of Liang and Zeger (1986). The variances keep their own errors."""
     model = result.model
-    basis = Factor.of(model.exog).basis
+    basis = QRFactor.of(model.exog).basis
     columns = np.column_stack(
         [basis.apply(model.exog), model.endog - model.exog @ np.asarray(result.fe_params)]
     )

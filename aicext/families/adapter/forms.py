@@ -56,7 +56,7 @@ class Predictor:
 
 
 @dataclass(frozen=True, eq=False)
-class Form:
+class ParameterMap:
     """A model's density and predictors, with the link of its mean if that is the first predictor."""
 
     density: Density
@@ -74,7 +74,7 @@ class Form:
         return np.concatenate([np.full(each.places.size, each.logged) for each in self.predictors])
 
 
-def form_of(model: Model) -> Form:
+def form_of(model: Model) -> ParameterMap:
     """Return a model's form, or refuse a response that has no likelihood under it."""
     checks.check_finite(model, response=model.endog)
     return next(FORMS[base] for base in type(model).__mro__ if base in FORMS)(model)
@@ -84,30 +84,30 @@ def _ones(model: Model) -> FloatArray:
     return np.ones((len(model.endog), 1))
 
 
-def _binary(model: Model) -> Form:
+def _binary(model: Model) -> ParameterMap:
     way_out = "For shares, use a Binomial GLM with their trials as var_weights, or BetaModel."
     checks.check_response(model, np.isin(model.endog, (0, 1)), "0 and 1", way_out)
     link = links.Logit() if isinstance(model, discrete_model.Logit) else links.Probit()
-    return Form(glm.Binomial(link), [Predictor.at(0, model.exog)], link)
+    return ParameterMap(glm.Binomial(link), [Predictor.at(0, model.exog)], link)
 
 
-def _multinomial(model: Model) -> Form:
+def _multinomial(model: Model) -> ParameterMap:
     indicators = np.asarray(model.wendog, dtype=np.float64)
     single = (indicators.max(axis=1) == 1) & (indicators.sum(axis=1) == 1)
     checks.check_response(model, single, "one label in each row", "Drop the rows that have none.")
     _check_levels(model, model.J)
     width = model.exog.shape[1]
     predictors = [Predictor.at(equation * width, model.exog) for equation in range(model.J - 1)]
-    return Form(Categorical((0.0,) * model.J), predictors)
+    return ParameterMap(Categorical((0.0,) * model.J), predictors)
 
 
-def _ordered(model: Model) -> Form:
+def _ordered(model: Model) -> ParameterMap:
     _check_levels(model, model.k_levels)
     width, ones = model.k_vars, _ones(model)
     # The first threshold acts as an intercept, so that the rank rule and the conditioning see one.
     exog = np.hstack([-ones, model.exog]) if width else -ones
     rises = [Predictor.at(width + level, ones, shape=True) for level in range(1, model.k_levels - 1)]
-    return Form(
+    return ParameterMap(
         Ordered(model.distr, model.k_levels), [Predictor(exog, np.roll(np.arange(width + 1), 1)), *rises]
     )
 
@@ -129,44 +129,48 @@ def _check_levels(model: Model, levels: int) -> None:
         )
 
 
-def _beta(model: Model) -> Form:
+def _beta(model: Model) -> ParameterMap:
     precision = Predictor.at(
         model.exog.shape[1], np.asarray(model.exog_precision, dtype=np.float64), shape=True
     )
-    return Form(Beta(model.link, model.link_precision), [Predictor.at(0, model.exog), precision], model.link)
+    return ParameterMap(
+        Beta(model.link, model.link_precision), [Predictor.at(0, model.exog), precision], model.link
+    )
 
 
-def _counts(model: Model, density: Density, *, alpha: bool = True) -> Form:
+def _counts(model: Model, density: Density, *, alpha: bool = True) -> ParameterMap:
     checks.check_counts(model, model.endog)
     logged = isinstance(density, NegativeBinomialP)
     shapes = [Predictor.at(model.exog.shape[1], _ones(model), shape=True, logged=logged)] if alpha else []
-    return Form(density, [Predictor.at(0, model.exog), *shapes], links.Log())
+    return ParameterMap(density, [Predictor.at(0, model.exog), *shapes], links.Log())
 
 
-def _negative_binomial(model: Model) -> Form:
+def _negative_binomial(model: Model) -> ParameterMap:
     if model.loglike_method == "geometric":
         return _counts(model, glm.NegativeBinomial(), alpha=False)
     return _counts(model, NegativeBinomialP(2 if model.loglike_method == "nb2" else 1))
 
 
-def _inflated(model: Model) -> Form:
+def _inflated(model: Model) -> ParameterMap:
     base = form_of(model.model_main)
     first, *others = (predictor.moved(model.k_inflate) for predictor in base.predictors)
     link = links.Logit() if model.inflation == "logit" else links.Probit()
-    return Form(Inflated(base.density, link), [first, Predictor.at(0, model.exog_infl), *others])
+    return ParameterMap(Inflated(base.density, link), [first, Predictor.at(0, model.exog_infl), *others])
 
 
-def _truncated(model: Model) -> Form:
+def _truncated(model: Model) -> ParameterMap:
     if getattr(model, "exposure", None) is not None:
         raise AicextError(
             f"statsmodels' {type(model).__name__} takes the log of exposure twice. "
             "Give its log as offset= instead."
         )
     base = form_of(model.model_main)
-    return Form(Truncated(base.density, model.trunc) if model.trunc >= 0 else base.density, base.predictors)
+    return ParameterMap(
+        Truncated(base.density, model.trunc) if model.trunc >= 0 else base.density, base.predictors
+    )
 
 
-def _hurdle(model: Model) -> Form:
+def _hurdle(model: Model) -> ParameterMap:
     checks.check_counts(model, model.endog)
     gate, positive = form_of(model.model1.model_main), form_of(model.model2.model_main)
     # The positive part holds only its own rows, so its predictors are made anew on all.
@@ -175,10 +179,10 @@ def _hurdle(model: Model) -> Form:
         for predictor in positive.predictors
     )
     predictors = [first, Predictor.at(0, model.exog), *shapes, *gate.predictors[1:]]
-    return Form(Hurdle(Truncated(positive.density), gate.density, len(shapes)), predictors)
+    return ParameterMap(Hurdle(Truncated(positive.density), gate.density, len(shapes)), predictors)
 
 
-FORMS: dict[type, Callable[[Model], Form]] = {
+FORMS: dict[type, Callable[[Model], ParameterMap]] = {
     discrete_model.Logit: _binary,
     discrete_model.Probit: _binary,
     discrete_model.MNLogit: _multinomial,

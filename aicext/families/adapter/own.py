@@ -39,7 +39,7 @@ class OwnAdapter(Adapter):
         if extra != submodel.model.k_extra:
             return None
         known, start = checks.params_of(submodel), np.zeros(model.nparams)
-        equations = model.regression().density.carrying
+        equations = model.regression().density.n_equations
         start[: start.size - extra].reshape(equations, -1)[:, places] = known[: known.size - extra].reshape(
             equations, -1
         )
@@ -75,7 +75,7 @@ class OwnAdapter(Adapter):
 
     def widen(self, model: Model, params: FloatArray, held: BoolArray) -> FloatArray | None:
         regression = model.regression()
-        return None if regression is None else widened(params, held, regression.density.carrying)
+        return None if regression is None else widened(params, held, regression.density.n_equations)
 
     def rowwise(self, result: Result) -> RowFit:
         checks.check_data(result.model)

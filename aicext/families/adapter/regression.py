@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from aicext._utils.linalg import Factor
+from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray, Model, Result
 from aicext.families.adapter import checks
 from aicext.families.adapter.arguments import (
@@ -138,7 +138,7 @@ class RegressionAdapter(Adapter):
         )
 
     def widen(self, model: Model, params: FloatArray, held: BoolArray) -> FloatArray | None:
-        return widened(params, held, self.on_arrays(model).density.carrying)
+        return widened(params, held, self.on_arrays(model).density.n_equations)
 
     def likelihood(self, result: Result) -> Likelihood:
         peak = self.peak_of(result)
@@ -229,7 +229,7 @@ def _checked(regression: Regression, found: Maxima) -> Maxima:
         return found
     mass, offset = regression.mass, 0.0 if regression.offset is None else regression.offset
     nobs, endog = float(regression.freq @ (mass > 0)), np.where(mass > 0, regression.endog - offset, 0.0)
-    response = Factor.of(endog[:, None], mass).uncentred[:, 0]
+    response = QRFactor.of(endog[:, None], mass).uncentred[:, 0]
     norm = float(np.sqrt(response @ response + np.sum(mass * offset**2)))
     rounding = Rounding(regression.factors[0], norm, abs(response[1]), nobs, int(np.count_nonzero(mass)))
     rough = nobs * np.exp(2 * found.params[0, -1])

@@ -29,7 +29,7 @@ from aicext.families.adapter.protocol import Adapter, Likelihood, Observations
 from aicext.families.adapter.regression import widened
 from aicext.families.generic.parameters import Layout
 from aicext.mle.boundaries import climb_to_edges
-from aicext.mle.numerical import Objective, Summit, finite_or_lowest
+from aicext.mle.numerical import Objective, Optimum, finite_or_lowest
 from aicext.mle.numerical_rows import NumericalRows
 from aicext.mle.rowwise import RowFit
 from aicext.mle.status import Status
@@ -128,20 +128,20 @@ class GenericAdapter(Adapter):
 
     def _fit(
         self, model: Model, start: FloatArray | None, fit_kwargs: Mapping[str, Any]
-    ) -> tuple[Result, Summit]:
+    ) -> tuple[Result, Optimum]:
         self.check_fit(model, fit_kwargs)
         options = {name: value for name, value in fit_kwargs.items() if name not in COVARIANCE_KEYWORDS}
         result = _own_fit(model, _silent(model) | (options or _brief(model)))
         return result, _highest(result, start)
 
-    def _summit_of(self, result: Result) -> Summit:
+    def _summit_of(self, result: Result) -> Optimum:
         checks.check_data(result.model)
         checks.check_unpenalised(result)
         checks.check_objective(result)
         return _highest(result, None)
 
 
-def _move_to(result: Result, summit: Summit, fit_kwargs: Mapping[str, Any]) -> None:
+def _move_to(result: Result, summit: Optimum, fit_kwargs: Mapping[str, Any]) -> None:
     """Give an unwrapped result the estimates at `summit`, with the covariance asked for."""
     result.params, result._cache = summit.params, {}
     result.mle_retvals = {"converged": True, "fopt": -summit.llf / len(result.model.endog)}
@@ -154,7 +154,7 @@ def _move_to(result: Result, summit: Summit, fit_kwargs: Mapping[str, Any]) -> N
     carry_over(twin, result, summit.basis * inside)
 
 
-def _counted(model: Model, summit: Summit, reached: float | None = None) -> Likelihood:
+def _counted(model: Model, summit: Optimum, reached: float | None = None) -> Likelihood:
     status = _status(model, summit)
     return Likelihood.flagged(summit.llf, summit.basis.shape[1], len(model.endog), status, reached=reached)
 
@@ -166,7 +166,7 @@ def _is_perfect(model: Model, llf: float) -> bool:
     return bool(size and llf > -len(endog) * np.log(10 * RANK_TOLERANCE * size))
 
 
-def _status(model: Model, summit: Summit) -> np.uint8:
+def _status(model: Model, summit: Optimum) -> np.uint8:
     if _is_perfect(model, summit.llf):
         return Status.PERFECT_FIT
     if not summit.reached:
@@ -199,7 +199,7 @@ def _own_fit(model: Model, options: Mapping[str, Any]) -> Result:
             ) from error
 
 
-def _highest(result: Result, hint: FloatArray | None) -> Summit:
+def _highest(result: Result, hint: FloatArray | None) -> Optimum:
     """Return the highest summit above a fit or `hint` and above least squares, or raise `FitError`."""
     model, first = result.model, checks.params_of(result)
     loglike = _within_bounds(result)
@@ -218,7 +218,7 @@ def _highest(result: Result, hint: FloatArray | None) -> Summit:
             checks.check_status(model, Status.PERFECT_FIT)
         summits = [climb_from(best)]
         for start in others:
-            if not summits[0].crowns(height, start):
+            if not summits[0].is_reached_from(height, start):
                 summits.append(climb_from(start))
     summit = max(summits, key=lambda each: each.llf + 1e-3 * each.reached)
     checks.check_status(model, _status(model, summit))
@@ -244,7 +244,7 @@ def _within_bounds(result: Result) -> Objective:
     return lambda params: -np.inf if ((params < low) | (params > high)).any() else loglike(params)
 
 
-def _rowwise(model: Model, summit: Summit) -> RowFit:
+def _rowwise(model: Model, summit: Optimum) -> RowFit:
     nobs, weights = len(model.endog), sampling_weights(model)
     freq = np.ones(nobs) if weights is None else weights
     try:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from aicext._utils.linalg import Factor
+from aicext._utils.linalg import QRFactor
 from aicext._utils.types import FloatArray, IntArray, Model
 from aicext.errors import AicextError
 from aicext.families.adapter import checks
@@ -58,8 +58,8 @@ class Layout:
         return cls(exog, found, size)
 
     @cached_property
-    def _factor(self) -> Factor:
-        return Factor.of(self.exog)
+    def _factor(self) -> QRFactor:
+        return QRFactor.of(self.exog)
 
     @property
     def conditioned(self) -> FloatArray:

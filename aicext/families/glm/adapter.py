@@ -12,7 +12,7 @@ from statsmodels.genmod import families
 from statsmodels.genmod.generalized_linear_model import GLMResults, GLMResultsWrapper
 from statsmodels.tools.sm_exceptions import DomainWarning, SpecificationWarning
 
-from aicext._utils.linalg import Factor
+from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray, Model, Result
 from aicext.errors import AicextError, quiet
 from aicext.families.adapter import checks
@@ -198,7 +198,7 @@ class MaximumResults(GLMResults):  # type: ignore[misc]
 
 def _rounding_squares(model: Model, family: families.Family, mean: FloatArray) -> float:
     """Return more than Pearson's χ² of the rounding errors in `mean`, which grow where columns cancel."""
-    gains = np.linalg.norm(Factor.of(model.exog).basis.to_original, axis=1)
+    gains = np.linalg.norm(QRFactor.of(model.exog).basis.to_original, axis=1)
     with np.errstate(all="ignore"):
         predictor = family.link(mean)
         terms = np.abs(predictor) + np.abs(model.exog) @ gains * predictor.std()

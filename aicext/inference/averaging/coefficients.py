@@ -10,22 +10,22 @@ import numpy as np
 import pandas as pd
 
 from aicext._utils.types import FloatArray, IntArray
-from aicext.inference.averaging.members import Members, spans
-from aicext.inference.averaging.pooling import ALIASED, Pool
+from aicext.inference.averaging.members import AveragedModels, spans
+from aicext.inference.averaging.pooling import ALIASED, CoefficientAlignment
 from aicext.inference.regressors import Regressors, distinct
 from aicext.ranking.problem import Ranking
 
 Kind: TypeAlias = Literal["full", "conditional"]
 
 
-def pool_of(ranking: Ranking) -> Pool:
+def pool_of(ranking: Ranking) -> CoefficientAlignment:
     """Line up the coefficients of all rows."""
-    return Pool.of((part, masks) for part, masks, _ in ranking.groups())
+    return CoefficientAlignment.of((part, masks) for part, masks, _ in ranking.groups())
 
 
 def coefficients_table(ranking: Ranking) -> pd.DataFrame:
     """Return each row's coefficients, with NaN where it lacks one or dropped it as aliased."""
-    pool = pool_of(ranking) if len(ranking.problem.parts) > 1 else Pool()
+    pool = pool_of(ranking) if len(ranking.problem.parts) > 1 else CoefficientAlignment()
     columns: dict[str, FloatArray] = {}
     for part, masks, rows in ranking.groups():
         for span in spans(len(rows), len(Regressors(part).names) ** 2):
@@ -70,7 +70,7 @@ class Averaged:
     infinite: tuple[str, ...]
 
 
-def averaged(members: Sequence[Members], pool: Pool, kind: Kind) -> Averaged:
+def averaged(members: Sequence[AveragedModels], pool: CoefficientAlignment, kind: Kind) -> Averaged:
     """Average the members' coefficients in two passes: one for the means, and one for the spread."""
     means, aliased, infinite = _means(members, pool)
     names = list(means.index)
@@ -93,7 +93,7 @@ def averaged(members: Sequence[Members], pool: Pool, kind: Kind) -> Averaged:
 
 
 def _spreads(
-    members: Members, pool: Pool, means: pd.DataFrame, kind: Kind
+    members: AveragedModels, pool: CoefficientAlignment, means: pd.DataFrame, kind: Kind
 ) -> Iterator[tuple[FloatArray, FloatArray, FloatArray]]:
     """Yield what each batch adds to `Averaged.cov` about `means`, to its `adjusted` and to its `within`."""
     best, weight, mean = means[["best", "weight", "mean"]].to_numpy().T
@@ -132,7 +132,9 @@ def _relative(delta: FloatArray, best: FloatArray) -> FloatArray:
     return np.asarray(np.exp(np.minimum(best - delta[:, None], 0) / 2))
 
 
-def _means(members: Sequence[Members], pool: Pool) -> tuple[pd.DataFrame, list[str], set[str]]:
+def _means(
+    members: Sequence[AveragedModels], pool: CoefficientAlignment
+) -> tuple[pd.DataFrame, list[str], set[str]]:
     """Return the conditional means, and the coefficients that some member has aliased, and infinite.
 
     ``best`` is the delta of a coefficient's best holder, and ``weight`` that of all relative to it.

@@ -10,7 +10,7 @@ from scipy import special
 
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.engines.choose import for_inference
-from aicext.engines.fitted import Fitted
+from aicext.engines.fitted import FittedCandidate
 from aicext.engines.protocol import Estimates
 from aicext.errors import FitError
 from aicext.inference.regressors import Regressors, distinct
@@ -29,7 +29,7 @@ _Z = special.ndtri(0.975)
 
 
 @dataclass(frozen=True)
-class Batch:
+class EstimateBatch:
     """The estimates of some members, with covariances that allow for overdispersion.
 
     Attributes
@@ -47,7 +47,7 @@ class Batch:
 
 
 @dataclass(frozen=True, eq=False)
-class Members:
+class AveragedModels:
     """The candidates of one part that can affect an average, best first.
 
     Attributes
@@ -63,7 +63,7 @@ class Members:
     rows: IntArray
     masks: BoolArray
     columns: IntArray
-    _kept: dict[int, Batch] = field(default_factory=dict)
+    _kept: dict[int, EstimateBatch] = field(default_factory=dict)
 
     @property
     def weights(self) -> FloatArray:
@@ -80,13 +80,13 @@ class Members:
         """What covariances are multiplied by. A robust covariance allows for overdispersion already."""
         subject = self.regressors.subject
         if subject is None:
-            result = self.regressors.part.fits.result(Fitted.MASKS[0])
+            result = self.regressors.part.fits.result(FittedCandidate.MASKS[0])
             robust = getattr(result, "cov_type", "nonrobust") != "nonrobust"
         else:
             robust = subject.spec.robust
         return 1.0 if robust else max(self.ranking.problem.criterion.c_hat or 1.0, 1.0)
 
-    def infinite(self, batch: Batch) -> BoolArray:
+    def infinite(self, batch: EstimateBatch) -> BoolArray:
         """Mark the estimates of a batch that stand for infinity.
 
         An optimiser stops where the likelihood is flat, so such an estimate is merely large, and its
@@ -96,7 +96,7 @@ class Members:
         vast = variances > (20 * np.maximum(np.abs(batch.estimates.params), 5)) ** 2
         return np.asarray(vast & (self.status[batch.span] & AT_A_LIMIT > 0)[:, None])
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[EstimateBatch]:
         """Yield the members' estimates, and keep as many as memory allows for the next pass."""
         for span in spans(len(self.rows), len(self.regressors.names) ** 2):
             batch = self._kept.get(span.start) or self._batch(span)
@@ -104,7 +104,7 @@ class Members:
                 self._kept[span.start] = batch
             yield batch
 
-    def _batch(self, span: slice) -> Batch:
+    def _batch(self, span: slice) -> EstimateBatch:
         estimates = distinct(for_inference(self.regressors.part.fits).estimates(self.masks[span]))
         lost = np.isnan(estimates.df_resid) | np.isnan(estimates.params).any(axis=1)
         if lost.any():
@@ -113,10 +113,10 @@ class Members:
         if (c_hat := self.overdispersion) > 1:
             estimates = replace(estimates, cov=estimates.cov * c_hat)
         weights = self.ranking.weights[self.rows[span]]
-        return Batch(span, estimates, weights, inflation(estimates.df_resid))
+        return EstimateBatch(span, estimates, weights, inflation(estimates.df_resid))
 
 
-def members_of(ranking: Ranking) -> list[Members]:
+def members_of(ranking: Ranking) -> list[AveragedModels]:
     """Return, for each part, the candidates whose weight is not lost in rounding.
 
     A candidate also counts if it is close to the best that holds one of its terms, since a conditional
@@ -130,7 +130,9 @@ def members_of(ranking: Ranking) -> list[Members]:
         for holds in masks.T if not matters.all() else ():
             matters |= holds & (value <= value[holds.argmax()] + reach)
         regressors = Regressors(part)
-        members.append(Members(ranking, regressors, rows[matters], masks[matters], regressors.used(masks)))
+        members.append(
+            AveragedModels(ranking, regressors, rows[matters], masks[matters], regressors.used(masks))
+        )
     return members
 
 

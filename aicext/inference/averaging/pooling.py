@@ -18,12 +18,12 @@ from statsmodels.duration.hazard_regression import PHReg
 from statsmodels.genmod.families import links
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
-from aicext._utils.linalg import Factor, unique_rows
+from aicext._utils.linalg import QRFactor, unique_rows
 from aicext._utils.types import BoolArray, FloatArray
 from aicext.design import Design
 from aicext.families.adapter.traits import in_words
 from aicext.inference.regressors import Regressors, alike, dependent
-from aicext.ranking.problem import Part
+from aicext.ranking.problem import CandidateGroup
 
 ALIASED = "their columns are aliased, or are coded differently from one candidate to another"
 _HOMONYMS = "candidates use the same name for different columns, as with knots learnt from other data"
@@ -33,7 +33,7 @@ _Group = tuple[Regressors, BoolArray]
 
 
 @dataclass(frozen=True)
-class Pool:
+class CoefficientAlignment:
     """How the coefficients of some candidates line up.
 
     Attributes
@@ -51,7 +51,7 @@ class Pool:
     _mixed_inflation: bool = False
 
     @classmethod
-    def of(cls, candidates: Iterable[tuple[Part, BoolArray]]) -> Pool:
+    def of(cls, candidates: Iterable[tuple[CandidateGroup, BoolArray]]) -> CoefficientAlignment:
         """Line up the candidates of each part that its masks pick."""
         groups = [(Regressors(part), masks) for part, masks in candidates if len(masks)]
         first = groups[0][0]
@@ -65,7 +65,7 @@ class Pool:
         mixed_inflation = not all(first.same_aligned(other, "exog_infl") for other, _ in groups[1:])
         return cls(None, tuple(names), renamed, reasons, mixed_inflation)
 
-    def rename(self, part: Part, names: Sequence[str]) -> list[str]:
+    def rename(self, part: CandidateGroup, names: Sequence[str]) -> list[str]:
         """Return the pooled names of a part's coefficients."""
         renamed = self._renamed.get(id(part.fits), {})
         pieces = (split_equation(name, renamed) for name in names)
@@ -152,7 +152,7 @@ def _recoded(design: Design, masks: BoolArray) -> BoolArray:
     return np.asarray(codings[terms] > 1)
 
 
-def _aliased_in_any(factor: Factor, held: BoolArray) -> BoolArray:
+def _aliased_in_any(factor: QRFactor, held: BoolArray) -> BoolArray:
     involved = np.zeros(held.shape[1], dtype=bool)
     for pattern in unique_rows(held[(factor.independent(held) != held).any(axis=1)])[0]:
         involved[pattern] |= dependent(factor.take(pattern))
@@ -180,7 +180,7 @@ def _across_sources(
         return names, renamed, {}
     if _has_hidden_intercept(groups[0][0]) and all(np.ptp(values) for values in matrix):
         matrix.append(np.ones(matrix[0].size))
-    doubtful = dependent(Factor.of(np.column_stack(matrix)))
+    doubtful = dependent(QRFactor.of(np.column_stack(matrix)))
     reasons = {name: ALIASED for name, doubt in zip(names, doubtful, strict=False) if doubt}
     return names, renamed, reasons | dict.fromkeys(columns.homonyms, _HOMONYMS)
 

@@ -16,10 +16,10 @@ from aicext.errors import AicextError, AicextWarning, check_choice, listing, qui
 from aicext.inference import summary
 from aicext.inference.averaging import infinite
 from aicext.inference.averaging.coefficients import Averaged, Kind, averaged, pool_of
-from aicext.inference.averaging.members import Members, members_of, spans
-from aicext.inference.averaging.pooling import Pool, scale_name
+from aicext.inference.averaging.members import AveragedModels, members_of, spans
+from aicext.inference.averaging.pooling import CoefficientAlignment, scale_name
 from aicext.inference.facts import facts
-from aicext.inference.prediction.averaged import AveragedPrediction, Forecaster, Scale, normal_quantile
+from aicext.inference.prediction.averaged import AveragedPrediction, AveragedPredictor, Scale, normal_quantile
 from aicext.ranking.problem import Ranking
 
 if TYPE_CHECKING:
@@ -52,14 +52,14 @@ class AveragedResults:
         check_choice("kind", kind, get_args(Kind))
         self.kind, self._ranking = kind, ranking
         self._members = members_of(ranking)
-        self._forecasters: dict[tuple[str, bool], Forecaster] = {}
+        self._forecasters: dict[tuple[str, bool], AveragedPredictor] = {}
 
     @cached_property
-    def _pool(self) -> Pool:
+    def _pool(self) -> CoefficientAlignment:
         return pool_of(self._ranking)
 
     @cached_property
-    def _rest(self) -> list[Members]:
+    def _rest(self) -> list[AveragedModels]:
         """The members without the lightest fits at a limit; none if there are no such fits."""
         light = infinite.light_rows(self._ranking)
         if light.size == 0:
@@ -153,10 +153,10 @@ class AveragedResults:
             notes.append(f"Each model's standard errors are multiplied by the root of c_hat = {c_hat:.4g}.")
         return (*notes, *summary.caveats(ranking))
 
-    def _forecaster(self, scale: Scale, rest: bool = False) -> Forecaster:
+    def _forecaster(self, scale: Scale, rest: bool = False) -> AveragedPredictor:
         check_choice("scale", scale, get_args(Scale))
         if (scale, rest) not in self._forecasters:
-            self._forecasters[scale, rest] = Forecaster(self._rest if rest else self._members, scale)
+            self._forecasters[scale, rest] = AveragedPredictor(self._rest if rest else self._members, scale)
         return self._forecasters[scale, rest]
 
     def predict(

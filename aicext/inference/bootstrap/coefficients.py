@@ -9,13 +9,13 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from aicext._utils.linalg import Factor
+from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.engines.protocol import Engine
-from aicext.inference.averaging.pooling import Pool, split_equation
+from aicext.inference.averaging.pooling import CoefficientAlignment, split_equation
 from aicext.inference.bootstrap.reselection import Winner
 from aicext.inference.regressors import Regressors, dependent, distinct
-from aicext.ranking.problem import Part, Problem
+from aicext.ranking.problem import CandidateGroup, Problem
 
 _RUNAWAY = 50
 _FEWEST = 20
@@ -43,7 +43,7 @@ class Coefficients:
 class Estimator:
     """Estimates the coefficients of one part's winners."""
 
-    part: Part
+    part: CandidateGroup
     engine: Engine
 
     def __call__(self, winner: Winner, common_counts: FloatArray) -> Coefficients | None:
@@ -88,12 +88,12 @@ class Estimator:
 
     @cached_property
     def _dependent_in_data(self) -> BoolArray:
-        return dependent(Factor.of(self.engine.subject.design.exog()))
+        return dependent(QRFactor.of(self.engine.subject.design.exog()))
 
     def _unidentified(self, mask: BoolArray, counts: FloatArray) -> list[str]:
         """A term that has lost its rows cannot win, and its absence says nothing of its coefficient."""
         design = self.engine.subject.design
-        factor = Factor.of(design.exog(), counts)
+        factor = QRFactor.of(design.exog(), counts)
         if factor.independent().all():
             return []
         held = design.column_masks(mask)
@@ -129,7 +129,7 @@ class Pooled:
 def pooled(problem: Problem, winners: Sequence[Winner], found: Sequence[Coefficients | None]) -> Pooled:
     """Line up the coefficients of the resamples' winners."""
     parts = problem.parts
-    pool = Pool.of(
+    pool = CoefficientAlignment.of(
         (part, np.array([winner.mask for winner in winners if winner.part == place]))
         for place, part in enumerate(parts)
     )
@@ -161,7 +161,7 @@ def pooled(problem: Problem, winners: Sequence[Winner], found: Sequence[Coeffici
     return Pooled(pd.DataFrame(params, columns=list(names)), None, doubts)
 
 
-def _candidate_columns(problem: Problem, pool: Pool) -> dict[str, None]:
+def _candidate_columns(problem: Problem, pool: CoefficientAlignment) -> dict[str, None]:
     """Name the columns that any candidate holds, chosen or not."""
     names: dict[str, None] = {}
     for part in problem.parts:

@@ -8,16 +8,16 @@ from functools import cached_property
 import numpy as np
 
 from aicext._utils.types import BoolArray, FloatArray
-from aicext.engines.fitted import Fitted
+from aicext.engines.fitted import FittedCandidate
 from aicext.engines.protocol import Engine, Scores
 from aicext.errors import AicextError
 from aicext.mell.candidates import Candidates
 from aicext.mle.rowwise import Maxima, RowModel
 from aicext.mle.status import Status
-from aicext.ranking.problem import Part, Problem, Ranking, Resample
-from aicext.search.enumerate import AllSubsets, Listed
+from aicext.ranking.problem import CandidateGroup, Problem, Ranking, Resample
+from aicext.search.enumerate import AllSubsets, GivenCandidates
 from aicext.search.exact.best import BestSubsets
-from aicext.search.protocol import Found, Search
+from aicext.search.protocol import Search, SearchResult
 from aicext.search.scoring import Scored, criterion_margin
 
 _FEW = 8
@@ -72,11 +72,11 @@ def whole_problem(ranking: Ranking) -> Problem:
     return replace(problem, parts=tuple(replace(part, search=_quickest(part)) for part in problem.parts))
 
 
-def _quickest(part: Part) -> Search:
+def _quickest(part: CandidateGroup) -> Search:
     search = part.search
     if isinstance(search, AllSubsets | BestSubsets) and search.count[1] and search.space <= _FEW:
         assert isinstance(part.fits, Engine)
-        return Listed(part.fits.subject.design.code(search.subsets))
+        return GivenCandidates(part.fits.subject.design.code(search.subsets))
     return replace(search, top=1, delta=None) if isinstance(search, BestSubsets) else search
 
 
@@ -151,12 +151,12 @@ class Reselector:
         return replace(winner, params=fitted[winner.part][ranking.item[0]].params[rep])
 
 
-def _few_models(part: Part) -> list[tuple[RowModel, FloatArray | None]]:
+def _few_models(part: CandidateGroup) -> list[tuple[RowModel, FloatArray | None]]:
     """Return the likelihood of each candidate with a start, or nothing if its engine should fit them."""
-    if not isinstance(part.search, Listed) or not 0 < len(part.search.masks) <= _FEW:
+    if not isinstance(part.search, GivenCandidates) or not 0 < len(part.search.masks) <= _FEW:
         return []
-    if isinstance(part.fits, Fitted):
-        fit = part.fits.rowwise(Fitted.MASKS[0])
+    if isinstance(part.fits, FittedCandidate):
+        fit = part.fits.rowwise(FittedCandidate.MASKS[0])
         return [(fit.model, fit.params)]
     if len(part.fits.observations.response) > _MOST_ROWS_BATCHED:
         return []
@@ -168,12 +168,12 @@ def _few_models(part: Part) -> list[tuple[RowModel, FloatArray | None]]:
     )
 
 
-def _found(part: Part, maxima: list[Maxima], rep: int) -> Found | None:
+def _found(part: CandidateGroup, maxima: list[Maxima], rep: int) -> SearchResult | None:
     """Return one resample's scores, or None to leave them to the engine, which tries harder."""
     if not maxima or any(each.status[rep] & Status.NO_MAXIMUM for each in maxima):
         return None
-    assert isinstance(part.search, Listed)
+    assert isinstance(part.search, GivenCandidates)
     llf, k, status = (
         np.array([getattr(each, name)[rep] for each in maxima]) for name in ("llf", "k", "status")
     )
-    return Found(Scored.unranked(part.search.masks, Scores(llf, k, status)))
+    return SearchResult(Scored.unranked(part.search.masks, Scores(llf, k, status)))

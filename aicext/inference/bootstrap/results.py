@@ -26,8 +26,8 @@ from aicext.mell.levels import rare_levels
 from aicext.mell.methods import ROWS_INDEPENDENT
 from aicext.mell.replicates import Task, in_batches, mean_of
 from aicext.mell.resampled import draw_counts, drawn_rows
-from aicext.mell.units import Draws, Estimate, Units
-from aicext.ranking.measuring import Bench
+from aicext.mell.units import BiasEstimate, ResamplingOptions, Units
+from aicext.ranking.measuring import EvaluationRows
 from aicext.ranking.problem import Problem, Ranking
 
 if TYPE_CHECKING:
@@ -192,7 +192,7 @@ def bootstrap(
     winners, found = zip(*ranked, strict=True)
     resampled = all(job.estimators[winner.part] for winner in winners)
     draws = pooled(problem, winners, found) if resampled else Pooled(refusal=_FITTED_ELSEWHERE)
-    estimate = Estimate(np.nan, np.nan, reps - len(winners))
+    estimate = BiasEstimate(np.nan, np.nan, reps - len(winners))
     if bias:
         estimate = mean_of(np.array([each.optimism for each in replicates]))
     doubts = [*_selection_doubts(replicates, winners), *_bias_doubts(estimate, job, replicates)]
@@ -219,7 +219,7 @@ def bootstrap(
 
 def resampled_units(problem: Problem) -> Units:
     """Return the units that a bootstrap draws, or refuse a problem that has none."""
-    units = Bench.of(problem, problem.parts).units
+    units = EvaluationRows.of(problem, problem.parts).units
     problem.check_units()
     return units
 
@@ -227,7 +227,7 @@ def resampled_units(problem: Problem) -> Units:
 def _run(job: _Job, reps: int, rng: Seed, n_jobs: int | None, progress: bool | None) -> list[_Replicate]:
     step = min(_CELLS_PER_TASK // drawn_rows(job.units), _REPS_PER_TASK)
     with progress_bar("resamples", reps, progress) as advance:
-        batches = in_batches(_Job.run, job, step, Draws(reps, rng, n_jobs), advance)
+        batches = in_batches(_Job.run, job, step, ResamplingOptions(reps, rng, n_jobs), advance)
     return [replicate for batch in batches for replicate in batch]
 
 
@@ -260,7 +260,7 @@ def _selection_doubts(replicates: Sequence[_Replicate], winners: Sequence[Winner
     return doubts
 
 
-def _bias_doubts(estimate: Estimate, job: _Job, replicates: Sequence[_Replicate]) -> list[str]:
+def _bias_doubts(estimate: BiasEstimate, job: _Job, replicates: Sequence[_Replicate]) -> list[str]:
     if not (estimate.reason or estimate.doubts):
         return []
     winners = (each.winner for each in replicates if isinstance(each.winner, Winner))

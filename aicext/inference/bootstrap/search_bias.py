@@ -23,8 +23,8 @@ from aicext.mell.candidates import Candidates
 from aicext.mell.curvature import ruled_out
 from aicext.mell.replicates import unusable
 from aicext.mell.resampled import drawn_rows
-from aicext.mell.units import Case, Units
-from aicext.ranking.problem import Part
+from aicext.mell.units import FitWithUnits, Units
+from aicext.ranking.problem import CandidateGroup
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Plan:
     share: float
 
     @classmethod
-    def of(cls, part: Part, winner: Winner, units: Units) -> Plan:
+    def of(cls, part: CandidateGroup, winner: Winner, units: Units) -> Plan:
         """Leave out a third, or as little as a tenth where a smaller sample would have much more bias."""
         (fit,) = Candidates(part.fits).fitted(winner.mask[None])
         # With random regressors the bias grows as 1 / (1 - 2(k + 1)/n). These odds add about a tenth to it.
@@ -89,7 +89,9 @@ def subsamples(
     return counts, np.full(reps, total / left_out - 1)
 
 
-def _row_terms(reselect: Reselector, part: Part, winners: Sequence[Winner], counts: FloatArray) -> FloatArray:
+def _row_terms(
+    reselect: Reselector, part: CandidateGroup, winners: Sequence[Winner], counts: FloatArray
+) -> FloatArray:
     """Return the log likelihood of every row under each winner's fit to its counts; NaN where it fails."""
     terms, unfitted = np.full(counts.shape, np.nan), defaultdict(list)
     for rep, winner in enumerate(winners):
@@ -102,11 +104,11 @@ def _row_terms(reselect: Reselector, part: Part, winners: Sequence[Winner], coun
             (fit,) = Candidates(part.fits).fitted(winners[reps[0]].mask[None])
         except FitError:
             continue
-        terms[reps] = _terms(Case(fit, Units(fit.model.freq)), counts[reps])
+        terms[reps] = _terms(FitWithUnits(fit, Units(fit.model.freq)), counts[reps])
     return terms
 
 
-def _terms(case: Case, counts: FloatArray) -> FloatArray:
+def _terms(case: FitWithUnits, counts: FloatArray) -> FloatArray:
     model = case.model
     with np.errstate(all="ignore"):
         maxima = model.maximize(counts=counts)

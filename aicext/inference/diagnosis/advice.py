@@ -9,7 +9,7 @@ from aicext.errors import AicextError
 from aicext.inference.averaging.coefficients import pool_of
 from aicext.inference.averaging.members import members_of
 from aicext.inference.bootstrap.results import resampled_units
-from aicext.inference.prediction.averaged import Forecaster
+from aicext.inference.prediction.averaged import AveragedPredictor
 from aicext.ranking.problem import Ranking
 from aicext.ranking.rivals import with_criterion
 from aicext.search.scoring import Criterion
@@ -42,9 +42,13 @@ def average(ranking: Ranking) -> str:
     if len(ranking.problem.parts) == 1 or not pool_of(ranking).refusal:
         return ".average()"
     members = members_of(ranking)
-    if works(lambda: Forecaster(members, "response")):
+    if works(lambda: AveragedPredictor(members, "response")):
         return ".average().predict()"
-    return '.average().predict(scale="original")' if works(lambda: Forecaster(members, "original")) else ""
+    return (
+        '.average().predict(scale="original")'
+        if works(lambda: AveragedPredictor(members, "original"))
+        else ""
+    )
 
 
 def leave_out(ranking: Ranking) -> str:

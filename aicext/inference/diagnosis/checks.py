@@ -15,9 +15,9 @@ from aicext.inference.diagnosis import advice
 from aicext.inference.diagnosis.sample_size import trials_of
 from aicext.inference.facts import criterion_label
 from aicext.mell.candidates import check_measurable
-from aicext.mell.units import Case
-from aicext.ranking.measuring import Bench
-from aicext.ranking.problem import Part, Ranking
+from aicext.mell.units import FitWithUnits
+from aicext.ranking.measuring import EvaluationRows
+from aicext.ranking.problem import CandidateGroup, Ranking
 from aicext.search.enumerate import RuledSearch
 from aicext.search.stepwise import neighbours
 
@@ -31,7 +31,7 @@ _QUICK_CELLS = 1 << 21
 
 
 @dataclass(frozen=True)
-class Verdict:
+class CheckResult:
     """The answer of one check. `ok` is None if it could not tell."""
 
     ok: bool | None
@@ -40,7 +40,7 @@ class Verdict:
 
 
 @dataclass(frozen=True, eq=False)
-class Inquiry:
+class CheckContext:
     """A ranking under examination.
 
     Attributes
@@ -55,7 +55,7 @@ class Inquiry:
     rng: Seed = None
 
     @property
-    def part(self) -> Part:
+    def part(self) -> CandidateGroup:
         """The winner's part."""
         return self.ranking.problem.parts[int(self.ranking.part[0])]
 
@@ -85,11 +85,11 @@ class Inquiry:
         return self.thorough or rows * max(self.ranking.k[0], 10) <= _QUICK_CELLS
 
     @property
-    def unread(self) -> Verdict:
+    def unread(self) -> CheckResult:
         """The answer of a check that needs the rows and may not read them."""
         if self.in_memory:
-            return Verdict(None, np.nan, "There are too many rows for a quick check. Use .diagnose().")
-        return Verdict(None, np.nan, "Not checked: the rows of a Dask frame are not in memory.")
+            return CheckResult(None, np.nan, "There are too many rows for a quick check. Use .diagnose().")
+        return CheckResult(None, np.nan, "Not checked: the rows of a Dask frame are not in memory.")
 
     @cached_property
     def rows_independent(self) -> bool:
@@ -115,43 +115,47 @@ class Inquiry:
         return repr(label) if len(label) <= LONGEST_LABEL else f"the model in row {row}"
 
     @cached_property
-    def winner(self) -> Case:
+    def winner(self) -> FitWithUnits:
         """The best model as a sum over rows."""
         return self.case(0)
 
-    def case(self, row: int) -> Case:
+    def case(self, row: int) -> FitWithUnits:
         """Return a row's model as a sum over rows in the common order, or raise if it is none."""
         problem = self.ranking.problem
         part = problem.parts[self.ranking.part[row]]
-        bench = Bench.of(problem, [part])
+        bench = EvaluationRows.of(problem, [part])
         (fit,) = bench.candidates(part).fitted(self.ranking.mask(row)[None])
-        return Case(fit, bench.units)
+        return FitWithUnits(fit, bench.units)
 
 
-def many_parameters(inquiry: Inquiry) -> Verdict:
+def many_parameters(inquiry: CheckContext) -> CheckResult:
     """AIC's correction weakens once k exceeds 2√n."""
     ranking, (size, symbol) = inquiry.ranking, inquiry.size
     largest, best, limit = int(ranking.k.max()), int(ranking.k[0]), 2 * np.sqrt(size)
     bound = f"2 sqrt({symbol}) = {limit:.1f}"
     if largest <= limit:
-        return Verdict(True, largest, f"The largest model in the table has k = {largest}, within {bound}.")
+        return CheckResult(
+            True, largest, f"The largest model in the table has k = {largest}, within {bound}."
+        )
     who = (
         f"The best model has k = {best}"
         if best > limit
         else f"Some candidates, though not the best, have up to k = {largest}"
     )
     if ranking.problem.criterion.name in ALLOWING_FOR_SMALL_SAMPLES:
-        return Verdict(True, largest, f"{who}, more than {bound}, but {inquiry.criterion} allows for that.")
+        return CheckResult(
+            True, largest, f"{who}, more than {bound}, but {inquiry.criterion} allows for that."
+        )
     searched = isinstance(inquiry.part.search, RuledSearch)
     way_out = "Limit the search with max_terms=." if searched else "Prefer smaller candidates."
-    return Verdict(
+    return CheckResult(
         False,
         largest,
         f"{who}, more than {bound}, beyond which {inquiry.criterion} may charge too little. {way_out}",
     )
 
 
-def still_falling(inquiry: Inquiry) -> Verdict:
+def still_falling(inquiry: CheckContext) -> CheckResult:
     """If the largest of a range of sizes wins, the minimum of the criterion may lie beyond the candidates."""
     ranking, search = inquiry.ranking, inquiry.part.search
     smaller = np.flatnonzero(ranking.k < ranking.k[0])
@@ -166,26 +170,26 @@ def still_falling(inquiry: Inquiry) -> Verdict:
         if not search.keeps_all:
             sizes = max(sizes, 1 + int((terms & rules.free).sum()))
     elif not larger and ranking.problem.partial:
-        return Verdict(
+        return CheckResult(
             None, drop, "Larger candidates may have been dropped from this table. Ask the whole selection."
         )
     by = f", by {drop:.1f} over the best smaller one in the table" if smaller.size else ""
     if capped:
-        return Verdict(
+        return CheckResult(
             False,
             drop,
             f"The best model has as many terms as the search allows and leads{by.removeprefix(',')}, so "
             f"{inquiry.criterion} may still be falling. Raise max_terms=.",
         )
     if larger:
-        return Verdict(True, drop, "The best model is not the largest candidate.")
+        return CheckResult(True, drop, "The best model is not the largest candidate.")
     if sizes == 1:
-        return Verdict(True, drop, "All candidates have the same k.")
+        return CheckResult(True, drop, "All candidates have the same k.")
     if sizes < _SIZES_FOR_A_TREND:
-        return Verdict(True, drop, "The larger of two sizes wins, and two sizes show no trend.")
+        return CheckResult(True, drop, "The larger of two sizes wins, and two sizes show no trend.")
     if ranking.k[0] >= ranking.nobs:
-        return Verdict(True, drop, "The best model has a parameter for every row, so none is larger.")
-    return Verdict(
+        return CheckResult(True, drop, "The best model has a parameter for every row, so none is larger.")
+    return CheckResult(
         False,
         drop,
         f"The largest candidate is the best{by}, so {inquiry.criterion} may still be falling. If there are "
@@ -193,15 +197,15 @@ def still_falling(inquiry: Inquiry) -> Verdict:
     )
 
 
-def large_search(inquiry: Inquiry) -> Verdict:
+def large_search(inquiry: CheckContext) -> CheckResult:
     """The winner of many candidates is partly the luckiest, and k does not pay for that."""
     ranking = inquiry.ranking
     space = sum(part.search.space for part in (ranking.problem.narrowed_from or ranking.problem).parts)
     count = f"{space:,.0f}" if space < 1e12 else f"about {space:.0e}"
     if space <= _LARGE_SEARCH:
-        return Verdict(True, space, f"The number of candidates, {count}, is small.")
+        return CheckResult(True, space, f"The number of candidates, {count}, is small.")
     way_out = advice.either(advice.bootstrap(ranking), advice.average(ranking))
-    return Verdict(
+    return CheckResult(
         False,
         space,
         f"The best model was chosen from {count} candidates, so it may owe some of its lead to luck. Its own "
@@ -209,17 +213,17 @@ def large_search(inquiry: Inquiry) -> Verdict:
     )
 
 
-def lost_rows(inquiry: Inquiry) -> Verdict:
+def lost_rows(inquiry: CheckContext) -> CheckResult:
     """Rows that lack a column of some other candidate are lost to the winner too."""
     fits = inquiry.part.fits
     if not isinstance(fits, Engine) or fits.subject.design.n_dropped == 0:
-        return Verdict(True, 0, "No rows were left out for the sake of other candidates.")
+        return CheckResult(True, 0, "No rows were left out for the sake of other candidates.")
     subject = fits.subject
     design, total = subject.design, subject.design.nobs + subject.design.n_dropped
     if design.n_dropped < _MANY_ROWS * total and not (inquiry.thorough and inquiry.may_read_rows):
-        return Verdict(True, np.nan, f"Only {design.n_dropped:,} of {total:,} rows were left out.")
+        return CheckResult(True, np.nan, f"Only {design.n_dropped:,} of {total:,} rows were left out.")
     if not inquiry.may_read_rows:
-        return Verdict(
+        return CheckResult(
             None,
             np.nan,
             f"{design.n_dropped:,} of {total:,} rows were left out; those that the best model could use "
@@ -229,11 +233,11 @@ def lost_rows(inquiry: Inquiry) -> Verdict:
     gain = own.nobs - design.nobs
     if gain < _MANY_ROWS * own.nobs:
         more = f"only {gain:,}" if gain else "no"
-        return Verdict(
+        return CheckResult(
             True, gain, f"The best model could use {more} more rows than the {design.nobs:,} ranked on."
         )
     unused = sorted(design.lost.keys() - own.lost.keys(), key=lambda column: (-design.lost[column], column))
-    return Verdict(
+    return CheckResult(
         False,
         gain,
         f"{gain:,} of the {own.nobs:,} rows that the best model could use were lost to columns that it "

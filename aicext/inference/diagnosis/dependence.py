@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from aicext._utils.linalg import Factor
+from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.errors import AicextError
 from aicext.inference.diagnosis import advice
-from aicext.inference.diagnosis.checks import Inquiry, Verdict
+from aicext.inference.diagnosis.checks import CheckContext, CheckResult
 from aicext.inference.regressors import Regressors
 from aicext.mle.regression import Regression
 
@@ -64,16 +64,16 @@ class _Residuals:
         return correlation, bool(clear and strength >= _LEAST_CORRELATION)
 
 
-def dependence(inquiry: Inquiry) -> Verdict:
+def dependence(inquiry: CheckContext) -> CheckResult:
     """Test the correlation of each residual with the next, within and between any clusters."""
     if not inquiry.may_read_rows:
         return inquiry.unread
     seen = inquiry.part.fits.observations
     if seen.freq is not None and not inquiry.sampled and seen.freq.max() > 1:
-        return Verdict(None, np.nan, "Rows with frequency weights have no order in which to look for it.")
+        return CheckResult(None, np.nan, "Rows with frequency weights have no order in which to look for it.")
     certain = seen.measure == "mass" and inquiry.ranking.llf[0] > _CERTAIN
     if certain or inquiry.ranking.k[0] >= len(seen.response):
-        return Verdict(None, np.nan, "The best model reproduces every row, so it leaves no residuals.")
+        return CheckResult(None, np.nan, "The best model reproduces every row, so it leaves no residuals.")
     residuals, clusters = _residuals(inquiry), inquiry.ranking.problem.clusters
     rows = np.arange(len(residuals.values))
     if clusters is None or clusters.size != rows.size:
@@ -85,25 +85,25 @@ def dependence(inquiry: Inquiry) -> Verdict:
     within, alike = residuals.correlation(by_cluster[together], by_cluster[together + 1])
     value = between if dependent or np.isnan(within) else within
     if np.isnan(value):
-        return Verdict(None, value, "There are too few residuals to tell.")
+        return CheckResult(None, value, "There are too few residuals to tell.")
     if (dependent or alike) and _sorted_by_response(inquiry):
-        return Verdict(
+        return CheckResult(
             None,
             value,
             "The rows are sorted by the response, throughout or in blocks, which alone makes neighbouring "
             "residuals alike. Their order says nothing of dependence, unless it is also that of time.",
         )
     if dependent:
-        return Verdict(False, value, _serial(inquiry, between, clustered=together.size > 0))
+        return CheckResult(False, value, _serial(inquiry, between, clustered=together.size > 0))
     if alike:
         return _within_clusters(inquiry, within)
     where = "rows of a cluster" if np.isfinite(within) else "rows"
-    return Verdict(
+    return CheckResult(
         True, value, f"The residuals of neighbouring {where} show no clear correlation ({value:z.2f})."
     )
 
 
-def _serial(inquiry: Inquiry, correlation: float, clustered: bool) -> str:
+def _serial(inquiry: CheckContext, correlation: float, clustered: bool) -> str:
     found = (
         f"The residuals of neighbouring rows{' in different clusters' * clustered} have a correlation of "
         f"{correlation:.2f}, which the best model does not allow for."
@@ -124,18 +124,20 @@ def _serial(inquiry: Inquiry, correlation: float, clustered: bool) -> str:
     )
 
 
-def _within_clusters(inquiry: Inquiry, correlation: float) -> Verdict:
+def _within_clusters(inquiry: CheckContext, correlation: float) -> CheckResult:
     found = (
         f"Within a cluster, neighbouring residuals have a correlation of {correlation:.2f}. Measured biases "
         "and resamples allow for that"
     )
     if inquiry.ranking.problem.criterion.penalised is None:
-        return Verdict(True, correlation, f"{found}, and so does the ranking.")
+        return CheckResult(True, correlation, f"{found}, and so does the ranking.")
     way_out = advice.either(advice.leave_out(inquiry.ranking))
-    return Verdict(False, correlation, f"{found}, but {inquiry.criterion} counts every row as new.{way_out}")
+    return CheckResult(
+        False, correlation, f"{found}, but {inquiry.criterion} counts every row as new.{way_out}"
+    )
 
 
-def _residuals(inquiry: Inquiry) -> _Residuals:
+def _residuals(inquiry: CheckContext) -> _Residuals:
     fits = inquiry.part.fits
     if inquiry.rows_independent:
         case = inquiry.winner
@@ -149,8 +151,8 @@ def _residuals(inquiry: Inquiry) -> _Residuals:
             )
         # The slope of a row's log likelihood in its linear predictor is the residual of any family.
         roots = np.sqrt(np.ones(len(model.endog)) if model.weights is None else model.weights)[:, None]
-        values, exog = np.column_stack(slopes[: model.density.carrying]) / roots, model.exogs[0] * roots
-        basis = Factor.of(exog).basis.apply(exog) / np.sqrt(len(exog)) if exog.size else None
+        values, exog = np.column_stack(slopes[: model.density.n_equations]) / roots, model.exogs[0] * roots
+        basis = QRFactor.of(exog).basis.apply(exog) / np.sqrt(len(exog)) if exog.size else None
         return _Residuals(_standardised(values), basis)
     result = fits.result(inquiry.ranking.mask(0))
     own = getattr(result, "martingale_residuals" if fits.observations.measure == "partial" else "resid", None)
@@ -171,7 +173,7 @@ def _standardised(values: FloatArray) -> FloatArray:
     return np.asarray(values / np.where(spread > 0, spread, 1.0))
 
 
-def _sorted_by_response(inquiry: Inquiry) -> bool:
+def _sorted_by_response(inquiry: CheckContext) -> bool:
     """Tell rows that were sorted by the response from a series that grows, which has a clock beside it."""
     part = inquiry.part
     seen, regressors = part.fits.observations, Regressors(part)

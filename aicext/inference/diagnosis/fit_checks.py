@@ -10,11 +10,11 @@ from aicext.engines.protocol import Engine
 from aicext.errors import AicextError
 from aicext.families.glm.densities import Binomial, Poisson
 from aicext.inference.diagnosis import advice
-from aicext.inference.diagnosis.checks import Inquiry, Verdict
+from aicext.inference.diagnosis.checks import CheckContext, CheckResult
 from aicext.mell.calibration import simulated_excess
 from aicext.mell.clusters import standard_errors
 from aicext.mell.methods import METHODS, ROWS_INDEPENDENT
-from aicext.mell.units import Case, Draws
+from aicext.mell.units import FitWithUnits, ResamplingOptions
 from aicext.mle.regression import Regression
 
 _LEVEL = 0.01
@@ -23,18 +23,18 @@ _LEAST_OVERDISPERSION = 1.1
 _LEAST_EXCESS_OVER_C_HAT = 1.5
 
 
-def measured_bias(inquiry: Inquiry) -> Verdict:
+def measured_bias(inquiry: CheckContext) -> CheckResult:
     """Set Takeuchi's trace against its values on samples from the fit, where the model is right."""
     if not inquiry.in_memory:
         return inquiry.unread
     if not inquiry.rows_independent:
         reason = f"the likelihood of {inquiry.part.fits.model_name} is no known sum over independent rows"
-        return Verdict(None, np.nan, f"Not checked: {reason}.")
+        return CheckResult(None, np.nan, f"Not checked: {reason}.")
     criterion, case = inquiry.ranking.problem.criterion, inquiry.winner
     k = case.fit.params.size
     if k == 0:
-        return Verdict(True, 0, "The best model estimates nothing, so it has no bias.")
-    estimate = METHODS["tic"].estimate(case, Draws())
+        return CheckResult(True, 0, "The best model estimates nothing, so it has no bias.")
+    estimate = METHODS["tic"].estimate(case, ResamplingOptions())
     if estimate.reason:
         raise AicextError(f"The bias has no estimate, because {estimate.reason}.")
     if (flat := case.curvature.n_flat) == k:
@@ -47,17 +47,19 @@ def measured_bias(inquiry: Inquiry) -> Verdict:
     if flat:
         measured += f" That counts 1 for each estimate that is infinite or at a boundary, {flat} in all."
     if criterion.penalised is None:
-        return Verdict(True, estimate.value, f"{measured} The ranking uses a measured bias already.")
+        return CheckResult(True, estimate.value, f"{measured} The ranking uses a measured bias already.")
     if criterion.c_hat is not None and criterion.c_hat > 1:
         expected = f"{inquiry.criterion} assumes c_hat k = {criterion.c_hat * k:.1f}"
         way_out = advice.either(advice.leave_out(inquiry.ranking))
-        return Verdict(None, estimate.value, f"{measured} {expected}, which cannot be simulated.{way_out}")
+        return CheckResult(
+            None, estimate.value, f"{measured} {expected}, which cannot be simulated.{way_out}"
+        )
     ok, words = _calibrated(estimate.value, inquiry)
-    return Verdict(ok, estimate.value, f"{measured} {words}")
+    return CheckResult(ok, estimate.value, f"{measured} {words}")
 
 
-def _calibrated(trace: float, inquiry: Inquiry) -> tuple[bool, str]:
-    case, draws = inquiry.winner, Draws(inquiry.reps, inquiry.rng)
+def _calibrated(trace: float, inquiry: CheckContext) -> tuple[bool, str]:
+    case, draws = inquiry.winner, ResamplingOptions(inquiry.reps, inquiry.rng)
     k, by_row = case.fit.params.size, case.units.clusters is None
     low, middle, high = np.quantile(k + simulated_excess(case, draws), [_LEVEL, 0.5, 1 - _LEVEL])
     # In a large sample the range shrinks to nothing, and a difference that moves no ranking is no fault.
@@ -79,7 +81,7 @@ def _calibrated(trace: float, inquiry: Inquiry) -> tuple[bool, str]:
     return False, f"{usual} {effect} Look for {causes}.{way_out}"
 
 
-def _causes(inquiry: Inquiry) -> str:
+def _causes(inquiry: CheckContext) -> str:
     seen = inquiry.part.fits.observations
     clusters = "" if inquiry.ranking.problem.clusters is None else "dependence within clusters, "
     if seen.measure != "mass":
@@ -88,9 +90,9 @@ def _causes(inquiry: Inquiry) -> str:
     return f"{clusters}{'another link' if seen.nominal else 'overdispersion'}, outliers or a missing term"
 
 
-def overdispersion(inquiry: Inquiry) -> Verdict:
+def overdispersion(inquiry: CheckContext) -> CheckResult:
     """Test whether Poisson or binomial counts vary more than their means allow."""
-    not_counts = Verdict(
+    not_counts = CheckResult(
         True, np.nan, "This applies only to Poisson counts, and to binomial counts of several trials."
     )
     fits = inquiry.part.fits
@@ -106,25 +108,27 @@ def overdispersion(inquiry: Inquiry) -> Verdict:
     return _dispersion_verdict(inquiry, poisson=isinstance(model.density, Poisson))
 
 
-def _dispersion_verdict(inquiry: Inquiry, poisson: bool) -> Verdict:
+def _dispersion_verdict(inquiry: CheckContext, poisson: bool) -> CheckResult:
     criterion, name = inquiry.ranking.problem.criterion, inquiry.criterion
     c_hat, p_value = _pearson(inquiry.winner)
     allowed = max(criterion.c_hat or 1.0, 1.0)
     if inquiry.sampled or (criterion.quasi and c_hat < _LEAST_EXCESS_OVER_C_HAT * allowed):
         amount = f"c_hat = {allowed:.2f}" if criterion.quasi else "overdispersion"
-        return Verdict(True, c_hat, f"The best model has c_hat = {c_hat:.2f}; {name} allows for {amount}.")
+        return CheckResult(
+            True, c_hat, f"The best model has c_hat = {c_hat:.2f}; {name} allows for {amount}."
+        )
     if c_hat < _LEAST_OVERDISPERSION or p_value > _LEVEL:
-        return Verdict(True, c_hat, f"The counts show no clear overdispersion (c_hat = {c_hat:.2f}).")
+        return CheckResult(True, c_hat, f"The counts show no clear overdispersion (c_hat = {c_hat:.2f}).")
     found = f"The counts are overdispersed: they vary {c_hat:.1f} times as much as the best model allows"
     effects = [] if standard_errors(inquiry.part.fits) else ["its standard errors are too small"]
     if criterion.penalised is not None:
         effects.append(f"{name} favours large models")
     if not effects:
-        return Verdict(True, c_hat, f"{found}. {name} and the standard errors allow for that.")
+        return CheckResult(True, c_hat, f"{found}. {name} and the standard errors allow for that.")
     if criterion.quasi:
         found += f", and {name} allows for only {allowed:.2f}"
     way_out = advice.either(advice.quasi(inquiry.ranking, c_hat), "a negative binomial model" * poisson)
-    return Verdict(False, c_hat, f"{found}, so {' and '.join(effects)}.{way_out}")
+    return CheckResult(False, c_hat, f"{found}, so {' and '.join(effects)}.{way_out}")
 
 
 def _counts(model: Regression) -> bool:
@@ -132,7 +136,7 @@ def _counts(model: Regression) -> bool:
     return bool(trials) or isinstance(model.density, Poisson)
 
 
-def _pearson(case: Case) -> tuple[float, float]:
+def _pearson(case: FitWithUnits) -> tuple[float, float]:
     """Return Pearson's χ² over its degrees of freedom, and the chance of as much overdispersion.
 
     A squared residual has a variance of up to 2 + 1/v, where v is the count's. The test weights it by the

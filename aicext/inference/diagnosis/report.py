@@ -8,16 +8,16 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from aicext._utils.parallel import MOST_REPS, settled
+from aicext._utils.parallel import MOST_REPS, fixed_seed
 from aicext._utils.types import Seed
 from aicext.display.report import Report
 from aicext.errors import AicextError, abridged, check_count
 from aicext.inference.diagnosis import checks, dependence, fit_checks, rival_checks
-from aicext.inference.diagnosis.checks import Inquiry, Verdict
+from aicext.inference.diagnosis.checks import CheckContext, CheckResult
 from aicext.inference.facts import facts
 from aicext.ranking.problem import Ranking
 
-_CHECKS: dict[str, Callable[[Inquiry], Verdict]] = {
+_CHECKS: dict[str, Callable[[CheckContext], CheckResult]] = {
     "small sample": rival_checks.small_sample,
     "many parameters": checks.many_parameters,
     "still falling": checks.still_falling,
@@ -89,8 +89,8 @@ class Diagnosis:
 def diagnose(ranking: Ranking, reps: int, rng: Seed) -> Diagnosis:
     """Run every check. See `Selection.diagnose`."""
     check_count("reps", reps, least=_LEAST_REPS, most=MOST_REPS)
-    inquiry = Inquiry(
-        ranking, thorough=True, reps=reps, rng=settled(ranking.problem.rng if rng is None else rng)
+    inquiry = CheckContext(
+        ranking, thorough=True, reps=reps, rng=fixed_seed(ranking.problem.rng if rng is None else rng)
     )
     first = np.zeros(1, dtype=np.intp)
     (label,), (note,) = ranking.labels(first), ranking.notes(first)
@@ -100,10 +100,10 @@ def diagnose(ranking: Ranking, reps: int, rng: Seed) -> Diagnosis:
 
 def quick_checks(ranking: Ranking) -> pd.DataFrame:
     """Run the checks that need no simulation and no search, and that read rows only if there are few."""
-    return _table(Inquiry(ranking), [name for name in _CHECKS if name not in _SIMULATING])
+    return _table(CheckContext(ranking), [name for name in _CHECKS if name not in _SIMULATING])
 
 
-def _table(inquiry: Inquiry, names: list[str]) -> pd.DataFrame:
+def _table(inquiry: CheckContext, names: list[str]) -> pd.DataFrame:
     verdicts = [_verdict(_CHECKS[name], inquiry) for name in names]
     return pd.DataFrame(
         {
@@ -115,8 +115,8 @@ def _table(inquiry: Inquiry, names: list[str]) -> pd.DataFrame:
     )
 
 
-def _verdict(check: Callable[[Inquiry], Verdict], inquiry: Inquiry) -> Verdict:
+def _verdict(check: Callable[[CheckContext], CheckResult], inquiry: CheckContext) -> CheckResult:
     try:
         return check(inquiry)
     except AicextError as error:
-        return Verdict(None, np.nan, f"Not checked. {error}")
+        return CheckResult(None, np.nan, f"Not checked. {error}")

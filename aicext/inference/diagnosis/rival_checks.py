@@ -12,7 +12,12 @@ from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.engines.linear.engine import LinearEngine
 from aicext.errors import AicextError, listing
 from aicext.inference.diagnosis import advice
-from aicext.inference.diagnosis.checks import ALLOWING_FOR_SMALL_SAMPLES, LONGEST_LABEL, Inquiry, Verdict
+from aicext.inference.diagnosis.checks import (
+    ALLOWING_FOR_SMALL_SAMPLES,
+    LONGEST_LABEL,
+    CheckContext,
+    CheckResult,
+)
 from aicext.inference.diagnosis.sample_size import Events, events_of
 from aicext.inference.regressors import Regressors
 from aicext.search.enumerate import RuledSearch
@@ -38,7 +43,7 @@ class _Choice:
     lead: float
 
 
-def _preferred(inquiry: Inquiry, name: str) -> _Choice | None:
+def _preferred(inquiry: CheckContext, name: str) -> _Choice | None:
     """Look in the table, and where a search kept only some models, among the winner's submodels too."""
     ranking, part = inquiry.ranking, inquiry.part
     penalised = criteria.quasi(criteria.PLAIN[name], ranking.problem.criterion.c_hat or 1.0)
@@ -53,7 +58,7 @@ def _preferred(inquiry: Inquiry, name: str) -> _Choice | None:
     return _Choice(label, int(k), float(values[0] - value)) if value + tie_margin(value) < values[0] else None
 
 
-def _submodel(inquiry: Inquiry, mask: BoolArray) -> str:
+def _submodel(inquiry: CheckContext, mask: BoolArray) -> str:
     part = inquiry.part
     label = part.prefix + part.fits.describe(mask[None])[0] + part.suffix
     if len(label) <= LONGEST_LABEL:
@@ -63,7 +68,7 @@ def _submodel(inquiry: Inquiry, mask: BoolArray) -> str:
     return f"the model without {listing(dropped, most=10)}"
 
 
-def _among_those_kept(inquiry: Inquiry, name: str) -> str:
+def _among_those_kept(inquiry: CheckContext, name: str) -> str:
     again = (
         "Rerank the whole selection to be sure."
         if inquiry.ranking.problem.partial
@@ -72,18 +77,18 @@ def _among_those_kept(inquiry: Inquiry, name: str) -> str:
     return f"{name} agrees among the models in the table, but may prefer one that was not kept. {again}"
 
 
-def small_sample(inquiry: Inquiry) -> Verdict:
+def small_sample(inquiry: CheckContext) -> CheckResult:
     """AIC is asymptotic: with few rows or few events per parameter, its penalty is wrong."""
     ranking = inquiry.ranking
     k = int(ranking.k[0])
     if k == 0:
-        return Verdict(True, np.inf, "The best model estimates nothing.")
+        return CheckResult(True, np.inf, "The best model estimates nothing.")
     (count, symbol), events = inquiry.size, _events(inquiry)
     ratio = count / k
     if events and (each := events.count * events.equations / k) < _EVENTS_PER_PARAMETER:
         verdict = _few_rows(inquiry, ratio, symbol)
         of = "of an equation of the best model" if events.equations > 1 else "of the best model"
-        return Verdict(
+        return CheckResult(
             False,
             each,
             f"The sample is small: {events.count:,.0f} {events.words}, or {each:.1f} per parameter {of}, "
@@ -95,7 +100,7 @@ def small_sample(inquiry: Inquiry) -> Verdict:
     return verdict if verdict.ok else replace(verdict, message=f"The sample is small: {verdict.message}")
 
 
-def _events(inquiry: Inquiry) -> Events | None:
+def _events(inquiry: CheckContext) -> Events | None:
     fits = inquiry.part.fits
     if isinstance(fits, LinearEngine):
         return None
@@ -104,19 +109,19 @@ def _events(inquiry: Inquiry) -> Events | None:
         return Events(inquiry.ranking.nobs, "events")
     if len((regressors := Regressors(inquiry.part)).outcomes) > 2:
         model = fits.adapter.regression(regressors.model)
-        equations = 1 if model is None else model.density.carrying
+        equations = 1 if model is None else model.density.n_equations
     # A sampling weight makes an event count for more, but not tell more.
     return events_of(replace(seen, freq=None) if inquiry.sampled else seen, equations)
 
 
-def _few_rows(inquiry: Inquiry, ratio: float, symbol: str) -> Verdict:
+def _few_rows(inquiry: CheckContext, ratio: float, symbol: str) -> CheckResult:
     ranking = inquiry.ranking
     name, k = ranking.problem.criterion.name, int(ranking.k[0])
     size = f"{symbol}/k = {ratio:.1f} for the best model"
     if ratio >= _ROWS_PER_PARAMETER:
-        return Verdict(True, ratio, f"{size}, which is enough.")
+        return CheckResult(True, ratio, f"{size}, which is enough.")
     if name in ALLOWING_FOR_SMALL_SAMPLES:
-        return Verdict(True, ratio, f"{size} is small, but {inquiry.criterion} allows for that.")
+        return CheckResult(True, ratio, f"{size} is small, but {inquiry.criterion} allows for that.")
     corrected = "QAICc" if ranking.problem.criterion.quasi else "AICc"
     need = (
         f"relies on about {_ROWS_PER_PARAMETER} or more"
@@ -126,26 +131,30 @@ def _few_rows(inquiry: Inquiry, ratio: float, symbol: str) -> Verdict:
     start = f"{size}, and {inquiry.criterion} {need}."
     if inquiry.sampled or symbol == "trials":
         # AICc has no meaning under sampling weights, and its n is the rows, not the trials.
-        return Verdict(False, ratio, start + advice.either(advice.leave_out(ranking)))
+        return CheckResult(False, ratio, start + advice.either(advice.leave_out(ranking)))
     rerank = f'Use .rerank("{corrected.lower()}").'
     if choice := _preferred(inquiry, "aicc"):
-        return Verdict(False, ratio, f"{start} {corrected} prefers {choice.label} (k = {choice.k}). {rerank}")
+        return CheckResult(
+            False, ratio, f"{start} {corrected} prefers {choice.label} (k = {choice.k}). {rerank}"
+        )
     if ranking.nobs <= k + 1:
-        return Verdict(False, ratio, f"{start} {corrected} has no value here. Try smaller models.")
+        return CheckResult(False, ratio, f"{start} {corrected} has no value here. Try smaller models.")
     if len(ranking) == 1 and not ranking.partial:
-        return Verdict(False, ratio, f"{start} If you add rivals, rank them by {corrected}.")
+        return CheckResult(False, ratio, f"{start} If you add rivals, rank them by {corrected}.")
     if ranking.partial:
-        return Verdict(False, ratio, f"{start} {_among_those_kept(inquiry, corrected)}")
-    return Verdict(False, ratio, f"{start} {corrected} picks the same model, with other weights. {rerank}")
+        return CheckResult(False, ratio, f"{start} {_among_those_kept(inquiry, corrected)}")
+    return CheckResult(
+        False, ratio, f"{start} {corrected} picks the same model, with other weights. {rerank}"
+    )
 
 
-def consistency(inquiry: Inquiry) -> Verdict:
+def consistency(inquiry: CheckContext) -> CheckResult:
     """However large n grows, AIC keeps a useless term about one time in six. BIC does not."""
     ranking = inquiry.ranking
     if ranking.problem.criterion.name == "bic":
-        return Verdict(True, 0, "The ranking is by BIC, which is consistent.")
+        return CheckResult(True, 0, "The ranking is by BIC, which is consistent.")
     if inquiry.sampled:
-        return Verdict(None, np.nan, "Not checked: BIC has no meaning under sampling weights.")
+        return CheckResult(None, np.nan, "Not checked: BIC has no meaning under sampling weights.")
     choice = _preferred(inquiry, "bic")
     if choice is not None and choice.k < ranking.k[0]:
         known = " It may prefer yet another that was not kept." if ranking.partial else ""
@@ -154,7 +163,7 @@ def consistency(inquiry: Inquiry) -> Verdict:
             if ranking.problem.criterion.name in _PREDICTIVE
             else ""
         )
-        return Verdict(
+        return CheckResult(
             False,
             choice.lead,
             f"BIC prefers a smaller model by {_points(choice.lead)}: {choice.label}, with k = {choice.k} "
@@ -162,21 +171,21 @@ def consistency(inquiry: Inquiry) -> Verdict:
         )
     if ranking.partial:
         start = "No smaller model in the table is better by BIC, but one that was not kept may be."
-        return Verdict(None, np.nan, start if choice else _among_those_kept(inquiry, "BIC"))
-    return Verdict(
+        return CheckResult(None, np.nan, start if choice else _among_those_kept(inquiry, "BIC"))
+    return CheckResult(
         True,
         0,
         f"BIC prefers {choice.label}, which is no smaller." if choice else "BIC picks the same model.",
     )
 
 
-def close_call(inquiry: Inquiry) -> Verdict:
+def close_call(inquiry: CheckContext) -> CheckResult:
     """A lead of under 2, or of under two standard errors, decides nothing."""
     ranking = inquiry.ranking
     rows = np.arange(min(len(ranking), _MOST_RIVALS))
     rows = rows[ranking.first_twin[rows] != 0]
     if rows.size == 0:
-        return Verdict(
+        return CheckResult(
             None if ranking.partial else True, np.nan, "The table holds no rival to the best model."
         )
     padded, nested = _nesting(inquiry, rows)
@@ -203,11 +212,11 @@ def close_call(inquiry: Inquiry) -> Verdict:
     message = " ".join(sentences[place] for place in sorted(sentences))
     if not doubtful and not ranking.exact:
         unproven = "The search did not prove that no other model comes closer."
-        return Verdict(None, float(delta[0]), f"{message} {unproven}")
-    return Verdict(not doubtful, float(delta[0]), message)
+        return CheckResult(None, float(delta[0]), f"{message} {unproven}")
+    return CheckResult(not doubtful, float(delta[0]), message)
 
 
-def _p_values(inquiry: Inquiry, rows: IntArray) -> FloatArray:
+def _p_values(inquiry: CheckContext, rows: IntArray) -> FloatArray:
     """Return the likelihood-ratio p-value of what each row adds to the winner, were it nested.
 
     It is NaN where clusters or sampling weights keep the ratio from being χ².
@@ -219,7 +228,7 @@ def _p_values(inquiry: Inquiry, rows: IntArray) -> FloatArray:
     return np.asarray(chdtrc(np.maximum(ranking.k[rows] - ranking.k[0], 1), np.maximum(statistic, 0)))
 
 
-def _nesting(inquiry: Inquiry, rows: IntArray) -> tuple[BoolArray, BoolArray]:
+def _nesting(inquiry: CheckContext, rows: IntArray) -> tuple[BoolArray, BoolArray]:
     """Mark the rows that are the winner plus some terms, and those nested with it either way."""
     ranking = inquiry.ranking
     kinds = [(part.fits.model_name, part.fits.left and part.fits.left.code) for part in ranking.problem.parts]
@@ -237,12 +246,12 @@ def _points(difference: float) -> str:
     return f"{difference:.2f}" if difference < 10 else f"{difference:.1f}"
 
 
-def _lead(inquiry: Inquiry, row: int, error: float) -> str:
+def _lead(inquiry: CheckContext, row: int, error: float) -> str:
     spread = f", with a standard error of {error:.1f}" if np.isfinite(error) else ""
     return f"leads {inquiry.label(row)} by {_points(inquiry.ranking.delta[row])}{spread}"
 
 
-def _rival(inquiry: Inquiry, row: int, error: float, test: str, others: int) -> str:
+def _rival(inquiry: CheckContext, row: int, error: float, test: str, others: int) -> str:
     ranking = inquiry.ranking
     more = f" {others:,} more {'comes' if others == 1 else 'come'} within {_CLOSE:g}." if others > 0 else ""
     if len(ranking) > _MOST_RIVALS and ranking.delta[_MOST_RIVALS] < _CLOSE:
@@ -252,13 +261,13 @@ def _rival(inquiry: Inquiry, row: int, error: float, test: str, others: int) -> 
     return f"Too close to call: the best model {_lead(inquiry, row, error)}.{test}{more}{way_out}"
 
 
-def _new_terms(inquiry: Inquiry, rows: IntArray) -> list[str]:
+def _new_terms(inquiry: CheckContext, rows: IntArray) -> list[str]:
     ranking = inquiry.ranking
     added = ranking.term_masks(rows).any(axis=0) & ~ranking.term_masks(np.array([0]))[0]
     return [term.name for term, new in zip(ranking.terms, added, strict=True) if new]
 
 
-def _added(inquiry: Inquiry, row: int, p_value: float) -> str:
+def _added(inquiry: CheckContext, row: int, p_value: float) -> str:
     """Say what a close rival adds to the winner, where that may be more than a useless term would gain."""
     names = listing(_new_terms(inquiry, np.array([row])))
     df = inquiry.ranking.k[row] - inquiry.ranking.k[0]
@@ -266,7 +275,7 @@ def _added(inquiry: Inquiry, row: int, p_value: float) -> str:
     return f" That rival adds {names}{test}."
 
 
-def _padding(inquiry: Inquiry, rows: IntArray, p_values: FloatArray) -> str:
+def _padding(inquiry: CheckContext, rows: IntArray, p_values: FloatArray) -> str:
     names = _new_terms(inquiry, rows)
     subject = f"One rival, {inquiry.label(rows[0])}, is" if rows.size == 1 else f"{rows.size:,} rivals are"
     extra = "a term" if len(names) == 1 else "terms"
@@ -278,7 +287,7 @@ def _padding(inquiry: Inquiry, rows: IntArray, p_values: FloatArray) -> str:
     )
 
 
-def _standard_error(inquiry: Inquiry, row: int) -> float:
+def _standard_error(inquiry: CheckContext, row: int) -> float:
     """Return that of the difference in the criterion, from the spread of the units' contributions."""
     try:
         difference = _terms(inquiry, 0) - _terms(inquiry, row)
@@ -291,7 +300,7 @@ def _standard_error(inquiry: Inquiry, row: int) -> float:
     return float(2 * np.sqrt(variance) / max(inquiry.ranking.problem.criterion.c_hat or 1.0, 1.0))
 
 
-def _terms(inquiry: Inquiry, row: int) -> FloatArray:
+def _terms(inquiry: CheckContext, row: int) -> FloatArray:
     part = inquiry.ranking.problem.parts[inquiry.ranking.part[row]]
     terms = (inquiry.case(row) if row else inquiry.winner).terms
     return terms + part.common_order(part.row_jacobian) if part.transformed else terms

@@ -16,7 +16,7 @@ from statsmodels.genmod.families import links
 from aicext._utils.types import BoolArray, FloatArray
 from aicext.design import new_frame
 from aicext.errors import AicextError, listing, warn
-from aicext.inference.averaging.members import Members
+from aicext.inference.averaging.members import AveragedModels
 from aicext.inference.averaging.mixture import Mixture
 from aicext.inference.averaging.pooling import scale_name
 from aicext.inference.prediction.new_rows import NewRows
@@ -103,10 +103,10 @@ class AveragedPrediction:
         return repr(self.summary_frame())
 
 
-class Forecaster:
+class AveragedPredictor:
     """The full average of the members' predictions on one scale."""
 
-    def __init__(self, members: Sequence[Members], scale: Scale) -> None:
+    def __init__(self, members: Sequence[AveragedModels], scale: Scale) -> None:
         self._parts = [each.regressors for each in members]
         smeared = [scale == "original" and each.part.fits.left_is_transformed for each in self._parts]
         _check_one_scale(self._parts, smeared)

@@ -13,11 +13,11 @@ from statsmodels.base.model import GenericLikelihoodModel, Model
 from statsmodels.discrete.count_model import GenericZeroInflated
 from statsmodels.discrete.discrete_model import CountModel
 
-from aicext._utils.linalg import Basis, Factor, unique_rows
+from aicext._utils.linalg import Basis, QRFactor, unique_rows
 from aicext._utils.types import BoolArray, FloatArray, Result
 from aicext.engines.fitted import estimates_of
 from aicext.errors import AicextError
-from aicext.inference.averaging.members import CELLS_KEPT, Batch, Members, inflation, spans
+from aicext.inference.averaging.members import CELLS_KEPT, AveragedModels, EstimateBatch, inflation, spans
 from aicext.inference.averaging.mixture import Mixture
 from aicext.inference.averaging.pooling import scale_name
 from aicext.inference.prediction.new_rows import NewRows
@@ -40,7 +40,7 @@ class Predictor(ABC):
     `gives_mean` is False for a third party's ``predict``, which may return the mean or something else.
     """
 
-    def __init__(self, members: Members) -> None:
+    def __init__(self, members: AveragedModels) -> None:
         self.members, self.regressors = members, members.regressors
         self.outcomes, self.gives_mean = self.regressors.outcomes, True
 
@@ -49,7 +49,7 @@ class Predictor(ABC):
         """Yield mixtures that together cover every member on every row; with variances if `errors`."""
 
     @cached_property
-    def _factor(self) -> Factor:
+    def _factor(self) -> QRFactor:
         return self.regressors.factor(self.members.columns)
 
     @cached_property
@@ -84,7 +84,7 @@ class Predictor(ABC):
 class LinkPredictor(Predictor):
     """For a mean that is a function of one linear predictor; with `smearing`, the mean of y behind g(y)."""
 
-    def __init__(self, members: Members, smearing: Smearing | None = None) -> None:
+    def __init__(self, members: AveragedModels, smearing: Smearing | None = None) -> None:
         super().__init__(members)
         self._smearing = smearing
 
@@ -95,7 +95,7 @@ class LinkPredictor(Predictor):
             return self._linear(exog, shift, errors)
         return self._curved(exog, shift, errors)
 
-    def _batches(self) -> Iterator[tuple[Batch, FloatArray]]:
+    def _batches(self) -> Iterator[tuple[EstimateBatch, FloatArray]]:
         for batch in self.members.batches():
             if batch.weights.any():
                 yield batch, batch.estimates.params[:, self.members.columns]
@@ -150,7 +150,7 @@ class LinkPredictor(Predictor):
                 spread = None if variances is None else variances[..., None]
                 yield span, Mixture.of(batch.weights, batch.inflation, means[..., None], spread)
 
-    def _conditioned(self, batch: Batch) -> list[tuple[BoolArray, Basis, FloatArray]]:
+    def _conditioned(self, batch: EstimateBatch) -> list[tuple[BoolArray, Basis, FloatArray]]:
         """Refit each member on orthogonal columns, where its covariance keeps its digits."""
         subject, members = self.regressors.subject, self.members
         if subject is None or not subject.design.in_memory:
@@ -190,7 +190,7 @@ def _quadratic(exog: FloatArray, matrices: FloatArray) -> FloatArray:
 class ResultPredictor(Predictor):
     """For any other class: each fitted model's own ``predict``, and the delta method."""
 
-    def __init__(self, members: Members) -> None:
+    def __init__(self, members: AveragedModels) -> None:
         super().__init__(members)
         model, fits = self.regressors.model, self.regressors.part.fits
         self.gives_mean = bool(self.outcomes) or isinstance(model, CountModel | GaussianModel | CauchyModel)

@@ -12,7 +12,7 @@ from scipy.interpolate import CubicHermiteSpline
 from aicext._utils.types import FloatArray
 from aicext.design import LeftSide
 from aicext.errors import AicextError
-from aicext.inference.averaging.members import Members, spans
+from aicext.inference.averaging.members import AveragedModels, spans
 from aicext.inference.prediction.new_rows import NewRows, precision_keyword
 
 Smear: TypeAlias = Callable[[FloatArray, FloatArray | None], tuple[FloatArray, FloatArray | None]]
@@ -25,7 +25,7 @@ _AS_FITTED = "Leave scale= out, and if the left sides differ, keep one of them w
 class Smearing:
     """Carries the predictions of one part's members from the scale of g(y) to that of y."""
 
-    def __init__(self, members: Members) -> None:
+    def __init__(self, members: AveragedModels) -> None:
         regressors, fits = members.regressors, members.regressors.part.fits
         assert fits.left is not None
         self._code, self._regressors = fits.left.code, regressors

@@ -14,7 +14,7 @@ from aicext.search.exact.branch import branch_and_bound
 from aicext.search.exact.glm_bound import glm_branch_and_bound
 from aicext.search.exact.linear_bound import linear_branch_and_bound
 from aicext.search.exact.shortlist import Shortlist
-from aicext.search.protocol import Clock, Found, OutOfTime
+from aicext.search.protocol import Clock, OutOfTime, SearchResult
 from aicext.search.scoring import Scorer
 from aicext.search.stepwise import walk
 
@@ -31,7 +31,7 @@ class BestSubsets(RuledSearch):
 
     description = "best subsets"
 
-    def run(self, scorer: Scorer, progress: bool | None) -> Found:
+    def run(self, scorer: Scorer, progress: bool | None) -> SearchResult:
         if scorer.criterion.penalised is None:
             raise AicextError(
                 f"best_subsets needs a bound, which {scorer.criterion.name!r} does not have. Use all_subsets "
@@ -56,7 +56,7 @@ class BestSubsets(RuledSearch):
             )
         gap = 0.0 if floor >= shortlist.threshold else shortlist.threshold - floor
         exact = gap == 0 and not shortlist.several_peaks
-        return Found(scored, exact, gap, several_peaks=shortlist.several_peaks)
+        return SearchResult(scored, exact, gap, several_peaks=shortlist.several_peaks)
 
     def _list(self, scorer: Scorer, shortlist: Shortlist, clock: Clock) -> float:
         """Score every subset. Nothing is known of those that time leaves."""

@@ -13,11 +13,11 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from aicext._utils.linalg import Factor
+from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.mle.newton import llf_shortfall
 from aicext.mle.status import Status, any_rivalled, failed
-from aicext.search.exact.limits import Bar, Sizes
+from aicext.search.exact.limits import EntryThreshold, Sizes
 from aicext.search.exact.shortlist import Shortlist
 from aicext.search.protocol import Clock, OutOfTime
 from aicext.search.rules import Rules, reached
@@ -38,7 +38,7 @@ def branch_and_bound(scorer: Scorer, rules: Rules, shortlist: Shortlist, clock: 
     return -np.inf if clock.expired() else _Tree(scorer, rules, shortlist, clock).search()
 
 
-def has_clear_rank(factor: Factor) -> bool:
+def has_clear_rank(factor: QRFactor) -> bool:
     """Tell whether the columns that are dropped as aliased add nothing to the span of the others.
 
     What is left of such a column is small beside its distance from zero. It need not be small beside its
@@ -100,7 +100,7 @@ class _Tree:
         self.scorer, self.rules, self.shortlist, self.clock = scorer, rules, shortlist, clock
         self.design = scorer.engine.subject.design
         self.sizes = Sizes.of(scorer, rules, shortlist)
-        self._bar = Bar(scorer, shortlist, self.sizes.most)
+        self._bar = EntryThreshold(scorer, shortlist, self.sizes.most)
         # A fit bounds its submodels only if it is on the highest peak, and spans the columns it dropped.
         self._doubts = Status.RIVALLED | (Status.OK if has_clear_rank(self.sizes.factor) else Status.ALIASED)
 

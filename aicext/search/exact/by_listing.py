@@ -9,7 +9,7 @@ from aicext._utils.parallel import progress_bar
 from aicext.errors import AicextError
 from aicext.search.exact.best import BestSubsets
 from aicext.search.exact.shortlist import MOST_MODELS, Shortlist
-from aicext.search.protocol import Clock, Found, OutOfTime
+from aicext.search.protocol import Clock, OutOfTime, SearchResult
 from aicext.search.scoring import Criterion, Scored, Scorer
 
 _MEASURED_AT_ONCE = 64
@@ -23,7 +23,7 @@ class BestByListing(BestSubsets):
     measuring it, which leaves branch and bound too little to work with.
     """
 
-    def run(self, scorer: Scorer, progress: bool | None) -> Found:
+    def run(self, scorer: Scorer, progress: bool | None) -> SearchResult:
         if self.count[0] > MOST_MODELS:
             raise AicextError(
                 f"With sampling_weights=, best_subsets has to fit every subset, and these are more than "
@@ -36,7 +36,7 @@ class BestByListing(BestSubsets):
         scored = shortlist.contents()
         assert scored is not None
         exact = floor >= shortlist.threshold
-        return Found(scored, exact, 0.0 if exact else shortlist.threshold - floor)
+        return SearchResult(scored, exact, 0.0 if exact else shortlist.threshold - floor)
 
     def _measure(self, scorer: Scorer, shortlist: Shortlist, clock: Clock) -> float:
         """Offer the subsets that could enter. Return a floor of the criterion of any that time leaves."""

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from aicext._utils.linalg import Factor
+from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray
 from aicext.engines.glm.engine import GlmEngine
 from aicext.engines.glm.envelope import Envelope
 from aicext.mle.regression import Regression
 from aicext.mle.status import Status
 from aicext.search.exact.branch import branch_and_bound, has_clear_rank
-from aicext.search.exact.limits import Bar
+from aicext.search.exact.limits import EntryThreshold
 from aicext.search.exact.linear_frontier import Frontier
 from aicext.search.exact.linear_space import Space, reduce_to_space, term_spans
 from aicext.search.exact.shortlist import Shortlist
@@ -68,7 +68,7 @@ def _search(
     if splits and (separating := free[unseen[1:] > unseen[0]]).size:
         parts = rules.split(separating[0])
         return min(_search(scorer, part, shortlist, clock, regression, spans, splits - 1) for part in parts)
-    bar = Bar(scorer, shortlist, 2 * regression.size + int(spans.sum()))
+    bar = EntryThreshold(scorer, shortlist, 2 * regression.size + int(spans.sum()))
     search = _Search(scorer, rules, shortlist, clock, envelope, factor, bar)
     return search.run(spans, max(int(unseen[0]), 0))
 
@@ -113,8 +113,8 @@ class _Search:
     shortlist: Shortlist
     clock: Clock
     envelope: Envelope
-    factor: Factor
-    bar: Bar
+    factor: QRFactor
+    bar: EntryThreshold
     _parent: Scored | None = None
     _seen: set[bytes] = field(default_factory=set)
 

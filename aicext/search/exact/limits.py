@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from aicext._utils.linalg import Factor
+from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.design import Design
 from aicext.mle.status import Status, failed
@@ -18,7 +18,7 @@ from aicext.search.scoring import Scored, Scorer
 
 
 @dataclass
-class Bar:
+class EntryThreshold:
     """What it takes to enter a shortlist, for subsets whose k is known from below and is at most `most_k`."""
 
     scorer: Scorer
@@ -65,7 +65,7 @@ class Sizes:
     """
 
     design: Design
-    factor: Factor
+    factor: QRFactor
     erratic: BoolArray
     per_column: int
     extra: int = 0
@@ -77,12 +77,12 @@ class Sizes:
         subject = scorer.engine.subject
         design = subject.design
         if scorer.counts is None:
-            factor = design.reduce(lambda rows: Factor.of(rows.exog), Factor.merge)
+            factor = design.reduce(lambda rows: QRFactor.of(rows.exog), QRFactor.merge)
         else:
-            factor = Factor.of(design.exog(), scorer.counts)
+            factor = QRFactor.of(design.exog(), scorer.counts)
         varying = np.bincount([block.term for block in design.blocks], minlength=len(design.terms)) > 1
         regression = subject.regression if design.in_memory else None
-        per_column = 1 if regression is None else regression.density.carrying
+        per_column = 1 if regression is None else regression.density.n_equations
         sizes = cls(design, factor, varying & (term_spans(design, rules, factor) is None), per_column)
         # Where the widest subset spans a constant, a model with thresholds saves a parameter.
         ends = np.array([rules.keep, rules.keep | rules.free])[: 1 + (factor.mean.size < design.nobs)]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from aicext._utils.linalg import CLEARLY_INDEPENDENT, RANK_TOLERANCE, Factor, triangle
+from aicext._utils.linalg import CLEARLY_INDEPENDENT, RANK_TOLERANCE, QRFactor, triangle
 from aicext._utils.parallel import one_blas_thread
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.design import Design
@@ -166,7 +166,7 @@ def with_term(taken: BoolArray, rows: IntArray, terms: IntArray) -> BoolArray:
     return np.asarray(taken[rows] | (terms[:, None] == np.arange(taken.shape[1])))
 
 
-def term_spans(design: Design, rules: Rules, exog: Factor) -> BoolArray | None:
+def term_spans(design: Design, rules: Rules, exog: QRFactor) -> BoolArray | None:
     """Return for each term columns such that every model spans just those of its terms, if there are such.
 
     Where the coding of a term varies, the columns of all its codings serve: a contrast leaves out only what
@@ -228,7 +228,7 @@ def reduce_to_space(squares: LeastSquares, spans: BoolArray, rules: Rules) -> Sp
     )
 
 
-def _own_columns(exog: Factor, spans: BoolArray, rules: Rules) -> BoolArray:
+def _own_columns(exog: QRFactor, spans: BoolArray, rules: Rules) -> BoolArray:
     """Return each free term's columns, less those aliased in every model that holds it (empty cells)."""
     own = spans[rules.free]
     context = reached(rules.closure[rules.free] | rules.keep, spans)
