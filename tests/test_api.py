@@ -251,8 +251,10 @@ def test_ties_go_to_the_smaller_k_and_then_to_formula_order(data):
     table = aicext.all_subsets("y ~ twice + x", data).table
     assert table.model.tolist() == ["y ~ twice", "y ~ x", "y ~ twice + x", "y ~ 1"]
     assert table.notes.tolist() == ["", "", "aliased columns", ""]
-    flat = aicext.compare(["y ~ x + z", "y ~ x"], data, criterion=lambda llf, nobs, k: -1e-13 * llf)
-    assert flat.table.model.tolist() == ["y ~ x", "y ~ x + z"]
+    # A criterion in tiny units still tells apart the models that differ.
+    models = ["y ~ twice + x", "y ~ x", "y ~ x + z"]
+    tiny = aicext.compare(models, data, criterion=lambda llf, nobs, k: -1e-13 * llf)
+    assert tiny.table.model.tolist() == ["y ~ x + z", "y ~ x", "y ~ twice + x"]
 
 
 def test_a_model_given_twice_is_pointed_out(data):
