@@ -252,7 +252,7 @@ def test_ties_go_to_the_smaller_k_and_then_to_formula_order(data):
     assert table.model.tolist() == ["y ~ twice", "y ~ x", "y ~ twice + x", "y ~ 1"]
     assert table.notes.tolist() == ["", "", "aliased columns", ""]
     # A criterion in tiny units still tells apart the models that differ.
-    models = ["y ~ twice + x", "y ~ x", "y ~ x + z"]
+    models = ["y ~ x", "y ~ twice + x", "y ~ x + z"]
     tiny = aicext.compare(models, data, criterion=lambda llf, nobs, k: -1e-13 * llf)
     assert tiny.table.model.tolist() == ["y ~ x + z", "y ~ x", "y ~ twice + x"]
 
