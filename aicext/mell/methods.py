@@ -19,24 +19,40 @@ from aicext.mell.units import BiasEstimate, FitWithUnits, ResamplingOptions, Uni
 
 @dataclass(frozen=True)
 class BiasMethod:
-    """An estimator of the bias.
+    """All that the package knows of one estimator of the bias.
 
     Attributes
     ----------
+    name, label : str
+        What the user types, and what a figure's legend says.
+    run : callable
+        The estimator itself. Call it through `estimate`.
     instead : tuple of str
-        The estimators to try where it has no estimate.
+        The estimators to recommend where it has no estimate.
     of_linear : callable or None
-        A shortcut for many linear models by row. NaN means "ask `run`".
+        A closed form for many linear models whose units are rows. Where that gives NaN, `run` decides.
+    is_criterion : bool
+        Whether ``criterion=`` accepts its name, and then ranks by −2 (llf − bias).
+    small_samples : bool
+        Whether it allows for the extra bias of a small sample, as AICc does.
+    nonnegative : bool
+        Whether its estimate is never below 0, so that −2 llf bounds the criterion from below.
     predicts : bool
-        Whether it scores each unit from the others, and so needs rows that they can predict.
-    draws, clusters : bool
-        Whether it is random, and whether it allows for clusters and sampling weights.
+        Whether it predicts each unit from the others, and so needs rows that they can predict.
+    draws : bool
+        Whether it is random.
+    clusters : bool
+        Whether it allows for clusters and sampling weights.
     """
 
     name: str
+    label: str
     run: Callable[[FitWithUnits, ResamplingOptions], BiasEstimate]
     instead: tuple[str, ...]
     of_linear: Callable[[Residuals, Units], FloatArray] | None = None
+    is_criterion: bool = True
+    small_samples: bool = True
+    nonnegative: bool = False
     predicts: bool = False
     draws: bool = False
     clusters: bool = True
@@ -85,10 +101,33 @@ ROWS_INDEPENDENT = "Rows are assumed independent. If they come in groups, give c
 METHODS = {
     method.name: method
     for method in (
-        BiasMethod("loo", leave_out.estimate, ("parametric",), leave_out.of_linear, predicts=True),
-        BiasMethod("tic", takeuchi.estimate, ("loo", "parametric"), takeuchi.of_linear),
-        BiasMethod("eic", resampled.estimate, ("loo", "parametric"), draws=True),
-        BiasMethod("parametric", parametric.estimate, ("loo",), draws=True, clusters=False),
+        BiasMethod(
+            "loo",
+            "leave-one-out",
+            leave_out.estimate,
+            instead=("parametric",),
+            of_linear=leave_out.of_linear,
+            predicts=True,
+        ),
+        BiasMethod(
+            "tic",
+            "TIC",
+            takeuchi.estimate,
+            instead=("loo", "parametric"),
+            of_linear=takeuchi.of_linear,
+            small_samples=False,
+            nonnegative=True,
+        ),
+        BiasMethod("eic", "EIC (bootstrap)", resampled.estimate, instead=("loo", "parametric"), draws=True),
+        BiasMethod(
+            "parametric",
+            "parametric bootstrap",
+            parametric.estimate,
+            instead=("loo",),
+            is_criterion=False,
+            draws=True,
+            clusters=False,
+        ),
     )
 }
 
