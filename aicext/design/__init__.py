@@ -3,25 +3,32 @@
 from aicext.design.constraints import linear_constraints
 from aicext.design.design import Design
 from aicext.design.fitted import LeftSide, fitted_exog, fitted_response, fitted_terms
-from aicext.design.frames import as_frame, match_rows, new_frame
+from aicext.design.frames import Header, as_frame, new_frame
+from aicext.design.matching import UsedRows, match_rows
 from aicext.design.names import Environment, capture
+from aicext.design.parsing import split_formula
 from aicext.design.pickling import Portable
 from aicext.design.predicting import keep_rows_in_place
+from aicext.design.row_keywords import PRECISIONS, RowKeyword, numbers
 from aicext.design.rows import Rows, check_numbers
 from aicext.design.values import INTERCEPT, MAX_COLUMNS, Block, Formula, Response, Term
 
 __all__ = [
     "INTERCEPT",
     "MAX_COLUMNS",
+    "PRECISIONS",
     "Block",
     "Design",
     "Environment",
     "Formula",
+    "Header",
     "LeftSide",
     "Portable",
     "Response",
+    "RowKeyword",
     "Rows",
     "Term",
+    "UsedRows",
     "as_frame",
     "capture",
     "check_numbers",
@@ -32,4 +39,6 @@ __all__ = [
     "linear_constraints",
     "match_rows",
     "new_frame",
+    "numbers",
+    "split_formula",
 ]

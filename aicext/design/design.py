@@ -17,6 +17,7 @@ from aicext.design.expressions import Expression
 from aicext.design.frames import Header, Values, as_frame, is_dask, unwrap
 from aicext.design.lags import Lag, learn_lags
 from aicext.design.layout import Layout
+from aicext.design.matching import UsedRows
 from aicext.design.memory import MemoryRows, Snapshot
 from aicext.design.names import Environment, Scope
 from aicext.design.parsing import has_left_side, parse_left, parse_right, split_formula
@@ -252,6 +253,11 @@ class Design:
     def labels(self) -> pd.Index[Any]:
         """The labels of the rows used."""
         return self._memory().labels
+
+    @property
+    def used_rows(self) -> UsedRows:
+        """Which rows of the data are used. It pairs values that are given later with them."""
+        return UsedRows(self.nobs + self.n_dropped, self.positions, self.labels)
 
     @property
     def positions(self) -> IntArray:

@@ -213,21 +213,3 @@ def _clean_objects(values: Values) -> Values:
 def is_numeric(values: Values) -> bool:
     """Say whether clean values are real numbers."""
     return values.dtype.kind in "fiu"
-
-
-def match_rows(what: str, given: Any, index: pd.Index[Any]) -> Values:
-    """Return a copy of one value per row in the order of `index`; pandas objects are matched by label."""
-    if isinstance(given, pd.Series | pd.DataFrame) and not given.index.equals(index):
-        if not (given.index.is_unique and index.is_unique and index.isin(given.index).all()):
-            raise AicextError(
-                f"The index of {what} does not match that of the data, so its rows cannot be paired. "
-                "Make it a column of the data, or pass .to_numpy() if the order is the same."
-            )
-        given = given.reindex(index)
-    values = unwrap(given)
-    if values.ndim not in (1, 2) or len(values) != len(index):
-        raise AicextError(
-            f"{what} must be a column name or have one value for each of the {len(index):,} rows, "
-            f"but it has shape {values.shape}."
-        )
-    return values.copy()

@@ -12,7 +12,8 @@ from pandas.api.types import is_scalar
 
 from aicext.design.expressions import Expression
 from aicext.design.factors import Factor
-from aicext.design.frames import Values, match_rows
+from aicext.design.frames import Values
+from aicext.design.matching import match_rows
 from aicext.design.names import Scope
 from aicext.design.parsing import Product, parse_left, parse_right, split_formula
 from aicext.design.rows import RowRule

@@ -117,7 +117,7 @@ def test_given_values_are_not_confused_with_a_column_of_the_same_name():
     [
         ("K", "Did you mean 'k'"),
         (2.0, "column name or one value per row"),
-        (np.ones(79), r"80 rows.*\(79,\)"),
+        (np.ones(79), "80 rows, not 79"),
         (DATA.k.reset_index(drop=True), "index of weights"),
         (DATA.k.set_axis(["r0"] * 80), "index of weights"),
         ("x", "must not be negative"),
