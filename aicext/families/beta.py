@@ -19,6 +19,7 @@ class Beta(JetDensity):
     link: Link
     precision_link: Link
     measure = "density"
+    fits_in_batches = True
 
     @property
     def unitless(self) -> bool:

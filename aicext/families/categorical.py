@@ -23,6 +23,8 @@ class Categorical(Density):
     baseline: tuple[float, ...]
 
     measure = "mass"
+    concave = True
+    fits_in_batches = True
 
     @property
     def n_equations(self) -> int:

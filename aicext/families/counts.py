@@ -20,6 +20,7 @@ class NegativeBinomialP(JetDensity):
 
     power: float = 2.0
     measure = "mass"
+    fits_in_batches = True
 
     def terms(self, endog: FloatArray, eta: Sequence[Jet]) -> Jet:
         log_size = eta[1] * -1.0 if self.power == 2 else eta[0] * (2.0 - self.power) - eta[1]
@@ -97,6 +98,7 @@ class GeneralizedPoisson(JetDensity):
 
     power: float = 1.0
     measure = "mass"
+    fits_in_batches = True
 
     def terms(self, endog: FloatArray, eta: Sequence[Jet]) -> Jet:
         spread = eta[1] if self.power == 1 else eta[1] * (eta[0] * (self.power - 1.0)).exp()

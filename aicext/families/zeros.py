@@ -57,6 +57,7 @@ class Truncated(JetDensity):
     base: Density
     cut: int = 0
     measure = "mass"
+    fits_in_batches = True
 
     def terms(self, endog: FloatArray, eta: Sequence[Jet]) -> Jet:
         return Jet.of(self.base, endog, eta) - self._log_tail(eta)

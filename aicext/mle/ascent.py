@@ -8,7 +8,7 @@ import numpy as np
 
 from aicext._utils.linalg import RANK_TOLERANCE, block_diagonal
 from aicext._utils.types import BoolArray, FloatArray, IntArray
-from aicext.families.gaussian import fits_perfectly, profile_llf
+from aicext.mle.least_squares import fits_perfectly, profile_llf
 from aicext.mle.batch import Batch, of_fits, solve
 from aicext.mle.density import Density, Derivatives, Predictors
 from aicext.mle.newton import Ascent, climb

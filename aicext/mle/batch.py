@@ -9,6 +9,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
+from aicext._utils.blocks import blocks
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.mle.density import Density
 
@@ -20,12 +21,6 @@ _FITS_WORTH_A_TABLE = 12
 def spans_of(exogs: Sequence[FloatArray]) -> list[slice]:
     """Return where each predictor's coefficients lie among all parameters."""
     return [slice(*ends) for ends in pairwise(accumulate((exog.shape[1] for exog in exogs), initial=0))]
-
-
-def blocks(count: int, step: int) -> list[slice]:
-    """Cut ``range(count)`` into slices of at most `step`, as even as can be."""
-    pieces = -(-count // max(step, 1))
-    return [slice(count * piece // pieces, count * (piece + 1) // pieces) for piece in range(pieces)]
 
 
 def of_fits(values: FloatArray, fits: slice | IntArray | BoolArray) -> FloatArray:

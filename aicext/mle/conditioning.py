@@ -9,11 +9,12 @@ from typing import TypeVar
 import numpy as np
 
 from aicext._utils.accurate import compensated_product
+from aicext._utils.blocks import blocks
 from aicext._utils.linalg import QRFactor, block_diagonal, unique_rows
 from aicext._utils.parallel import thread_map
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.mle.ascent import ascend, is_least_squares, least_squares
-from aicext.mle.batch import Batch, blocks, exceeds, of_fits, spans_of
+from aicext.mle.batch import Batch, exceeds, of_fits, spans_of
 from aicext.mle.newton import Ascent
 from aicext.mle.rowwise import Maxima
 from aicext.mle.status import Status, failed

@@ -48,6 +48,29 @@ class Density(ABC):
         """Whether it is the normal density with the first predictor as its mean: least squares fits it."""
         return False
 
+    @property
+    def concave(self) -> bool:
+        """Whether the log likelihood is known to be concave in the coefficients: any peak is the highest."""
+        return False
+
+    @property
+    def several_peaks(self) -> bool:
+        """Whether local maxima are to be expected, so that `Regression.maximize` tries further starts.
+
+        A density may be neither this nor `concave`: the negative binomial is not concave in its shape, but
+        one start has proved enough for it.
+        """
+        return False
+
+    @property
+    def fits_in_batches(self) -> bool:
+        """Whether `Regression.maximize` may fit many subsets of a design side by side.
+
+        It must then find each maximum with no starts but the density's own, and the design's columns must
+        enter the first `n_equations` predictors as they are, and no others. Other models are fitted one by one.
+        """
+        return False
+
     @abstractmethod
     def logpdf(self, endog: FloatArray, eta: Predictors, weights: FloatArray | None) -> FloatArray:
         """Return each row's log likelihood, constants included."""
@@ -65,6 +88,22 @@ class Density(ABC):
     @abstractmethod
     def start(self, endog: FloatArray, weights: FloatArray | None) -> list[FloatArray]:
         """Return a rough value of each predictor on each row, to which first coefficients are fitted."""
+
+    def own_predictor(self, endog: FloatArray, weights: FloatArray | None) -> FloatArray:
+        """Return the first predictor that fits each row as closely as the density allows."""
+        return self.start(endog, weights)[0]
+
+    def information(self, eta: Predictors, weights: FloatArray | None) -> FloatArray:
+        """Return each row's expected information on the first predictor, at a `dispersion` of 1.
+
+        With `several_peaks`, a fit whose observed information is close to this needs no further starts.
+        The default is right only up to a factor, for a location family, and so asks for them nearly always.
+        """
+        return np.ones_like(eta[0]) * (1.0 if weights is None else weights)
+
+    def dispersion(self, eta: Predictors) -> FloatArray:
+        """Return statsmodels' `scale`."""
+        return np.exp(2 * eta[1]) if self.has_dispersion else np.ones_like(eta[0])
 
     @abstractmethod
     def mean(self, eta: Predictors) -> FloatArray:

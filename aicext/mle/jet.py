@@ -11,13 +11,13 @@ from typing import TypeAlias
 
 import numpy as np
 from scipy import special
-from statsmodels.genmod.families import links
 
 from aicext._utils.types import BoolArray, FloatArray
-from aicext.families.glm.links import Curve, invert
 from aicext.mle.density import Density, Derivatives, Predictors
 
 Values: TypeAlias = FloatArray | float
+Curve: TypeAlias = tuple[FloatArray, FloatArray, FloatArray]
+"""The values of a function, with its first and second derivative."""
 Slopes: TypeAlias = tuple[Sequence[Values], Sequence[Sequence[Values]] | None]
 
 
@@ -111,7 +111,7 @@ class Jet:
 
     def log_complement(self) -> Jet:
         """Turn log p into log(1 − p)."""
-        return self.apply(invert(links.Log()).log_complement)
+        return self.apply(log_one_minus_exp)
 
     def where(self, condition: BoolArray, other: Jet) -> Jet:
         """Return this where `condition` holds and `other` elsewhere, whatever the unused one holds."""
@@ -126,6 +126,12 @@ class Jet:
                 for pair in self.second | other.second
             },
         )
+
+
+def log_one_minus_exp(x: FloatArray) -> Curve:
+    """Return log(1 − eˣ) for x < 0, by whichever of two formulas keeps its digits."""
+    d1 = -1 / np.expm1(-x)
+    return np.where(x < -1, np.log1p(-np.exp(x)), np.log(-np.expm1(x))), d1, d1 * (1 - d1)
 
 
 def _is(values: Values, number: float) -> bool:

@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 
 from aicext._utils.types import BoolArray, FloatArray
-from aicext.families.glm.density import GlmDensity
 from aicext.mle.batch import Batch, CrossProducts, exceeds, restrict
 
 _AGREEMENT = 0.2
@@ -20,13 +19,12 @@ _MOST_RETREATS = 12
 
 def has_several_peaks(batch: Batch) -> bool:
     """Tell whether `leaning_starts` applies."""
-    return isinstance(batch.density, GlmDensity) and batch.density.several_peaks and batch.exogs[0].size > 0
+    return batch.density.several_peaks and batch.exogs[0].size > 0
 
 
 def is_regular(batch: Batch, params: FloatArray) -> BoolArray:
     """Tell where the observed curvature is close to the expected one, which is that of a concave function."""
     density, exog, span = batch.density, batch.exogs[0], batch.spans[0]
-    assert isinstance(density, GlmDensity)
     eta = batch.predictors(params, slice(None))
     rows = np.where(batch.counts > 0, density.information(eta, batch.weights) / density.dispersion(eta), 0.0)
     expected = CrossProducts(exog, exog, len(batch))(rows * batch.counts)
@@ -41,7 +39,6 @@ def leaning_starts(batch: Batch, safe: FloatArray, count: int) -> FloatArray:
     A start outside the range of the link retreats towards its row of `safe`.
     """
     density, exog, span = batch.density, batch.exogs[0], batch.spans[0]
-    assert isinstance(density, GlmDensity)
     columns = np.maximum(batch.free[:, span].sum(axis=1, keepdims=True), 1)
     target = np.stack([density.own_predictor(endog, batch.weights) for endog in batch.endog])
     draws = np.tile(np.random.default_rng(0).random((count, len(exog))), (len(batch) // count, 1))

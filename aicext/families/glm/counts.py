@@ -38,8 +38,8 @@ class Binomial(GlmDensity):
         return self.inverse is invert(links.Logit())
 
     @property
-    def several_peaks(self) -> bool:
-        return super().several_peaks and not self.unimodal_curvature and type(self.link) is not links.LogC
+    def concave(self) -> bool:
+        return super().concave or self.unimodal_curvature or type(self.link) is links.LogC
 
     @property
     def unimodal_curvature(self) -> bool:

@@ -24,6 +24,7 @@ class GlmDensity(Density):
     """
 
     link: Link
+    fits_in_batches = True
     concave_powers: ClassVar[tuple[float, float]] = (0, 0)
     """The range of power links, with 0 for the log, under which each row's term is concave."""
 
@@ -41,10 +42,13 @@ class GlmDensity(Density):
         return self.inverse.limits
 
     @property
-    def several_peaks(self) -> bool:
-        """Whether the rows' terms need not be concave, so that a peak may be a local one."""
+    def concave(self) -> bool:
         low, high = self.concave_powers
-        return not low <= self.inverse.power <= high
+        return low <= self.inverse.power <= high
+
+    @property
+    def several_peaks(self) -> bool:
+        return not self.concave
 
     @property
     def unimodal_curvature(self) -> bool:
@@ -81,16 +85,8 @@ class GlmDensity(Density):
     def start(self, endog: FloatArray, weights: FloatArray | None) -> list[FloatArray]:
         return [self.inverse.predictor(endog + 0.2)]
 
-    def own_predictor(self, endog: FloatArray, weights: FloatArray | None) -> FloatArray:
-        """Return the predictor that fits each row as closely as the link allows."""
-        return self.start(endog, weights)[0]
-
     def mean(self, eta: Predictors) -> FloatArray:
         return np.exp(self.inverse.log_mean(eta[0])[0])
-
-    def dispersion(self, eta: Predictors) -> FloatArray:
-        """Return statsmodels' `scale`."""
-        return np.exp(2 * eta[1]) if self.has_dispersion else np.ones_like(eta[0])
 
     def information(self, eta: Predictors, weights: FloatArray | None) -> FloatArray:
         """Return each row's expected information on the first predictor, at dispersion 1."""
