@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from aicext._utils.blocks import blocks
 from aicext._utils.parallel import one_blas_thread
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.engines.glm.engine import GlmEngine
@@ -13,7 +14,7 @@ from aicext.engines.glm.subsets import Subsets
 from aicext.engines.linear.engine import LinearEngine
 from aicext.engines.protocol import Engine, Estimates, Scores
 from aicext.engines.refit import RefitEngine
-from aicext.mle.batch import Batch, blocks, exceeds, restrict
+from aicext.mle.batch import Batch, exceeds, restrict
 from aicext.mle.conditioning import Coordinates
 from aicext.mle.regression import Regression
 from aicext.models.covariance import cluster_correction, clustered_meat

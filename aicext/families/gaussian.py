@@ -3,12 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from aicext._utils.linalg import RANK_TOLERANCE, QRFactor, accurate_product, triangle
-from aicext._utils.types import BoolArray, FloatArray
+from aicext._utils.types import FloatArray
 from aicext.mle.density import Density, Derivatives, Predictors
-from aicext.mle.status import Status, StatusArray
+from aicext.mle.least_squares import Rounding, fits_perfectly, profile_llf  # noqa: F401
 
 _LOG_TWO_PI = float(np.log(2 * np.pi))
 
@@ -46,5 +44,3 @@ class Gaussian(Density):
 
 def _log_scale(eta: Predictors, weights: FloatArray | None) -> FloatArray:
     return eta[1] if weights is None else eta[1] - 0.5 * np.log(weights)
-
-

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from aicext._utils.blocks import blocks
 from aicext._utils.parallel import spawn_seeds
 from aicext._utils.types import FloatArray, Seed
 from aicext.errors import AicextError
@@ -12,7 +13,7 @@ from aicext.mell import takeuchi
 from aicext.mell.candidates import refitted
 from aicext.mell.replicates import Task, replicate
 from aicext.mell.units import CELLS_PER_TASK, FitWithUnits, ResamplingOptions, Units
-from aicext.mle.batch import Batch, blocks
+from aicext.mle.batch import Batch
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import RowFit
 from aicext.mle.status import Status, failed

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from aicext._utils.blocks import blocks
 from aicext._utils.parallel import parallel_map
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.mell import linear, newton_step
 from aicext.mell.curvature import at_end_of_range, ruled_out
 from aicext.mell.leverage import unpredictable
 from aicext.mell.units import CELLS_PER_TASK, BiasEstimate, FitWithUnits, ResamplingOptions, Units
-from aicext.mle.batch import blocks
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import RowFit
 from aicext.mle.status import Status, StatusArray, failed

@@ -13,10 +13,11 @@ from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
+from aicext._utils.blocks import blocks
 from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.mell.units import CELLS_PER_TASK, FitWithUnits
-from aicext.mle.batch import blocks, exceeds, solve
+from aicext.mle.batch import exceeds, solve
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import RowModel
 

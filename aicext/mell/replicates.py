@@ -5,10 +5,10 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
+from aicext._utils.blocks import blocks
 from aicext._utils.parallel import Advance, ignore, parallel_map, spawn_seeds
 from aicext._utils.types import BoolArray, FloatArray
 from aicext.mell.units import CELLS_PER_TASK, BiasEstimate, FitWithUnits, ResamplingOptions
-from aicext.mle.batch import blocks
 from aicext.mle.rowwise import Maxima
 from aicext.mle.status import Status, failed
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from aicext._utils.linalg import RANK_TOLERANCE, block_diagonal
 from aicext._utils.types import BoolArray, FloatArray, IntArray
-from aicext.mle.least_squares import fits_perfectly, profile_llf
 from aicext.mle.batch import Batch, of_fits, solve
 from aicext.mle.density import Density, Derivatives, Predictors
+from aicext.mle.least_squares import fits_perfectly, profile_llf
 from aicext.mle.newton import Ascent, climb
 from aicext.mle.restarts import has_several_peaks, is_regular, leaning_starts
 from aicext.mle.status import Status, failed

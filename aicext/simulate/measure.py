@@ -11,8 +11,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from aicext._utils.blocks import blocks
 from aicext._utils.types import BoolArray, FloatArray, IntArray
-from aicext.mle.batch import blocks
 from aicext.mle.regression import Regression
 from aicext.simulate import tails
 from aicext.simulate.quadrature import Nodes

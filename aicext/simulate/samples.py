@@ -9,8 +9,8 @@ from functools import cached_property
 
 import numpy as np
 
+from aicext._utils.blocks import blocks
 from aicext._utils.types import BoolArray, FloatArray, IntArray
-from aicext.mle.batch import blocks
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import Maxima
 from aicext.mle.status import Status, failed

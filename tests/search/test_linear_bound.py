@@ -17,7 +17,7 @@ from aicext.design import Design, capture
 from aicext.engines.linear.engine import LinearEngine
 from aicext.engines.subject import ModelSpec, Subject
 from aicext.errors import AicextError
-from aicext.families.gaussian import profile_rss
+from aicext.mle.least_squares import profile_rss
 from aicext.search.enumerate import AllSubsets
 from aicext.search.exact import linear_frontier
 from aicext.search.exact.linear_bound import _space, linear_branch_and_bound

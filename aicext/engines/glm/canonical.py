@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from aicext._utils.blocks import blocks
 from aicext._utils.parallel import thread_map
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.families.glm.densities import Binomial, Poisson
-from aicext.mle.batch import CrossProducts, blocks, exceeds, restrict, solve
+from aicext.mle.batch import CrossProducts, exceeds, restrict, solve
 from aicext.mle.conditioning import Coordinates
 from aicext.mle.newton import llf_rounding
 from aicext.mle.regression import Regression

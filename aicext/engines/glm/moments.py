@@ -15,9 +15,10 @@ and whatever e is, that is at least √(s² − |v|²ρ²) Q/2. Convexity carrie
 import numpy as np
 from scipy.linalg import lapack
 
+from aicext._utils.blocks import blocks
 from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray
-from aicext.mle.batch import CrossProducts, blocks
+from aicext.mle.batch import CrossProducts
 
 _WIDTHS = range(4, 121)  # With more columns, the third derivatives cost more than they save.
 _NEGLIGIBLE_SHARE = 0.03

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from aicext._utils.blocks import blocks
 from aicext._utils.types import BoolArray, FloatArray, IntArray
-from aicext.mle.batch import blocks
 from aicext.mle.rowwise import Maxima
 from aicext.mle.status import Status, failed
 

@@ -7,12 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
+from aicext._utils.blocks import blocks
 from aicext._utils.linalg import block_diagonal
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.engines.glm.canonical import Canonical
 from aicext.engines.glm.peaks import Peaks
 from aicext.families.glm.densities import GlmDensity
-from aicext.mle.batch import Batch, CrossProducts, blocks, exceeds, restrict, solve
+from aicext.mle.batch import Batch, CrossProducts, exceeds, restrict, solve
 from aicext.mle.conditioning import Coordinates, once_each
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import Maxima

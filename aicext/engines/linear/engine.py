@@ -20,7 +20,7 @@ from aicext.engines.linear.rss import row_sums
 from aicext.engines.linear.squares import LeastSquares
 from aicext.engines.protocol import Engine, Estimates, Scores
 from aicext.engines.subject import ModelSpec
-from aicext.families.gaussian import profile_llf
+from aicext.mle.least_squares import profile_llf
 from aicext.mle.status import Status, failed
 from aicext.models import GaussianModel, LinearRegressionModel
 

@@ -15,7 +15,7 @@ from scipy.linalg import solve_triangular
 from aicext._utils.linalg import RANK_TOLERANCE, QRFactor, accurate_product, triangle, unique_rows
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.engines.linear.rss import batches, picked, row_sums
-from aicext.families.gaussian import Rounding
+from aicext.mle.least_squares import Rounding
 
 
 class TermBound:

@@ -12,7 +12,7 @@ from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.engines.linear.rounding import RefinedSquares, TermBound
 from aicext.engines.linear.rss import batches, picked, residual_sums, row_sums
-from aicext.families.gaussian import HARMLESS_CANCELLATION, Rounding, fits_perfectly
+from aicext.mle.least_squares import HARMLESS_CANCELLATION, Rounding, fits_perfectly
 from aicext.mle.status import Status, StatusArray, failed
 
 

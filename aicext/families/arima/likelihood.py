@@ -14,7 +14,7 @@ from aicext.families.arima.covariance import covariance_bands
 from aicext.families.arima.gaps import Gaps
 from aicext.families.arima.order import ArmaOrder
 from aicext.families.arima.series import DifferencedSeries
-from aicext.families.gaussian import profile_llf
+from aicext.mle.least_squares import profile_llf
 
 _CELLS_AT_ONCE = 1 << 18
 

@@ -11,10 +11,11 @@ from statsmodels.genmod.families import links
 
 from aicext._utils.types import FloatArray
 from aicext.errors import AicextError
+from aicext.mle.differences import derivative
+from aicext.mle.jet import Curve as Curve
+from aicext.mle.jet import log_one_minus_exp
 
 Link: TypeAlias = Any
-Curve: TypeAlias = tuple[FloatArray, FloatArray, FloatArray]
-"""A function of the predictor, with its first and second derivative."""
 
 _ONE, _ZERO = np.ones(()), np.zeros(())
 _STEP = 3e-5  # Of a central difference, relative to the predictor.
@@ -98,14 +99,8 @@ def _log_exp(eta: FloatArray) -> Curve:
     return eta, _ONE, _ZERO
 
 
-def _log_one_minus_exp(eta: FloatArray) -> Curve:
-    slope = -1 / np.expm1(-eta)
-    value = np.where(eta < -1, np.log1p(-np.exp(eta)), np.log(-np.expm1(eta)))
-    return value, slope, slope * (1 - slope)
-
-
 def _log_negative_binomial(alpha: float, eta: FloatArray) -> Curve:
-    value, slope, bend = _log_one_minus_exp(eta)
+    value, slope, bend = log_one_minus_exp(eta)
     return eta - value - np.log(alpha), 1 - slope, -bend
 
 
@@ -136,20 +131,16 @@ def _log_gumbel(eta: FloatArray) -> Curve:
     inner = np.clip(eta, -40, 6.5)
     hazard = np.exp(inner)
     slope = hazard / np.expm1(hazard)
-    return _log_one_minus_exp(-hazard)[0] + np.minimum(eta - inner, 0), slope, slope * (1 - hazard - slope)
+    return log_one_minus_exp(-hazard)[0] + np.minimum(eta - inner, 0), slope, slope * (1 - hazard - slope)
 
 
 def _own_mean(link: Link, eta: FloatArray) -> Curve:
     """Return the inverse of a link with its derivatives. Inherited ones are those of another curve."""
     owner, step = _owner(link, "inverse"), _STEP * (1 + np.abs(eta))
 
-    def derivative(curve: Callable[[FloatArray], FloatArray], at: FloatArray) -> FloatArray:
-        return np.asarray((curve(at + step) - curve(at - step)) / (2 * step))
-
-    slope = (
-        link.inverse_deriv if _owner(link, "inverse_deriv") is owner else partial(derivative, link.inverse)
-    )
-    return link.inverse(eta), slope(eta), derivative(slope, eta)
+    inherited = _owner(link, "inverse_deriv") is not owner
+    d1 = partial(derivative, link.inverse, step=step) if inherited else link.inverse_deriv
+    return link.inverse(eta), d1(eta), derivative(d1, eta, step)
 
 
 def _log_of(curve: Callable[[FloatArray], Curve], eta: FloatArray) -> Curve:
@@ -164,13 +155,13 @@ def _mirrored(curve: Callable[[FloatArray], Curve], eta: FloatArray) -> Curve:
 
 def _complement(log_mean: Callable[[FloatArray], Curve], eta: FloatArray) -> Curve:
     inner, inner_slope, inner_bend = log_mean(eta)
-    value, slope, bend = _log_one_minus_exp(inner)
+    value, slope, bend = log_one_minus_exp(inner)
     return value, slope * inner_slope, bend * inner_slope**2 + slope * inner_bend
 
 
 _KNOWN: dict[type, InverseLink] = {
-    links.Log: InverseLink(_log_exp, _log_one_minus_exp, np.log, power=0),
-    links.LogC: InverseLink(_log_one_minus_exp, _log_exp, links.LogC(), (-np.inf, 0)),
+    links.Log: InverseLink(_log_exp, log_one_minus_exp, np.log, power=0),
+    links.LogC: InverseLink(log_one_minus_exp, _log_exp, links.LogC(), (-np.inf, 0)),
     links.Probit: InverseLink(_log_normal, partial(_mirrored, _log_normal), special.ndtri),
     links.Cauchy: InverseLink(_log_cauchy, partial(_mirrored, _log_cauchy), links.Cauchy()),
     links.CLogLog: InverseLink(_log_gumbel, _log_gumbel_survival, links.CLogLog()),

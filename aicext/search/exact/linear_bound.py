@@ -8,7 +8,7 @@ import numpy as np
 from aicext._utils.types import BoolArray, FloatArray
 from aicext.engines.linear.engine import LinearEngine
 from aicext.engines.linear.squares import LeastSquares
-from aicext.families.gaussian import fits_perfectly
+from aicext.mle.least_squares import fits_perfectly
 from aicext.search.exact.branch import branch_and_bound
 from aicext.search.exact.linear_frontier import Frontier
 from aicext.search.exact.linear_list import LinearList

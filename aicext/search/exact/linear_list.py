@@ -7,7 +7,7 @@ import numpy as np
 
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.engines.linear.squares import LeastSquares
-from aicext.families.gaussian import profile_llf, profile_rss
+from aicext.mle.least_squares import profile_llf, profile_rss
 from aicext.search.exact.linear_space import Space
 from aicext.search.exact.shortlist import Shortlist
 from aicext.search.scoring import Scorer
