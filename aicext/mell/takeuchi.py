@@ -28,19 +28,14 @@ def estimate(case: FitWithUnits, draws: ResamplingOptions) -> BiasEstimate:
             "where the trace says nothing; each counts 1, as in AIC."
         )
     covariance = _covariance(case)
-    uncharged = curvature.n_flat
     if unseen := int(np.count_nonzero(np.linalg.eigvalsh(covariance) < _ROUNDING)):
-        # The score of a parameter that one unit determines is 0 at the maximum, whatever its variance. With
-        # sampling weights the trace is the default penalty, so such a term must not enter for free.
-        uncharged += unseen if units.sampled else 0
-        charge = (
-            "each counts 1, as in AIC." if units.sampled else 'the trace charges nothing for them. Use "loo".'
-        )
+        # The score of a parameter that one unit determines is 0 at the maximum, whatever its variance, so
+        # the trace alone would let a level with one row enter for free.
         doubts.append(
             f"{unseen} of the {case.fit.params.size} parameters rest on a single {units.word} each, as for a "
-            f"rare level, and {charge}"
+            "rare level, and each counts 1, as in AIC."
         )
-    return BiasEstimate(float(covariance.trace()) + uncharged, doubts=tuple(doubts))
+    return BiasEstimate(float(covariance.trace()) + curvature.n_flat + unseen, doubts=tuple(doubts))
 
 
 def trace(case: FitWithUnits) -> float:

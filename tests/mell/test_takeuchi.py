@@ -94,8 +94,15 @@ def test_fewer_clusters_than_parameters_give_no_trace():
         assert np.isnan(aicext.bias(smf.ols("y ~ x0 + x1", sample(5, 40)).fit(), "tic", cluster="g").estimate)
 
 
-def test_a_level_of_one_row_is_not_charged_and_that_is_said():
+def test_a_level_of_one_row_is_charged_as_in_aic():
     data = sample(6, 40)
     data.loc[3, "g"] = "z"
+    fit = smf.ols("y ~ g", data).fit()
+    # The trace of a normal linear model, in which the row that is fitted exactly adds nothing for its level.
+    squares, leverage = fit.resid**2 / np.mean(fit.resid**2), fit.get_influence().hat_matrix_diag
+    trace = np.sum(squares * leverage + (squares - 1) ** 2 / (2 * 40))
     with pytest.warns(AicextWarning, match="'y ~ g': 1 of the 5 parameters rest on a single row"):
-        aicext.all_subsets("y ~ g", data, criterion="tic")
+        table = aicext.all_subsets("y ~ g", data, criterion="tic").table.set_index("model")
+    assert table.tic["y ~ g"] == pytest.approx(-2 * fit.llf + 2 * (trace + 1))
+    with pytest.warns(AicextWarning, match="each counts 1"):
+        assert aicext.bias(fit, "tic").estimate == pytest.approx(trace + 1)
