@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from aicext._utils.types import IntArray, Model, Result
-from aicext.design import Design, as_frame, match_rows
+from aicext.design import UsedRows, as_frame
 from aicext.engines.fitted import FittedCandidate
 from aicext.engines.protocol import CandidateSet, Engine
 from aicext.errors import AicextError, suggestion
@@ -44,7 +44,7 @@ def clusters_of(fits: CandidateSet, cluster: Any, data: Any = None) -> IntArray:
     if cluster.ndim != 1:
         raise AicextError("cluster= takes one label per row. Combine several columns into one first.")
     if isinstance(fits, Engine):
-        return cluster_codes(_on_design(cluster, fits.subject.design))
+        return cluster_codes(fits.subject.design.used_rows.match(cluster, "cluster="))
     return cluster_codes(on_rows(cluster, fits.containing(None).model, fits.observations))
 
 
@@ -136,25 +136,7 @@ def _column(fits: CandidateSet, name: str, data: Any) -> Any:
     return frame[name]
 
 
-def _on_design(values: Any, design: Design) -> Any:
-    index = design.source_index
-    assert index is not None
-    if len(values) == len(index) and (not isinstance(values, pd.Series) or values.index.equals(index)):
-        return np.asarray(values)[design.positions]
-    return match_rows("cluster=", values, design.labels)
-
-
 def on_rows(values: Any, model: Model, seen: Observations) -> NDArray[Any]:
     """Return one value for each row of a fitted model, which may have lost rows of its data."""
-    count = len(seen.response)
-    if isinstance(values, pd.Series) and seen.labels is not None:
-        frame = getattr(model.data, "frame", None)
-        as_data = isinstance(frame, pd.DataFrame) and values.index.equals(frame.index)
-        if values.index.is_unique or not as_data:
-            return np.asarray(match_rows("cluster=", values, seen.labels))
-    values = np.asarray(values)
-    if seen.kept is not None and len(values) == seen.kept.size:
-        return np.asarray(values[seen.kept])
-    if len(values) != count:
-        raise AicextError(f"cluster= has {len(values):,} values, but the fit has {count:,} rows.")
-    return np.asarray(values)
+    kept = np.ones(len(seen.response), dtype=bool) if seen.kept is None else seen.kept
+    return np.asarray(UsedRows.marked(kept, seen.labels).match(values, "cluster="))

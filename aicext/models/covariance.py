@@ -12,8 +12,8 @@ from statsmodels.base.covtype import descriptions
 from statsmodels.stats import sandwich_covariance
 
 from aicext._utils.types import FloatArray, IntArray
+from aicext.design import UsedRows
 from aicext.errors import AicextError, check_choice, check_count, suggestion
-from aicext.models.inputs import Rows
 
 SURVEY = "survey"
 """The `cov_type` of a fit with sampling weights."""
@@ -64,13 +64,13 @@ def cluster_correction(
     return np.asarray(groups / (groups - 1) * rows)
 
 
-def group_columns(groups: Any, rows: Rows) -> pd.DataFrame:
+def group_columns(groups: Any, rows: UsedRows) -> pd.DataFrame:
     """Return the one or two columns of ``cov_kwds["groups"]`` on the rows that a model holds."""
     if isinstance(groups, list | tuple) and len(groups) == 2 and np.ndim(groups[0]) == 1:
         return pd.DataFrame(
-            {place: np.asarray(rows.follow(way, "groups")) for place, way in enumerate(groups)}
+            {place: np.asarray(rows.match(way, "groups")) for place, way in enumerate(groups)}
         )
-    return pd.DataFrame(rows.follow(groups, "groups"))
+    return pd.DataFrame(rows.match(groups, "groups"))
 
 
 def independent_units(cov_type: str, groups: pd.DataFrame | None) -> IntArray | None:
@@ -115,7 +115,7 @@ class Scores:
     values: FloatArray
     freq: FloatArray
     coefficients: int
-    rows: Rows
+    rows: UsedRows
     leverage: Callable[[], FloatArray]
 
     def meat(self, cov_type: str, keywords: Mapping[str, Any]) -> Meat:

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from aicext.design import Design, as_frame, capture
+from aicext.design import Design, UsedRows, as_frame, capture
 from aicext.errors import AicextError, listing, suggestion, warn
-from aicext.models.inputs import Rows
 
 if TYPE_CHECKING:
     from aicext.models.base import RowwiseModel
@@ -33,9 +32,9 @@ def build(
     aligned["row"] = np.arange(given)
     if subset is not None:
         chosen = pd.Series(aligned["row"], frame.index).loc[subset].to_numpy()
-        rows, frame = Rows(given, chosen, frame.index[chosen]), frame.iloc[chosen]
+        rows, frame = UsedRows(given, chosen, frame.index[chosen]), frame.iloc[chosen]
         arrays = [key for key in weights if not isinstance(aligned[key], str)]
-        aligned |= {key: rows.follow(aligned[key], key) for key in arrays} | {"row": chosen}
+        aligned |= {key: rows.match(aligned[key], key) for key in arrays} | {"row": chosen}
     design = Design.learn(
         [formula], frame, environment=capture(eval_env, 2), aligned=aligned, weights=weights
     )
@@ -47,7 +46,7 @@ def build(
     construct: Callable[..., Built] = cls
     held = {key: design.aligned(key) for key in weights}
     model = construct(_response(design, cls), exog, **{**keywords, **held})
-    model._rows = Rows(given, design.aligned("row").astype(np.intp), design.labels)
+    model._rows = UsedRows(given, design.aligned("row").astype(np.intp), design.labels)
     design.attach(model, parsed)
     return model
 

@@ -11,21 +11,22 @@ from statsmodels.regression._prediction import PredictionResults
 
 from aicext._utils.linalg import QRFactor, triangle
 from aicext._utils.types import FloatArray
+from aicext.design import UsedRows
 from aicext.errors import AicextError, FitError
 from aicext.families.gaussian import Gaussian, Rounding, profile_llf
 from aicext.mle.status import Status, describe
 from aicext.models.base import Peak
-from aicext.models.inputs import Rows, as_numbers
+from aicext.models.inputs import as_numbers
 from aicext.models.location import LocationScaleModel, LocationScaleResults
 
 
 class GaussianResults(LocationScaleResults):
     """The fit of a `GaussianModel`. Its attribute `scale` is the variance."""
 
-    def _new_weights(self, weights: ArrayLike | None, exog: Any, rows: Rows) -> FloatArray | float:
+    def _new_weights(self, weights: ArrayLike | None, exog: Any, rows: UsedRows) -> FloatArray | float:
         if weights is None:
             return 1.0 if exog is not None or self.model._row_weights is None else self.model._row_weights
-        values = as_numbers(weights if np.ndim(weights) == 0 else rows.follow(weights, "weights"), "weights")
+        values = as_numbers(weights if np.ndim(weights) == 0 else rows.match(weights, "weights"), "weights")
         if values.ndim > 1 or (values <= 0).any():
             raise AicextError("The weights of a prediction must be positive: one number, or one per row.")
         return values
@@ -38,7 +39,7 @@ class GaussianResults(LocationScaleResults):
         `weights` are as in `get_prediction`.
         """
         columns, labels = self._new_rows(exog, transform)
-        precision = self._new_weights(weights, exog, Rows(len(columns), None, labels))
+        precision = self._new_weights(weights, exog, UsedRows(len(columns), None, labels))
         return stats.norm(self._location(columns), self.model._scale_at(self._peak) / np.sqrt(precision))
 
     def get_prediction(
@@ -65,7 +66,7 @@ class GaussianResults(LocationScaleResults):
         return PredictionResults(
             self._location(columns),
             self._location_variance(columns),
-            self.scale / self._new_weights(weights, exog, Rows(len(columns), None, labels)),
+            self.scale / self._new_weights(weights, exog, UsedRows(len(columns), None, labels)),
             df=self.df_resid,
             dist="t" if self.use_t else "norm",
             row_labels=labels if row_labels is None else row_labels,

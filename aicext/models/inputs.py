@@ -10,53 +10,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from aicext._utils.types import FloatArray, IntArray
+from aicext._utils.types import FloatArray
+from aicext.design import UsedRows
 from aicext.errors import AicextError, listing
 
 _PANDAS = (pd.Series, pd.DataFrame)
 _LARGEST = 1e140
-
-
-@dataclass(frozen=True)
-class Rows:
-    """Which of the rows that the user gave a model holds.
-
-    Attributes
-    ----------
-    given : int
-        How many there were.
-    positions : ndarray of int or None
-        Those held; None for all.
-    labels : Index or None
-        The labels of those held, if the data had any.
-    """
-
-    given: int
-    positions: IntArray | None
-    labels: pd.Index[Any] | None
-
-    def follow(self, values: Any, keyword: str) -> Any:
-        """Return, of one value per row given or held, those of the rows held, in their order."""
-        if isinstance(values, _PANDAS) and self.labels is not None and not values.index.equals(self.labels):
-            if values.index.is_unique and self.labels.isin(values.index).all():
-                return values.loc[self.labels]
-            if len(values) == self.given and (held := self._held(values)).index.equals(self.labels):
-                return held
-            raise AicextError(
-                f"The index of {keyword} does not match the response's. Give them the same index, "
-                "or pass a NumPy array to match by position."
-            )
-        by_label = isinstance(values, _PANDAS) and self.labels is not None
-        values = values if isinstance(values, _PANDAS) else np.asarray(values)
-        if values.ndim and len(values) == self.given and not by_label:
-            return self._held(values)
-        if values.ndim and len(values) == (self.given if self.positions is None else self.positions.size):
-            return values
-        found = f"{len(values):,}" if values.ndim else "a single value"
-        raise AicextError(f"{keyword} needs one value for each of the {self.given:,} rows, not {found}.")
-
-    def _held(self, values: Any) -> Any:
-        return values if self.positions is None else values.take(self.positions, axis=0)
 
 
 @dataclass(frozen=True)
@@ -68,7 +27,7 @@ class Inputs:
     weights: FloatArray | None
     name: str
     columns: list[str] | None
-    rows: Rows
+    rows: UsedRows
 
 
 def read(endog: Any, exog: Any, weights: ArrayLike | None = None, keyword: str = "weights") -> Inputs:
@@ -76,12 +35,12 @@ def read(endog: Any, exog: Any, weights: ArrayLike | None = None, keyword: str =
     endog = _one_column(endog)
     name = "y" if getattr(endog, "name", None) is None else str(endog.name)
     labels = next((part.index for part in (endog, exog) if isinstance(part, _PANDAS)), None)
-    rows = Rows(len(endog), None, labels if labels is not None and len(labels) == len(endog) else None)
+    rows = UsedRows(len(endog), None, labels if labels is not None and len(labels) == len(endog) else None)
     columns: list[str] | None = ["const"]
     if exog is not None:
-        exog = rows.follow(exog.to_frame() if isinstance(exog, pd.Series) else exog, "exog")
+        exog = rows.match(exog.to_frame() if isinstance(exog, pd.Series) else exog, "exog")
         columns = [str(column) for column in exog.columns] if isinstance(exog, pd.DataFrame) else None
-    row_weights = None if weights is None else _weights(rows.follow(weights, keyword), keyword)
+    row_weights = None if weights is None else _weights(rows.match(weights, keyword), keyword)
     if row_weights is not None and not row_weights.all():
         held = np.flatnonzero(row_weights)
         rows = replace(rows, positions=held, labels=None if rows.labels is None else rows.labels[held])

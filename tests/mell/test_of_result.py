@@ -153,7 +153,7 @@ def test_clusters_follow_the_rows_that_were_fitted():
         ({"method": "lo"}, "Did you mean 'loo'"),
         ({"method": "eic", "reps": 1}, "reps must be"),
         ({"cluster": "cc"}, "cluster='cc' is not"),
-        ({"cluster": [1, 2, 3]}, "3 values, but the fit has 20 rows"),
+        ({"cluster": [1, 2, 3]}, "each of the 20 rows, not 3"),
         ({"cluster": np.ones(20)}, "single value"),
         ({"cluster": [None, *"ab" * 9, "a"]}, "missing on 1 rows"),
         ({"cluster": np.ones((20, 2))}, "one label per row"),
