@@ -12,8 +12,8 @@ from aicext.engines.fitted import FittedCandidate
 from aicext.engines.linear.engine import LinearEngine
 from aicext.engines.protocol import CandidateSet
 from aicext.engines.subject import Subject
-from aicext.inference.diagnosis.sample_size import trials_of
 from aicext.inference.regressors import Regressors
+from aicext.inference.sample_size import trials_of
 from aicext.mell.clusters import is_sampled, standard_errors
 from aicext.ranking.problem import CandidateGroup, Ranking
 from aicext.search.scoring import MEASURED

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from aicext._utils.types import FloatArray, IntArray
-from aicext.inference.averaging.members import AveragedModels, spans
-from aicext.inference.averaging.pooling import ALIASED, CoefficientAlignment
+from aicext.inference.alignment import ALIASED, CoefficientAlignment
+from aicext.inference.members import AveragedModels, spans
 from aicext.inference.regressors import Regressors, distinct
 from aicext.ranking.problem import Ranking
 

@@ -16,7 +16,7 @@ import pandas as pd
 from aicext._utils.types import IntArray
 from aicext.errors import listing, warn
 from aicext.inference.averaging.coefficients import Averaged
-from aicext.inference.averaging.members import AT_A_LIMIT
+from aicext.inference.members import AT_A_LIMIT
 from aicext.inference.prediction.averaged import AveragedPrediction
 from aicext.mle.status import Status
 from aicext.ranking.problem import Ranking

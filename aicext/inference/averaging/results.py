@@ -14,11 +14,11 @@ from aicext.display import plot_coefficients
 from aicext.display.report import Report
 from aicext.errors import AicextError, AicextWarning, check_choice, listing, quiet, warn
 from aicext.inference import summary
+from aicext.inference.alignment import CoefficientAlignment, scale_name
 from aicext.inference.averaging import infinite
 from aicext.inference.averaging.coefficients import Averaged, Kind, averaged, pool_of
-from aicext.inference.averaging.members import AveragedModels, members_of, spans
-from aicext.inference.averaging.pooling import CoefficientAlignment, scale_name
 from aicext.inference.facts import facts
+from aicext.inference.members import AveragedModels, members_of, spans
 from aicext.inference.prediction.averaged import AveragedPrediction, AveragedPredictor, Scale, normal_quantile
 from aicext.ranking.problem import Ranking
 

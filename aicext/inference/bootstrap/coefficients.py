@@ -12,7 +12,7 @@ import pandas as pd
 from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.engines.protocol import Engine
-from aicext.inference.averaging.pooling import CoefficientAlignment, split_equation
+from aicext.inference.alignment import CoefficientAlignment, split_equation
 from aicext.inference.bootstrap.reselection import Winner
 from aicext.inference.regressors import Regressors, dependent, distinct
 from aicext.ranking.problem import CandidateGroup, Problem

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from aicext.errors import AicextError
 from aicext.inference.averaging.coefficients import pool_of
-from aicext.inference.averaging.members import members_of
 from aicext.inference.bootstrap.results import resampled_units
+from aicext.inference.members import members_of
 from aicext.inference.prediction.averaged import AveragedPredictor
 from aicext.ranking.problem import Ranking
 from aicext.ranking.rivals import with_criterion

@@ -12,8 +12,8 @@ from aicext.engines.linear.engine import LinearEngine
 from aicext.engines.protocol import Engine
 from aicext.errors import listing
 from aicext.inference.diagnosis import advice
-from aicext.inference.diagnosis.sample_size import trials_of
 from aicext.inference.facts import criterion_label
+from aicext.inference.sample_size import trials_of
 from aicext.mell.candidates import check_measurable
 from aicext.mell.units import FitWithUnits
 from aicext.ranking.measuring import EvaluationRows

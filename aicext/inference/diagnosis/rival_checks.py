@@ -18,8 +18,8 @@ from aicext.inference.diagnosis.checks import (
     CheckContext,
     CheckResult,
 )
-from aicext.inference.diagnosis.sample_size import Events, events_of
 from aicext.inference.regressors import Regressors
+from aicext.inference.sample_size import Events, events_of
 from aicext.search.enumerate import RuledSearch
 from aicext.search.protocol import Clock
 from aicext.search.scoring import Criterion, tie_margin

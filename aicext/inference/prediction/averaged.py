@@ -16,9 +16,9 @@ from statsmodels.genmod.families import links
 from aicext._utils.types import BoolArray, FloatArray
 from aicext.design import new_frame
 from aicext.errors import AicextError, listing, warn
-from aicext.inference.averaging.members import AveragedModels
-from aicext.inference.averaging.mixture import Mixture
-from aicext.inference.averaging.pooling import scale_name
+from aicext.inference.alignment import scale_name
+from aicext.inference.members import AveragedModels
+from aicext.inference.prediction.mixture import Mixture
 from aicext.inference.prediction.new_rows import NewRows
 from aicext.inference.prediction.predictors import LinkPredictor, Predictor, ResultPredictor
 from aicext.inference.prediction.smearing import Smearing

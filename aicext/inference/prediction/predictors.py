@@ -17,9 +17,9 @@ from aicext._utils.linalg import Basis, QRFactor, unique_rows
 from aicext._utils.types import BoolArray, FloatArray, Result
 from aicext.engines.fitted import estimates_of
 from aicext.errors import AicextError
-from aicext.inference.averaging.members import CELLS_KEPT, AveragedModels, EstimateBatch, inflation, spans
-from aicext.inference.averaging.mixture import Mixture
-from aicext.inference.averaging.pooling import scale_name
+from aicext.inference.alignment import scale_name
+from aicext.inference.members import CELLS_KEPT, AveragedModels, EstimateBatch, inflation, spans
+from aicext.inference.prediction.mixture import Mixture
 from aicext.inference.prediction.new_rows import NewRows
 from aicext.inference.prediction.smearing import Smearing
 from aicext.inference.regressors import column_names, dependent, null_space

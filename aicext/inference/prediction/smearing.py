@@ -12,7 +12,7 @@ from scipy.interpolate import CubicHermiteSpline
 from aicext._utils.types import FloatArray
 from aicext.design import LeftSide
 from aicext.errors import AicextError
-from aicext.inference.averaging.members import AveragedModels, spans
+from aicext.inference.members import AveragedModels, spans
 from aicext.inference.prediction.new_rows import NewRows, precision_keyword
 
 Smear: TypeAlias = Callable[[FloatArray, FloatArray | None], tuple[FloatArray, FloatArray | None]]

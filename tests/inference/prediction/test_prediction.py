@@ -19,7 +19,7 @@ from statsmodels.tools.numdiff import approx_fprime
 import aicext
 from aicext import Candidate
 from aicext.errors import AicextError, AicextWarning
-from aicext.inference.averaging import members
+from aicext.inference import members
 from tests.inference.by_hand import frame, mix, predicted
 
 families, links = sm.families, sm.families.links

@@ -140,7 +140,7 @@ def test_the_bias_of_a_separated_winner_is_not_called_sound():
 )
 def test_simulated_traces_equal_those_of_single_fits(left, options, cluster):
     selection = aicext.compare([f"{left} ~ x0 + x1"], sample(0, 60), cluster=cluster, **options)
-    case, seed = checks.Inquiry(selection._ranking).winner, np.random.SeedSequence(0)
+    case, seed = checks.CheckContext(selection._ranking).winner, np.random.SeedSequence(0)
     drawn = case.model.sample(case.fit.params, np.random.default_rng(seed), 15)
     fits = (replace(case.model, endog=endog).fit()[0] for endog in drawn)
     expected = [takeuchi.trace(FitWithUnits(fit, case.units)) for fit in fits]

@@ -13,7 +13,7 @@ from scipy import stats
 
 import aicext
 from aicext.errors import AicextError, AicextWarning
-from aicext.inference.averaging import members
+from aicext.inference import members
 from tests.inference.by_hand import average, frame
 from tests.reference import CASES, data_of, keywords_of
 
