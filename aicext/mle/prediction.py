@@ -1,0 +1,37 @@
+"""The variance of a prediction, from the covariance of the estimates behind it."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from aicext._utils.types import FloatArray
+
+_STEP = 1e-4
+
+
+def linear_variance(columns: FloatArray, cov: FloatArray) -> FloatArray:
+    """Return the variance x'Vx of the linear predictor on each row x of `columns`.
+
+    `cov` is one covariance V or a stack of them, which gives shape (..., rows). With the gradient of a
+    prediction in place of x, this is the delta method.
+    """
+    return np.asarray(np.maximum(np.einsum("...ij,ij->...i", columns @ cov, columns), 0))
+
+
+def delta_variance(
+    predict: Callable[[FloatArray], FloatArray], params: FloatArray, cov: FloatArray
+) -> FloatArray:
+    """Return the variance of each entry of ``predict(params)`` by the delta method, without a gradient.
+
+    Write `cov` as LL'. Then g'Vg is the sum of the squared derivatives along the columns of L. Each column
+    is one standard deviation long, so one step size serves whatever the units of the parameters are.
+    """
+    if not np.isfinite(cov).all():
+        return np.full(predict(params).shape, np.nan)
+    # The correlations are decomposed, since small variances would be lost beside large ones.
+    scales = np.sqrt(np.where(cov.diagonal() > 0, cov.diagonal(), 1))
+    values, vectors = np.linalg.eigh(cov / np.outer(scales, scales))
+    variance = np.zeros(predict(params).shape)
+    for step in _STEP * (scales[:, None] * vectors * np.sqrt(values.clip(min=0))).T:
+        variance += ((predict(params + step) - predict(params - step)) / (2 * _STEP)) ** 2
+    return variance
