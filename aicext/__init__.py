@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from aicext._utils.lazy import load_on_first_use
 from aicext.api import all_subsets, best_subsets, compare, stepwise
 from aicext.errors import AicextError, AicextWarning, FitError, IncomparableError
 from aicext.families.adapter import Adapter, Likelihood, Observations, likelihood, register
@@ -46,14 +47,7 @@ __all__ = [
 if TYPE_CHECKING:
     from aicext.simulate import simulate_mell
 else:
-    # The simulation loads when first used, which keeps the import quick.
-
-    def __getattr__(name):
-        if name != "simulate_mell":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from aicext.simulate import simulate_mell
-
-        return simulate_mell
+    __getattr__ = load_on_first_use(__name__, {"simulate_mell": "aicext.simulate:simulate_mell"})
 
     def __dir__():
         return [*__all__, "__version__"]

@@ -109,3 +109,9 @@ def check_amount(keyword: str, value: object) -> None:
     """Refuse a keyword's value unless it is a number of at least 0."""
     if not isinstance(value, Real) or not float(value) >= 0:
         raise AicextError(f"{keyword} must be a number of at least 0, not {value!r}.")
+
+
+def check_alpha(alpha: object) -> None:
+    """Refuse an `alpha` unless 1 − `alpha` is the level of an interval."""
+    if not isinstance(alpha, Real) or not 0 < float(alpha) < 1:
+        raise AicextError(f"alpha must lie between 0 and 1, such as 0.05 for 95% intervals, not {alpha!r}.")

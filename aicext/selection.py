@@ -258,7 +258,7 @@ class Selection:
 
     def importance(self) -> pd.DataFrame:
         """Return, by term, its summed ``weight`` and the ``share`` of candidates that hold it."""
-        return inference.averaging.importance(self._ranking)
+        return inference.tables.importance(self._ranking)
 
     def average(self, kind: Literal["full", "conditional"] = "full") -> inference.averaging.AveragedResults:
         """Average the candidates by their weights.

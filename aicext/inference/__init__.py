@@ -1,15 +1,12 @@
 """What a ranking lets one report. Each module loads when first used, which keeps ``import aicext`` quick."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ["averaging", "bias", "bootstrap", "diagnosis", "plots", "summary", "tables"]
+from aicext._utils.lazy import load_on_first_use
+
+__all__ = ["averaging", "bias", "bootstrap", "diagnosis", "plots", "prediction", "summary", "tables"]
 
 if TYPE_CHECKING:
-    from aicext.inference import averaging, bias, bootstrap, diagnosis, plots, summary, tables
+    from aicext.inference import averaging, bias, bootstrap, diagnosis, plots, prediction, summary, tables
 else:
-
-    def __getattr__(name):
-        if name not in __all__:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return import_module(f"{__name__}.{name}")
+    __getattr__ = load_on_first_use(__name__, {name: f"{__name__}.{name}:" for name in __all__})

@@ -132,3 +132,19 @@ def _some(names: list[str]) -> str:
 def counted(number: int, noun: str) -> str:
     """Write a number with its noun, in the plural unless it is 1."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def caveats(ranking: Ranking) -> list[str]:
+    """Say where the models held are not all the candidates, or not proven to be the best."""
+    notes = []
+    if ranking.partial:
+        notes.append(
+            f"Weights are relative to the {counted(len(ranking), 'model')} held, not to all candidates."
+        )
+    if not ranking.exact:
+        gap = max(found.gap for found in ranking.found)
+        stopped = f" It stopped at its time limit, with a gap of {gap:.3g}." if gap > 0 else ""
+        if any(found.several_peaks for found in ranking.found):
+            stopped += " It met a likelihood with several peaks, and a fit may have missed the highest."
+        notes.append(f"The search is not exact: a better model may exist.{stopped}")
+    return notes

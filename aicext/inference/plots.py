@@ -9,7 +9,6 @@ import numpy as np
 from aicext import display
 from aicext.errors import check_count
 from aicext.inference import tables
-from aicext.inference.averaging.results import importance
 from aicext.inference.facts import criterion_label
 from aicext.ranking.problem import Ranking
 
@@ -22,7 +21,7 @@ def plot_ranking(ranking: Ranking, top: int, ax: Axes | None) -> Figure:
     """Draw the `top` rows as a grid of their terms, with the most important terms first."""
     check_count("top", top)
     table, terms = tables.ranking_table(ranking, top), tables.terms_table(ranking, top)
-    order = np.argsort(importance(ranking).index.get_indexer_for(terms.columns), kind="stable")
+    order = np.argsort(tables.importance(ranking).index.get_indexer_for(terms.columns), kind="stable")
     parts, note = ranking.problem.parts, ""
     if len(table) < len(ranking):
         note = f"Best {len(table):,} of {len(ranking):,} models: {table['weight'].sum():.0%} of the weight."
@@ -39,7 +38,7 @@ def plot_ranking(ranking: Ranking, top: int, ax: Axes | None) -> Figure:
 
 def plot_importance(ranking: Ranking, ax: Axes | None) -> Figure:
     """Draw each term's summed weight beside its share of the candidates."""
-    return display.plot_importance(importance(ranking), ax, note=_relative(ranking))
+    return display.plot_importance(tables.importance(ranking), ax, note=_relative(ranking))
 
 
 def _relative(ranking: Ranking) -> str:

@@ -9,7 +9,7 @@ from aicext.display.report import Report
 from aicext.errors import check_count
 from aicext.inference import tables
 from aicext.inference.diagnosis import report as diagnosis
-from aicext.inference.facts import counted, criterion_label, facts
+from aicext.inference.facts import caveats, counted, criterion_label, facts
 from aicext.ranking.problem import Ranking
 
 _TITLE = "Model selection"
@@ -44,22 +44,6 @@ def glance(ranking: Ranking) -> Report:
     if ranking.n_failed:
         notes.append(f"{counted(ranking.n_failed, 'candidate')} had no valid score; see .failures.")
     return Report(title, {}, table, notes + caveats(ranking), ["model"])
-
-
-def caveats(ranking: Ranking) -> list[str]:
-    """Say where the models held are not all the candidates, or not proven to be the best."""
-    notes = []
-    if ranking.partial:
-        notes.append(
-            f"Weights are relative to the {counted(len(ranking), 'model')} held, not to all candidates."
-        )
-    if not ranking.exact:
-        gap = max(found.gap for found in ranking.found)
-        stopped = f" It stopped at its time limit, with a gap of {gap:.3g}." if gap > 0 else ""
-        if any(found.several_peaks for found in ranking.found):
-            stopped += " It met a likelihood with several peaks, and a fit may have missed the highest."
-        notes.append(f"The search is not exact: a better model may exist.{stopped}")
-    return notes
 
 
 def _failures(ranking: Ranking) -> list[str]:

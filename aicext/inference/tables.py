@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from aicext.errors import AicextError
+from aicext.inference.members import spans
 from aicext.ranking.problem import Ranking
 
 
@@ -58,3 +59,18 @@ def path_table(ranking: Ranking) -> pd.DataFrame:
     columns = {"action": actions, "model": list(fits.describe(path.masks)), "k": path.k, "llf": path.llf}
     value = np.where(np.isfinite(path.value), path.value, np.nan)
     return pd.DataFrame(columns | {ranking.problem.criterion.name: value}).rename_axis("step")
+
+
+def importance(ranking: Ranking) -> pd.DataFrame:
+    """Return each term's summed weight and its share of the candidates, the heaviest first."""
+    sums = np.zeros((2, len(ranking.terms)))
+    for span in spans(len(ranking), len(ranking.terms)):
+        weights = ranking.weights[span]
+        sums += np.array([weights, np.ones(weights.size)]) @ ranking.term_masks(
+            np.arange(span.start, span.stop)
+        )
+    index = pd.Index([term.name for term in ranking.terms], name="term")
+    table = pd.DataFrame({"weight": np.minimum(sums[0], 1.0), "share": sums[1] / len(ranking)}, index=index)
+    is_term = np.array([bool(term.factors) for term in ranking.terms], dtype=bool)
+    shown: pd.DataFrame = table[is_term | (table["share"] < 1)]
+    return shown.take(np.argsort(-shown["weight"].round(12).to_numpy(), kind="stable"))

@@ -1,4 +1,4 @@
-"""Coefficients and predictions averaged over the candidates of a ranking, and the importance of terms."""
+"""Coefficients and predictions averaged over the candidates of a ranking."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ from scipy import special
 from aicext.display import plot_coefficients
 from aicext.display.report import Report
 from aicext.errors import AicextError, AicextWarning, check_choice, listing, quiet, warn
-from aicext.inference import summary
 from aicext.inference.alignment import CoefficientAlignment, scale_name
 from aicext.inference.averaging import infinite
 from aicext.inference.averaging.coefficients import Averaged, Kind, averaged, pool_of
-from aicext.inference.facts import facts
-from aicext.inference.members import AveragedModels, members_of, spans
+from aicext.inference.facts import caveats, facts
+from aicext.inference.members import AveragedModels, members_of
 from aicext.inference.prediction.averaged import AveragedPrediction, AveragedPredictor, Scale, normal_quantile
+from aicext.inference.tables import importance
 from aicext.ranking.problem import Ranking
 
 if TYPE_CHECKING:
@@ -142,7 +142,7 @@ class AveragedResults:
         """What a reader of these averages should know."""
         ranking = self._ranking
         if self._pool.refusal:
-            return (self._pool.refusal, *summary.caveats(ranking))
+            return (self._pool.refusal, *caveats(ranking))
         notes = [*self._cautions, *infinite.remarks(ranking, *self._mended)]
         if margins := _margins(ranking):
             notes.append(
@@ -151,7 +151,7 @@ class AveragedResults:
             )
         if (c_hat := max(each.overdispersion for each in self._members)) > 1:
             notes.append(f"Each model's standard errors are multiplied by the root of c_hat = {c_hat:.4g}.")
-        return (*notes, *summary.caveats(ranking))
+        return (*notes, *caveats(ranking))
 
     def _forecaster(self, scale: Scale, rest: bool = False) -> AveragedPredictor:
         check_choice("scale", scale, get_args(Scale))
@@ -315,18 +315,3 @@ def _margins(ranking: Ranking) -> list[str]:
     held = [term for term in ranking.terms if term.factors and table["share"].get(term.name, 0) > 0]
     interactions = [term for term in held if len(term.factors) > 1]
     return [term.name for term in held if any(term.factors < other.factors for other in interactions)]
-
-
-def importance(ranking: Ranking) -> pd.DataFrame:
-    """Return each term's summed weight and its share of the candidates, the heaviest first."""
-    sums = np.zeros((2, len(ranking.terms)))
-    for span in spans(len(ranking), len(ranking.terms)):
-        weights = ranking.weights[span]
-        sums += np.array([weights, np.ones(weights.size)]) @ ranking.term_masks(
-            np.arange(span.start, span.stop)
-        )
-    index = pd.Index([term.name for term in ranking.terms], name="term")
-    table = pd.DataFrame({"weight": np.minimum(sums[0], 1.0), "share": sums[1] / len(ranking)}, index=index)
-    is_term = np.array([bool(term.factors) for term in ranking.terms], dtype=bool)
-    shown: pd.DataFrame = table[is_term | (table["share"] < 1)]
-    return shown.take(np.argsort(-shown["weight"].round(12).to_numpy(), kind="stable"))

@@ -1,12 +1,5 @@
-"""The bootstrap of a whole selection."""
+"""The whole selection, repeated on resamples."""
 
-from typing import TYPE_CHECKING
-
-from aicext._utils.lazy import lazy_exports
-
-if TYPE_CHECKING:
-    from aicext.inference.bootstrap.results import SelectionBootstrap, bootstrap
-else:
-    __getattr__ = lazy_exports(__name__, SelectionBootstrap="results", bootstrap="results")
+from aicext.inference.bootstrap.results import SelectionBootstrap, bootstrap
 
 __all__ = ["SelectionBootstrap", "bootstrap"]

@@ -15,12 +15,11 @@ from aicext._utils.parallel import check_jobs, progress_bar
 from aicext._utils.types import FloatArray, Seed
 from aicext.display.report import Report
 from aicext.engines.protocol import Engine
-from aicext.errors import AicextError, check_count, listing, warn
+from aicext.errors import AicextError, check_alpha, check_count, listing, warn
 from aicext.inference.bootstrap import search_bias
 from aicext.inference.bootstrap.coefficients import Coefficients, Estimator, Pooled, percentiles, pooled
 from aicext.inference.bootstrap.reselection import Reselector, Winner, whole_problem
 from aicext.inference.facts import facts
-from aicext.inference.prediction.averaged import check_alpha
 from aicext.mell import parametric
 from aicext.mell.levels import rare_levels
 from aicext.mell.methods import ROWS_INDEPENDENT

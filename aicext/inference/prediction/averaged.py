@@ -15,7 +15,7 @@ from statsmodels.genmod.families import links
 
 from aicext._utils.types import BoolArray, FloatArray
 from aicext.design import new_frame
-from aicext.errors import AicextError, listing, warn
+from aicext.errors import AicextError, check_alpha, listing, warn
 from aicext.inference.alignment import scale_name
 from aicext.inference.members import AveragedModels
 from aicext.inference.prediction.mixture import Mixture
@@ -28,12 +28,6 @@ Scale: TypeAlias = Literal["response", "original"]
 _Range: TypeAlias = tuple[float, float]
 
 _REAL, _POSITIVE, _UNIT = (-np.inf, np.inf), (0.0, np.inf), (0.0, 1.0)
-
-
-def check_alpha(alpha: float) -> None:
-    """Refuse what is no level of an interval."""
-    if not isinstance(alpha, float | np.floating) or not 0 < alpha < 1:
-        raise AicextError(f"alpha must lie between 0 and 1, such as 0.05 for 95% intervals, not {alpha!r}.")
 
 
 def normal_quantile(alpha: float) -> float:
