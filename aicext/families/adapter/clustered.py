@@ -19,7 +19,8 @@ from aicext.families.generic.adapter import GenericAdapter
 from aicext.families.mixed import MixedAdapter
 from aicext.mle.numerical_rows import NumericalRows
 from aicext.mle.rowwise import RowFit
-from aicext.models.covariance import SURVEY, cluster_correction, clustered_meat
+from aicext.mle.sandwich import cluster_correction, sandwich
+from aicext.models.covariance import SURVEY
 from aicext.models.weights import sampling_weights
 
 _DESIGN_BASED = "Standard Errors are design-based: they allow for the sampling weights and any clusters"
@@ -104,11 +105,11 @@ def _of_mixed_model(adapter: MixedAdapter, result: Result, clusters: IntArray) -
         )
         solved[rows] = (columns[rows] - effects @ shrunk) / result.scale
     bread, nobs = inverse(columns[:, :-1].T @ solved[:, :-1]), len(columns)
-    meat = clustered_meat(columns[:, :-1] * solved[:, -1:], np.ones(nobs), clusters)
-    meat *= cluster_correction(clusters, nobs, len(bread))
+    of_effects = sandwich(bread, columns[:, :-1] * solved[:, -1:], np.ones(nobs), clusters)
+    of_effects *= cluster_correction(clusters, nobs, len(bread))
     of_variances = np.asarray(result.cov_params())[model.k_fe :, model.k_fe :]
     jacobian = block_diag(basis.to_original, np.eye(len(of_variances)))
-    covariance = block_diag(bread @ meat @ bread, np.nan_to_num(of_variances))
+    covariance = block_diag(of_effects, np.nan_to_num(of_variances))
     new = _with_covariance(result, jacobian, covariance, clusters)
     cache = new._results._cache
     cache["bse"][model.k_fe :][np.isnan(of_variances.diagonal())] = np.nan
@@ -132,7 +133,7 @@ def _sandwich(fit: RowFit, result: Result, clusters: IntArray, coefficients: int
     bread = inverse(-model.hessian(fit.params))
     sampled = sampling_weights(result.model) is not None
     correction = cluster_correction(clusters, float(model.freq.sum()), coefficients, sampled=sampled)
-    return np.asarray(clustered_meat(model.score_obs(fit.params) @ bread, model.freq, clusters) * correction)
+    return np.asarray(sandwich(bread, model.score_obs(fit.params), model.freq, clusters) * correction)
 
 
 def _copy(result: Result) -> Result:
