@@ -12,17 +12,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from aicext._utils.types import BoolArray, FloatArray, IntArray, Model
-from aicext.design.attachment import Attachment, attach
-from aicext.design.expressions import Expression
-from aicext.design.frames import Header, Values, as_frame, is_dask, unwrap
-from aicext.design.lags import Lag, learn_lags
-from aicext.design.layout import Layout
-from aicext.design.matching import UsedRows
-from aicext.design.memory import MemoryRows, Snapshot
-from aicext.design.names import Environment, Scope
-from aicext.design.parsing import has_left_side, parse_left, parse_right, split_formula
-from aicext.design.partitions import PartitionedRows
-from aicext.design.reading import (
+from aicext.design.columns.layout import Layout
+from aicext.design.factors.expressions import Expression
+from aicext.design.factors.lags import Lag, learn_lags
+from aicext.design.factors.names import Environment, Scope
+from aicext.design.factors.reading import (
     FormulaReader,
     Parsed,
     columns_of,
@@ -32,10 +26,16 @@ from aicext.design.reading import (
     trials_of,
     write_out,
 )
+from aicext.design.fitted.attachment import Attachment, attach
+from aicext.design.frames.matching import UsedRows
+from aicext.design.frames.table import Header, Values, as_frame, is_dask, unwrap
 from aicext.design.row_keywords import PRECISIONS, SECOND_PARTS, SHIFTS, RowKeyword
-from aicext.design.rows import Encoder, RowRule, Rows, check_numbers
-from aicext.design.scales import Scale, Slopes
-from aicext.design.spelling import quote
+from aicext.design.rows.block import Encoder, RowRule, Rows, check_numbers
+from aicext.design.rows.memory import MemoryRows, Snapshot
+from aicext.design.rows.partitions import PartitionedRows
+from aicext.design.scales.scale import Scale, Slopes
+from aicext.design.text.parsing import has_left_side, parse_left, parse_right, split_formula
+from aicext.design.text.spelling import quote
 from aicext.design.values import INTERCEPT, Formula
 from aicext.errors import AicextError, listing, warn
 

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from aicext._utils.types import FloatArray
-from aicext.design.frames import Header, as_frame
-from aicext.design.matching import match_rows
+from aicext.design.frames.matching import match_rows
+from aicext.design.frames.table import Header, as_frame
 from aicext.errors import AicextError, listing
 
 SHIFTS = ("offset", "exposure")

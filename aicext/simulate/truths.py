@@ -13,8 +13,7 @@ import pandas as pd
 
 from aicext._utils.linalg import QRFactor
 from aicext._utils.types import FloatArray, IntArray
-from aicext.design import Design, as_frame
-from aicext.design.parsing import split_formula
+from aicext.design import Design, as_frame, split_formula
 from aicext.errors import AicextError, AicextWarning, quiet
 from aicext.mle.regression import Regression
 from aicext.simulate import quadrature

@@ -170,7 +170,7 @@ def test_new_text_is_compared_in_the_fitted_order_of_categories():
 @pytest.mark.parametrize("large", [False, True])
 def test_later_changes_to_the_frame_do_not_reach_the_design(large, monkeypatch):
     if large:
-        monkeypatch.setattr("aicext.design.memory.CELLS_WORTH_SHARING", 1)
+        monkeypatch.setattr("aicext.design.rows.memory.CELLS_WORTH_SHARING", 1)
     data = DATA.copy()
     design = learn("y ~ x + a + np.log(z)", data, aligned={"weights": "k"})
     pd.testing.assert_frame_equal(data, DATA)
@@ -189,7 +189,7 @@ def test_writing_to_the_array_behind_a_frame_never_goes_unnoticed(monkeypatch):
     array = DATA[["y", "x"]].to_numpy(copy=True)
     data = pd.DataFrame(array, columns=["y", "x"], copy=False)
     small = learn("y ~ x", data)
-    monkeypatch.setattr("aicext.design.memory.CELLS_WORTH_SHARING", 1)
+    monkeypatch.setattr("aicext.design.rows.memory.CELLS_WORTH_SHARING", 1)
     large = learn("y ~ x", data)
     array[40, 1] += 1
     np.testing.assert_array_equal(small.exog()[:, 1], DATA.x)

@@ -15,12 +15,12 @@ import patsy.builtins
 from patsy.categorical import _CategoricalBox
 
 from aicext._utils.types import BoolArray
-from aicext.design.frames import Table, Values, unwrap
-from aicext.design.levels import check_text, factorize
-from aicext.design.names import Binder, Scope
-from aicext.design.pickling import Portable
-from aicext.design.spelling import quote
-from aicext.design.stateful import BoundedSpline, TransformState, study
+from aicext.design._compat import Portable
+from aicext.design.factors.names import Binder, Scope
+from aicext.design.factors.stateful import BoundedSpline, TransformState, study
+from aicext.design.frames.levels import check_text, factorize
+from aicext.design.frames.table import Table, Values, unwrap
+from aicext.design.text.spelling import quote
 from aicext.design.values import check_width
 from aicext.errors import AicextError
 

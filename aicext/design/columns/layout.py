@@ -9,9 +9,9 @@ import numpy as np
 
 from aicext._utils.linalg import unique_rows
 from aicext._utils.types import BoolArray
-from aicext.design.coding import Coder, Coding, Spanned, code_term
-from aicext.design.factors import Factor
-from aicext.design.parsing import Product, parse_right
+from aicext.design.columns.coding import Coder, Coding, Spanned, code_term
+from aicext.design.factors.factor import Factor
+from aicext.design.text.parsing import Product, parse_right
 from aicext.design.values import INTERCEPT, Block, Term, check_width
 from aicext.errors import AicextError, listing, suggestion
 

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from aicext.design.expressions import Expression, State
-from aicext.design.factors import alike, checked, not_rowwise
-from aicext.design.frames import Header, Table, Values, clean, is_numeric, missing, unwrap
-from aicext.design.pickling import Portable
+from aicext.design._compat import Portable
+from aicext.design.factors.expressions import Expression, State
+from aicext.design.factors.factor import alike, checked, not_rowwise
+from aicext.design.frames.table import Header, Table, Values, clean, is_numeric, missing, unwrap
 from aicext.errors import AicextError
 
 _PIECES_TRIED = 8

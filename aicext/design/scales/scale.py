@@ -10,10 +10,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from aicext._utils.types import FloatArray
-from aicext.design.calculus import EPSILON, inverse, largest_jump, slopes
-from aicext.design.expressions import Expression
-from aicext.design.factors import Factor, alike
-from aicext.design.frames import Table, Values, is_numeric
+from aicext.design.factors.expressions import Expression
+from aicext.design.factors.factor import Factor, alike
+from aicext.design.frames.table import Table, Values, is_numeric
+from aicext.design.scales.bisection import EPSILON, inverse, largest_jump, slopes
 from aicext.design.values import Response
 from aicext.errors import AicextError, IncomparableError
 

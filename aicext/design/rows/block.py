@@ -12,12 +12,12 @@ import numpy as np
 import pandas as pd
 
 from aicext._utils.types import BoolArray, FloatArray
-from aicext.design.coding import Coding
-from aicext.design.expressions import Expression
-from aicext.design.factors import Factor
-from aicext.design.frames import Table, Values, as_frame, clean, is_numeric, missing
-from aicext.design.lags import Lag, column_reader
-from aicext.design.levels import check_spacing, factorize
+from aicext.design.columns.coding import Coding
+from aicext.design.factors.expressions import Expression
+from aicext.design.factors.factor import Factor
+from aicext.design.factors.lags import Lag, column_reader
+from aicext.design.frames.levels import check_spacing, factorize
+from aicext.design.frames.table import Table, Values, as_frame, clean, is_numeric, missing
 from aicext.errors import AicextError, listing, warn
 
 _CELLS_PER_BLOCK = 1 << 20

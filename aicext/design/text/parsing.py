@@ -16,7 +16,7 @@ import patsy
 from patsy.desc import Evaluator, IntermediateExpr
 from patsy.parse_formula import parse_formula
 
-from aicext.design.spelling import canonical, check_operators, syntax_hint
+from aicext.design.text.spelling import canonical, check_operators, syntax_hint
 from aicext.design.values import MAX_COLUMNS, check_width
 from aicext.errors import AicextError, abridged
 

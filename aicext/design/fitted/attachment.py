@@ -19,11 +19,11 @@ import statsmodels.formula
 from statsmodels.base.data import ModelData, PandasData
 
 from aicext._utils.types import Model
-from aicext.design.coding import subterm_width
-from aicext.design.factors import Factor
-from aicext.design.frames import Table, as_frame
-from aicext.design.lags import Lag
-from aicext.design.rows import Encoder, spread, usable_rows
+from aicext.design.columns.coding import subterm_width
+from aicext.design.factors.factor import Factor
+from aicext.design.factors.lags import Lag
+from aicext.design.frames.table import Table, as_frame
+from aicext.design.rows.block import Encoder, spread, usable_rows
 from aicext.design.values import INTERCEPT, Response, Term
 
 
@@ -116,7 +116,7 @@ class _WithFormula:
         options = getattr(statsmodels.formula, "options", None)
         if options is None or options.formula_engine == "patsy":
             return self.design_info
-        from aicext.design.formulaic_spec import formulaic_spec
+        from aicext.design.fitted.formulaic_spec import formulaic_spec
 
         return formulaic_spec(self.attachment.right, self.design_info)
 

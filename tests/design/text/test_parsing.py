@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from aicext.design.parsing import parse_right
+from aicext.design.text.parsing import parse_right
 from aicext.errors import AicextError
 from tests.design.helpers import assert_same, columns_of, learn, patsy_columns, sample
 

@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 
 from aicext._utils.types import IntArray
-from aicext.design.expressions import Expression
-from aicext.design.factors import Factor, survey
-from aicext.design.frames import Header, Table, Values, clean, unwrap
-from aicext.design.levels import recode
-from aicext.design.rows import Encoder, RowRule, Rows
+from aicext.design.factors.expressions import Expression
+from aicext.design.factors.factor import Factor, survey
+from aicext.design.frames.levels import recode
+from aicext.design.frames.table import Header, Table, Values, clean, unwrap
+from aicext.design.rows.block import Encoder, RowRule, Rows
 from aicext.errors import AicextError
 
 T = TypeVar("T")

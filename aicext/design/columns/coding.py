@@ -18,9 +18,9 @@ import patsy
 from patsy.redundancy import pick_contrasts_for_term
 
 from aicext._utils.types import FloatArray
-from aicext.design.factors import Factor
-from aicext.design.frames import Values
-from aicext.design.parsing import Product
+from aicext.design.factors.factor import Factor
+from aicext.design.frames.table import Values
+from aicext.design.text.parsing import Product
 from aicext.design.values import check_width
 
 Spanned = frozenset[frozenset[str]]

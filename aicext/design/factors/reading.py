@@ -10,15 +10,15 @@ from typing import Any
 import pandas as pd
 from pandas.api.types import is_scalar
 
-from aicext.design.expressions import Expression
-from aicext.design.factors import Factor
-from aicext.design.frames import Values
-from aicext.design.matching import match_rows
-from aicext.design.names import Scope
-from aicext.design.parsing import Product, parse_left, parse_right, split_formula
-from aicext.design.rows import RowRule
-from aicext.design.saved_index import saved_indexes
-from aicext.design.spelling import quote, quoting_hint
+from aicext.design.factors.expressions import Expression
+from aicext.design.factors.factor import Factor
+from aicext.design.factors.names import Scope
+from aicext.design.frames.matching import match_rows
+from aicext.design.frames.saved_index import saved_indexes
+from aicext.design.frames.table import Values
+from aicext.design.rows.block import RowRule
+from aicext.design.text.parsing import Product, parse_left, parse_right, split_formula
+from aicext.design.text.spelling import quote, quoting_hint
 from aicext.design.values import Response
 from aicext.errors import AicextError, abridged
 

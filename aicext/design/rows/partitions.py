@@ -10,12 +10,12 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from aicext.design.expressions import Expression, State
-from aicext.design.factors import Factor, FactorSummary, agrees, not_rowwise, survey
-from aicext.design.frames import Header, Table, clean, unwrap
-from aicext.design.pickling import Portable
-from aicext.design.rows import Encoder, RowCounts, RowRule, Rows
-from aicext.design.stateful import TransformState
+from aicext.design._compat import Portable
+from aicext.design.factors.expressions import Expression, State
+from aicext.design.factors.factor import Factor, FactorSummary, agrees, not_rowwise, survey
+from aicext.design.factors.stateful import TransformState
+from aicext.design.frames.table import Header, Table, clean, unwrap
+from aicext.design.rows.block import Encoder, RowCounts, RowRule, Rows
 from aicext.errors import AicextError
 
 T = TypeVar("T")

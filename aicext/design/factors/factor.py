@@ -11,9 +11,9 @@ from patsy import ContrastMatrix, PatsyError, Treatment
 from patsy.contrasts import code_contrast_matrix
 
 from aicext._utils.types import BoolArray, FloatArray
-from aicext.design.expressions import Evaluated, Expression, State
-from aicext.design.frames import Table, Values, clean, is_numeric, missing
-from aicext.design.levels import (
+from aicext.design._compat import Portable
+from aicext.design.factors.expressions import Evaluated, Expression, State
+from aicext.design.frames.levels import (
     Levels,
     check_not_identifier,
     check_spacing,
@@ -23,7 +23,7 @@ from aicext.design.levels import (
     recode,
     spacing_twins,
 )
-from aicext.design.pickling import Portable
+from aicext.design.frames.table import Table, Values, clean, is_numeric, missing
 from aicext.design.values import MAX_COLUMNS, check_width
 from aicext.errors import AicextError, listing, warn
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 import pandas as pd
 
-from aicext.design.frames import Values, clean, is_numeric, missing
+from aicext.design.frames.table import Values, clean, is_numeric, missing
 
 # What pandas, Arrow, Polars, Spark and R call a column of row labels or one without a heading.
 _ONLY_LABELS = re.compile(r"|Unnamed(: 0|\.\.0)(\.\d+)*|(?i:row[._ ]?names?)|__index_level_\d+__|\.\.\.1|_c0")

@@ -15,16 +15,16 @@ import patsy
 from numpy.typing import ArrayLike
 
 from aicext._utils.types import BoolArray, FloatArray, Model
-from aicext.design.attachment import Attachment
-from aicext.design.expressions import Expression
-from aicext.design.factors import alike, not_rowwise
-from aicext.design.frames import Header, Values, as_frame, clean, is_numeric, missing, unwrap
-from aicext.design.levels import factorize, recode
-from aicext.design.names import Environment, Scope
-from aicext.design.parsing import parse_left, split_formula
-from aicext.design.rows import complete_rows, within_range
-from aicext.design.scales import Scale
-from aicext.design.spelling import canonical
+from aicext.design.factors.expressions import Expression
+from aicext.design.factors.factor import alike, not_rowwise
+from aicext.design.factors.names import Environment, Scope
+from aicext.design.fitted.attachment import Attachment
+from aicext.design.frames.levels import factorize, recode
+from aicext.design.frames.table import Header, Values, as_frame, clean, is_numeric, missing, unwrap
+from aicext.design.rows.block import complete_rows, within_range
+from aicext.design.scales.scale import Scale
+from aicext.design.text.parsing import parse_left, split_formula
+from aicext.design.text.spelling import canonical
 from aicext.design.values import INTERCEPT, Term
 from aicext.errors import AicextError, IncomparableError
 

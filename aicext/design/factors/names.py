@@ -15,10 +15,10 @@ import numpy as np
 import pandas as pd
 import patsy.builtins
 
-from aicext.design.frames import Header, Values
-from aicext.design.lag_syntax import is_lag, operand
-from aicext.design.matching import match_rows
-from aicext.design.spelling import function_hint, quote, quoted_argument
+from aicext.design.frames.matching import match_rows
+from aicext.design.frames.table import Header, Values
+from aicext.design.text.lag_syntax import is_lag, operand
+from aicext.design.text.spelling import function_hint, quote, quoted_argument
 from aicext.errors import AicextError
 
 Environment = Sequence[Mapping[str, Any]]

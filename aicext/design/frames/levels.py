@@ -12,7 +12,7 @@ import pandas as pd
 from patsy.util import SortAnythingKey
 
 from aicext._utils.types import IntArray
-from aicext.design.frames import Values
+from aicext.design.frames.table import Values
 from aicext.errors import AicextError, listing, warn
 
 Levels = tuple[Hashable, ...]

@@ -17,8 +17,8 @@ from statsmodels.base.model import Results
 from statsmodels.genmod.generalized_linear_model import GLMResults
 
 from aicext._utils.types import Model, Result
-from aicext.design.fitted import fitted_exog
-from aicext.design.frames import new_frame
+from aicext.design.fitted.left_side import fitted_exog
+from aicext.design.frames.table import new_frame
 from aicext.design.row_keywords import PRECISIONS, RowKeyword
 
 _PREDICTING = ("predict", "get_prediction", "get_distribution")

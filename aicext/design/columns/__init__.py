@@ -1,0 +1,1 @@
+"""The columns of each term, coded as patsy codes them."""

@@ -1,0 +1,1 @@
+"""A transformed response, brought back to the scale of the data."""

@@ -1,0 +1,1 @@
+"""Formula text, read into terms without looking at any data."""
