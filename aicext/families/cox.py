@@ -3,19 +3,25 @@
 import numpy as np
 import pandas as pd
 from scipy import optimize
-from statsmodels.duration.hazard_regression import PHRegResults
+from statsmodels.duration.hazard_regression import PHReg, PHRegResults
 
 from aicext._utils.linalg import QRFactor
 from aicext._utils.types import FloatArray, Model, Result
 from aicext.families.adapter import checks
 from aicext.families.adapter.covariance import inverse
 from aicext.families.adapter.protocol import FittedOnlyAdapter, Likelihood, Observations
+from aicext.families.adapter.registry import register
 from aicext.mle.numerical import finite_or_lowest
 from aicext.mle.status import Status
 
 
 class CoxAdapter(FittedOnlyAdapter):
     """The partial likelihood, whose size is its number of events."""
+
+    absorbs_intercept = True
+
+    def ratio_name(self, model: Model) -> str:
+        return "hazard ratio"
 
     def observations(self, model: Model) -> Observations:
         checks.check_data(model)
@@ -98,3 +104,6 @@ def _cox_maximum(model: Model, start: FloatArray, change: FloatArray) -> tuple[F
     if not np.abs(found.jac).max() < 1e-3:
         return params, Status.NO_MAXIMUM
     return params, Status.SEPARATED if np.linalg.eigvalsh(found.hess)[0] < 1e-4 else Status.OK
+
+
+register(PHReg, CoxAdapter())

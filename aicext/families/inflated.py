@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from statsmodels.discrete import count_model
 
 from aicext._utils.types import FloatArray, Model, Result
 from aicext.families.adapter.copies import covariance_options_of
 from aicext.families.adapter.covariance import observed_twin
 from aicext.families.adapter.discrete import FormAdapter, exported
+from aicext.families.adapter.registry import register
 from aicext.families.adapter.regression import Peak, null_llf
 from aicext.families.zeros import Inflated
 from aicext.mle.regression import Regression
@@ -34,6 +36,20 @@ class InflatedAdapter(FormAdapter):
             starts.append(np.concatenate([basis.to_original @ (eta @ x) / len(x) for basis, eta, x in fits]))
         return starts
 
+    def first_column(self, model: Model) -> int:
+        return int(model.k_inflate)
+
+    def row_values(self, model: Model) -> dict[str, Any]:
+        values = super().row_values(model)
+        if "exog_infl" in values:
+            values["exog_infl"] = model.model_infl.data.orig_exog
+        return values
+
+    def predict(
+        self, result: Result, params: FloatArray, exog: FloatArray, row_values: Mapping[str, FloatArray]
+    ) -> FloatArray:
+        return super().predict(result, params, exog, {"exog_infl": np.ones((len(exog), 1)), **row_values})
+
     def covariance(self, result: Result) -> FloatArray:
         if "adjust_df" not in result.cov_kwds and result.cov_type != "nonrobust":
             # statsmodels records that key with every sandwich that it makes, so this one is the package's.
@@ -49,3 +65,8 @@ class InflatedAdapter(FormAdapter):
         # For the summary, statsmodels would fit it from a start that strays out of range.
         result._cache["llnull"] = null_llf(peak.original)
         return result
+
+
+register(count_model.ZeroInflatedPoisson, InflatedAdapter())
+register(count_model.ZeroInflatedNegativeBinomialP, InflatedAdapter())
+register(count_model.ZeroInflatedGeneralizedPoisson, InflatedAdapter())

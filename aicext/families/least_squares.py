@@ -5,13 +5,21 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from statsmodels.genmod.families import links
-from statsmodels.regression.linear_model import OLS, OLSResults, RegressionResults, RegressionResultsWrapper
+from statsmodels.genmod.families import Family, links
+from statsmodels.regression.linear_model import (
+    GLS,
+    OLS,
+    WLS,
+    OLSResults,
+    RegressionResults,
+    RegressionResultsWrapper,
+)
 
 from aicext._utils.types import FloatArray, Model, Result
 from aicext.families.adapter import checks
 from aicext.families.adapter.covariance import carry_over, covariance_options
-from aicext.families.adapter.protocol import Adapter, Observations
+from aicext.families.adapter.protocol import Adapter, LeastSquaresRules, Observations
+from aicext.families.adapter.registry import register
 from aicext.families.adapter.regression import Peak, RegressionAdapter, llf_at
 from aicext.families.gaussian import Gaussian
 from aicext.mle.regression import Regression
@@ -66,6 +74,20 @@ class LeastSquaresAdapter(RegressionAdapter):
     def link(self, model: Model) -> links.Link:
         return links.Identity()
 
+    def least_squares(
+        self, model_class: type, family: Family | None, fit_kwargs: Mapping[str, Any]
+    ) -> LeastSquaresRules | None:
+        return LeastSquaresRules(use_t=True) if model_class in (OLS, WLS) and family is None else None
+
+    def is_normal_linear(self, model: Model) -> bool:
+        return isinstance(model, WLS)
+
+    def row_values(self, model: Model) -> dict[str, Any]:
+        values = super().row_values(model)
+        if "weights" in values and sampling_weights(model) is not None:
+            values["weights"] = _precision(model)
+        return {keyword: each for keyword, each in values.items() if each is not None}
+
     def result_at(self, model: Model, peak: Peak, fit_kwargs: Mapping[str, Any]) -> Result:
         change, params = peak.original.to_original[:-1, :-1], peak.params[:-1]
         model.rank = params.size
@@ -101,3 +123,7 @@ def _precision(model: Model) -> FloatArray | None:
     if (sampling := sampling_weights(model)) is not None:
         weights = weights / sampling
     return None if (weights == 1).all() else weights
+
+
+for _class in (OLS, WLS, GLS):
+    register(_class, LeastSquaresAdapter())

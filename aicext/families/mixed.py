@@ -6,12 +6,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress, pairwise
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.linalg import block_diag
 from statsmodels.genmod.families import links
-from statsmodels.regression.mixed_linear_model import MixedLMParams, MixedLMResults, MixedLMResultsWrapper
+from statsmodels.regression.mixed_linear_model import (
+    MixedLM,
+    MixedLMParams,
+    MixedLMResults,
+    MixedLMResultsWrapper,
+)
 
 from aicext._utils.linalg import QRFactor, triangle
 from aicext._utils.types import BoolArray, FloatArray, Model, Result
@@ -26,6 +31,7 @@ from aicext.families.adapter.arguments import (
 )
 from aicext.families.adapter.copies import private_copy
 from aicext.families.adapter.protocol import Adapter, Likelihood, Observations
+from aicext.families.adapter.registry import register
 from aicext.families.gaussian import fits_perfectly, profile_llf
 from aicext.mle.numerical import STEP, Optimum, maximize_numerically
 from aicext.mle.status import Status
@@ -40,6 +46,8 @@ _REML = (
 
 class MixedAdapter(Adapter):
     """Maximises the profile likelihood of the variance ratios, which is smooth at a variance of 0."""
+
+    formula_keywords: ClassVar[Mapping[str, str]] = {"re_formula": "exog_re"}
 
     def observations(self, model: Model) -> Observations:
         checks.check_data(model)
@@ -358,3 +366,6 @@ def _result(model: Model, profile: _Profile, summit: Optimum) -> Result:
     errors = np.sqrt(scale * np.where(normalized.diagonal() > 0, normalized.diagonal(), np.nan))
     result._cache = {"llf": summit.llf, "bse": errors, "bse_fe": errors[: model.k_fe]}
     return MixedLMResultsWrapper(result)
+
+
+register(MixedLM, MixedAdapter())

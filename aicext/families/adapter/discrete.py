@@ -1,13 +1,14 @@
 """statsmodels' discrete, ordered and beta models, which differ only in their `Form`."""
 
 import copy
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Hashable, Mapping
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from statsmodels.discrete.discrete_model import (
     BinaryModel,
+    CountModel,
     DiscreteModel,
     GeneralizedPoisson,
     MNLogit,
@@ -22,8 +23,9 @@ from aicext.errors import AicextError, check_choice, listing, quiet
 from aicext.families.adapter import checks
 from aicext.families.adapter.arguments import as_numbers, check_keywords, holds_labels, one_column
 from aicext.families.adapter.covariance import carry_over, check_cov_type, observed_twin
-from aicext.families.adapter.forms import MOST_LEVELS, form_of
-from aicext.families.adapter.protocol import Observations
+from aicext.families.adapter.forms import FORMS, MOST_LEVELS, form_of
+from aicext.families.adapter.protocol import POSITIVE, Adapter, Observations
+from aicext.families.adapter.registry import register
 from aicext.families.adapter.regression import (
     Peak,
     RegressionAdapter,
@@ -32,6 +34,7 @@ from aicext.families.adapter.regression import (
     total_offset,
     widened,
 )
+from aicext.families.generic.adapter import GenericAdapter
 from aicext.families.glm.links import Link
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import RowFit
@@ -99,6 +102,25 @@ class FormAdapter(RegressionAdapter):
     def link(self, model: Model) -> Link | None:
         return form_of(model).link
 
+    def parameter_names(self, result: Result) -> list[str]:
+        names = super().parameter_names(result)
+        if isinstance(result.model, HurdleCountModel):
+            # statsmodels numbers the coefficients of both parts x1, x2, ..., whatever the columns are called.
+            columns = self.column_names(result.model)
+            second = len(columns) + result.model.k_extra1
+            names[: len(columns)] = [f"zm_{name}" for name in columns]
+            names[second : second + len(columns)] = columns
+        return names
+
+    def outcomes(self, model: Model) -> tuple[Hashable, ...]:
+        return tuple(model._ynames_map.values()) if isinstance(model, MNLogit) else ()
+
+    def mean_range(self, model: Model) -> tuple[float, float]:
+        return POSITIVE if isinstance(model, CountModel) else super().mean_range(model)
+
+    def predicts(self, model: Model) -> Literal["mean"]:
+        return "mean"
+
     def pearson(self, result: Result) -> tuple[float, float, str] | None:
         return pearson_of(self.peak_of(result), "Poisson") if isinstance(result.model, Poisson) else None
 
@@ -115,8 +137,23 @@ class FormAdapter(RegressionAdapter):
         return result
 
 
+class BetaAdapter(FormAdapter):
+    """Beta regression."""
+
+    def for_changed_subclass(self) -> Adapter:
+        return GenericAdapter(parent=self)
+
+
 class OrderedAdapter(FormAdapter):
     """The thresholds of an ordered model stand in for the intercept."""
+
+    absorbs_intercept = True
+
+    def for_changed_subclass(self) -> Adapter:
+        return GenericAdapter(parent=self)
+
+    def outcomes(self, model: Model) -> tuple[Hashable, ...]:
+        return tuple(model.labels)
 
     def build(self, model_class: type, endog: Any, exog: Any, keywords: Mapping[str, Any]) -> Model:
         check_keywords(model_class.__name__, keywords, self.keywords(model_class))
@@ -220,3 +257,9 @@ def _hurdle_result(model: Model, params: FloatArray) -> Result:
     alphas = ["alpha"] * model.k_extra1, ["alpha"] * model.k_extra2
     model.data.xnames = [f"zm_{name}" for name in names + alphas[0]] + names + alphas[1]
     return model.result_class_wrapper(model.result_class(model, joined, zero, count))
+
+
+for _class in FORMS:
+    register(_class, FormAdapter())
+register(BetaModel, BetaAdapter())
+register(OrderedModel, OrderedAdapter())

@@ -1,10 +1,10 @@
 """The package's own four models, which always reach their maximum and count their own parameters."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Hashable, Mapping
+from typing import Any, Literal
 
 import numpy as np
-from statsmodels.genmod.families import links
+from statsmodels.genmod.families import Family, links
 
 from aicext._utils.types import BoolArray, FloatArray, Model, Result
 from aicext.families.adapter import checks
@@ -16,11 +16,12 @@ from aicext.families.adapter.arguments import (
     places_of,
 )
 from aicext.families.adapter.copies import covariance_options_of
-from aicext.families.adapter.protocol import Adapter, Likelihood, Observations
+from aicext.families.adapter.protocol import Adapter, LeastSquaresRules, Likelihood, Observations
+from aicext.families.adapter.registry import register
 from aicext.families.adapter.regression import widened
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import RowFit
-from aicext.models import CategoricalModel
+from aicext.models import CategoricalModel, CauchyModel, GaussianModel, LinearRegressionModel
 from aicext.models.covariance import known_type
 from aicext.models.optimizers import check_options
 
@@ -91,3 +92,24 @@ class OwnAdapter(Adapter):
 
     def link(self, model: Model) -> links.Link | None:
         return None if isinstance(model, CategoricalModel) or model.regression() is None else links.Identity()
+
+    def least_squares(
+        self, model_class: type, family: Family | None, fit_kwargs: Mapping[str, Any]
+    ) -> LeastSquaresRules | None:
+        if family is not None or model_class not in (GaussianModel, LinearRegressionModel):
+            return None
+        unbiased = model_class is LinearRegressionModel
+        return LeastSquaresRules(use_t=unbiased, unbiased_scale=unbiased)
+
+    def is_normal_linear(self, model: Model) -> bool:
+        return isinstance(model, GaussianModel) and self.link(model) is not None
+
+    def outcomes(self, model: Model) -> tuple[Hashable, ...]:
+        return tuple(model.levels) if isinstance(model, CategoricalModel) else ()
+
+    def predicts(self, model: Model) -> Literal["mean"]:
+        return "mean"
+
+
+for _class in (GaussianModel, CauchyModel, CategoricalModel, LinearRegressionModel):
+    register(_class, OwnAdapter())

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from statsmodels.genmod.families import Family
+from statsmodels.base.model import GenericLikelihoodModel
+from statsmodels.base.model import Model as StatsmodelsModel
+from statsmodels.genmod.families import Family, links
 from statsmodels.genmod.families.links import Link
 
 from aicext._utils.types import BoolArray, FloatArray, Model, Result
@@ -22,7 +24,8 @@ from aicext.families.adapter.arguments import (
     named_keywords,
     places_of,
 )
-from aicext.families.adapter.traits import settings_of
+from aicext.families.adapter.specification import ROW_ROLES, Role, Specification
+from aicext.families.adapter.traits import link_name, settings_of
 from aicext.mle.density import Measure
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import RowFit
@@ -30,6 +33,11 @@ from aicext.mle.status import Status, describe
 
 LLF_TOLERANCE = 0.05
 """How far below its maximum a user's fit may be without a note: a tenth of a unit of AIC."""
+
+# The ranges that a mean can have.
+REAL, POSITIVE, UNIT = (-np.inf, np.inf), (0.0, np.inf), (0.0, 1.0)
+
+_RATIO_NAMES = {"logit": "odds ratio", "log": "ratio", "cloglog": "hazard ratio"}
 
 
 @dataclass(frozen=True)
@@ -121,11 +129,43 @@ class Observations:
     way_out: str = ""
 
 
+@dataclass(frozen=True, eq=False)
+class ArrayForm:
+    """What a search needs to know of a model, as `Adapter.observations`, `regression` and `link` tell it."""
+
+    observations: Observations
+    regression: Regression | None
+    link: Link | None
+
+
+@dataclass(frozen=True)
+class LeastSquaresRules:
+    """How a class that is fitted by least squares reports its errors.
+
+    Attributes
+    ----------
+    use_t : bool
+        Whether its tests and intervals use the t distribution, and not the normal.
+    unbiased_scale : bool
+        Whether its error variance is RSS over the residual degrees of freedom, and not over n.
+    """
+
+    use_t: bool
+    unbiased_scale: bool = True
+
+
 class Adapter(ABC):
     """Teaches the package one class of models. Only `likelihood` and `observations` are required.
 
     This protocol is provisional: it may change between minor releases.
     """
+
+    absorbs_intercept: bool = False
+    """Whether thresholds or a baseline hazard take the intercept's place, so that no column shows it."""
+    expected_information: ClassVar[bool] = False
+    """Whether the covariance of its results inverts the expected information, and not the observed."""
+    formula_keywords: ClassVar[Mapping[str, str]] = {}
+    """The keywords that take a one-sided formula, each with the keyword that takes its columns."""
 
     @abstractmethod
     def likelihood(self, result: Result) -> Likelihood:
@@ -141,8 +181,42 @@ class Adapter(ABC):
         `endog` and `exog` are arrays or labelled pandas objects. A response of labels is a categorical
         Series; by default two labels become 0 and 1, and more are refused.
         """
-        check_keywords(model_class.__name__, keywords, named_keywords(model_class, inherited=True))
+        check_keywords(model_class.__name__, keywords, self.keywords(model_class))
         return model_class(as_numbers(endog, model_class), exog, **keywords)
+
+    def keywords(self, model_class: type) -> list[str]:
+        """Return the keywords that the constructor honours."""
+        return named_keywords(model_class, inherited=True)
+
+    def row_keywords(self, model_class: type) -> dict[str, Role]:
+        """Return those of `keywords` that have one value for each row, with the role of each."""
+        return {word: ROW_ROLES[word] for word in self.keywords(model_class) if word in ROW_ROLES}
+
+    def for_changed_subclass(self) -> Adapter | None:
+        """Return the adapter of a subclass that replaces some of the class's methods, or None to refuse it.
+
+        The package's own adapters compute the likelihood themselves, so they would miss the change.
+        """
+        return None if is_built_in(self) else self
+
+    def from_arrays(self, spec: Specification) -> ArrayForm:
+        """Return what a search needs, or refuse what `build` and `observations` would.
+
+        By default the model is built for the purpose.
+        """
+        model = self.build(spec.model_class, spec.endog, spec.exog, spec.keywords)
+        self.configure(model, spec.fit_kwargs)
+        observations, regression = self.observations(model), self.regression(model)
+        if (weights := spec.sampling_weights) is not None and (weights != 1).any():
+            observations = replace(observations, freq=weights)
+            regression = regression and replace(regression, freq=weights)
+        return ArrayForm(observations, regression, self.link(model))
+
+    def least_squares(
+        self, model_class: type, family: Family | None, fit_kwargs: Mapping[str, Any]
+    ) -> LeastSquaresRules | None:
+        """Return its rules if, with no keywords but `row_keywords`, the model is weighted least squares."""
+        return None
 
     def check_fit(self, model: Model, fit_kwargs: Mapping[str, Any]) -> None:
         """Refuse, before any work is done, keywords of ``fit`` that are unknown or leave no likelihood."""
@@ -221,6 +295,97 @@ class Adapter(ABC):
         """Return the link, if the mean is its inverse at the coefficients' predictor plus any offset."""
         return None
 
+    def row_values(self, model: Model) -> dict[str, Any]:
+        """Return the values that a model was given for each row, by keyword and as the user gave them.
+
+        statsmodels fills in what was not given with values that have no effect. Those are left out.
+        """
+        found = {}
+        for keyword, role in ROW_ROLES.items():
+            values = getattr(model, keyword, None)
+            neutral = 0 if role in ("offset", "exposure") else 1
+            if values is not None and np.any(np.asarray(values) != neutral):
+                # statsmodels holds an exposure as its log.
+                found[keyword] = np.exp(values) if role == "exposure" else values
+        return found
+
+    def column_names(self, model: Model) -> tuple[str, ...]:
+        """Return the names of the columns of the model's `exog`."""
+        if getattr(model, "exog", None) is None:
+            return ()
+        given, width = getattr(getattr(model, "data", None), "orig_exog", None), np.shape(model.exog)[1]
+        if isinstance(given, pd.DataFrame) and given.shape[1] == width:
+            return tuple(map(str, given.columns))
+        first = self.first_column(model)
+        return tuple(map(str, model.exog_names[first : first + width]))
+
+    def first_column(self, model: Model) -> int:
+        """Return where the columns begin in ``exog_names``, which names the other parameters too."""
+        return 0
+
+    def parameter_names(self, result: Result) -> list[str]:
+        """Return the names of the parameters, flattened in "F" order."""
+        if np.ndim(result.params) == 2:
+            # There is one column of coefficients for each outcome but the first.
+            labels = self.outcomes(result.model)[1:] or range(1, np.shape(result.params)[1] + 1)
+            return [f"{label}:{name}" for label in labels for name in result.model.exog_names]
+        return [str(name) for name in getattr(result.params, "index", result.model.data.param_names)]
+
+    def outcomes(self, model: Model) -> tuple[Hashable, ...]:
+        """Return the labels, if the model gives each a probability; none for a model of one mean."""
+        return ()
+
+    def is_normal_linear(self, model: Model) -> bool:
+        """Tell whether the response is a linear predictor plus independent normal errors."""
+        return False
+
+    def mean_range(self, model: Model) -> tuple[float, float]:
+        """Return the range of the mean, or of each outcome's probability: `REAL`, `POSITIVE` or `UNIT`."""
+        link = self.link(model)
+        # statsmodels derives the probit and the other links of a probability from Logit.
+        if self.outcomes(model) or isinstance(link, links.Logit):
+            return UNIT
+        return POSITIVE if isinstance(link, links.Log) else REAL
+
+    def scale_name(self, model: Model) -> str:
+        """Name the scale of the coefficients. Those of two models can be averaged only if it is the same."""
+        if (link := self.link(model)) is not None:
+            return link_name(link)
+        variants = getattr(getattr(model, "distr", None), "name", None), getattr(model, "inflation", None)
+        fixed = getattr(model, "probs", None) or getattr(model, "loc", None)
+        at = None if fixed is None else f"fixed at {fixed}"
+        return " ".join(filter(None, (type(model).__name__, *variants, at)))
+
+    def ratio_name(self, model: Model) -> str:
+        """Name the exponential of a coefficient, such as "odds ratio"."""
+        return _RATIO_NAMES.get(self.scale_name(model), "exp(coef)")
+
+    def predicts(self, model: Model) -> Literal["mean", "unknown"] | None:
+        """Tell what `predict` gives: each row's mean, something that a user's class chose, or nothing."""
+        if self.outcomes(model) or self.link(model) is not None:
+            return "mean"
+        has_predict = (
+            isinstance(model, GenericLikelihoodModel) and type(model).predict is not StatsmodelsModel.predict
+        )
+        return "unknown" if has_predict else None
+
+    def predict(
+        self, result: Result, params: FloatArray, exog: FloatArray, row_values: Mapping[str, FloatArray]
+    ) -> FloatArray:
+        """Return the means of a result's model at other `params`, shape (rows, outcomes or 1).
+
+        `params` are flattened in "F" order. `exog` has the model's columns on new rows, and `row_values` has
+        any offset, exposure or second part's columns on them.
+        """
+        link = self.link(result.model)
+        if link is None:
+            shaped = params.reshape(np.shape(result.params), order="F")
+            mean = result.model.predict(shaped, exog=exog, **row_values)
+        else:
+            offset = row_values.get("offset", 0.0) + np.log(row_values.get("exposure", 1.0))
+            mean = link.inverse(exog @ params[self.coefficients(result)] + offset)
+        return np.reshape(np.asarray(mean), (len(exog), -1))
+
     def pearson(self, result: Result) -> tuple[float, float, str] | None:
         """Return Pearson's χ², its degrees of freedom and the family, if it can be overdispersed."""
         return None
@@ -228,6 +393,11 @@ class Adapter(ABC):
     def family_notes(self, family: Family | None) -> tuple[str, ...]:
         """Return what a table should say of every candidate in this family."""
         return ()
+
+
+def is_built_in(adapter: Adapter) -> bool:
+    """Tell the package's own adapters from those that a user has registered."""
+    return type(adapter).__module__.startswith("aicext.")
 
 
 class FittedOnlyAdapter(Adapter):

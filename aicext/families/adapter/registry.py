@@ -1,59 +1,20 @@
-"""Which adapter serves which class of models."""
+"""Which adapter serves which class of models. Each family registers its own classes."""
 
 from inspect import getattr_static
 
 from statsmodels.base._penalized import PenalizedMixin
-from statsmodels.base.model import GenericLikelihoodModel
-from statsmodels.discrete.count_model import (
-    ZeroInflatedGeneralizedPoisson,
-    ZeroInflatedNegativeBinomialP,
-    ZeroInflatedPoisson,
-)
-from statsmodels.duration.hazard_regression import PHReg
 from statsmodels.genmod.generalized_estimating_equations import GEE
-from statsmodels.genmod.generalized_linear_model import GLM
-from statsmodels.miscmodels.ordinal_model import OrderedModel
-from statsmodels.othermod.betareg import BetaModel
-from statsmodels.regression.linear_model import GLS, GLSAR, OLS, WLS
-from statsmodels.regression.mixed_linear_model import MixedLM
+from statsmodels.regression.linear_model import GLSAR
 from statsmodels.regression.quantile_regression import QuantReg
 from statsmodels.robust.robust_linear_model import RLM
-from statsmodels.tsa.ar_model import AutoReg
-from statsmodels.tsa.arima.model import ARIMA
-from statsmodels.tsa.statespace.sarimax import SARIMAX
 
 from aicext._utils.types import Model, Result
 from aicext.errors import AicextError, listing
 from aicext.families.adapter import checks
-from aicext.families.adapter.discrete import FormAdapter, OrderedAdapter
-from aicext.families.adapter.forms import FORMS
-from aicext.families.adapter.own import OwnAdapter
 from aicext.families.adapter.protocol import Adapter, Likelihood
+from aicext.families.adapter.protocol import is_built_in as is_built_in
 from aicext.families.adapter.stock import check_model, overridden
-from aicext.families.arima.adapter import ArimaAdapter, AutoRegAdapter
-from aicext.families.cox import CoxAdapter
-from aicext.families.generic.adapter import GenericAdapter
-from aicext.families.glm.adapter import GlmAdapter
-from aicext.families.inflated import InflatedAdapter
-from aicext.families.least_squares import LeastSquaresAdapter
-from aicext.families.mixed import MixedAdapter
-from aicext.models import CategoricalModel, CauchyModel, GaussianModel, LinearRegressionModel
 
-_BUILT_IN: dict[type, Adapter] = {
-    **dict.fromkeys([GaussianModel, CauchyModel, CategoricalModel, LinearRegressionModel], OwnAdapter()),
-    **dict.fromkeys([OLS, WLS, GLS], LeastSquaresAdapter()),
-    GLM: GlmAdapter(),
-    **dict.fromkeys(FORMS, FormAdapter()),
-    **dict.fromkeys(
-        [ZeroInflatedPoisson, ZeroInflatedNegativeBinomialP, ZeroInflatedGeneralizedPoisson],
-        InflatedAdapter(),
-    ),
-    OrderedModel: OrderedAdapter(),
-    MixedLM: MixedAdapter(),
-    AutoReg: AutoRegAdapter(),
-    **dict.fromkeys([ARIMA, SARIMAX], ArimaAdapter()),
-    PHReg: CoxAdapter(),
-}
 _REGISTERED: dict[type, Adapter] = {}
 
 _NO_LIKELIHOOD = {
@@ -88,18 +49,15 @@ def adapter_for(model_class: type) -> Adapter:
         raise AicextError(f"model must be a class such as sm.Logit, not {model_class!r}.")
     name = model_class.__name__
     for base in model_class.__mro__:
-        if base in _REGISTERED:
-            return _REGISTERED[base]
-        if base in _NO_LIKELIHOOD:
-            raise AicextError(f"{name} has no maximised likelihood, and so no AIC: {_NO_LIKELIHOOD[base]}.")
-        if base is GenericLikelihoodModel:
-            return GenericAdapter()
-        if base not in _BUILT_IN:
+        if base not in _REGISTERED:
+            if base in _NO_LIKELIHOOD:
+                raise AicextError(
+                    f"{name} has no maximised likelihood, and so no AIC: {_NO_LIKELIHOOD[base]}."
+                )
             continue
-        if not (replaced := overridden(model_class, base)):
-            return _BUILT_IN[base]
-        if base in (OrderedModel, BetaModel):
-            return GenericAdapter(parent=_BUILT_IN[base])
+        replaced = overridden(model_class, base)
+        if adapter := _REGISTERED[base].for_changed_subclass() if replaced else _REGISTERED[base]:
+            return adapter
         raise AicextError(
             f"The likelihood of {name} is not known, since it replaces {listing(replaced)} of "
             f"{base.__name__}. Describe it with aicext.register({name}, adapter), or subclass "
@@ -115,19 +73,18 @@ def adapter_of(model: Model) -> Adapter:
     """Return the adapter of a user's model, or refuse one that is not what its class suggests."""
     adapter = adapter_for(type(model))
     parent = _known_parent(type(model))
-    if parent is not None and adapter is _BUILT_IN[parent]:
+    if parent is not None and adapter is _REGISTERED[parent]:
         checks.check_data(model)
         check_model(model, parent)
     return adapter
 
 
 def _known_parent(model_class: type) -> type | None:
-    return next((base for base in model_class.__mro__ if base in _BUILT_IN), None)
-
-
-def is_built_in(adapter: Adapter) -> bool:
-    """Tell the package's own adapters from those that a user has registered."""
-    return type(adapter).__module__.startswith(f"{__package__}.")
+    """Return the nearest registered class, if its adapter relies on the class's own methods."""
+    parent = next((base for base in model_class.__mro__ if base in _REGISTERED), None)
+    if parent is None or _REGISTERED[parent].for_changed_subclass() is _REGISTERED[parent]:
+        return None
+    return parent
 
 
 def has_own_constructor(model_class: type) -> bool:

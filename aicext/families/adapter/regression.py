@@ -15,7 +15,6 @@ from aicext.families.adapter import checks
 from aicext.families.adapter.arguments import (
     COVARIANCE_KEYWORDS,
     OPTIMIZER_KEYWORDS,
-    as_numbers,
     check_covariance_keywords,
     check_keywords,
     named_keywords,
@@ -104,12 +103,8 @@ class RegressionAdapter(Adapter):
     def regression(self, model: Model) -> Regression | None:
         return self.on_arrays(model)
 
-    def build(self, model_class: type, endog: Any, exog: Any, keywords: Mapping[str, Any]) -> Model:
-        check_keywords(model_class.__name__, keywords, self.keywords(model_class))
-        return model_class(as_numbers(endog, model_class), exog, **keywords)
-
     def keywords(self, model_class: type) -> list[str]:
-        """Return the keywords that the constructor honours."""
+        # statsmodels' own constructors pass up keywords that they then ignore.
         return named_keywords(model_class, inherited=not model_class.__module__.startswith("statsmodels."))
 
     def check_fit(self, model: Model, fit_kwargs: Mapping[str, Any]) -> None:

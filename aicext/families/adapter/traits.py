@@ -30,6 +30,17 @@ def _link_settings(link: families.links.Link) -> dict[str, object]:
     return {name: getattr(link, name) for name in named_keywords(type(link)) if hasattr(link, name)}
 
 
+def link_name(link: families.links.Link) -> str:
+    """Name a link, so that two links have the same name only if they are the same curve."""
+    if isinstance(link, families.links.Power):
+        return "identity" if link.power == 1 else f"power {link.power:g}"
+    if isinstance(link, families.links.CDFLink):
+        name = in_words(link.dbn)
+        return "probit" if name == "norm" else name
+    name = type(link).__name__.lower()
+    return f"{name} {link.alpha:g}" if isinstance(link, families.links.NegativeBinomial) else name
+
+
 def in_words(value: object) -> str:
     """Name a number, a link or a SciPy distribution. Anything else, such as an array, gives ""."""
     if isinstance(value, str | bool):

@@ -4,11 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from statsmodels.tsa.ar_model import AutoReg
+from statsmodels.tsa.arima.model import ARIMA
+from statsmodels.tsa.statespace.sarimax import SARIMAX
 
 from aicext._utils.types import BoolArray, FloatArray, Model, Result
 from aicext.errors import quiet
 from aicext.families.adapter import checks, copies
 from aicext.families.adapter.protocol import FittedOnlyAdapter, Likelihood, Observations
+from aicext.families.adapter.registry import register
 from aicext.families.arima import ArimaFit, maximize, sarimax
 from aicext.families.gaussian import Gaussian, profile_llf
 from aicext.mle.regression import Regression
@@ -57,6 +61,10 @@ class AutoRegAdapter(FittedOnlyAdapter):
 
     def coefficients(self, result: Result) -> BoolArray:
         return np.ones(np.size(result.params), dtype=bool)
+
+    def first_column(self, model: Model) -> int:
+        # The trend and the lags come first.
+        return int(len(model.exog_names) - model.exog.shape[1])
 
 
 class ArimaAdapter(FittedOnlyAdapter):
@@ -151,3 +159,8 @@ def _written(lags: Sequence[int]) -> str:
 
 def _burn_in(rows: int) -> str:
     return f"a burn-in or hold_back of {rows} rows" if rows else ""
+
+
+register(AutoReg, AutoRegAdapter())
+register(ARIMA, ArimaAdapter())
+register(SARIMAX, ArimaAdapter())

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import copy
 import inspect
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 from statsmodels.base.data import handle_data
+from statsmodels.base.model import GenericLikelihoodModel
 
 from aicext._utils.linalg import RANK_TOLERANCE
 from aicext._utils.types import BoolArray, FloatArray, Model, Result
@@ -26,6 +27,7 @@ from aicext.families.adapter.arguments import (
 from aicext.families.adapter.copies import covariance_options_of, private_copy
 from aicext.families.adapter.covariance import carry_over, check_cov_type, inverse_twin, observed_twin
 from aicext.families.adapter.protocol import Adapter, Likelihood, Observations
+from aicext.families.adapter.registry import register
 from aicext.families.adapter.regression import widened
 from aicext.families.generic.parameters import Layout
 from aicext.mle.boundaries import climb_to_edges
@@ -45,6 +47,13 @@ class GenericAdapter(Adapter):
 
     def __init__(self, parent: Adapter | None = None) -> None:
         self._parent = parent
+        self.absorbs_intercept = parent is not None and parent.absorbs_intercept
+
+    def for_changed_subclass(self) -> Adapter:
+        return self
+
+    def outcomes(self, model: Model) -> tuple[Hashable, ...]:
+        return () if self._parent is None else self._parent.outcomes(model)
 
     def observations(self, model: Model) -> Observations:
         if self._parent is not None:
@@ -259,3 +268,6 @@ def _rowwise(model: Model, summit: Optimum) -> RowFit:
     columns = Layout.of(model, summit.params).conditioned
     rows = NumericalRows(model, summit, columns, np.arange(nobs), freq)
     return RowFit(rows, np.zeros(summit.basis.shape[1]))
+
+
+register(GenericLikelihoodModel, GenericAdapter())

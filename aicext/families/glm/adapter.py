@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from statsmodels.genmod import families
-from statsmodels.genmod.generalized_linear_model import GLMResults, GLMResultsWrapper
+from statsmodels.genmod.generalized_linear_model import GLM, GLMResults, GLMResultsWrapper
 from statsmodels.tools.sm_exceptions import DomainWarning, SpecificationWarning
 
 from aicext._utils.linalg import QRFactor
@@ -18,7 +18,8 @@ from aicext.errors import AicextError, quiet
 from aicext.families.adapter import checks
 from aicext.families.adapter.arguments import as_numbers, check_keywords
 from aicext.families.adapter.covariance import carry_over, covariance_options, inverse
-from aicext.families.adapter.protocol import Observations
+from aicext.families.adapter.protocol import POSITIVE, UNIT, LeastSquaresRules, Observations
+from aicext.families.adapter.registry import register
 from aicext.families.adapter.regression import Peak, RegressionAdapter, null_llf, pearson_of, total_offset
 from aicext.families.adapter.stock import check_family, has_fixed_scale
 from aicext.families.glm.densities import GlmDensity, density_of
@@ -33,6 +34,7 @@ class GlmAdapter(RegressionAdapter):
     """A dispersion that is not fixed is maximised over, and counted. Rates and shares become counts."""
 
     fit_keywords = ("scale", *RegressionAdapter.fit_keywords)
+    expected_information = True
 
     def build(self, model_class: type, endog: Any, exog: Any, keywords: Mapping[str, Any]) -> Model:
         check_keywords(model_class.__name__, keywords, self.keywords(model_class))
@@ -146,6 +148,26 @@ class GlmAdapter(RegressionAdapter):
 
     def link(self, model: Model) -> families.links.Link:
         return model.family.link
+
+    def least_squares(
+        self, model_class: type, family: families.Family | None, fit_kwargs: Mapping[str, Any]
+    ) -> LeastSquaresRules | None:
+        if model_class is not GLM or isinstance(fit_kwargs.get("scale"), Real):
+            return None
+        return LeastSquaresRules(use_t=False) if family is None or _density(_fresh(family)).linear else None
+
+    def is_normal_linear(self, model: Model) -> bool:
+        return _density(model.family).linear
+
+    def mean_range(self, model: Model) -> tuple[float, float]:
+        by_link = super().mean_range(model)
+        if isinstance(model.family, families.Binomial) or by_link == UNIT:
+            return UNIT
+        return by_link if isinstance(model.family, families.Gaussian) else POSITIVE
+
+    def row_values(self, model: Model) -> dict[str, Any]:
+        # A GLM's attribute `weights` holds the working weights of its last iteration.
+        return {word: values for word, values in super().row_values(model).items() if word != "weights"}
 
     def pearson(self, result: Result) -> tuple[float, float, str] | None:
         family = type(result.model.family)
@@ -266,3 +288,6 @@ def _response(model: Model, weights: FloatArray, used: BoolArray) -> FloatArray:
     elif isinstance(family, families.Tweedie):
         checks.check_response(model, endog[used] >= 0, "values of at least 0", "Use the Gaussian family.")
     return endog
+
+
+register(GLM, GlmAdapter())
