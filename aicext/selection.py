@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from aicext import display, inference
+from aicext import inference
 from aicext._utils.types import Result, Seed
 from aicext.engines.protocol import Engine
 from aicext.errors import AicextError, check_amount, check_choice, suggestion, warn
@@ -280,7 +280,7 @@ class Selection:
         self, ax: Axes | None = None, *, methods: str | Sequence[str] = ("loo", "tic"), top: int | None = 10
     ) -> Figure:
         """Draw the measured bias of the best models against k."""
-        return display.plot_bias(self.bias(methods, top=top), ax)
+        return inference.plots.plot_bias(self.bias(methods, top=top), ax)
 
     def __len__(self) -> int:
         return len(self._ranking)

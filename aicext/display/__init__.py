@@ -1,4 +1,4 @@
-"""A table in, a figure out. matplotlib is imported only when something is drawn."""
+"""A table in; text, HTML, LaTeX or a figure out. matplotlib is imported only when something is drawn."""
 
 from aicext.display.likelihood import plot_bias, plot_mell
 from aicext.display.terms import plot_coefficients, plot_importance, plot_ranking

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-# Okabe and Ito's colours, which all kinds of colour vision tell apart. Shapes repeat what they say.
+# Okabe and Ito's colours, which all kinds of colour vision tell apart. Each series also has its own marker.
 BLUE, VERMILION, GREEN, PURPLE, ORANGE = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00"
 DARK, GREY, PALE = "#333333", "#888888", "#E8E8E8"
 
@@ -36,7 +36,7 @@ def axes(ax: Axes | None, width: float, height: float) -> tuple[Figure, Axes]:
     return ax.figure.figure, ax
 
 
-def plain(text: object) -> str:
+def literal(text: object) -> str:
     """Keep matplotlib from reading what stands between dollar signs as mathematics."""
     return " ".join(str(text).split()).replace("$", r"\$")
 
@@ -47,13 +47,13 @@ def shortened(names: Iterable[object], most: int = LONGEST_NAME) -> list[str]:
     half = most // 2
     cut = [name if len(name) <= most else f"{name[: half - 1]}…{name[-half:]}" for name in whole]
     return [
-        plain(f"{short} ({place + 1})" if short != name and cut.count(short) > 1 else short)
+        literal(f"{short} ({place + 1})" if short != name and cut.count(short) > 1 else short)
         for place, (short, name) in enumerate(zip(cut, whole, strict=True))
     ]
 
 
-def inches(labels: Iterable[str]) -> float:
-    """Estimate the length of the longest label."""
+def label_width(labels: Iterable[str]) -> float:
+    """Estimate the width of the longest label, in inches."""
     return 0.075 * max(map(len, labels), default=0)
 
 
@@ -64,7 +64,7 @@ def name_rows(ax: Axes, labels: list[str]) -> None:
     ax.tick_params(axis="y", length=0)
 
 
-def remark(ax: Axes, *sentences: str) -> None:
+def write_above(ax: Axes, *sentences: str) -> None:
     """Say above the axes what was left out."""
     if text := "\n".join(filter(None, sentences)):
         ax.set_title(text, loc="left", fontsize="small", color=DARK)

@@ -1,8 +1,8 @@
-"""Plots against the number of parameters: the bias of the log likelihood, and what it hides."""
+"""Plots against the number of parameters: the bias of the log likelihood, and its expected value."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import cycle
 from typing import TYPE_CHECKING
 
@@ -10,29 +10,25 @@ import numpy as np
 import pandas as pd
 
 from aicext._utils.types import FloatArray
-from aicext.display.canvas import BLUE, DARK, GREEN, GREY, PURPLE, VERMILION, axes, remark, shortened
+from aicext.display.canvas import BLUE, DARK, GREEN, GREY, PURPLE, VERMILION, axes, shortened, write_above
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 _STYLES = ((BLUE, "o"), (VERMILION, "s"), (GREEN, "^"), (PURPLE, "D"))
-_METHODS = {
-    "loo": "leave-one-out",
-    "tic": "TIC",
-    "eic": "EIC (bootstrap)",
-    "parametric": "parametric bootstrap",
-}
-_CROWD = 100
+_MANY_MODELS = 100
 
 
-def plot_bias(table: pd.DataFrame, ax: Axes | None = None) -> Figure:
+def plot_bias(table: pd.DataFrame, labels: Mapping[str, str], ax: Axes | None = None) -> Figure:
     """Draw measured biases against k, beside the penalties of AIC and AICc.
 
     Parameters
     ----------
     table : DataFrame
         As from `Selection.bias`: ``k``, ``aicc_penalty``, and ``m`` and ``m_se`` for each method m.
+    labels : mapping of str to str
+        What the legend calls each method.
     """
     figure, ax = axes(ax, 6.4, 4.4)
     methods = [name for name in table.columns if f"{name}_se" in table.columns]
@@ -47,6 +43,7 @@ def plot_bias(table: pd.DataFrame, ax: Axes | None = None) -> Figure:
         values, errors = (table[name].to_numpy(dtype=float) for name in (method, f"{method}_se"))
         known = np.isfinite(values)
         missing += int(np.count_nonzero(~known))
+        # The methods stand side by side, so that their bars do not overlap.
         ax.errorbar(
             k[known] + 0.1 * (place - (len(methods) - 1) / 2),
             values[known],
@@ -54,14 +51,14 @@ def plot_bias(table: pd.DataFrame, ax: Axes | None = None) -> Figure:
             fmt=marker,
             color=colour,
             markerfacecolor="none",
-            markersize=6 if len(table) <= _CROWD else 3,
+            markersize=6 if len(table) <= _MANY_MODELS else 3,
             linewidth=1,
-            label=_METHODS.get(method, method) + (" ± 2 se" if np.any(errors > 0) else ""),
+            label=labels[method] + (" ± 2 se" if np.any(errors > 0) else ""),
         )
-    _count_parameters(ax, k)
+    _label_k_axis(ax, k)
     ax.set_ylabel("bias of the log likelihood")
     ax.legend(frameon=False, fontsize="small")
-    remark(ax, f"Not shown, as they are not finite: {missing:,} estimates." if missing else "")
+    write_above(ax, f"Not shown, as they are not finite: {missing:,} estimates." if missing else "")
     return figure
 
 
@@ -75,8 +72,7 @@ def plot_mell(table: pd.DataFrame, ax: Axes | None = None) -> Figure:
     """
     figure, ax = axes(ax, 6.4, 4.6)
     k, llf, mell = (table[name].to_numpy(dtype=float) for name in ("k", "llf", "mell"))
-    # Some means are so low, or infinite, that drawing them would flatten all the rest.
-    floor = _floor(llf - k, mell)
+    floor = _lowest_shown(llf - k, mell)
     curves = (
         (llf, BLUE, "o", "-", "log likelihood, llf"),
         (llf - k, GREY, "x", "--", "AIC's estimate, llf − k"),
@@ -87,7 +83,7 @@ def plot_mell(table: pd.DataFrame, ax: Axes | None = None) -> Figure:
         best = pd.Series(values[shown]).groupby(k[shown]).max()
         ax.plot(best.index, best, marker=marker, linestyle=line, color=colour, label=label)
         if best.size < shown.sum():
-            size = 4 if len(table) <= _CROWD else 1.5
+            size = 4 if len(table) <= _MANY_MODELS else 1.5
             ax.plot(k[shown], values[shown], marker, color=colour, markersize=size, alpha=0.4)
     if (below := mell < floor).any():
         ax.margins(y=0.1)
@@ -100,23 +96,24 @@ def plot_mell(table: pd.DataFrame, ax: Axes | None = None) -> Figure:
             transform=edge,
             label="below the axis",
         )
-    _mark_peak(ax, list(table["model"]), k, mell)
-    _count_parameters(ax, k)
+    _mark_best(ax, list(table["model"]), k, mell)
+    _label_k_axis(ax, k)
     ax.set_ylabel("mean over simulated data sets")
     ax.legend(frameon=False, fontsize="small")
     unknown = np.count_nonzero(np.isnan(mell))
-    remark(ax, f"Models without an expected log likelihood: {unknown:,}." if unknown else "")
+    write_above(ax, f"Models without an expected log likelihood: {unknown:,}." if unknown else "")
     return figure
 
 
-def _floor(estimate: FloatArray, mell: FloatArray) -> float:
+def _lowest_shown(estimate: FloatArray, mell: FloatArray) -> float:
+    """Return where to cut the axis. Some means are so low that drawing them would flatten all the rest."""
     known = estimate[np.isfinite(estimate)]
     if known.size == 0 or not np.isfinite(mell).any():
         return float(-np.finfo(float).max)
     return float(min(known.min(), mell[np.isfinite(mell)].max()) - max(2 * np.ptp(known), 20))
 
 
-def _mark_peak(ax: Axes, models: Sequence[str], k: FloatArray, mell: FloatArray) -> None:
+def _mark_best(ax: Axes, models: Sequence[str], k: FloatArray, mell: FloatArray) -> None:
     if np.isfinite(mell).any():
         peak = int(np.nanargmax(mell))
         (name,) = shortened([models[peak]])
@@ -125,7 +122,7 @@ def _mark_peak(ax: Axes, models: Sequence[str], k: FloatArray, mell: FloatArray)
         )
 
 
-def _count_parameters(ax: Axes, k: FloatArray) -> None:
+def _label_k_axis(ax: Axes, k: FloatArray) -> None:
     from matplotlib.ticker import MaxNLocator
 
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

@@ -15,11 +15,11 @@ from aicext.display.canvas import (
     PALE,
     ROW_HEIGHT,
     axes,
-    inches,
+    label_width,
+    literal,
     name_rows,
-    plain,
-    remark,
     shortened,
+    write_above,
 )
 
 if TYPE_CHECKING:
@@ -54,13 +54,13 @@ def plot_ranking(
     note : str
         Shown above the grid.
     """
-    held, left_out = _telling(terms)
+    held, left_out = _terms_that_fit(terms)
     # With very many rows, only some can carry a label.
     marked = np.arange(0, len(table), -(-len(table) // MOST_LINES))
     shown = table.iloc[marked]
     rows, columns = shortened(shown["model"] if named else shown.index), shortened(held.columns, 28)
-    width = max(0.26 * len(columns), 3) + inches(rows) + 2
-    figure, ax = axes(ax, max(width, 5.5), ROW_HEIGHT * max(marked.size, 4) + 0.8 * inches(columns) + 1)
+    width = max(0.26 * len(columns), 3) + label_width(rows) + 2
+    figure, ax = axes(ax, max(width, 5.5), ROW_HEIGHT * max(marked.size, 4) + 0.8 * label_width(columns) + 1)
     _fill_grid(ax, held.to_numpy(dtype=float) if columns else np.zeros((len(table), 1)))
     ax.set_xticks(
         range(len(columns)), columns, rotation=55, ha="right", rotation_mode="anchor", fontsize="small"
@@ -70,12 +70,12 @@ def plot_ranking(
     ax.set_ylabel("" if named else "row of the table")
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
-    _write_scores(ax, marked, shown, criterion)
-    remark(ax, note, left_out)
+    _write_deltas_and_weights(ax, marked, shown, criterion)
+    write_above(ax, note, left_out)
     return figure
 
 
-def _telling(terms: pd.DataFrame) -> tuple[pd.DataFrame, str]:
+def _terms_that_fit(terms: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     """Return the terms that there is room for, and say which were left out."""
     held, remarks = terms.loc[:, terms.any()], []
     common = held.all()
@@ -104,18 +104,19 @@ def _fill_grid(ax: Axes, cells: FloatArray) -> None:
     )
 
 
-def _write_scores(ax: Axes, rows: IntArray, table: pd.DataFrame, criterion: str) -> None:
+def _write_deltas_and_weights(ax: Axes, rows: IntArray, table: pd.DataFrame, criterion: str) -> None:
+    """Write two columns of numbers to the right of the grid. Offsets are in points, 72 to the inch."""
     deltas = [f"{delta:.2f}" if delta < 1e3 else f"{delta:,.0f}" for delta in table["delta"]]
     weights = [f"{weight:.3f}" if weight >= 5e-4 else "<0.001" for weight in table["weight"]]
     edge = 0.0
-    for heading, cells in ((plain(f"Δ{criterion}"), deltas), ("weight", weights)):
-        edge += 10 + 72 * inches([heading, *cells])
+    for heading, cells in ((literal(f"Δ{criterion}"), deltas), ("weight", weights)):
+        edge += 10 + 72 * label_width([heading, *cells])
         places = [(row, 0, "center") for row in rows] + [(-0.5, 6, "bottom")]
-        for text, (row, lift, align) in zip([*cells, heading], places, strict=True):
+        for text, (row, offset, align) in zip([*cells, heading], places, strict=True):
             ax.annotate(
                 text,
                 (1, row),
-                (edge, lift),
+                (edge, offset),
                 xycoords=("axes fraction", "data"),
                 textcoords="offset points",
                 ha="right",
@@ -129,7 +130,7 @@ def plot_importance(table: pd.DataFrame, ax: Axes | None = None, *, note: str = 
     """Draw each term's summed ``weight`` as a bar, and its ``share`` of the candidates as a mark."""
     shown = table.iloc[:MOST_LINES]
     names, rows = shortened(shown.index), np.arange(len(shown))
-    figure, ax = axes(ax, 5 + inches(names), ROW_HEIGHT * max(len(shown), 4) + 1.3)
+    figure, ax = axes(ax, 5 + label_width(names), ROW_HEIGHT * max(len(shown), 4) + 1.3)
     bars = ax.barh(rows, shown["weight"], height=0.7, color=BLUE, label="summed weight")
     (marks,) = ax.plot(
         shown["share"],
@@ -169,7 +170,7 @@ def plot_coefficients(
     """
     shown = table.iloc[np.sort(np.argsort(-table["weight"].to_numpy(), kind="stable")[:MOST_LINES])]
     names, rows = shortened(shown.index), np.arange(len(shown))
-    figure, ax = axes(ax, 5 + inches(names), ROW_HEIGHT * max(len(shown), 4) + 1.2)
+    figure, ax = axes(ax, 5 + label_width(names), ROW_HEIGHT * max(len(shown), 4) + 1.2)
     lower, estimate, upper = values = shown[["lower", "estimate", "upper"]].to_numpy(dtype=float).T
     clear = (lower > 0) | (upper < 0)
     if ratios:
@@ -193,16 +194,16 @@ def plot_coefficients(
     name_rows(ax, names)
     ax.grid(axis="y", color=PALE)
     ax.set_axisbelow(True)
-    ax.set_xlabel(f"{plain(label)}\n(filled where the interval excludes {int(ratios)})")
+    ax.set_xlabel(f"{literal(label)}\n(filled where the interval excludes {int(ratios)})")
     if len(table) > MOST_LINES:
-        remark(ax, f"The {MOST_LINES} of {len(table)} coefficients with most weight are shown.")
+        write_above(ax, f"The {MOST_LINES} of {len(table)} coefficients with most weight are shown.")
     return figure
 
 
 def _ratio_axis(ax: Axes) -> None:
     from matplotlib import ticker
 
-    def position(value: float, _: int) -> str:
+    def minor_label(value: float, _: int) -> str:
         """Label as many ticks as the range has room for, in plain numbers."""
         decades = np.ptp(np.log10(ax.get_xlim()))
         leading = f"{value:e}"[0]
@@ -210,4 +211,4 @@ def _ratio_axis(ax: Axes) -> None:
 
     ax.set_xscale("log")
     ax.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
-    ax.xaxis.set_minor_formatter(ticker.FuncFormatter(position))
+    ax.xaxis.set_minor_formatter(ticker.FuncFormatter(minor_label))

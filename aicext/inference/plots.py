@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from aicext import display
 from aicext.errors import check_count
 from aicext.inference import tables
 from aicext.inference.facts import criterion_label
+from aicext.mell.methods import METHODS
 from aicext.ranking.problem import Ranking
 
 if TYPE_CHECKING:
@@ -32,14 +34,19 @@ def plot_ranking(ranking: Ranking, top: int, ax: Axes | None) -> Figure:
         criterion=criterion_label(ranking),
         # A search's formulas would only repeat the grid.
         named=len(parts) > 1 or parts[0].names is not None,
-        note="\n".join(filter(None, [note, _relative(ranking)])),
+        note="\n".join(filter(None, [note, _partial_note(ranking)])),
     )
 
 
 def plot_importance(ranking: Ranking, ax: Axes | None) -> Figure:
     """Draw each term's summed weight beside its share of the candidates."""
-    return display.plot_importance(tables.importance(ranking), ax, note=_relative(ranking))
+    return display.plot_importance(tables.importance(ranking), ax, note=_partial_note(ranking))
 
 
-def _relative(ranking: Ranking) -> str:
+def _partial_note(ranking: Ranking) -> str:
     return f"Weights are relative to the {len(ranking):,} held." if ranking.partial else ""
+
+
+def plot_bias(table: pd.DataFrame, ax: Axes | None) -> Figure:
+    """Draw a table of measured biases against k."""
+    return display.plot_bias(table, {name: method.label for name, method in METHODS.items()}, ax)
