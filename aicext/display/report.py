@@ -5,7 +5,8 @@ from __future__ import annotations
 import html
 import re
 import textwrap
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
 from itertools import zip_longest
 
 import pandas as pd
@@ -47,30 +48,35 @@ class Report(Summary):  # type: ignore[misc]
     ----------
     title : str
     facts : mapping of str to str
-    table : DataFrame of str
-        Its index is not shown.
+    table : DataFrame, or mapping from a heading to its column
+        The cells, as text. An index is not shown.
     notes : sequence of str
     text_columns : collection of str
         The columns that are set flush left and may wrap. The others hold numbers.
     """
 
+    extra_txt = None
+
     def __init__(
         self,
         title: str,
         facts: Mapping[str, str],
-        table: pd.DataFrame,
+        table: pd.DataFrame | Mapping[str, Iterable[object]],
         notes: Sequence[str] = (),
         text_columns: Collection[str] = (),
     ) -> None:
-        super().__init__()
         self._title, self._facts, self._notes = title, dict(facts), list(notes)
-        self._header = [str(name) for name in table.columns]
-        self._rows = [[str(cell) for cell in row] for row in table.to_numpy()]
-        self._is_text = [name in text_columns for name in table.columns]
-        if self._facts:
-            self.tables.append(SimpleTable([list(fact) for fact in self._facts.items()], title=title))
-        if self._rows:
-            self.tables.append(SimpleTable(self._rows, headers=self._header))
+        self._header = [str(name) for name in table]
+        columns = [map(str, column) for _, column in table.items()]
+        self._rows = [list(row) for row in zip(*columns, strict=True)]
+        self._is_text = [name in text_columns for name in table]
+
+    @cached_property
+    def tables(self) -> list[SimpleTable]:
+        """The facts and the table as statsmodels holds them. They are slow to build, and seldom wanted."""
+        facts = [list(fact) for fact in self._facts.items()]
+        tables = [SimpleTable(facts, title=self._title)] if facts else []
+        return [*tables, SimpleTable(self._rows, headers=self._header)] if self._rows else tables
 
     def add_extra_txt(self, etext: Sequence[str]) -> None:
         """Add notes below the table."""
@@ -106,6 +112,7 @@ class Report(Summary):  # type: ignore[misc]
         return "\n".join(lines + [line for note in self._notes for line in _wrap(note, WIDTH, hang=2)])
 
     def _text_row(self, row: Sequence[str], widths: Sequence[int]) -> list[str]:
+        """Return the lines of one row, which are several if a cell wraps."""
         cells = [
             [line.ljust(width) for line in _wrap(cell, width, hang=2)] if text else [cell.rjust(width)]
             for cell, width, text in zip(row, widths, self._is_text, strict=True)
@@ -165,6 +172,9 @@ class Report(Summary):  # type: ignore[misc]
 
 
 def _wrap(text: str, width: int, first: str = "", hang: int = 0) -> list[str]:
+    """Break `text` into lines, the first after the prefix `first` and the others indented `hang` further."""
+    if text.isprintable() and len(first + text) <= width:
+        return [first + text.rstrip()]  # Most cells fit, and textwrap is slow.
     rest = " " * (len(first) + hang)
     lines = textwrap.wrap(
         text, max(width, 1), initial_indent=first, subsequent_indent=rest, break_on_hyphens=False
@@ -181,6 +191,7 @@ def _html_row(cells: Sequence[str], is_text: Sequence[bool], tags: Sequence[str]
 
 
 def _latex(text: str) -> str:
+    """Escape what LaTeX would read as a command, and keep two hyphens from becoming a dash."""
     return re.sub("-(?=-)", "-{}", text.translate(str.maketrans(_LATEX)))
 
 

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import numpy as np
-import pandas as pd
 
 from aicext.display.report import Report
 from aicext.errors import check_count
 from aicext.inference import tables
-from aicext.inference.diagnosis import report as diagnosis
+from aicext.inference.diagnosis import quick_checks
 from aicext.inference.facts import caveats, counted, criterion_label, facts
 from aicext.ranking.problem import Ranking
 
@@ -16,73 +15,67 @@ _TITLE = "Model selection"
 _PRINTED_ROWS = 10
 _LONG_FORMULA = 80
 _FAILURES_SHOWN = 3
+_DECIMALS = {"k": 0, "weight": 3, "cum_weight": 3}
 
 
 def summarize(ranking: Ranking, top: int | None) -> Report:
     """Return the facts, the `top` rows, and every remark and failing quick check."""
     if top is not None:
         check_count("top", top)
-    table, notes = _leaders(ranking, top)
+    table, notes = _leading_rows(ranking, top)
     design = ranking.design
     if design is not None:
         notes += [*design.notes, design.loss()] if design.n_dropped else design.notes
-    notes += [*_failures(ranking), *ranking.problem.criterion.notes, *caveats(ranking)]
-    checks = diagnosis.quick_checks(ranking)
-    failing = checks[~checks["ok"].fillna(True).astype(bool)]
+    notes += [*_failures(ranking, _FAILURES_SHOWN), *ranking.problem.criterion.notes, *caveats(ranking)]
     notes += [
-        f"Check, {check}: {text}" for check, text in zip(failing["check"], failing["message"], strict=True)
+        f"Check, {name}: {check.message}" for name, check in quick_checks(ranking).items() if check.failed
     ]
     return Report(_TITLE, facts(ranking), table, notes, ["model"])
 
 
 def glance(ranking: Ranking) -> Report:
     """Return what a selection prints as: its first rows, with nothing that needs a fit."""
-    table, notes = _leaders(ranking, _PRINTED_ROWS)
+    table, notes = _leading_rows(ranking, _PRINTED_ROWS)
     title = (
         f"{_TITLE} by {criterion_label(ranking)}: {counted(len(ranking), 'model')}, n = {ranking.nobs:,.12g}"
     )
-    if ranking.n_failed:
-        notes.append(f"{counted(ranking.n_failed, 'candidate')} had no valid score; see .failures.")
-    return Report(title, {}, table, notes + caveats(ranking), ["model"])
+    return Report(title, {}, table, [*notes, *_failures(ranking, 0), *caveats(ranking)], ["model"])
 
 
-def _failures(ranking: Ranking) -> list[str]:
-    if not ranking.n_failed:
-        return []
-    reasons = ranking.failure_examples(_FAILURES_SHOWN)
-    return [f"{counted(ranking.n_failed, 'candidate')} had no valid score; see .failures. {reasons}"]
-
-
-def _leaders(ranking: Ranking, top: int | None) -> tuple[pd.DataFrame, list[str]]:
-    """Return the first rows as text, and their notes as numbered footnotes."""
-    table = tables.ranking_table(ranking, top)
-    labels, notes = _short_labels(ranking, list(table["model"]))
-    footnotes = {note: f"[{number}]" for number, note in enumerate(filter(None, table["notes"].unique()), 1)}
-    marked = [
-        f"{label} {footnotes.get(note, '')}".rstrip()
-        for label, note in zip(labels, table["notes"], strict=True)
-    ]
-    text = pd.DataFrame({"": table.index.astype(str), "model": marked})
-    for name in table.columns.drop(["model", "notes"]):
-        places = {"k": 0, "weight": 3, "cum_weight": 3}.get(name, 2)
-        text[name] = [f"{value:z.{places}f}" for value in table[name]]
-    if rest := len(ranking) - len(table):
-        weight = ranking.weights[len(table) :].sum()
+def _leading_rows(ranking: Ranking, top: int | None) -> tuple[dict[str, list[str]], list[str]]:
+    """Return the first rows as columns of text, and their notes as numbered footnotes."""
+    columns = tables.ranking_columns(ranking, top)
+    labels, notes = _short_labels(ranking, columns.pop("model"))
+    row_notes, shown = columns.pop("notes"), len(labels)
+    marks = {note: f"[{number}]" for number, note in enumerate(filter(None, dict.fromkeys(row_notes)), 1)}
+    text = {
+        "": [str(row) for row in range(shown)],
+        "model": [
+            f"{label} {marks.get(note, '')}".rstrip() for label, note in zip(labels, row_notes, strict=True)
+        ],
+    }
+    for name, values in columns.items():
+        text[name] = [f"{value:z.{_DECIMALS.get(name, 2)}f}" for value in values]
+    if rest := len(ranking) - shown:
+        weight = ranking.weights[shown:].sum()
         notes.insert(0, f"{counted(rest, 'more model')}, with {weight:.3f} of the weight; see .table.")
-    if "jacobian" in table:
+    if "jacobian" in columns:
         notes.append("llf includes the Jacobian, which brings every left side to the scale of the response.")
-    return text, notes + [f"{mark} {note}" for note, mark in footnotes.items()]
+    return text, notes + [f"{mark} {note}" for note, mark in marks.items()]
 
 
 def _short_labels(ranking: Ranking, labels: list[str]) -> tuple[list[str], list[str]]:
     """Write long formulas by how they differ from the best, which is otherwise hard to see."""
+    if len(labels[0]) <= _LONG_FORMULA:
+        return labels, []
     rows, parts = np.arange(len(labels)), ranking.problem.parts
+    # A label that the user chose stays as it is.
     is_formula = {
         int(row): labels[row] == formula
         for part, masks, positions in ranking.groups(rows)
         for row, formula in zip(positions, part.fits.describe(masks), strict=True)
     }
-    if len(labels[0]) <= _LONG_FORMULA or not is_formula[0] or parts[ranking.part[0]].fits.left is None:
+    if not is_formula[0] or parts[ranking.part[0]].fits.left is None:
         return labels, []
     held, short = ranking.term_masks(rows), labels.copy()
     for row in rows[1:][ranking.part[rows[1:]] == ranking.part[0]]:
@@ -95,3 +88,10 @@ def _short_labels(ranking: Ranking, labels: list[str]) -> tuple[list[str], list[
     if short == labels:
         return labels, []
     return ["(best)", *short[1:]], [f"(best) is {labels[0]}"]
+
+
+def _failures(ranking: Ranking, examples: int) -> list[str]:
+    if not ranking.n_failed:
+        return []
+    count = f"{counted(ranking.n_failed, 'candidate')} had no valid score; see .failures."
+    return [f"{count} {ranking.failure_examples(examples)}".rstrip()]

@@ -13,6 +13,11 @@ from aicext.ranking.problem import Ranking
 
 def ranking_table(ranking: Ranking, top: int | None = None) -> pd.DataFrame:
     """Return the table of a selection, or its first `top` rows."""
+    return pd.DataFrame(ranking_columns(ranking, top))
+
+
+def ranking_columns(ranking: Ranking, top: int | None) -> dict[str, Any]:
+    """Return the columns of `ranking_table`. A summary needs no DataFrame, which takes longer to build."""
     head = slice(top)
     rows = None if top is None else np.arange(len(ranking))[head]
     parts = ranking.problem.parts
@@ -20,14 +25,13 @@ def ranking_table(ranking: Ranking, top: int | None = None) -> pd.DataFrame:
     if any(part.transformed for part in parts):
         columns["jacobian"] = np.array([part.jacobian for part in parts])[ranking.part[head]]
     weights = ranking.weights[head]
-    columns |= {
+    return columns | {
         ranking.problem.criterion.name: ranking.value[head],
         "delta": ranking.delta[head],
         "weight": weights,
         "cum_weight": np.minimum(weights.cumsum(), 1.0),
         "notes": ranking.notes(rows),
     }
-    return pd.DataFrame(columns)
 
 
 def terms_table(ranking: Ranking, top: int | None = None) -> pd.DataFrame:

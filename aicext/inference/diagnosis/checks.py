@@ -38,6 +38,11 @@ class CheckResult:
     value: float
     message: str
 
+    @property
+    def failed(self) -> bool:
+        """Whether the check found cause for caution."""
+        return self.ok is not None and not self.ok
+
 
 @dataclass(frozen=True, eq=False)
 class CheckContext:
@@ -160,7 +165,7 @@ def still_falling(inquiry: CheckContext) -> CheckResult:
     ranking, search = inquiry.ranking, inquiry.part.search
     smaller = np.flatnonzero(ranking.k < ranking.k[0])
     drop = float(ranking.delta[smaller[0]]) if smaller.size else np.nan
-    larger, sizes, capped = ranking.k.max() > ranking.k[0], np.unique(ranking.k).size, False
+    larger, sizes, capped = ranking.k.max() > ranking.k[0], np.count_nonzero(np.bincount(ranking.k)), False
     if isinstance(search, RuledSearch):
         rules, terms = search.rules, inquiry.part.fits.term_masks(ranking.mask(0)[None])[0]
         uncapped = replace(rules, max_terms=terms.size)

@@ -89,34 +89,29 @@ class Diagnosis:
 def diagnose(ranking: Ranking, reps: int, rng: Seed) -> Diagnosis:
     """Run every check. See `Selection.diagnose`."""
     check_count("reps", reps, least=_LEAST_REPS, most=MOST_REPS)
-    inquiry = CheckContext(
-        ranking, thorough=True, reps=reps, rng=fixed_seed(ranking.problem.rng if rng is None else rng)
-    )
+    seed = fixed_seed(ranking.problem.rng if rng is None else rng)
+    context = CheckContext(ranking, thorough=True, reps=reps, rng=seed)
+    results = [_run(check, context) for check in _CHECKS.values()]
+    table = {
+        "check": list(_CHECKS),
+        "ok": pd.array([result.ok for result in results], dtype="boolean"),
+        "value": [float(result.value) for result in results],
+        "message": [result.message for result in results],
+    }
     first = np.zeros(1, dtype=np.intp)
     (label,), (note,) = ranking.labels(first), ranking.notes(first)
     best = abridged(label) + (f" ({note})" if note else "")
-    return Diagnosis(_table(inquiry, list(_CHECKS)), facts(ranking) | {"Best model": best})
+    return Diagnosis(pd.DataFrame(table), facts(ranking) | {"Best model": best})
 
 
-def quick_checks(ranking: Ranking) -> pd.DataFrame:
+def quick_checks(ranking: Ranking) -> dict[str, CheckResult]:
     """Run the checks that need no simulation and no search, and that read rows only if there are few."""
-    return _table(CheckContext(ranking), [name for name in _CHECKS if name not in _SIMULATING])
+    context = CheckContext(ranking)
+    return {name: _run(check, context) for name, check in _CHECKS.items() if name not in _SIMULATING}
 
 
-def _table(inquiry: CheckContext, names: list[str]) -> pd.DataFrame:
-    verdicts = [_verdict(_CHECKS[name], inquiry) for name in names]
-    return pd.DataFrame(
-        {
-            "check": names,
-            "ok": pd.array([verdict.ok for verdict in verdicts], dtype="boolean"),
-            "value": [float(verdict.value) for verdict in verdicts],
-            "message": [verdict.message for verdict in verdicts],
-        }
-    )
-
-
-def _verdict(check: Callable[[CheckContext], CheckResult], inquiry: CheckContext) -> CheckResult:
+def _run(check: Callable[[CheckContext], CheckResult], context: CheckContext) -> CheckResult:
     try:
-        return check(inquiry)
+        return check(context)
     except AicextError as error:
         return CheckResult(None, np.nan, f"Not checked. {error}")

@@ -30,11 +30,11 @@ def check(selection, name, reps=50):
 
 
 def quick(selection, name):
-    return diagnosis.quick_checks(selection._ranking).set_index("check").loc[name]
+    return diagnosis.quick_checks(selection._ranking)[name]
 
 
 def unknown(row):
-    return row.isna().ok
+    return pd.isna(row.ok)
 
 
 @pytest.fixture(scope="module")
