@@ -1,0 +1,71 @@
+"""All that the families take from the private parts of statsmodels.
+
+The package finds each maximum itself and hands it back as an ordinary statsmodels result, for which
+statsmodels has no public constructor. Each function here has a test that fails if the library changes.
+"""
+
+import copy
+from collections.abc import Collection, Hashable
+from typing import Any
+
+import numpy as np
+from statsmodels.base._penalized import PenalizedMixin as PenalizedMixin
+
+from aicext._utils.types import FloatArray, Model, Result
+from aicext.errors import quiet
+
+
+def unwrapped(result: Result) -> Result:
+    """Return the result behind the wrapper that labels its arrays; a result without one as it is."""
+    return getattr(result, "_results", result)
+
+
+def wrapped_like(result: Result, inner: Result) -> Result:
+    """Return the unwrapped result `inner` in the kind of wrapper that `result` has, if it has one."""
+    return inner if unwrapped(result) is result else type(result)(inner)
+
+
+def record(result: Result, **values: Any) -> None:
+    """Set attributes, such as `llf` or `bse`, that a result would otherwise compute when first read."""
+    inner = unwrapped(result)
+    inner._cache = {**getattr(inner, "_cache", {}), **values}
+
+
+def forget(result: Result, keep: Collection[str] = ()) -> None:
+    """Make a result compute its attributes afresh, but those in `keep`. Its shallow copies are unaffected."""
+    inner = unwrapped(result)
+    inner._cache = {name: value for name, value in getattr(inner, "_cache", {}).items() if name in keep}
+
+
+def result_without_fit(model: Model, params: FloatArray) -> Result:
+    """Return the result that the class's own ``fit`` makes of `params`, with no covariance yet."""
+    with quiet():
+        # It warns that an optimiser which takes no steps has not converged.
+        result = model.fit(start_params=params, method="bfgs", maxiter=0, disp=False, skip_hessian=True)
+    result.mle_retvals.update(converged=True, warnflag=0)
+    unwrapped(result).converged = True
+    return result
+
+
+def given_keywords(model: Model) -> list[str]:
+    """Return the names of the keywords that a model's constructor stored, whether it uses them or not."""
+    return list(getattr(model, "_init_keys", ()))
+
+
+def multinomial_labels(model: Model) -> tuple[Hashable, ...]:
+    """Return the labels of an MNLogit's response, in the order of their codes."""
+    return tuple(model._ynames_map.values())
+
+
+def read_alpha_unlogged(model: Model) -> None:
+    """Make a count model read its last parameter as alpha, not as the log that it uses during a fit."""
+    if getattr(model, "_transparams", False):
+        model._transparams = False
+
+
+def glm_with_columns(model: Model, exog: FloatArray) -> Model:
+    """Return a shallow copy of a GLM with other columns, without the constructor's work on them."""
+    other = copy.copy(model)
+    # The Hessian is computed in a buffer that has the shape of the columns.
+    other.exog, other._tmp_like_exog = exog, np.empty_like(exog)
+    return other
