@@ -21,10 +21,13 @@ from aicext.families.adapter.covariance import carry_over, covariance_options
 from aicext.families.adapter.protocol import Adapter, LeastSquaresRules, Observations
 from aicext.families.adapter.registry import register
 from aicext.families.adapter.regression import Peak, RegressionAdapter, llf_at
+from aicext.families.adapter.weights import (
+    not_a_sum,
+    sampling_weights,
+)
 from aicext.families.gaussian import Gaussian
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import RowFit
-from aicext.models.weights import sampling_weights
 
 
 class LeastSquaresAdapter(RegressionAdapter):
@@ -70,6 +73,17 @@ class LeastSquaresAdapter(RegressionAdapter):
 
     def rowwise(self, result: Result) -> RowFit:
         return Adapter.rowwise(self, result) if _correlated(result.model) else super().rowwise(result)
+
+    def with_sampling_weights(self, model: Model, weights: FloatArray) -> Model:
+        """The estimates are those of WLS, whose result then has the weighted residual variance and R²."""
+        regression = self.regression(model)
+        if regression is None:
+            raise not_a_sum(model)
+        kind = WLS if isinstance(model, OLS | GLS) else type(model)
+        weighted = kind(model.data.orig_endog, model.data.orig_exog, weights=regression.mass * weights)
+        # get_prediction reads these for the intervals of a new observation on the fitted rows.
+        weighted._aicext_precisions = regression.mass
+        return super().with_sampling_weights(weighted, weights)
 
     def link(self, model: Model) -> links.Link:
         return links.Identity()

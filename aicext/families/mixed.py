@@ -19,7 +19,7 @@ from statsmodels.regression.mixed_linear_model import (
 )
 
 from aicext._utils.linalg import QRFactor, triangle
-from aicext._utils.types import BoolArray, FloatArray, Model, Result
+from aicext._utils.types import BoolArray, FloatArray, IntArray, Model, Result
 from aicext.errors import AicextError, IncomparableError
 from aicext.families.adapter import checks
 from aicext.families.adapter.arguments import (
@@ -29,11 +29,14 @@ from aicext.families.adapter.arguments import (
     named_keywords,
     places_of,
 )
+from aicext.families.adapter.clustered import with_covariance
 from aicext.families.adapter.copies import private_copy
+from aicext.families.adapter.covariance import inverse
 from aicext.families.adapter.protocol import Adapter, Likelihood, Observations
 from aicext.families.adapter.registry import register
 from aicext.families.gaussian import fits_perfectly, profile_llf
 from aicext.mle.numerical import STEP, Optimum, maximize_numerically
+from aicext.mle.sandwich import cluster_correction, sandwich
 from aicext.mle.status import Status
 
 _ZERO_VARIANCE = 1e-7  # Relative to the residual variance.
@@ -123,6 +126,44 @@ class MixedAdapter(Adapter):
 
     def widen(self, model: Model, params: FloatArray, held: BoolArray) -> FloatArray | None:
         return params
+
+    def with_clusters(self, result: Result, clusters: IntArray) -> Result:
+        """Fixed effects get the sandwich of Liang and Zeger (1986). Variances keep their own errors."""
+        model = result.model
+        basis = QRFactor.of(model.exog).basis
+        columns = np.column_stack(
+            [basis.apply(model.exog), model.endog - model.exog @ np.asarray(result.fe_params)]
+        )
+        # The columns and residuals, times the inverse of their group's covariance.
+        solved = np.empty_like(columns)
+        for group, label in enumerate(model.group_labels):
+            rows = model.row_indices[label]
+            if np.ptp(clusters[rows]):
+                raise AicextError(
+                    f"The group {str(label)!r} of this MixedLM lies in several clusters, which then cannot "
+                    "be independent. Give cluster= a column that keeps each group whole, or leave it out."
+                )
+            components = [
+                matrices[group] @ np.eye(matrices[group].shape[1]) for matrices in model.exog_vc.mats
+            ]
+            effects = np.hstack([*([model.exog_re[rows]] if model.k_re else []), *components])
+            variances = np.repeat(result.vcomp, [each.shape[1] for each in components])
+            spread = block_diag(np.asarray(result.cov_re), np.diag(variances)) @ effects.T
+            shrunk = np.linalg.solve(
+                result.scale * np.eye(len(spread)) + spread @ effects, spread @ columns[rows]
+            )
+            solved[rows] = (columns[rows] - effects @ shrunk) / result.scale
+        bread, nobs = inverse(columns[:, :-1].T @ solved[:, :-1]), len(columns)
+        of_effects = sandwich(bread, columns[:, :-1] * solved[:, -1:], np.ones(nobs), clusters)
+        of_effects *= cluster_correction(clusters, nobs, len(bread))
+        of_variances = np.asarray(result.cov_params())[model.k_fe :, model.k_fe :]
+        jacobian = block_diag(basis.to_original, np.eye(len(of_variances)))
+        covariance = block_diag(of_effects, np.nan_to_num(of_variances))
+        new = with_covariance(result, jacobian, covariance, clusters)
+        cache = new._results._cache
+        cache["bse"][model.k_fe :][np.isnan(of_variances.diagonal())] = np.nan
+        cache["bse_fe"] = cache["bse"][: model.k_fe]
+        return new
 
     def link(self, model: Model) -> links.Link:
         return links.Identity()

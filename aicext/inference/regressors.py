@@ -26,8 +26,8 @@ from aicext.engines.linear.engine import LinearEngine
 from aicext.engines.protocol import Engine, Estimates
 from aicext.engines.subject import Subject
 from aicext.errors import AicextError
+from aicext.families.adapter.weights import sampling_weights
 from aicext.models import CategoricalModel, GaussianModel
-from aicext.models.weights import sampling_weights
 from aicext.ranking.problem import CandidateGroup
 
 _ROUNDING = 1e-10

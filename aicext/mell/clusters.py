@@ -14,10 +14,10 @@ from aicext.engines.fitted import FittedCandidate
 from aicext.engines.protocol import CandidateSet, Engine
 from aicext.errors import AicextError, suggestion
 from aicext.families.adapter import Observations
-from aicext.families.adapter.clustered import clustered
+from aicext.families.adapter.clustered import SURVEY, independent_units
+from aicext.families.adapter.weights import sampling_weights
 from aicext.models.base import RowwiseModel
-from aicext.models.covariance import SURVEY, group_columns, independent_units
-from aicext.models.weights import sampling_weights
+from aicext.models.covariance import group_columns
 
 
 def cluster_codes(values: Any) -> IntArray:
@@ -68,7 +68,7 @@ def with_clusters(fits: CandidateSet, clusters: IntArray) -> CandidateSet:
     assert isinstance(fits, FittedCandidate)
     if _cov_type(fits) not in ("nonrobust", SURVEY):
         return fits
-    return fits.reporting(clustered(fits.adapter, fits.containing(None), clusters))
+    return fits.reporting(fits.adapter.with_clusters(fits.containing(None), clusters))
 
 
 def implied_clusters(fits: CandidateSet) -> IntArray | None:

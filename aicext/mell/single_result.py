@@ -6,8 +6,8 @@ from aicext import criteria
 from aicext._utils.types import Result
 from aicext.errors import AicextError
 from aicext.families.adapter import likelihood
+from aicext.families.adapter.weights import sampling_weights
 from aicext.mell import tic
-from aicext.models.weights import sampling_weights
 
 
 def aic(result: Result) -> float:

@@ -1,5 +1,6 @@
 """The four likelihood models and their results."""
 
+from aicext.models import adapter  # noqa: F401
 from aicext.models.base import RowwiseModel
 from aicext.models.categorical import CategoricalModel, CategoricalResults
 from aicext.models.cauchy import CauchyModel, CauchyResults

@@ -16,6 +16,7 @@ from statsmodels.base.model import GenericLikelihoodModel
 from aicext._utils.linalg import QRFactor
 from aicext._utils.types import FloatArray, Result
 from aicext.errors import AicextError, listing
+from aicext.families.adapter.weights import record_sampling_weights, sampling_weights
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import RowFit
 from aicext.mle.status import Status
@@ -24,7 +25,6 @@ from aicext.models.covariance import known_type
 from aicext.models.inputs import Inputs, as_numbers, new_exog
 from aicext.models.optimizers import check_options, optimize
 from aicext.models.results import RowwiseResults, RowwiseResultsWrapper
-from aicext.models.weights import record_sampling_weights, sampling_weights
 
 
 @dataclass(frozen=True)

@@ -14,12 +14,12 @@ from statsmodels.base._prediction_inference import PredictionResultsMonotonic
 
 from aicext._utils.types import FloatArray, IntArray
 from aicext.errors import AicextError, FitError, listing
+from aicext.families.adapter.weights import check_frequencies
 from aicext.families.categorical import Categorical, CategoricalRegression
 from aicext.mle.regression import Regression
 from aicext.models.base import Peak, RowwiseModel
 from aicext.models.inputs import as_numbers, read
 from aicext.models.results import RowwiseResults
-from aicext.models.weights import check_frequencies
 
 MOST_PARAMETERS = 2000
 MOST_LABELS = 100

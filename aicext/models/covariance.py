@@ -14,9 +14,7 @@ from statsmodels.stats import sandwich_covariance
 from aicext._utils.types import FloatArray, IntArray
 from aicext.design import UsedRows
 from aicext.errors import AicextError, check_choice, check_count, suggestion
-
-SURVEY = "survey"
-"""The `cov_type` of a fit with sampling weights."""
+from aicext.families.adapter.clustered import SURVEY, independent_units  # noqa: F401
 
 _KEYWORDS = {
     "nonrobust": (),
@@ -71,22 +69,6 @@ def group_columns(groups: Any, rows: UsedRows) -> pd.DataFrame:
             {place: np.asarray(rows.match(way, "groups")) for place, way in enumerate(groups)}
         )
     return pd.DataFrame(rows.match(groups, "groups"))
-
-
-def independent_units(cov_type: str, groups: pd.DataFrame | None) -> IntArray | None:
-    """Return the clusters that a covariance names, as codes; None if it takes the rows for independent."""
-    if not cov_type.lower().startswith(("cluster", "hac", SURVEY)):
-        return None
-    if groups is not None:
-        ways = sorted((pd.factorize(way)[0] for _, way in groups.items()), key=np.max)
-        # Of two nested groupings, the coarser one holds all the dependence.
-        if len(groups.drop_duplicates()) == ways[-1].max() + 1:
-            return ways[0]
-    raise AicextError(
-        f"cov_type={cov_type!r} says that the rows are dependent, and names no one set of independent groups "
-        "to leave out or resample. Give such groups, like long blocks of time in a series, as cluster= to "
-        "aicext.compare, a search or aicext.bias."
-    )
 
 
 @dataclass(frozen=True)

@@ -18,11 +18,11 @@ from aicext._utils.types import FloatArray, IntArray, Result, Seed
 from aicext.design import fitted_exog, new_frame
 from aicext.display.report import Report
 from aicext.errors import AicextError, FitError, check_count, listing, warn
+from aicext.families.adapter.weights import sampling_weights
 from aicext.mle.rowwise import RowFit
 from aicext.mle.status import Status, describe, failed
 from aicext.models.covariance import Scores, clustered_meat, group_columns, independent_units
 from aicext.models.hypotheses import WaldTests
-from aicext.models.weights import sampling_weights
 
 if TYPE_CHECKING:
     from aicext.models.base import Peak, RowwiseModel

@@ -6,7 +6,6 @@ from aicext.families.adapter.specification import ROW_ROLES, Role, Specification
 
 # isort: split
 # Importing a family registers its classes.
-import aicext.families.adapter.own
 import aicext.families.arima.adapter
 import aicext.families.cox
 import aicext.families.glm.adapter

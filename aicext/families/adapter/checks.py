@@ -13,9 +13,9 @@ from aicext._utils.types import BoolArray, FloatArray, Model, Result
 from aicext.errors import AicextError, FitError
 from aicext.families.adapter.copies import private_copy
 from aicext.families.adapter.protocol import Likelihood, Observations, distance
+from aicext.families.adapter.weights import sampling_weights
 from aicext.mle.density import Measure
 from aicext.mle.status import Status, describe, failed
-from aicext.models.weights import sampling_weights
 
 RESTRICTED = (
     "It was fitted under bounds or constraints, so it cannot be finished here. Fit it again without bounds, "

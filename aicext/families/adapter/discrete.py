@@ -34,11 +34,11 @@ from aicext.families.adapter.regression import (
     total_offset,
     widened,
 )
+from aicext.families.adapter.weights import sampling_weights
 from aicext.families.generic.adapter import GenericAdapter
 from aicext.families.glm.links import Link
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import RowFit
-from aicext.models.weights import sampling_weights
 
 
 class FormAdapter(RegressionAdapter):
@@ -82,6 +82,9 @@ class FormAdapter(RegressionAdapter):
         form = form_of(model)
         params = params[form.places]
         return np.where(form.logged, np.log(np.maximum(params, 1e-30)), params)
+
+    def jacobian(self, result: Result, peak: Peak) -> FloatArray:
+        return exported(result.model, peak)[1]
 
     def coefficients(self, result: Result) -> BoolArray:
         places = [each.places for each in form_of(result.model).predictors if not each.shape]

@@ -9,7 +9,7 @@ import numpy as np
 
 from aicext._utils.types import FloatArray, Result
 from aicext.errors import AicextError
-from aicext.models.weights import sampling_weights
+from aicext.families.adapter.weights import sampling_weights
 
 
 def weighted_margeff(

@@ -15,7 +15,7 @@ from statsmodels.base.model import Model as StatsmodelsModel
 from statsmodels.genmod.families import Family, links
 from statsmodels.genmod.families.links import Link
 
-from aicext._utils.types import BoolArray, FloatArray, Model, Result
+from aicext._utils.types import BoolArray, FloatArray, IntArray, Model, Result
 from aicext.errors import AicextError
 from aicext.families.adapter.arguments import (
     as_numbers,
@@ -24,8 +24,10 @@ from aicext.families.adapter.arguments import (
     named_keywords,
     places_of,
 )
+from aicext.families.adapter.clustered import cannot_cluster, clustered_by_statsmodels
 from aicext.families.adapter.specification import ROW_ROLES, Role, Specification
 from aicext.families.adapter.traits import link_name, settings_of
+from aicext.families.adapter.weights import not_a_sum
 from aicext.mle.density import Measure
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import RowFit
@@ -274,6 +276,21 @@ class Adapter(ABC):
             f"The rows of a {type(result.model).__name__} are not known to be independent, so its bias "
             "cannot be measured. Use AIC, AICc, BIC or HQIC."
         )
+
+    def with_sampling_weights(self, model: Model, weights: FloatArray) -> Model:
+        """Return a model from `build` with each row's log likelihood multiplied by its weight."""
+        raise not_a_sum(model)
+
+    def with_clusters(self, result: Result, clusters: IntArray) -> Result:
+        """Return a copy of `result` with the sandwich covariance by `clusters`: each row's code from 0."""
+        self._rowwise_for_clusters(result)
+        return clustered_by_statsmodels(result, clusters)
+
+    def _rowwise_for_clusters(self, result: Result) -> RowFit:
+        try:
+            return self.rowwise(result)
+        except AicextError as error:
+            raise cannot_cluster(result) from error
 
     def regression(self, model: Model) -> Regression | None:
         """Return an unfitted model's likelihood on arrays, if it is a `Density` of linear predictors."""

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from aicext._utils.linalg import QRFactor
-from aicext._utils.types import BoolArray, FloatArray, Model, Result
+from aicext._utils.types import BoolArray, FloatArray, IntArray, Model, Result
+from aicext.errors import AicextError
 from aicext.families.adapter import checks
 from aicext.families.adapter.arguments import (
     COVARIANCE_KEYWORDS,
@@ -19,8 +20,10 @@ from aicext.families.adapter.arguments import (
     check_keywords,
     named_keywords,
 )
+from aicext.families.adapter.clustered import clustered_covariance, with_covariance
 from aicext.families.adapter.copies import covariance_options_of, private_copy
 from aicext.families.adapter.protocol import LLF_TOLERANCE, Adapter, Likelihood
+from aicext.families.adapter.weights import record_sampling_weights
 from aicext.families.gaussian import Rounding
 from aicext.families.glm.densities import GlmDensity
 from aicext.mle.regression import Regression
@@ -158,6 +161,29 @@ class RegressionAdapter(Adapter):
     def rowwise(self, result: Result) -> RowFit:
         peak = self.peak_of(result)
         return RowFit(peak.conditioned, peak.params)
+
+    def with_sampling_weights(self, model: Model, weights: FloatArray) -> Model:
+        record_sampling_weights(model, weights)
+        return model
+
+    def with_clusters(self, result: Result, clusters: IntArray) -> Result:
+        if hasattr(result, "results_constrained"):
+            raise AicextError(
+                "cluster= cannot change the standard errors of a result of fit_constrained. Give that call "
+                "cov_type='cluster' and cov_kwds={'groups': ...}."
+            )
+        if self.regression(result.model) is None:
+            self._rowwise_for_clusters(result)
+        peak = self.peak_of(result)
+        jacobian = self.jacobian(result, peak)
+        counted = int(jacobian.any(axis=0).sum())
+        covariance = clustered_covariance(RowFit(peak.conditioned, peak.params), result, clusters, counted)
+        return with_covariance(result, jacobian, covariance, clusters)
+
+    def jacobian(self, result: Result, peak: Peak) -> FloatArray:
+        """Return the derivatives of a result's parameters by the conditioned ones."""
+        # statsmodels leaves the dispersion, which comes last, out of the parameters.
+        return peak.original.to_original[: np.size(result.params)]
 
     def peak_of(self, result: Result) -> Peak:
         """Return the maximum that a user's fit stands for, or refuse the fit."""

@@ -13,7 +13,7 @@ from statsmodels.base.data import handle_data
 from statsmodels.base.model import GenericLikelihoodModel
 
 from aicext._utils.linalg import RANK_TOLERANCE
-from aicext._utils.types import BoolArray, FloatArray, Model, Result
+from aicext._utils.types import BoolArray, FloatArray, IntArray, Model, Result
 from aicext.errors import AicextError, FitError, quiet
 from aicext.families.adapter import checks
 from aicext.families.adapter.arguments import (
@@ -24,18 +24,23 @@ from aicext.families.adapter.arguments import (
     named_keywords,
     places_of,
 )
+from aicext.families.adapter.clustered import clustered_covariance, with_covariance
 from aicext.families.adapter.copies import covariance_options_of, private_copy
 from aicext.families.adapter.covariance import carry_over, check_cov_type, inverse_twin, observed_twin
 from aicext.families.adapter.protocol import Adapter, Likelihood, Observations
 from aicext.families.adapter.registry import register
 from aicext.families.adapter.regression import widened
+from aicext.families.adapter.weights import (
+    WeightedLoglike,
+    record_sampling_weights,
+    sampling_weights,
+)
 from aicext.families.generic.parameters import Layout
 from aicext.mle.boundaries import climb_to_edges
 from aicext.mle.numerical import Objective, Optimum, finite_or_lowest
 from aicext.mle.numerical_rows import NumericalRows
 from aicext.mle.rowwise import RowFit
 from aicext.mle.status import Status
-from aicext.models.weights import sampling_weights
 
 
 class GenericAdapter(Adapter):
@@ -83,6 +88,19 @@ class GenericAdapter(Adapter):
 
     def rowwise(self, result: Result) -> RowFit:
         return _rowwise(result.model, self._summit_of(result))
+
+    def with_sampling_weights(self, model: Model, weights: FloatArray) -> Model:
+        record_sampling_weights(model, weights)
+        model.loglike = WeightedLoglike(model, weights)
+        return model
+
+    def with_clusters(self, result: Result, clusters: IntArray) -> Result:
+        fit = self._rowwise_for_clusters(result)
+        assert isinstance(fit.model, NumericalRows)
+        summit, size = fit.model.summit, fit.params.size
+        # A parameter at its limit has no standard error.
+        jacobian = summit.basis * (np.arange(size)[::-1] >= summit.edges)
+        return with_covariance(result, jacobian, clustered_covariance(fit, result, clusters, size), clusters)
 
     def build(self, model_class: type, endog: Any, exog: Any, keywords: Mapping[str, Any]) -> Model:
         if self._parent is not None:

@@ -22,10 +22,10 @@ from aicext.families.adapter.protocol import POSITIVE, UNIT, LeastSquaresRules, 
 from aicext.families.adapter.registry import register
 from aicext.families.adapter.regression import Peak, RegressionAdapter, null_llf, pearson_of, total_offset
 from aicext.families.adapter.stock import check_family, has_fixed_scale
+from aicext.families.adapter.weights import check_frequencies, sampling_weights
 from aicext.families.glm.densities import GlmDensity, density_of
 from aicext.families.glm.tweedie import Tweedie
 from aicext.mle.regression import Regression
-from aicext.models.weights import check_frequencies, sampling_weights
 
 _DISCRETE = (families.Binomial, families.Poisson, families.NegativeBinomial)
 
@@ -101,6 +101,11 @@ class GlmAdapter(RegressionAdapter):
     def configure(self, model: Model, fit_kwargs: Mapping[str, Any]) -> None:
         scale = fit_kwargs.get("scale", model.scaletype)
         model.scaletype = float(scale) if isinstance(scale, Real) else scale
+
+    def with_sampling_weights(self, model: Model, weights: FloatArray) -> Model:
+        # As frequencies, the weights reach statsmodels' deviance, scale and residuals too.
+        model.freq_weights, model.iweights = weights, weights * model.var_weights
+        return super().with_sampling_weights(model, weights)
 
     def model_of(self, result: Result) -> Model:
         model = super().model_of(result)

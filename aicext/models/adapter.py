@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from statsmodels.genmod.families import Family, links
 
-from aicext._utils.types import BoolArray, FloatArray, Model, Result
+from aicext._utils.types import BoolArray, FloatArray, IntArray, Model, Result
 from aicext.families.adapter import checks
 from aicext.families.adapter.arguments import (
     as_numbers,
@@ -15,14 +15,18 @@ from aicext.families.adapter.arguments import (
     one_column,
     places_of,
 )
+from aicext.families.adapter.clustered import clustered_covariance, with_covariance
 from aicext.families.adapter.copies import covariance_options_of
 from aicext.families.adapter.protocol import Adapter, LeastSquaresRules, Likelihood, Observations
 from aicext.families.adapter.registry import register
 from aicext.families.adapter.regression import widened
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import RowFit
-from aicext.models import CategoricalModel, CauchyModel, GaussianModel, LinearRegressionModel
+from aicext.models.categorical import CategoricalModel
+from aicext.models.cauchy import CauchyModel
 from aicext.models.covariance import known_type
+from aicext.models.gaussian import GaussianModel
+from aicext.models.linear import LinearRegressionModel
 from aicext.models.optimizers import check_options
 
 
@@ -82,6 +86,17 @@ class OwnAdapter(Adapter):
         checks.check_data(result.model)
         fit: RowFit = result.rowwise()
         return fit
+
+    def with_sampling_weights(self, model: Model, weights: FloatArray) -> Model:
+        model._sample_with(weights)
+        return model
+
+    def with_clusters(self, result: Result, clusters: IntArray) -> Result:
+        fit, model = self.rowwise(result), result.model
+        covariance = clustered_covariance(fit, result, clusters, model.k - model.k_extra)
+        new = with_covariance(result, model._jacobian(fit.params), covariance, clusters)
+        new._results._conditioned_cov = covariance
+        return new
 
     def regression(self, model: Model) -> Regression | None:
         regression: Regression | None = model.regression()
