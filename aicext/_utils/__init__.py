@@ -1,1 +1,1 @@
-"""Linear algebra, workers and type aliases, which know nothing of models."""
+"""Linear algebra, workers, seeds and type aliases, which know nothing of models."""

@@ -1,21 +1,27 @@
-"""A weighted triangular factor whose row blocks merge, and the one rule for rank."""
+"""The triangular factor of a weighted matrix, and the well-conditioned columns that follow from it.
+
+Blocks of rows are factorised separately and merged, so the rows need never be in memory together. The
+merging of means and centred squares is that of Chan, Golub and LeVeque (1983), "Algorithms for computing the
+sample variance", applied to triangular factors in place of sums of squares.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, reduce
+from functools import cached_property, reduce
 
 import numpy as np
 from scipy.linalg import lapack
 
+from aicext._utils.blocks import blocks
+from aicext._utils.matrices import accurate_product as accurate_product  # moved
+from aicext._utils.matrices import block_diagonal as block_diagonal  # moved
+from aicext._utils.matrices import triangle as triangle  # moved
+from aicext._utils.matrices import unique_rows as unique_rows  # moved
+from aicext._utils.rank import CLEARLY_INDEPENDENT as CLEARLY_INDEPENDENT  # moved
+from aicext._utils.rank import RANK_TOLERANCE as RANK_TOLERANCE  # moved
+from aicext._utils.rank import Dependence
 from aicext._utils.types import BoolArray, FloatArray, IntArray
-
-RANK_TOLERANCE = 1e-13
-"""Singular values of centred columns, each divided by its uncentred norm, count above this."""
-
-CLEARLY_INDEPENDENT = 100 * RANK_TOLERANCE
-"""Columns with no singular value below this stay independent beside any that take no part in a dependence."""
 
 _CELLS_PER_BLOCK = 1 << 17
 _CELLS_WORTH_A_CROSS_PRODUCT = 1 << 12
@@ -31,7 +37,7 @@ class QRFactor:
 
     Attributes
     ----------
-    mass : float
+    total_weight : float
         The sum of the weights.
     mean : ndarray, shape (p,)
         Weighted column means.
@@ -42,7 +48,7 @@ class QRFactor:
         What rounding took from `mean`. Far from zero, the gap between the means of two blocks needs it.
     """
 
-    mass: float
+    total_weight: float
     mean: FloatArray
     centred: FloatArray
     remainder: FloatArray | float = 0.0
@@ -51,51 +57,56 @@ class QRFactor:
     def of(cls, matrix: FloatArray, weights: FloatArray | None = None) -> QRFactor:
         """Factorise `matrix` in blocks of rows that stay in the processor's cache."""
         nobs, width = matrix.shape
-        step = max(_CELLS_PER_BLOCK // max(width, 1), 16 * width)
-        blocks = (slice(start, start + step) for start in range(0, max(nobs, 1), step))
+        pieces = blocks(max(nobs, 1), max(_CELLS_PER_BLOCK // max(width, 1), 16 * width))
         return reduce(
             cls.merge,
-            (cls._of_block(matrix[rows], None if weights is None else weights[rows]) for rows in blocks),
+            (cls._of_block(matrix[rows], None if weights is None else weights[rows]) for rows in pieces),
         )
 
     @classmethod
     def _of_block(cls, matrix: FloatArray, weights: FloatArray | None) -> QRFactor:
         nobs, width = matrix.shape
         row_weights = np.ones(nobs) if weights is None else weights
-        mass = float(row_weights.sum())
-        if mass == 0:
+        total_weight = float(row_weights.sum())
+        if total_weight == 0:
             return cls(0.0, np.zeros(width), np.zeros((width, width)))
         # Subtracting a row first makes a constant column exactly zero.
         origin = matrix[row_weights.argmax()]
         deviations = np.subtract(matrix, origin, dtype=np.float64)
-        shift = row_weights @ deviations / mass
+        shift = row_weights @ deviations / total_weight
         deviations -= shift
         if weights is not None:
             deviations *= np.sqrt(weights)[:, None]
         factorise = triangle if matrix.size < _CELLS_WORTH_A_CROSS_PRODUCT else _tall_triangle
         mean = origin + shift
-        return cls(mass, mean, factorise(deviations), (origin - mean) + shift)
+        return cls(total_weight, mean, factorise(deviations), (origin - mean) + shift)
 
     def merge(self, other: QRFactor) -> QRFactor:
         """Return the factor of both sets of rows together."""
-        if self.mass == 0 or other.mass == 0:
-            return self if other.mass == 0 else other
-        mass = self.mass + other.mass
+        if self.total_weight == 0 or other.total_weight == 0:
+            return self if other.total_weight == 0 else other
+        total_weight = self.total_weight + other.total_weight
         gap = (other.mean - self.mean) + (other.remainder - self.remainder)
-        between = np.sqrt(self.mass / mass * other.mass) * gap
+        # The squares about the joint mean are those within each block plus this one row's, between them.
+        between = np.sqrt(self.total_weight / total_weight * other.total_weight) * gap
         stacked = np.vstack([self.centred, other.centred, between])
-        shift = self.remainder + gap * (other.mass / mass)
+        shift = self.remainder + gap * (other.total_weight / total_weight)
         mean = self.mean + shift
-        return QRFactor(mass, mean, triangle(stacked), (self.mean - mean) + shift)
+        return QRFactor(total_weight, mean, triangle(stacked), (self.mean - mean) + shift)
+
+    @property
+    def mass(self) -> float:
+        """Renamed `total_weight`."""
+        return self.total_weight
 
     def take(self, columns: IntArray | BoolArray) -> QRFactor:
         """Return the factor of some columns, in the order given."""
-        return QRFactor(self.mass, self.mean[columns], triangle(self.centred[:, columns]))
+        return QRFactor(self.total_weight, self.mean[columns], triangle(self.centred[:, columns]))
 
     @cached_property
     def uncentred(self) -> FloatArray:
         """A (p + 1, p) matrix with the same cross product as the weighted columns."""
-        return np.concatenate([self.mass**0.5 * self.mean[None], self.centred])
+        return np.concatenate([self.total_weight**0.5 * self.mean[None], self.centred])
 
     @cached_property
     def norms(self) -> FloatArray:
@@ -134,17 +145,17 @@ class QRFactor:
         marks[self._dependence(centred).entangled] = True
         return marks
 
-    def _dependence(self, centred: bool) -> _Dependence:
+    def _dependence(self, centred: bool) -> Dependence:
         return self._centred_dependence if centred else self._uncentred_dependence
 
     @cached_property
-    def _centred_dependence(self) -> _Dependence:
+    def _centred_dependence(self) -> Dependence:
         others = (np.arange(self.mean.size) != self.intercept).nonzero()[0]
-        return _Dependence.among(self.centred / self.norms, others)
+        return Dependence.among(self.centred / self.norms, others)
 
     @cached_property
-    def _uncentred_dependence(self) -> _Dependence:
-        return _Dependence.among(self.uncentred / self.norms, np.arange(self.mean.size))
+    def _uncentred_dependence(self) -> Dependence:
+        return Dependence.among(self.uncentred / self.norms, np.arange(self.mean.size))
 
     @cached_property
     def basis(self) -> Basis:
@@ -154,8 +165,10 @@ class QRFactor:
         if self.intercept is not None:
             kept = np.concatenate([[self.intercept], kept[kept != self.intercept]])
             centre[kept[1:]] = self.mean[kept[1:]]
-        root = triangle(np.concatenate([self.mass**0.5 * (self.mean - centre)[None], self.centred])[:, kept])
-        root *= np.sign(root.diagonal())[:, None] / np.sqrt(self.mass or 1.0)
+        root = triangle(
+            np.concatenate([self.total_weight**0.5 * (self.mean - centre)[None], self.centred])[:, kept]
+        )
+        root *= np.sign(root.diagonal())[:, None] / np.sqrt(self.total_weight or 1.0)
         constant = None if self.intercept is None else float(self.mean[self.intercept])
         return Basis(kept, centre, root, constant)
 
@@ -171,7 +184,7 @@ class Basis:
     centre : ndarray, shape (p,)
         What is subtracted from each column.
     root : ndarray, shape (rank, rank)
-        The triangular factor of the kept, centred columns, for unit mass.
+        The triangular factor of the kept, centred columns, for a total weight of 1.
     constant : float or None
         The value of the intercept column, if there is one.
     """
@@ -202,31 +215,6 @@ class Basis:
         return change
 
 
-def triangle(matrix: FloatArray) -> FloatArray:
-    """Return the square upper triangular factor of a matrix of any shape."""
-    nobs, width = matrix.shape
-    root = np.zeros((width, width))
-    if size := min(nobs, width):
-        np.copyto(root[:size], lapack.dgeqrt(min(size, 16), matrix)[0][:size], where=_upper(width)[:size])
-    return root
-
-
-@lru_cache(maxsize=32)
-def _upper(width: int) -> BoolArray:
-    return np.tri(width, dtype=bool).T
-
-
-def block_diagonal(parts: Sequence[FloatArray]) -> FloatArray:
-    """Do as SciPy's ``block_diag``, whose checks take longer than a step of a small fit."""
-    if len(parts) == 1:
-        return parts[0]
-    whole = np.zeros((sum(part.shape[0] for part in parts), sum(part.shape[1] for part in parts)))
-    row = column = 0
-    for part in parts:
-        whole[row : (row := row + part.shape[0]), column : (column := column + part.shape[1])] = part
-    return whole
-
-
 def _tall_triangle(matrix: FloatArray) -> FloatArray:
     """Factorise through the cross product, which is several times faster, where that loses nothing."""
     cross = matrix.T @ matrix
@@ -240,135 +228,3 @@ def _tall_triangle(matrix: FloatArray) -> FloatArray:
     root = np.zeros_like(cross)
     root[block] = np.linalg.cholesky(correlation).T * norms
     return root
-
-
-def accurate_product(left: FloatArray, right: FloatArray) -> FloatArray:
-    """Return ``left @ right`` with about six more digits where its terms cancel.
-
-    Both matrices are split into a head of few bits and the rest. The product of the heads is exact, and
-    the other products are so small that their rounding hardly matters (Ozaki's error-free splitting).
-    """
-    bits = (52 - left.shape[1].bit_length()) // 2
-
-    def unit(matrix: FloatArray, axis: int) -> FloatArray:
-        return np.asarray(np.ldexp(1.0, np.frexp(np.abs(matrix).max(axis, keepdims=True, initial=0))[1]))
-
-    def head(matrix: FloatArray, axis: int) -> FloatArray:
-        step = unit(matrix, axis) / 2**bits
-        return np.asarray(np.rint(matrix / step) * step)
-
-    # Scaling by powers of two is exact, and puts terms in different units on one footing.
-    units = unit(left, 0)
-    left, right = left / units, right * units.T
-    left_head, right_head = head(left, 1), head(right, 0)
-    return np.asarray(
-        left_head @ right_head + (left_head @ (right - right_head) + (left - left_head) @ right)
-    )
-
-
-@dataclass(frozen=True)
-class _Dependence:
-    """The rank rule for subsets of `columns` of `scaled`. Only the `entangled` ones can be aliased."""
-
-    scaled: FloatArray
-    columns: IntArray
-    entangled: IntArray
-
-    @classmethod
-    def among(cls, scaled: FloatArray, columns: IntArray) -> _Dependence:
-        scaled = scaled[scaled.any(axis=1)]
-        own = scaled[:, columns]
-        if np.count_nonzero(np.linalg.svd(own, compute_uv=False) > RANK_TOLERANCE) == columns.size:
-            return cls(scaled, columns, columns[:0])
-        _, singular, right = np.linalg.svd(own)
-        rank, lengths = np.count_nonzero(singular > CLEARLY_INDEPENDENT), np.linalg.norm(own, axis=0)
-        share = np.linalg.norm(right[rank:], axis=0)
-        involved = (share * lengths > RANK_TOLERANCE / 10) | (share > 1e-6)
-        # A near copy can stand in for a column of a dependence, in the subsets that lack that column.
-        inflation = lengths * np.linalg.norm(right[:rank] / singular[:rank, None], axis=0)
-        involved |= inflation > CLEARLY_INDEPENDENT / RANK_TOLERANCE
-        return cls(scaled, columns, columns[involved])
-
-    @cached_property
-    def _entangled_root(self) -> FloatArray:
-        root = triangle(self.scaled[:, self.entangled])
-        return root[root.any(axis=1)]
-
-    def independent(self, masks: BoolArray) -> BoolArray:
-        """Decide once for all the masks that agree in their entangled columns."""
-        kept = masks.copy()
-        patterns, pattern_of_row = unique_rows(masks[:, self.entangled])
-        decided, least = _independent_patterns(self._entangled_root, patterns)
-        kept[:, self.entangled] = decided[pattern_of_row]
-        # Near the tolerance the other columns can tip the balance. A model must get the same rank whatever
-        # design it is part of, so such a one is judged on all of its own columns.
-        close = (least < CLEARLY_INDEPENDENT)[pattern_of_row].nonzero()[0]
-        if close.size and self.entangled.size < self.columns.size:
-            cells = np.ix_(close, self.columns)
-            kept[cells] = _independent_patterns(self.scaled[:, self.columns], masks[cells])[0]
-        return kept
-
-
-def _null_space(scaled: FloatArray) -> FloatArray:
-    """Return, as orthonormal rows, the combinations of the columns that are no longer than the tolerance."""
-    _, singular, right = np.linalg.svd(scaled)
-    return np.asarray(right[np.count_nonzero(singular > RANK_TOLERANCE) :])
-
-
-def _independent_patterns(scaled: FloatArray, patterns: BoolArray) -> tuple[BoolArray, FloatArray]:
-    """Return the columns to keep of each pattern, and their least singular value."""
-    kept, least = np.zeros_like(patterns), np.empty(len(patterns))
-    size = int(patterns.sum(axis=1).max())
-    step = max(8 * _CELLS_PER_BLOCK // max(size * len(scaled), 1), 1)
-    for start in range(0, len(patterns), step):
-        rows = np.arange(start, min(start + step, len(patterns)))
-        columns = np.argsort(~patterns[rows], axis=1, kind="stable")[:, :size]
-        vectors = scaled.T[columns] * patterns[rows[:, None], columns][..., None]
-        kept[rows[:, None], columns] = guess = _leaves_a_residual(vectors.copy())
-        singular = np.linalg.svd(vectors * guess[..., None], compute_uv=False)
-        padded = np.pad(singular, [(0, 0), (1, size)], constant_values=[(0, 0), (np.inf, 0)])
-        least[rows] = padded[np.arange(rows.size), guess.sum(axis=1)]
-    # A short residual proves a dependence, but long ones do not prove independence.
-    for row in (least <= RANK_TOLERANCE).nonzero()[0]:
-        kept[row] = patterns[row]
-        while (null := _null_space(scaled[:, kept[row]])).size:
-            kept[row, kept[row].nonzero()[0][_most_involved(null)]] = False
-        least[row] = np.linalg.svd(scaled[:, kept[row]], compute_uv=False).min(initial=np.inf)
-    return kept, least
-
-
-def _leaves_a_residual(vectors: FloatArray) -> BoolArray:
-    """Mark the vectors of each stack that the marked ones before them do not span. Overwrites `vectors`."""
-    marks = np.zeros(vectors.shape[:2], dtype=bool)
-    for j in range(vectors.shape[1]):
-        vector, later = vectors[:, j : j + 1], vectors[:, j + 1 :]
-        square = vector @ vector.mT
-        marks[:, j] = square[:, 0, 0] > RANK_TOLERANCE**2
-        if marks[:, j].any():
-            later -= later @ vector.mT / np.where(marks[:, j, None, None], square, np.inf) * vector
-    return marks
-
-
-def _most_involved(null: FloatArray) -> list[int]:
-    """Choose one column to drop for each row of a null space: the last of those with a large share in it.
-
-    Dropping a column with a small share could also lift the singular values over the tolerance, but the
-    others would not span it, and the model would lose a regressor.
-    """
-    chosen = []
-    for _ in range(len(null)):
-        share = np.linalg.norm(null, axis=0)
-        chosen.append(int((share > 0.3 * share.max()).nonzero()[0][-1]))
-        direction = null[:, chosen[-1]] / share[chosen[-1]]
-        null = null - np.outer(direction, direction @ null)
-    return chosen
-
-
-def unique_rows(masks: BoolArray) -> tuple[BoolArray, IntArray]:
-    """Return the distinct rows of a Boolean matrix, and each row's place among them."""
-    packed = np.packbits(masks, axis=1)
-    words = np.zeros((len(masks), max(8, -(-packed.shape[1] // 8) * 8)), dtype=np.uint8)
-    words[:, : packed.shape[1]] = packed
-    keys = words.view(np.uint64 if words.shape[1] == 8 else f"V{words.shape[1]}").ravel()
-    _, first, place = np.unique(keys, return_index=True, return_inverse=True)
-    return masks[first], place

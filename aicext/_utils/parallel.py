@@ -1,4 +1,4 @@
-"""Seeds, resampled row counts, workers, BLAS threads and progress bars."""
+"""Work on several threads or processes, and the limit on BLAS's own threads that goes with it."""
 
 import os
 import sys
@@ -9,69 +9,33 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from numbers import Integral
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from aicext._utils.types import FloatArray, IntArray, Seed
+from aicext._utils.blocks import blocks
+from aicext._utils.progress import Advance as Advance  # moved
+from aicext._utils.progress import ignore as ignore  # moved
+from aicext._utils.progress import progress_bar as progress_bar  # moved
+from aicext._utils.random import MOST_REPS as MOST_REPS  # moved
+from aicext._utils.random import fixed_seed as fixed_seed  # moved
+from aicext._utils.random import resample_counts as resample_counts  # moved
+from aicext._utils.random import spawn_seeds as spawn_seeds  # moved
 from aicext.errors import AicextError, quiet
 
 Shared = TypeVar("Shared")
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
-Advance: TypeAlias = Callable[[float], object]
-
-MOST_REPS = 1_000_000
-"""The most replicates that a bootstrap or a simulation may ask for."""
-
-_SECONDS_BEFORE_A_BAR = 2.0
 _ITEMS_PER_WORKER_AND_ROUND = 4
 _MOST_THREADS = 4  # More would only queue for the interpreter's lock.
-
-
-def fixed_seed(rng: Seed) -> Seed:
-    """Return a seed that gives the same draws each time it is used."""
-    return spawn_seeds(rng, 1)[0] if rng is None or _generator(rng) is rng else rng
-
-
-def _generator(rng: Seed) -> np.random.Generator:
-    try:
-        return np.random.default_rng(rng)
-    except (TypeError, ValueError):
-        raise AicextError(
-            f"rng= takes a whole number of at least 0 or a numpy Generator, not {rng!r}."
-        ) from None
-
-
-def spawn_seeds(rng: Seed, count: int) -> list[np.random.SeedSequence]:
-    """Return one independent seed per task, so that results do not depend on who runs which."""
-    return np.random.SeedSequence(_generator(rng).integers(2**63, size=2).tolist()).spawn(count)
 
 
 def check_jobs(n_jobs: object) -> None:
     """Refuse what joblib cannot take for a number of workers."""
     if n_jobs is not None and (isinstance(n_jobs, bool) or not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise AicextError(f"n_jobs= takes a number of workers, or -1 for every core, not {n_jobs!r}.")
-
-
-def resample_counts(rng: Seed, reps: int, freq: FloatArray, clusters: IntArray | None = None) -> FloatArray:
-    """Return how often each row occurs in each of `reps` bootstrap samples, shape (reps, n).
-
-    The counts replace the frequency weights `freq`. With `clusters`, codes from 0, whole clusters are drawn.
-    """
-    generator = np.random.default_rng(rng)
-    if clusters is not None:
-        return _uniform_counts(generator, reps, int(clusters.max()) + 1)[:, clusters] * freq
-    if (freq == 1).all():
-        return _uniform_counts(generator, reps, freq.size)
-    return generator.multinomial(round(freq.sum()), freq / freq.sum(), size=reps).astype(np.float64)
-
-
-def _uniform_counts(generator: np.random.Generator, reps: int, units: int) -> FloatArray:
-    draws = generator.integers(units, size=(reps, units)) + units * np.arange(reps)[:, None]
-    return np.bincount(draws.ravel(), minlength=reps * units).reshape(reps, units).astype(np.float64)
 
 
 @cache
@@ -94,7 +58,7 @@ def one_blas_thread() -> Iterator[None]:
     """Keep BLAS to one thread: small products are slower on several, and workers share the cores.
 
     The limit may belong to the whole process. A library that is at one thread already is left alone:
-    that may be another thread's passing limit, and putting it back afterwards would make it last.
+    another thread may have set that limit for a moment, and restoring it on exit would make it permanent.
     """
     with ExitStack() as limit:
         with _LIMITING:
@@ -124,28 +88,8 @@ def thread_map(function: Callable[[Item], Answer], items: Sequence[Item]) -> lis
         try:
             return list(threads.map(quietly, items))
         finally:
-            # After Ctrl-C, the items in hand finish unheeded.
+            # After Ctrl-C, do not wait for the items that are running.
             threads.shutdown(wait=False, cancel_futures=True)
-
-
-def ignore(_: float) -> None:
-    """Advance no progress bar."""
-
-
-@contextmanager
-def progress_bar(description: str, total: float | None, progress: bool | None) -> Iterator[Advance]:
-    """Yield a function that advances a bar.
-
-    With ``progress=None`` the bar appears only for long work, and only in a terminal or a notebook.
-    """
-    if progress is False or (progress is None and not (sys.stderr.isatty() or "ipykernel" in sys.modules)):
-        yield ignore
-        return
-    from tqdm import tqdm
-
-    delay = 0 if progress else _SECONDS_BEFORE_A_BAR
-    with tqdm(desc=description, total=total, delay=delay, leave=False, unit_scale=True, unit="") as bar:
-        yield bar.update
 
 
 def parallel_map(
@@ -200,14 +144,15 @@ def _in_rounds(tasks: Sequence[Any], n_jobs: int | None) -> Iterator[Any]:
 
     step = _ITEMS_PER_WORKER_AND_ROUND * joblib.effective_n_jobs(n_jobs)
     with joblib.Parallel(n_jobs=n_jobs) as workers:
-        for start in range(0, len(tasks), step):
-            yield from workers(tasks[start : start + step])
+        for block in blocks(len(tasks), step):
+            yield from workers(tasks[block])
 
 
 _unpacked: dict[uuid.UUID, tuple[Callable[[Any, Any], Any], Any]] = {}
 
 
 def _run(token: uuid.UUID, payload: NDArray[np.uint8], item: object) -> Any:
+    """Run one item in a worker, which unpickles the shared part only for its first item of each call."""
     import cloudpickle
 
     job = _unpacked.get(token)

@@ -1,4 +1,8 @@
-"""Many likelihoods on the same rows, summed in tiles that stay in the processor's cache."""
+"""Many likelihoods on the same rows: subsets of the columns, bootstrap samples or simulated responses.
+
+Their values and derivatives are matrix products, taken in tiles (some fits by some rows) that stay in the
+processor's cache.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +14,9 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from aicext._utils.blocks import blocks
+from aicext._utils.matrices import exceeds as exceeds  # moved
+from aicext._utils.matrices import restrict as restrict  # moved
+from aicext._utils.matrices import solve as solve  # moved
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.mle.density import Density
 
@@ -29,7 +36,11 @@ def of_fits(values: FloatArray, fits: slice | IntArray | BoolArray) -> FloatArra
 
 
 class CrossProducts:
-    """``left.T @ diag(w) @ right`` for many w: one product with a table of column pairs, if that pays."""
+    """``left.T @ diag(w) @ right`` for many w.
+
+    Each entry is w times the product of two columns. For enough fits it pays to tabulate those products,
+    after which a single matrix product gives every entry for every w.
+    """
 
     def __init__(self, left: FloatArray, right: FloatArray, fits: int) -> None:
         self._left, self._right = left, right
@@ -71,6 +82,10 @@ class Expansion:
     gradient: FloatArray
     curvature: FloatArray
 
+    def select(self, fits: BoolArray) -> Expansion:
+        """Return some of the fits."""
+        return Expansion(self.llf[fits], self.gradient[fits], self.curvature[fits])
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -78,9 +93,12 @@ class Batch:
 
     Attributes
     ----------
+    density, exogs, offset, weights
+        As in `Regression`, and shared by all fits.
     endog, counts : ndarray, shape (fits, n) or (1, n)
+        Each fit's response, and how often it counts each row.
     free : ndarray of bool, shape (fits, size)
-        The other parameters are 0.
+        The parameters that each fit estimates. The others are 0.
     """
 
     density: Density
@@ -115,12 +133,13 @@ class Batch:
         return self.density.has_dispersion and self.constant[1]
 
     @cached_property
-    def mass(self) -> FloatArray:
+    def combined_weights(self) -> FloatArray:
         """Row counts times weights."""
         return self.counts if self.weights is None else self.counts * self.weights
 
     @cached_property
-    def _counted(self) -> bool:
+    def _has_counts(self) -> bool:
+        """Whether any row counts other than once."""
         return len(self.counts) > 1 or bool((self.counts != 1).any())
 
     @cached_property
@@ -149,15 +168,15 @@ class Batch:
         endog = self.endog[0, rows] if len(self.endog) == 1 else self.endog[fits, rows]
         return endog, None if self.weights is None else self.weights[rows]
 
-    def present(self, values: FloatArray, fits: slice, rows: slice, other: float = 0.0) -> FloatArray:
-        """Replace a tile's values on the rows that a fit leaves out."""
-        return np.where(of_fits(self.counts, fits)[:, rows] > 0, values, other) if self._counted else values
+    def present(self, values: FloatArray, fits: slice, rows: slice) -> FloatArray:
+        """Put 0 for a tile's values on the rows that a fit leaves out."""
+        return np.where(of_fits(self.counts, fits)[:, rows] > 0, values, 0.0) if self._has_counts else values
 
     def _times_counts(self, values: FloatArray, fits: slice, rows: slice, *, finite: bool) -> FloatArray:
-        if self._counted:
-            values = (values if finite else self.present(values, fits, rows)) * of_fits(self.counts, fits)[
-                :, rows
-            ]
+        """Weight a tile by its counts. Unless it is known to be `finite`, a count of 0 must erase NaN too."""
+        if self._has_counts:
+            counts = of_fits(self.counts, fits)[:, rows]
+            values = (values if finite else self.present(values, fits, rows)) * counts
         shape = (fits.stop - fits.start, rows.stop - rows.start)
         return values if values.shape == shape else np.broadcast_to(values, shape).copy()
 
@@ -175,15 +194,15 @@ class Batch:
         count, size = params.shape
         llf, gradient, hessian = np.zeros(count), np.zeros((count, size)), np.zeros((count, size, size))
         for rows in self._row_blocks:
-            products = self._only_cross_products or self._cross_products(rows)
+            products = self._kept_cross_products or self._cross_products(rows)
             for fits in self._fit_blocks(rows):
                 endog, weights = self.observed(fits, rows)
                 eta = self.predictors(params[fits], rows)
                 terms, (first, second) = self.density.expand(endog, eta, weights)
-                finite = not self._counted or bool(np.isfinite(terms.sum()))
+                finite = not self._has_counts or bool(np.isfinite(terms.sum()))
                 llf[fits] += self._times_counts(terms, fits, rows, finite=finite).sum(axis=1)
-                for span, exog, slope in zip(self.spans, self.exogs, first, strict=True):
-                    gradient[fits, span] += self._times_counts(slope, fits, rows, finite=finite) @ exog[rows]
+                for span, exog, d1 in zip(self.spans, self.exogs, first, strict=True):
+                    gradient[fits, span] += self._times_counts(d1, fits, rows, finite=finite) @ exog[rows]
                 for (i, j), product in products.items():
                     block = product(self._times_counts(second[i][j], fits, rows, finite=finite))
                     hessian[fits, self.spans[i], self.spans[j]] += block
@@ -193,8 +212,8 @@ class Batch:
         return Expansion(llf, gradient, np.negative(hessian, out=hessian))
 
     @cached_property
-    def _only_cross_products(self) -> dict[tuple[int, int], CrossProducts]:
-        """Those of all rows, if they are one block and so small enough to keep between steps."""
+    def _kept_cross_products(self) -> dict[tuple[int, int], CrossProducts]:
+        """The cross products of all rows, if these are one block and so small enough to keep."""
         return self._cross_products(self._row_blocks[0]) if len(self._row_blocks) == 1 else {}
 
     def _cross_products(self, rows: slice) -> dict[tuple[int, int], CrossProducts]:
@@ -211,18 +230,18 @@ class Batch:
         return {pair: made[key] for pair, key in pairs.items()}
 
     def gram(self, predictor: int) -> FloatArray:
-        """Return each fit's mean cross product of one predictor's columns, with 1 or 0 where not free."""
-        exog, mass = self.exogs[predictor], self.mass
-        gram = np.zeros((len(mass), exog.shape[1], exog.shape[1]))
+        """Return each fit's mean cross product of one predictor's columns; the identity where not free."""
+        exog, weights = self.exogs[predictor], self.combined_weights
+        gram = np.zeros((len(weights), exog.shape[1], exog.shape[1]))
         for rows in self._row_blocks:
             piece = exog[rows]
-            gram += CrossProducts(piece, piece, len(mass))(mass[:, rows])
-        gram /= np.maximum(mass.sum(axis=1), np.finfo(float).tiny)[:, None, None]
+            gram += CrossProducts(piece, piece, len(weights))(weights[:, rows])
+        gram /= np.maximum(weights.sum(axis=1), np.finfo(float).tiny)[:, None, None]
         return restrict(gram, self.free[:, self.spans[predictor]])
 
     def regress(self, predictor: int, targets: FloatArray) -> FloatArray:
         """Return each fit's least squares coefficients for `targets`, of shape (..., fits or 1, n)."""
-        share = self.mass / self.mass.sum(axis=1, keepdims=True)
+        share = self.combined_weights / self.combined_weights.sum(axis=1, keepdims=True)
         totals = np.where(share > 0, share * targets, 0.0) @ self.exogs[predictor]
         return solve(self.gram(predictor), totals * self.free[:, self.spans[predictor]])
 
@@ -235,48 +254,15 @@ class Batch:
                 extent[fits, place] = np.maximum(extent[fits, place], largest)
         return extent
 
-    def crowding(self, params: FloatArray, step: FloatArray) -> FloatArray:
+    def share_to_limit(self, params: FloatArray, step: FloatArray) -> FloatArray:
         """Return the largest share of its way to a limit that a step takes any row's first predictor."""
         low, high = self.density.limits
-        crowding = np.zeros(len(self))
+        largest = np.zeros(len(self))
         if np.isinf(low) and np.isinf(high):
-            return crowding
+            return largest
         for fits, rows in self.tiles():
             eta = self.predictors(params[fits], rows)[0]
             change = self.predictors(step[fits], rows, offset=False)[0]
             share = np.fmax(-change / (eta - low), change / (high - eta))
-            crowding[fits] = np.fmax(crowding[fits], self.present(share, fits, rows).max(axis=1))
-        return crowding
-
-
-def restrict(matrices: FloatArray, free: BoolArray) -> FloatArray:
-    """Put the identity in the rows and columns that are not free, so that a solve leaves them at 0."""
-    if free.all():
-        return (
-            matrices
-            if len(matrices) == len(free)
-            else np.broadcast_to(matrices, (len(free), *matrices.shape[1:]))
-        )
-    return np.where(free[:, :, None] & free[:, None, :], matrices, np.eye(free.shape[1]))
-
-
-def solve(matrices: FloatArray, vectors: FloatArray) -> FloatArray:
-    """Solve a stack of linear systems. A singular one gives NaN, and leaves the others their answers."""
-    try:
-        return np.asarray(np.linalg.solve(matrices, vectors[..., None])[..., 0], dtype=np.float64)
-    except np.linalg.LinAlgError:
-        with np.errstate(all="ignore"):
-            singular = ~np.isfinite(np.linalg.slogdet(matrices).logabsdet)
-    regular = np.where(singular[..., None, None], np.eye(matrices.shape[-1]), matrices)
-    return np.where(singular[..., None], np.nan, np.linalg.solve(regular, vectors[..., None])[..., 0])
-
-
-def exceeds(matrices: FloatArray, least: float) -> BoolArray:
-    """Tell which symmetric matrices are finite and have all their eigenvalues above `least`."""
-    above: BoolArray = np.asarray(np.isfinite(matrices).all(axis=(1, 2)))
-    finite = matrices if above.all() else matrices[above]
-    try:
-        np.linalg.cholesky(finite - least * np.eye(matrices.shape[-1]))
-    except np.linalg.LinAlgError:
-        above[above] = np.linalg.eigvalsh(finite)[:, 0] > least
-    return above
+            largest[fits] = np.fmax(largest[fits], self.present(share, fits, rows).max(axis=1))
+        return largest

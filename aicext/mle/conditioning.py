@@ -1,4 +1,12 @@
-"""From any columns to maxima: decide each fit's rank, and find it columns that are well conditioned."""
+"""From any columns to maxima: decide each fit's rank, and find it columns that are well conditioned.
+
+Newton's method solves with cross products, which lose twice the digits that the columns do. So each fit runs
+on *working columns* with the span of its own. The cheapest kind that is good enough is used:
+
+1. fits of different subsets share the design's columns, centred and scaled;
+2. a fit whose cross product is then nearly singular gets orthogonal columns for its own subset;
+3. if that fails too, because a resample leaves out rows, it gets a rank and columns from its own rows.
+"""
 
 from __future__ import annotations
 
@@ -8,20 +16,20 @@ from typing import TypeVar
 
 import numpy as np
 
-from aicext._utils.accurate import compensated_product
 from aicext._utils.blocks import blocks
-from aicext._utils.linalg import QRFactor, block_diagonal, unique_rows
+from aicext._utils.linalg import QRFactor
+from aicext._utils.matrices import accurate_product, block_diagonal, exceeds, unique_rows
 from aicext._utils.parallel import thread_map
 from aicext._utils.types import BoolArray, FloatArray, IntArray
-from aicext.mle.ascent import ascend, is_least_squares, least_squares
-from aicext.mle.batch import Batch, exceeds, of_fits, spans_of
-from aicext.mle.newton import Ascent
+from aicext.mle.batch import Batch, of_fits, spans_of
+from aicext.mle.maximize import maximize_conditioned
+from aicext.mle.newton import Solutions
 from aicext.mle.rowwise import Maxima
 from aicext.mle.status import Status, failed
 
 Made = TypeVar("Made")
 
-_SOUND_EIGENVALUE = 1e-6
+_LEAST_EIGENVALUE = 1e-6  # Of the mean cross product of columns that are well conditioned.
 _CELLS_PER_TASK = 1 << 18
 _MOST_CANCELLATION = 1e4  # How much larger than a working column the terms that sum to it may be.
 
@@ -43,16 +51,18 @@ class Coordinates:
         to_original = np.zeros((used.size, basis.kept.size))
         to_original[used] = basis.to_original
         # Least squares within the factor projects any coefficients, of unused columns too.
-        from_original = (factor.uncentred @ to_original).T @ factor.uncentred / (factor.mass or 1.0)
+        from_original = (factor.uncentred @ to_original).T @ factor.uncentred / (factor.total_weight or 1.0)
         columns = basis.apply(exog if used.all() else exog[:, used])
-        # Where nearly equal columns cancel, rounding would tilt their span, and with it the maximum.
+        # Where nearly equal columns cancel, rounding would change their span, and with it the maximum.
         centre = np.zeros(used.size)
         centre[used] = basis.centre
         sizes = _root_mean_squares(factor, centre)
         if basis.constant is not None:
             sizes[np.flatnonzero(used)[basis.kept[0]]] = 0
-        for place in np.flatnonzero(sizes @ np.abs(to_original) > _MOST_CANCELLATION):
-            columns[:, place] = compensated_product(exog, to_original[:, place])
+        cancelling = sizes @ np.abs(to_original) > _MOST_CANCELLATION
+        if cancelling.any():
+            for rows in blocks(len(exog), _CELLS_PER_TASK // 16 // exog.shape[1]):
+                columns[rows, cancelling] = accurate_product(exog[rows], to_original[:, cancelling])
         return cls(columns, to_original, from_original)
 
     @classmethod
@@ -74,14 +84,14 @@ class Coordinates:
 
 
 def _root_mean_squares(factor: QRFactor, centre: FloatArray) -> FloatArray:
-    variances = (factor.centred**2).sum(axis=0) / (factor.mass or 1.0)
+    variances = (factor.centred**2).sum(axis=0) / (factor.total_weight or 1.0)
     return np.asarray(np.sqrt((factor.mean - centre) ** 2 + variances))
 
 
-def factors_of(exogs: Sequence[FloatArray], mass: FloatArray) -> list[QRFactor]:
+def factors_of(exogs: Sequence[FloatArray], weights: FloatArray) -> list[QRFactor]:
     """Factorise each design, once if predictors share it."""
-    weights = None if (mass == 1).all() else mass
-    return once_each([id(exog) for exog in exogs], lambda place: QRFactor.of(exogs[place], weights))
+    unequal = None if (weights == 1).all() else weights
+    return once_each([id(exog) for exog in exogs], lambda place: QRFactor.of(exogs[place], unequal))
 
 
 def once_each(keys: Sequence[object], make: Callable[[int], Made]) -> list[Made]:
@@ -90,7 +100,7 @@ def once_each(keys: Sequence[object], make: Callable[[int], Made]) -> list[Made]
     return [made[key] for key in keys]
 
 
-def independent(batch: Batch, factors: Sequence[QRFactor]) -> BoolArray:
+def _without_aliased(batch: Batch, factors: Sequence[QRFactor]) -> BoolArray:
     """Drop the aliased columns from each fit's free parameters."""
     kept = batch.free.copy()
     for span, factor in zip(spans_of(batch.exogs), factors, strict=True):
@@ -101,8 +111,8 @@ def independent(batch: Batch, factors: Sequence[QRFactor]) -> BoolArray:
 
 def maximize(batch: Batch, start: FloatArray | None, factors: Sequence[QRFactor]) -> Maxima:
     """Maximise each likelihood. `factors` are of the batch's counts, or of rows that cover them all."""
-    ascent, k = Ascent.failures(np.zeros(batch.free.shape)), np.zeros(len(batch), dtype=np.intp)
-    job = _Job(np.arange(len(batch)), replace(batch, free=independent(batch, factors)), start, factors)
+    solutions, k = Solutions.failures(np.zeros(batch.free.shape)), np.zeros(len(batch), dtype=np.intp)
+    job = _Job(np.arange(len(batch)), replace(batch, free=_without_aliased(batch, factors)), start, factors)
     jobs = [job] if len(batch) else []
     while jobs:
         job = jobs.pop()
@@ -110,16 +120,17 @@ def maximize(batch: Batch, start: FloatArray | None, factors: Sequence[QRFactor]
             jobs += [job.select(half) for half in np.array_split(np.arange(job.fits.size), 2)]
             continue
         k[job.fits] = job.batch.free.sum(axis=1)
-        unsound = job.run(ascent)
-        if unsound.size and not job.own_factors:
-            jobs += job.select(unsound).regroup(shared_columns=job.mixed)
-    status = ascent.status | np.where(k < batch.free.sum(axis=1), Status.ALIASED, Status.OK)
-    return Maxima(ascent.params, np.where(failed(status), np.nan, ascent.llf), k, status)
+        ill_conditioned = job.run(solutions)
+        if ill_conditioned.size and not job.own_factors:
+            rest = job.select(ill_conditioned)
+            jobs += rest.by_subset() if job.mixed else rest.by_own_rows()
+    status = solutions.status | np.where(k < batch.free.sum(axis=1), Status.ALIASED, Status.OK)
+    return Maxima(solutions.params, np.where(failed(status), np.nan, solutions.llf), k, status)
 
 
 @dataclass(frozen=True)
 class _Job:
-    """Fits that try their luck on one set of working columns."""
+    """Fits that share one set of working columns. `own_factors` marks the last resort, for a single fit."""
 
     fits: IntArray
     batch: Batch
@@ -142,16 +153,10 @@ class _Job:
         free = self.batch.free
         return bool(free.any(axis=0).sum() > 2 * free.sum(axis=1).max() + 24)
 
-    def run(self, ascent: Ascent) -> IntArray:
-        """Write the maxima into `ascent`; return the places of the fits that these columns do not suit."""
+    def run(self, solutions: Solutions) -> IntArray:
+        """Write the maxima into `solutions`; return the places of the fits that these columns do not suit."""
         batch, mixed = self.batch, self.mixed
-        coordinates = once_each(
-            [
-                (id(exog), batch.free[:, span].tobytes())
-                for exog, span in zip(batch.exogs, batch.spans, strict=True)
-            ],
-            lambda place: self._coordinates(place, mixed=mixed),
-        )
+        coordinates = _per_predictor(batch, lambda place: self._coordinates(place, mixed=mixed))
         to_original = block_diagonal([part.to_original for part in coordinates])
         size = to_original.shape[1]
         free = batch.free[:, batch.free.any(axis=0)] if mixed else np.ones((len(batch), size), dtype=bool)
@@ -166,12 +171,12 @@ class _Job:
         answers = thread_map(
             lambda task: _fit(working.select(task), None if start is None else start[task]), tasks
         )
-        for task, (sound, reached) in zip(tasks, answers, strict=True):
+        for task, (fitted, reached) in zip(tasks, answers, strict=True):
             with np.errstate(invalid="ignore"):
-                ascent.adopt(
-                    self.fits[task][sound], replace(reached, params=_convert(reached.params, to_original))
+                solutions.overwrite(
+                    self.fits[task][fitted], replace(reached, params=_convert(reached.params, to_original))
                 )
-        return np.flatnonzero(~np.concatenate([sound for sound, _ in answers]))
+        return np.flatnonzero(~np.concatenate([fitted for fitted, _ in answers]))
 
     def _coordinates(self, place: int, *, mixed: bool) -> Coordinates:
         exog, free = self.batch.exogs[place], self.batch.free[:, self.batch.spans[place]]
@@ -179,22 +184,33 @@ class _Job:
             return Coordinates.standardised(exog, self.factors[place], free)
         return Coordinates.orthogonal(exog, self.factors[place], free[0])
 
-    def regroup(self, *, shared_columns: bool) -> Iterator[_Job]:
-        """Give unsound fits columns of their own, and if they had those, a rank by their own rows."""
-        job = self
-        if not shared_columns:
-            kept = self.batch.free.copy()
-            for place in range(self.fits.size):
-                alone = self.select(np.array([place]))
-                factors = factors_of(alone.batch.exogs, alone.batch.mass[0])
-                kept[place] = independent(alone.batch, factors)[0]
-                if (kept[place] == self.batch.free[place]).all():
-                    yield replace(alone, factors=factors, own_factors=True)
-            lost = np.flatnonzero((kept != self.batch.free).any(axis=1))
-            job = replace(self, batch=replace(self.batch, free=kept)).select(lost)
-        patterns, pattern_of_fit = unique_rows(job.batch.free)
-        for pattern in range(len(patterns)):
-            yield job.select(np.flatnonzero(pattern_of_fit == pattern))
+    def by_subset(self) -> Iterator[_Job]:
+        """Yield a job for each distinct subset of columns, which can then be made orthogonal."""
+        subsets, subset_of_fit = unique_rows(self.batch.free)
+        for subset in range(len(subsets)):
+            yield self.select(np.flatnonzero(subset_of_fit == subset))
+
+    def by_own_rows(self) -> Iterator[_Job]:
+        """Yield jobs after deciding each fit's rank on the rows that it counts.
+
+        Fits that lose a column, such as a rare level's, start again in groups without it. The others are
+        only nearly singular, and each gets columns that are orthogonal on its own rows.
+        """
+        kept = self.batch.free.copy()
+        for place in range(self.fits.size):
+            alone = self.select(np.array([place]))
+            factors = factors_of(alone.batch.exogs, alone.batch.combined_weights[0])
+            kept[place] = _without_aliased(alone.batch, factors)[0]
+            if (kept[place] == self.batch.free[place]).all():
+                yield replace(alone, factors=factors, own_factors=True)
+        reduced = np.flatnonzero((kept != self.batch.free).any(axis=1))
+        yield from replace(self, batch=replace(self.batch, free=kept)).select(reduced).by_subset()
+
+
+def _per_predictor(batch: Batch, make: Callable[[int], Made]) -> list[Made]:
+    """Return ``make(place)`` for each predictor, made once for those with the same design and subsets."""
+    pairs = zip(batch.exogs, batch.spans, strict=True)
+    return once_each([(id(exog), batch.free[:, span].tobytes()) for exog, span in pairs], make)
 
 
 def _convert(params: FloatArray, to_original: FloatArray) -> FloatArray:
@@ -202,19 +218,11 @@ def _convert(params: FloatArray, to_original: FloatArray) -> FloatArray:
     return np.clip(params, -1e300, 1e300) @ to_original.T
 
 
-def _fit(batch: Batch, start: FloatArray | None) -> tuple[BoolArray, Ascent]:
+def _fit(batch: Batch, start: FloatArray | None) -> tuple[BoolArray, Solutions]:
     """Tell which fits have well-conditioned columns on their own rows, and fit those."""
-    grams = once_each(
-        [
-            (id(exog), batch.free[:, span].tobytes())
-            for exog, span in zip(batch.exogs, batch.spans, strict=True)
-        ],
-        batch.gram,
-    )
-    sound = np.all([exceeds(gram, _SOUND_EIGENVALUE) for gram in grams], axis=0)
-    if not sound.any():
-        return sound, Ascent.failures(np.zeros((0, batch.free.shape[1])))
-    part = batch if sound.all() else batch.select(sound)
-    if is_least_squares(part):
-        return sound, least_squares(part, grams[0][sound])
-    return sound, ascend(part, None if start is None else start[sound])
+    grams = _per_predictor(batch, batch.gram)
+    fitted = np.all([exceeds(gram, _LEAST_EIGENVALUE) for gram in grams], axis=0)
+    if not fitted.any():
+        return fitted, Solutions.failures(np.zeros((0, batch.free.shape[1])))
+    part = batch if fitted.all() else batch.select(fitted)
+    return fitted, maximize_conditioned(part, None if start is None else start[fitted], grams[0][fitted])

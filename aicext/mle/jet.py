@@ -1,4 +1,7 @@
-"""Values that carry their first two derivatives, so that a density is written once, as its formula."""
+"""Values that carry their first two derivatives, so that a density is written once, as its formula.
+
+This is forward automatic differentiation: every operation applies the chain rule, in `Jet.chain`.
+"""
 
 from __future__ import annotations
 
@@ -36,21 +39,21 @@ class Jet:
     first: dict[int, Values] = field(default_factory=dict)
     second: dict[tuple[int, int], Values] = field(default_factory=dict)
 
-    __array_ufunc__ = None
+    __array_ufunc__ = None  # Keeps NumPy from making an array of jets out of ``array + jet``.
 
     @classmethod
-    def chain(cls, inputs: Sequence[Jet], value: FloatArray, slopes: Callable[[], Slopes]) -> Jet:
-        """Return a function of `inputs`. `slopes` gives its gradient, and its Hessian or None for 0."""
+    def chain(cls, inputs: Sequence[Jet], value: FloatArray, partials: Callable[[], Slopes]) -> Jet:
+        """Return a function of `inputs`. `partials` gives its gradient, and its Hessian or None for 0."""
         if not any(each.first for each in inputs):
             return cls(value)
-        gradient, hessian = slopes()
+        gradient, hessian = partials()
         firsts: dict[int, list[Values]] = defaultdict(list)
         seconds: dict[tuple[int, int], list[Values]] = defaultdict(list)
-        for slope, each in zip(gradient, inputs, strict=True):
+        for outer, each in zip(gradient, inputs, strict=True):
             for i, inner in each.first.items():
-                firsts[i].append(_times(slope, inner))
+                firsts[i].append(_times(outer, inner))
             for pair, inner in each.second.items():
-                seconds[pair].append(_times(slope, inner))
+                seconds[pair].append(_times(outer, inner))
         for a, b in product(range(len(inputs)), repeat=2) if hessian is not None else ():
             assert hessian is not None
             for (i, left), (j, right) in product(inputs[a].first.items(), inputs[b].first.items()):
@@ -73,8 +76,8 @@ class Jet:
 
     def apply(self, curve: Callable[[FloatArray], Curve]) -> Jet:
         """Apply a function that returns its value and first two derivatives."""
-        value, slope, bend = curve(self.value)
-        return Jet.chain([self], value, lambda: ([slope], [[bend]]))
+        value, d1, d2 = curve(self.value)
+        return Jet.chain([self], value, lambda: ([d1], [[d2]]))
 
     def __add__(self, other: Jet | Values) -> Jet:
         if not isinstance(other, Jet):
@@ -87,8 +90,8 @@ class Jet:
     def __mul__(self, other: Jet | Values) -> Jet:
         if not isinstance(other, Jet):
             return Jet.chain([self], self.value * other, lambda: ([other], None))
-        slopes: Slopes = [other.value, self.value], [[0.0, 1.0], [1.0, 0.0]]
-        return Jet.chain([self, other], self.value * other.value, lambda: slopes)
+        partials: Slopes = [other.value, self.value], [[0.0, 1.0], [1.0, 0.0]]
+        return Jet.chain([self, other], self.value * other.value, lambda: partials)
 
     def exp(self) -> Jet:
         """Return e to this power."""
@@ -102,12 +105,12 @@ class Jet:
     def log_add(self, other: Jet) -> Jet:
         """Return the log of the sum of the two exponentials."""
 
-        def slopes() -> Slopes:
+        def partials() -> Slopes:
             share, rest = special.expit(self.value - other.value), special.expit(other.value - self.value)
-            bend = share * rest
-            return [share, rest], [[bend, -bend], [-bend, bend]]
+            d2 = share * rest
+            return [share, rest], [[d2, -d2], [-d2, d2]]
 
-        return Jet.chain([self, other], np.logaddexp(self.value, other.value), slopes)
+        return Jet.chain([self, other], np.logaddexp(self.value, other.value), partials)
 
     def log_complement(self) -> Jet:
         """Turn log p into log(1 − p)."""

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from aicext._utils.linalg import RANK_TOLERANCE, QRFactor, accurate_product, triangle
+from aicext._utils.linalg import QRFactor
+from aicext._utils.matrices import accurate_product, triangle
+from aicext._utils.rank import RANK_TOLERANCE
 from aicext._utils.types import BoolArray, FloatArray
 from aicext.mle.status import Status, StatusArray
 
@@ -46,7 +48,7 @@ class Rounding:
 
     Attributes
     ----------
-    exog : Factor
+    exog : QRFactor
     response_norm, response_spread : float
         The weighted norm of the response and its offset, and that of their difference about its mean.
     nobs, rows : float
@@ -63,7 +65,7 @@ class Rounding:
     def of(cls, joint: QRFactor, nobs: float, rows: float, offset_squares: float = 0.0) -> "Rounding":
         """Read the factor of the columns and then the response less its offset."""
         exog, response = (
-            QRFactor(joint.mass, joint.mean[:-1], joint.centred[:-1, :-1]),
+            QRFactor(joint.total_weight, joint.mean[:-1], joint.centred[:-1, :-1]),
             joint.uncentred[:, -1],
         )
         norm = np.sqrt(response @ response + offset_squares)

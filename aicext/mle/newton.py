@@ -1,8 +1,16 @@
 """Newton's method for a batch of likelihoods whose columns are well conditioned.
 
-A fit ends in one of three ways. At a peak, the predicted gain and the step both vanish. On the way to a
-supremum the gain vanishes while a predictor keeps moving: that is separation, or a shape at its limit.
-Otherwise it has failed.
+With gradient g and negated Hessian C, the step is C⁻¹g. The *gain* g'C⁻¹g, the squared Newton decrement, is
+twice the rise in log likelihood that the step promises. Where C is not positive definite its eigenvalues are
+replaced by their absolute values, so that the step still leads uphill.
+
+A fit ends in one of three ways. At a peak, the gain and the step both vanish. On the way to a supremum the
+gain vanishes while a predictor keeps moving: that is separation, or a shape at its limit. Otherwise it has
+failed.
+
+References
+----------
+Nocedal, J. and Wright, S. J. (2006). Numerical Optimization, 2nd edition, section 3.4.
 """
 
 from __future__ import annotations
@@ -11,112 +19,129 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from aicext._utils.matrices import exceeds, restrict, solve
 from aicext._utils.types import BoolArray, FloatArray, IntArray
-from aicext.mle.batch import Batch, Expansion, exceeds, restrict, solve
-from aicext.mle.status import Status, StatusArray
+from aicext.mle.batch import Batch, Expansion
+from aicext.mle.status import Status, StatusArray, failed
 
 _MOST_STEPS = 300
 _MOST_HALVINGS = 40
-_GAIN = 1e-8  # Twice the predicted gain at which to stop. The last step is still taken, and squares it.
+_GAIN = 1e-8  # The gain at which to stop. The last step is still taken, which about squares it.
 _GAIN_IN_NOISE = 1e-4  # The same, once rounding keeps the likelihood from rising.
-_FLAT = 1e-13  # Relative curvature that is lost in rounding.
-_STILL = 3e-3  # The change in a predictor below which it has stopped moving.
-_STRIDE = 5.0  # The change in a log or a logit beyond which a quadratic says nothing.
+_SINGULAR = 1e-13  # Relative curvature that is lost in rounding.
+_LEAST_CHANGE = 3e-3  # The change in a predictor below which it has stopped moving.
+_MOST_CHANGE = 5.0  # The change in a log or a logit beyond which a quadratic approximation says nothing.
+
+
+def llf_rounding(llf: FloatArray | float) -> FloatArray:
+    """Return the allowance for rounding in a log likelihood, whose columns may have lost four digits."""
+    return np.asarray(1e-6 + 1e-11 * np.abs(llf))
+
+
+def llf_shortfall(llf: FloatArray | float) -> FloatArray:
+    """Return how far below its peak a fit may be: `newton` fails one that has more left to gain."""
+    return _GAIN_IN_NOISE + llf_rounding(llf)
 
 
 @dataclass(frozen=True)
-class Ascent:
-    """Where each fit ended. `flat` marks those whose Hessian was singular there."""
+class Solutions:
+    """Where each fit ended, failed ones too. `singular` marks those whose Hessian was singular there."""
 
     params: FloatArray
     llf: FloatArray
     status: StatusArray
-    flat: BoolArray
+    singular: BoolArray
 
     @classmethod
-    def failures(cls, params: FloatArray) -> Ascent:
+    def failures(cls, params: FloatArray) -> Solutions:
         """Return fits that got nowhere, to be overwritten."""
         count = len(params)
         status = np.full(count, Status.NO_MAXIMUM)
         return cls(params.copy(), np.full(count, -np.inf), status, np.zeros(count, dtype=bool))
 
-    def adopt(self, fits: IntArray, other: Ascent, chosen: BoolArray | slice = slice(None)) -> None:
+    def overwrite(self, fits: IntArray, other: Solutions, chosen: BoolArray | slice = slice(None)) -> None:
         """Overwrite `fits` with the fits of `other`, or only with the chosen ones."""
         places = fits[chosen]
         self.params[places], self.llf[places] = other.params[chosen], other.llf[chosen]
-        self.status[places], self.flat[places] = other.status[chosen], other.flat[chosen]
+        self.status[places], self.singular[places] = other.status[chosen], other.singular[chosen]
+
+    def keep_higher(self, fits: IntArray, other: Solutions) -> None:
+        """Overwrite those of `fits` where `other` is higher. In a tie, a fit that did not fail wins.
+
+        A higher point wins even if its fit failed, since it proves that the lower one is not the maximum.
+        """
+        margin = np.where(failed(other.status), 1e-6, -1e-6)
+        margin[failed(self.status[fits]) & failed(other.status)] = 0
+        self.overwrite(fits, other, other.llf > self.llf[fits] + margin)
 
 
 @dataclass(frozen=True)
 class _Steps:
-    """Newton steps, and what the curvature says of the points they start from."""
+    """Newton steps, and what the curvature says of the points that they start from."""
 
     step: FloatArray
     gain: FloatArray
     concave: BoolArray
-    flat: BoolArray  # By fit and predictor.
+    singular: BoolArray  # By fit and predictor.
 
 
-def climb(batch: Batch, start: FloatArray, most_steps: int = _MOST_STEPS) -> Ascent:
+def newton(batch: Batch, start: FloatArray, most_steps: int = _MOST_STEPS) -> Solutions:
     """Maximise each likelihood from its row of `start`. Call it with NumPy's warnings off."""
     params = np.where(batch.free, start, 0.0)
-    ascent = Ascent.failures(params)
+    solutions = Solutions.failures(params)
     here = batch.expand(params)
-    fits, going = np.arange(len(batch)), np.isfinite(here.llf)
-    # Steps in a row that had no gain to make, that made none, and that ran into a limit.
-    streaks = np.zeros((len(batch), 3), dtype=np.intp)
+    fits, active = np.arange(len(batch)), np.isfinite(here.llf)
+    # For each fit, how many steps in a row promised no gain, failed to raise llf, and ran into a limit.
+    streaks = np.zeros((3, len(batch)), dtype=np.intp)
     last_gain = np.full(len(batch), np.inf)
-    for left in reversed(range(most_steps)):
-        if not going.any():
+    for steps_left in reversed(range(most_steps)):
+        if not active.any():
             break
-        if not going.all():
-            batch, here = batch.select(going), _select(here, going)
-            fits, params, streaks, last_gain = fits[going], params[going], streaks[going], last_gain[going]
+        if not active.all():
+            batch, here, streaks = batch.select(active), here.select(active), streaks[:, active]
+            fits, params, last_gain = fits[active], params[active], last_gain[active]
+        without_gain, without_rise, at_limit = streaks
         steps = _steps(batch, here)
-        crowding = batch.crowding(params, steps.step)
-        streaks[:, 0] = (streaks[:, 0] + 1) * (steps.gain < _GAIN)
-        streaks[:, 2] = (streaks[:, 2] + 1) * (crowding > 1)
-        going = np.ones(len(batch), dtype=bool)
-        if streaks.any() or left == 0:
-            ended, state = _judge(batch, params, here.llf, steps, crowding, streaks)
-            ascent.adopt(fits, state)
-            going = ~ended
-        if going.any():
+        share_to_limit = batch.share_to_limit(params, steps.step)
+        _count(without_gain, steps.gain < _GAIN)
+        _count(at_limit, share_to_limit > 1)
+        active = np.ones(len(batch), dtype=bool)
+        if streaks.any() or steps_left == 0:
+            ended, state = _check_convergence(batch, params, here.llf, steps, share_to_limit, streaks)
+            solutions.overwrite(fits, state)
+            active = ~ended
+        if active.any():
             before = here.llf.copy()
-            creeping = _creeping(steps, last_gain)
-            last_gain = np.where(creeping, np.inf, steps.gain)
-            step = (steps.step * np.minimum(np.where(creeping, 4, 1), 0.9 / crowding)[:, None])[going]
-            _advance(batch, params, here, np.flatnonzero(going), step)
-            streaks[:, 1] = (streaks[:, 1] + 1) * (here.llf <= before + _rounding(before) + _GAIN / 1e3)
-    return ascent
+            slow = _converges_linearly(steps, last_gain)
+            last_gain = np.where(slow, np.inf, steps.gain)
+            # No step goes more than nine tenths of the way to a limit of the link.
+            length = np.minimum(np.where(slow, 4, 1), 0.9 / share_to_limit)
+            _line_search(batch, params, here, np.flatnonzero(active), (steps.step * length[:, None])[active])
+            _count(without_rise, here.llf <= before + _last_digits(before) + _GAIN / 1e3)
+    return solutions
 
 
-def _select(point: Expansion, fits: BoolArray) -> Expansion:
-    return Expansion(point.llf[fits], point.gradient[fits], point.curvature[fits])
+def _count(streak: IntArray, continues: BoolArray) -> None:
+    """Add 1 to each streak that continues, and set the others to 0."""
+    streak[:] = (streak + 1) * continues
 
 
-def _rounding(llf: FloatArray) -> FloatArray:
+def _last_digits(llf: FloatArray) -> FloatArray:
     return 1e-14 * np.abs(llf)
 
 
-def llf_rounding(llf: FloatArray | float) -> FloatArray:
-    """Return the allowance for rounding in a score, whose working columns may have lost four digits."""
-    return np.asarray(1e-6 + 1e-11 * np.abs(llf))
+def _converges_linearly(steps: _Steps, last_gain: FloatArray) -> BoolArray:
+    """Tell which gains shrink by a factor of about e a step.
 
-
-def llf_shortfall(llf: FloatArray | float) -> FloatArray:
-    """Return how far below its peak a fit may be: `climb` fails one that has more left to gain."""
-    return _GAIN_IN_NOISE + llf_rounding(llf)
-
-
-def _creeping(steps: _Steps, last_gain: FloatArray) -> BoolArray:
-    """Tell which gains shrink by about e a step, as they do towards a supremum: longer steps save half."""
+    That marks separation: on −e⁻ᵗ, Newton's method adds 1 to t each time. Longer steps save time.
+    """
     ratio = steps.gain / last_gain
     return steps.concave & (ratio > 0.25) & (ratio < 0.75) & (steps.gain < 1) & (steps.gain > 10 * _GAIN)
 
 
 def _steps(batch: Batch, here: Expansion) -> _Steps:
-    # Predictors differ in their units, but the columns of one predictor are already comparable.
+    # Predictors differ in their units, so each is scaled by its largest curvature. The columns of one
+    # predictor are already comparable.
     diagonal = np.abs(here.curvature.diagonal(axis1=1, axis2=2)) * batch.free
     scale = np.ones_like(diagonal)
     for span in batch.spans:
@@ -124,79 +149,87 @@ def _steps(batch: Batch, here: Expansion) -> _Steps:
     scale = np.where(scale > 1e-200, scale, 1.0) ** -0.5
     curvature = restrict(here.curvature * scale[:, :, None] * scale[:, None, :], batch.free)
     gradient = here.gradient * scale * batch.free
-    concave, flat = exceeds(curvature, _FLAT), np.zeros((len(batch), len(batch.spans)), dtype=bool)
+    concave, singular = exceeds(curvature, _SINGULAR), np.zeros((len(batch), len(batch.spans)), dtype=bool)
     if concave.all():
         step = solve(curvature, gradient)
-        return _Steps(step * scale, np.vecdot(step, gradient), concave, flat)
+        return _Steps(step * scale, np.vecdot(step, gradient), concave, singular)
     values, vectors = np.linalg.eigh(curvature)
-    slopes = (gradient[:, None, :] @ vectors)[:, 0]
-    lengths = slopes / np.maximum(np.abs(values), _FLAT)
-    gain = np.vecdot(lengths, slopes)
-    # At a saddle the gradient shows no way off; the directions that curve upwards do.
+    rotated_gradient = (gradient[:, None, :] @ vectors)[:, 0]
+    lengths = rotated_gradient / np.maximum(np.abs(values), _SINGULAR)
+    gain = np.vecdot(lengths, rotated_gradient)
+    # At a saddle point the gradient is 0, so step along the directions that curve upwards.
     upward = values < -1e-7
-    lengths = np.where(upward & (gain < _GAIN)[:, None], np.copysign(0.1, slopes), lengths)
-    share = (vectors**2 @ (np.abs(values) <= _FLAT)[:, :, None])[:, :, 0]
+    lengths = np.where(upward & (gain < _GAIN)[:, None], np.copysign(0.1, rotated_gradient), lengths)
+    share_in_null_space = (vectors**2 @ (np.abs(values) <= _SINGULAR)[:, :, None])[:, :, 0]
     for place, span in enumerate(batch.spans):
-        flat[:, place] = share[:, span].sum(axis=1) > 0.01
+        singular[:, place] = share_in_null_space[:, span].sum(axis=1) > 0.01
     step = (vectors @ lengths[:, :, None])[:, :, 0]
-    return _Steps(step * scale * batch.free, gain, ~upward[:, 0], flat)
+    return _Steps(step * scale * batch.free, gain, ~upward[:, 0], singular)
 
 
-def _judge(
-    batch: Batch, params: FloatArray, llf: FloatArray, steps: _Steps, crowding: FloatArray, streaks: IntArray
-) -> tuple[BoolArray, Ascent]:
+def _check_convergence(
+    batch: Batch,
+    params: FloatArray,
+    llf: FloatArray,
+    steps: _Steps,
+    share_to_limit: FloatArray,
+    streaks: IntArray,
+) -> tuple[BoolArray, Solutions]:
     """Tell which fits have ended, and return the state of all as if they had."""
-    calm, idle, blocked = streaks.T
-    stalled = idle >= 4
-    level = (calm > 0) | (stalled & (steps.gain < _GAIN_IN_NOISE + 10 * _rounding(llf)))
-    moving = steps.flat.copy()
-    if level.any():
-        part = batch if level.all() else batch.select(level)
-        moving[level] |= _moving(part, params[level], steps.step[level], steps.gain[level])
-    inside = crowding < 0.01
-    peak = level & steps.concave & inside & ~moving.any(axis=1)
-    drifted = level & moving.any(axis=1) & (stalled | (calm >= np.where(steps.concave, 3, 30)))
-    status = np.where(
-        peak, Status.OK, np.where(drifted & inside, _limit_flags(batch, moving), Status.NO_MAXIMUM)
+    without_gain, without_rise, at_limit = streaks
+    stalled = without_rise >= 4
+    stationary = (without_gain > 0) | (stalled & (steps.gain < _GAIN_IN_NOISE + 10 * _last_digits(llf)))
+    moving = steps.singular.copy()
+    if stationary.any():
+        part = batch if stationary.all() else batch.select(stationary)
+        moving[stationary] |= _moving(
+            part, params[stationary], steps.step[stationary], steps.gain[stationary]
+        )
+    inside = share_to_limit < 0.01
+    peak = stationary & steps.concave & inside & ~moving.any(axis=1)
+    # Leaving a saddle point looks like divergence at first, so a fit that is not concave gets longer.
+    persistent = stalled | (without_gain >= np.where(steps.concave, 3, 30))
+    diverged = stationary & moving.any(axis=1) & persistent
+    status = np.where(diverged & inside, _divergence_flags(batch, moving), Status.NO_MAXIMUM)
+    # At a peak the quadratic is so accurate that the last step is taken without evaluating it.
+    last_step = peak & (without_gain > 0)
+    state = Solutions(
+        np.where(last_step[:, None], params + steps.step, params),
+        np.where(last_step, llf + steps.gain / 2, llf),
+        np.where(peak, Status.OK, status),
+        np.asarray(steps.singular.any(axis=1)),
     )
-    polish = peak & (calm > 0)
-    state = Ascent(
-        np.where(polish[:, None], params + steps.step, params),
-        np.where(polish, llf + steps.gain / 2, llf),
-        status,
-        np.asarray(steps.flat.any(axis=1)),
-    )
-    return peak | drifted | stalled | (blocked >= 8), state
+    return peak | diverged | stalled | (at_limit >= 8), state
 
 
 def _moving(batch: Batch, params: FloatArray, step: FloatArray, gain: FloatArray) -> BoolArray:
     """Tell which predictors a step changes by much, though it gains next to nothing."""
-    change = batch.extent(step)
-    moving = change > _STILL
+    moving = batch.extent(step) > _LEAST_CHANGE
     if not batch.density.unitless:
+        # A predictor in the response's units has no natural scale but its own size.
         first = batch.spans[0]
         size = np.linalg.norm(params[:, first], axis=1)
         moving[:, 0] = (np.linalg.norm(step[:, first], axis=1) > 0.1 * size) & (gain > _GAIN**2)
     return moving
 
 
-def _limit_flags(batch: Batch, moving: BoolArray) -> StatusArray:
-    flags = np.where(
-        np.arange(moving.shape[1]) < batch.density.n_equations, Status.SEPARATED, Status.BOUNDARY
-    )
+def _divergence_flags(batch: Batch, moving: BoolArray) -> StatusArray:
+    """Coefficients that diverge are separation; a shape that does is at the boundary of its range."""
+    carries_terms = np.arange(moving.shape[1]) < batch.density.n_equations
+    flags = np.where(carries_terms, Status.SEPARATED, Status.BOUNDARY)
     if batch.density.measure == "density":
-        flags[1:2] = Status.NO_MAXIMUM  # With no scale left there is no density.
+        flags[1:2] = Status.NO_MAXIMUM  # A scale of 0 or ∞ leaves no density.
     return np.asarray(np.bitwise_or.reduce(flags * moving, axis=1), dtype=np.uint8)
 
 
-def _advance(batch: Batch, params: FloatArray, here: Expansion, fits: IntArray, step: FloatArray) -> None:
+def _line_search(batch: Batch, params: FloatArray, here: Expansion, fits: IntArray, step: FloatArray) -> None:
     """Move `params` and `here`, in place, by each step, halved until the likelihood does not fall."""
     part = batch if fits.size == len(batch) else batch.select(fits)
     step = _shorten(part, params[fits], step)
     for _ in range(_MOST_HALVINGS):
         trial = params[fits] + step
         there = part.expand(trial)
-        better = there.llf >= here.llf[fits] - _rounding(here.llf[fits])
+        better = there.llf >= here.llf[fits] - _last_digits(here.llf[fits])
         moved = fits[better]
         params[moved], here.llf[moved] = trial[better], there.llf[better]
         here.gradient[moved], here.curvature[moved] = there.gradient[better], there.curvature[better]
@@ -206,12 +239,12 @@ def _advance(batch: Batch, params: FloatArray, here: Expansion, fits: IntArray, 
 
 
 def _shorten(batch: Batch, params: FloatArray, step: FloatArray) -> FloatArray:
-    """Keep a step from leaping onto a plateau, where no slope is left to lead back."""
+    """Keep a step from overshooting to where the likelihood is flat, and no gradient leads back."""
     change = batch.extent(step)
     change[:, 0] *= batch.density.unitless
-    if (change <= _STRIDE).all():
+    if (change <= _MOST_CHANGE).all():
         return step
-    share = np.minimum(1, np.maximum(_STRIDE, batch.extent(params) / 2) / change)
+    share = np.minimum(1, np.maximum(_MOST_CHANGE, batch.extent(params) / 2) / change)
     if batch.decoupled:
         return np.asarray(step * np.repeat(share, [exog.shape[1] for exog in batch.exogs], axis=1))
     return np.asarray(step * share.min(axis=1, keepdims=True))

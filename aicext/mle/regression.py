@@ -8,7 +8,8 @@ from typing import Self
 
 import numpy as np
 
-from aicext._utils.linalg import QRFactor, block_diagonal
+from aicext._utils.linalg import QRFactor
+from aicext._utils.matrices import block_diagonal
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.errors import AicextError
 from aicext.mle.batch import Batch, spans_of
@@ -92,7 +93,7 @@ class Regression:
         It is large where huge coefficients cancel, as those of nearly equal columns do.
         """
         factor = self.factors[0]
-        terms = factor.norms @ np.abs(params[: factor.norms.size]) / np.sqrt(factor.mass or 1.0)
+        terms = factor.norms @ np.abs(params[: factor.norms.size]) / np.sqrt(factor.total_weight or 1.0)
         return float(np.finfo(float).eps * terms)
 
     def loglikeobs(self, params: FloatArray, endog: FloatArray | None = None) -> FloatArray:
@@ -106,13 +107,15 @@ class Regression:
         """Return the (n, size) gradients of the rows' terms, not times `freq`."""
         with np.errstate(all="ignore"):
             first, _ = self.density.derivatives(self.endog, self.predictors(params), self.weights)
-        return np.hstack([slope[:, None] * exog for slope, exog in zip(first, self.exogs, strict=True)])
+        return np.hstack([d1[:, None] * exog for d1, exog in zip(first, self.exogs, strict=True)])
 
     def hessian(self, params: FloatArray) -> FloatArray:
         """Return the observed Hessian of the whole log likelihood."""
         with np.errstate(all="ignore"):
             _, second = self.density.derivatives(self.endog, self.predictors(params), self.weights)
-            weighted = [[np.where(self.mass > 0, self.freq * part, 0.0) for part in row] for row in second]
+            weighted = [
+                [np.where(self.combined_weights > 0, self.freq * part, 0.0) for part in row] for row in second
+            ]
         return np.block(
             [
                 [(left.T * weighted[i][j]) @ right for j, right in enumerate(self.exogs)]
@@ -187,9 +190,12 @@ class Regression:
             every_count, weights = every_count * (weights > 0), np.where(weights > 0, weights, 1.0)
         free = np.broadcast_to(free, (fits, self.size))
         batch = Batch(self.density, self.exogs, self.offset, weights, responses, every_count, free)
+        # The factors of the model's own rows serve for a batch of resamples, which hold no other rows.
         covered = counts is None or (len(every_count) != 1 and self.freq.all())
         return maximize(
-            batch, starts, self.factors if covered else factors_of(self.exogs, batch.mass.mean(axis=0))
+            batch,
+            starts,
+            self.factors if covered else factors_of(self.exogs, batch.combined_weights.mean(axis=0)),
         )
 
     def fit(self, start: FloatArray | None = None) -> tuple[RowFit, Maxima]:
@@ -198,8 +204,8 @@ class Regression:
         A failure is flagged in the second, not raised. `to_original` turns one into the other.
         """
         model = replace(self, exogs=tuple(part.exog for part in self._coordinates))
-        if not self.mass.all():
-            rows = np.flatnonzero(self.mass)
+        if not self.combined_weights.all():
+            rows = np.flatnonzero(self.combined_weights)
             model = model.take(rows, self.freq[rows])
         if start is not None:
             start = block_diagonal([part.from_original for part in self._coordinates]) @ start
@@ -217,12 +223,17 @@ class Regression:
     @cached_property
     def factors(self) -> list[QRFactor]:
         """The factor of each design, weighted by `freq` and `weights`."""
-        return factors_of(self.exogs, self.mass)
+        return factors_of(self.exogs, self.combined_weights)
 
     @cached_property
-    def mass(self) -> FloatArray:
+    def combined_weights(self) -> FloatArray:
         """Each row's `freq` times its weight."""
         return self.freq if self.weights is None else self.freq * self.weights
+
+    @property
+    def mass(self) -> FloatArray:
+        """Renamed `combined_weights`."""
+        return self.combined_weights
 
     @cached_property
     def _coordinates(self) -> list[Coordinates]:

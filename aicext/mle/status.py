@@ -11,7 +11,7 @@ StatusArray: TypeAlias = NDArray[np.uint8]
 
 
 class Status:
-    """Flags of a fit. The first four leave its score valid; the others do not."""
+    """Flags of a fit. Those below `NO_MAXIMUM` leave it in the ranking, with a note; the others fail it."""
 
     OK = np.uint8(0)
     ALIASED = np.uint8(1)
@@ -40,7 +40,7 @@ _WORDS = {
 
 
 def failed(status: StatusArray) -> BoolArray:
-    """Tell which fits have no valid score."""
+    """Tell which fits have no valid log likelihood or criterion."""
     return status >= Status.NO_MAXIMUM
 
 

@@ -7,6 +7,7 @@ from aicext._utils.types import FloatArray
 
 _LARGE = 15.0
 _POWERS = np.array([1, 3, 5, 7, 9, 11])
+# The coefficients of Stirling's series in odd powers of 1/x, which has full precision from `_LARGE` on.
 _SERIES = np.array([1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360])
 
 
@@ -22,8 +23,8 @@ def remainder_slopes(x: FloatArray) -> tuple[FloatArray, FloatArray]:
     """Return the first two derivatives of `remainder` by log x."""
     first, second, small = _series(x, -_POWERS * _SERIES), _series(x, _POWERS**2 * _SERIES), x < _LARGE
     x = x[small]
-    first[small] = slope = x * (special.digamma(x) - np.log(x)) + 0.5
-    second[small] = slope - 0.5 + x * (x * special.zeta(2, x) - 1)
+    first[small] = d1 = x * (special.digamma(x) - np.log(x)) + 0.5
+    second[small] = d1 - 0.5 + x * (x * special.zeta(2, x) - 1)
     return first, second
 
 

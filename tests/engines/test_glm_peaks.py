@@ -9,7 +9,7 @@ from scipy import optimize
 
 import aicext
 from aicext.families.glm.densities import density_of
-from aicext.mle import ascent
+from aicext.mle import maximize
 
 F, L = sm.families, sm.families.links
 
@@ -40,7 +40,7 @@ def test_a_single_fit_passes_a_local_maximum():
 
 @pytest.mark.parametrize("seed", [1, 3, 4])
 def test_no_model_scores_below_its_submodel_and_results_are_those_scored(seed, monkeypatch):
-    monkeypatch.setattr(ascent, "has_several_peaks", lambda batch: False)
+    monkeypatch.setattr(maximize, "try_other_starts", lambda *_: np.arange(0))
     data, family = skewed(seed), F.InverseGaussian(L.Identity())
     selection = aicext.all_subsets("y ~ .", data, family=family)
     terms, llf = selection.terms.to_numpy(), selection.table.llf.to_numpy()
@@ -65,7 +65,7 @@ def test_several_peaks_are_expected_just_where_a_term_is_convex(family, link):
 
 def test_a_user_s_fit_on_a_higher_peak_is_scored_on_that_peak(monkeypatch):
     # Without further starts the package's own climb ends on the lower peak, 8.7 below.
-    monkeypatch.setattr(ascent, "has_several_peaks", lambda batch: False)
+    monkeypatch.setattr(maximize, "try_other_starts", lambda *_: np.arange(0))
     family, data = F.InverseGaussian(L.Log()), skewed(21)
     fit = sm.GLM(data.y, sm.add_constant(data.x0), family=family).fit([13.457, 3.5226], method="newton")
     assert_allclose(fit.deviance, least_deviance(family, data), rtol=1e-5)

@@ -3,7 +3,7 @@ from fractions import Fraction
 import numpy as np
 from numpy.testing import assert_allclose
 
-from aicext._utils.accurate import compensated_product
+from aicext._utils.matrices import accurate_product
 
 
 def test_terms_that_cancel_to_thirteen_digits_leave_the_rest():
@@ -14,4 +14,4 @@ def test_terms_that_cancel_to_thirteen_digits_leave_the_rest():
     exact = [
         float(sum(Fraction(a) * Fraction(b) for a, b in zip(row, vector, strict=True))) for row in matrix
     ]
-    assert_allclose(compensated_product(matrix, vector), exact, rtol=1e-15)
+    assert_allclose(accurate_product(matrix, vector[:, None])[:, 0], exact, rtol=1e-15)

@@ -1,0 +1,124 @@
+"""Starting values for Newton's method, and further starts where the likelihood has local maxima.
+
+No number of starts proves that a peak is the highest. Rival peaks arise where a few rows are fitted badly,
+and each peak gives up on different rows. So each further start is a weighted least squares fit that puts
+nearly all its weight on a few random rows, much like the elemental subsets of robust regression.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from aicext._utils.matrices import exceeds, restrict
+from aicext._utils.types import BoolArray, FloatArray, IntArray
+from aicext.mle.batch import Batch, CrossProducts
+from aicext.mle.newton import Solutions, newton
+from aicext.mle.status import Status, StatusArray
+
+_STARTS = 10
+_STARTS_AMONG_RIVALS = 60
+_TRIAL_STEPS = 15
+_SAME_PEAK = 1e-3  # Fits that differ by less log likelihood than this are on one peak.
+_RIVAL_DEPTH = 10.0  # A peak that is lower by more than this is no sign of a higher one.
+_AGREEMENT = 0.2  # Of the observed information with the expected, relative to the expected.
+_ROWS_PER_COLUMN = 1.5
+_LEAST_WEIGHT = 1e-6
+_MOST_SHRINKAGES = 12
+
+
+def default_start(batch: Batch) -> FloatArray:
+    """Regress the density's rough predictors on the columns, or their means if that is more likely."""
+    rough = [batch.density.start(endog, batch.weights) for endog in batch.endog]
+    share = batch.combined_weights / batch.combined_weights.sum(axis=1, keepdims=True)
+    parts = []
+    for place in range(len(batch.exogs)):
+        targets = np.empty((2, max(len(rough), len(share)), share.shape[1]))
+        targets[0] = [predictors[place] for predictors in rough]
+        if place == 0 and batch.offset is not None:
+            targets[0] -= batch.offset
+        targets[1] = np.where(share > 0, share * targets[0], 0.0).sum(axis=1, keepdims=True)
+        parts.append(batch.regress(place, targets))
+    fitted, constant = np.concatenate(parts, axis=2)
+    return np.asarray(np.where((batch.llf(fitted) >= batch.llf(constant))[:, None], fitted, constant))
+
+
+def has_rival_peak(llf: FloatArray, status: StatusArray) -> BoolArray:
+    """Tell whether fits of one likelihood, along the last axis, include a peak below the highest of them.
+
+    The first is the fit that one start alone would give, so a peak there counts however low it is.
+    """
+    depths = np.fmax.reduce(llf, axis=-1, keepdims=True) - llf
+    rivals = ((status & ~Status.ALIASED) == Status.OK) & (depths > _SAME_PEAK)
+    rivals[..., 1:] &= depths[..., 1:] < _RIVAL_DEPTH
+    return np.asarray(rivals.any(axis=-1))
+
+
+def try_other_starts(batch: Batch, solutions: Solutions) -> IntArray:
+    """Move `solutions` to any higher peaks that further starts find. Return the fits with several peaks."""
+    if not (batch.density.several_peaks and batch.exogs[0].size):
+        return np.empty(0, dtype=np.intp)
+    doubtful = (solutions.status != Status.OK) | ~_is_regular(batch, solutions.params)
+    rivalled = _restart(batch, solutions, np.flatnonzero(doubtful), _STARTS)
+    # Where there are two peaks there are often more, and the highest may be narrow.
+    _restart(batch, solutions, rivalled, _STARTS_AMONG_RIVALS)
+    return rivalled
+
+
+def _is_regular(batch: Batch, params: FloatArray) -> BoolArray:
+    """Tell where the observed information is close to the expected.
+
+    They differ by the rows that are fitted badly, so where they agree no rows pull towards another peak.
+    """
+    density, exog, span = batch.density, batch.exogs[0], batch.spans[0]
+    eta = batch.predictors(params, slice(None))
+    rows = np.where(batch.counts > 0, density.information(eta, batch.weights) / density.dispersion(eta), 0.0)
+    expected = CrossProducts(exog, exog, len(batch))(rows * batch.counts)
+    gap = batch.expand(params).curvature[:, span, span] - expected
+    sides = [restrict(_AGREEMENT * expected + sign * gap, batch.free[:, span]) for sign in (1, -1)]
+    return np.asarray(np.all([exceeds(side, 0) for side in sides], axis=0))
+
+
+def _restart(batch: Batch, solutions: Solutions, fits: IntArray, count: int) -> IntArray:
+    """Take a few steps from `count` starts for each fit, and finish the best if it passes the fit.
+
+    Returns the fits that proved to have a rival peak.
+    """
+    if fits.size == 0:
+        return fits
+    repeated = batch.select(np.repeat(fits, count))
+    safe = np.repeat(default_start(batch.select(fits)), count, axis=0)
+    trials = newton(repeated, _random_starts(repeated, safe, count), _TRIAL_STEPS)
+    rivalled = has_rival_peak(
+        np.column_stack([solutions.llf[fits], trials.llf.reshape(-1, count)]),
+        np.column_stack([solutions.status[fits], trials.status.reshape(-1, count)]),
+    )
+    best = count * np.arange(fits.size) + trials.llf.reshape(-1, count).argmax(axis=1)
+    if (passed := trials.llf[best] > solutions.llf[fits] + 1e-6).any():
+        solutions.overwrite(fits[passed], newton(batch.select(fits[passed]), trials.params[best[passed]]))
+    return np.asarray(fits[rivalled])
+
+
+def _random_starts(batch: Batch, safe: FloatArray, count: int) -> FloatArray:
+    """Return a start for each fit of a batch that repeats each likelihood `count` times in a row.
+
+    A start outside the range of the link is shrunk towards its row of `safe`.
+    """
+    density, nobs, span = batch.density, len(batch.exogs[0]), batch.spans[0]
+    columns = np.maximum(batch.free[:, span].sum(axis=1, keepdims=True), 1)
+    target = np.stack([density.own_predictor(endog, batch.weights) for endog in batch.endog])
+    # The seed is fixed, so that a model has one llf. A uniform draw to the power n/m has a mean of about
+    # m/n, so about m rows keep their weight.
+    draws = np.tile(np.random.default_rng(0).random((count, nobs)), (len(batch) // count, 1))
+    weights = draws ** (nobs / (_ROWS_PER_COLUMN * columns))
+    # The first start instead weights each row by the information that it would have if fitted exactly.
+    information = np.nan_to_num(density.information([target], None), posinf=0.0)
+    weights[::count] = (information / information.max(axis=1, keepdims=True).clip(1e-300))[::count]
+    reweighted = replace(batch, counts=batch.counts * (weights + _LEAST_WEIGHT))
+    starts = safe.copy()
+    starts[:, span] = reweighted.regress(0, target if batch.offset is None else target - batch.offset)
+    for _ in range(_MOST_SHRINKAGES):
+        outside = ~np.isfinite(batch.llf(starts))
+        if not outside.any():
+            break
+        starts[outside] += 0.3 * (safe - starts)[outside]
+    return starts
