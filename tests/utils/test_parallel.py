@@ -10,7 +10,8 @@ from scipy import stats
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import aicext
-from aicext._utils import parallel as _parallel
+from aicext._utils import parallel
+from aicext._utils.random import fixed_seed
 
 
 def blas_threads():
@@ -21,14 +22,14 @@ def test_overlapping_threads_leave_the_blas_limit_as_it_was():
     entered, may_leave = threading.Event(), threading.Event()
 
     def later():
-        with _parallel.one_blas_thread():
+        with parallel.one_blas_thread():
             entered.set()
             may_leave.wait()
 
-    _parallel._thread_pools.cache_clear()
+    parallel._thread_pools.cache_clear()
     with threadpool_limits(2, "blas"):
         before, thread = blas_threads(), threading.Thread(target=later)
-        with _parallel.one_blas_thread():
+        with parallel.one_blas_thread():
             thread.start()
             entered.wait()
             within = blas_threads()
@@ -44,7 +45,7 @@ def test_each_backend_gives_the_serial_answer_and_keeps_no_data(backend):
 
     with joblib.parallel_config(backend=backend):
         pd.testing.assert_frame_equal(simulate(2), simulate(1))
-    assert not _parallel._unpacked
+    assert not parallel._unpacked
 
 
 @pytest.mark.parametrize(
@@ -56,6 +57,6 @@ def test_a_bad_seed_or_number_of_workers_is_named(keywords):
 
 
 def test_a_seed_stays_and_a_generator_is_drawn_from_once():
-    assert _parallel.settled(3) == 3
-    seed = _parallel.settled(np.random.default_rng(0))
+    assert fixed_seed(3) == 3
+    seed = fixed_seed(np.random.default_rng(0))
     assert np.random.default_rng(seed).random() == np.random.default_rng(seed).random()
