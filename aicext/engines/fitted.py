@@ -8,55 +8,61 @@ from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
-from aicext._utils.linalg import QRFactor
-from aicext._utils.types import BoolArray, FloatArray, Model, Result
+from aicext._utils.types import BoolArray, FloatArray, IntArray, Model, Result
 from aicext.design import Environment, LeftSide, Term, fitted_response, fitted_terms
+from aicext.engines.coefficients import estimates_of as estimates_of
+from aicext.engines.coefficients import read_estimates
 from aicext.engines.protocol import CandidateSet, Estimates, Scores
-from aicext.engines.subject import model_name
+from aicext.engines.spec import model_name
 from aicext.errors import AicextError, quiet
-from aicext.families.adapter import Adapter, Likelihood, Observations, adapter_for
+from aicext.families.adapter import Adapter, Observations, adapter_for
 from aicext.families.adapter.checks import RESTRICTED, check_near_maximum
+from aicext.families.adapter.clustered import SURVEY
 from aicext.families.adapter.protocol import LLF_TOLERANCE, distance
 from aicext.families.adapter.registry import adapter_of
 from aicext.families.adapter.stock import has_fixed_scale
 from aicext.families.adapter.traits import row_traits
+from aicext.families.adapter.weights import sampling_weights
 from aicext.mle.rowwise import RowFit
-from aicext.mle.status import Status, describe
+from aicext.mle.status import describe
+from aicext.models.base import RowwiseModel
+from aicext.models.covariance import group_columns
 
 _NEGLIGIBLE = 1e-3  # A gain in log likelihood that is not worth replacing the user's result for.
 
 
 class FittedCandidate(CandidateSet):
-    """One fitted result, finished if it is short of its maximum. Its only mask is `FittedCandidate.MASKS[0]`.
+    """One fitted result, finished if it is short of its maximum. Its only mask is `masks[0]`.
 
     A result that has no maximum, or cannot be taken to it, raises `FitError`.
     """
 
-    MASKS = np.ones((1, 1), dtype=bool)
+    masks = MASKS = np.ones((1, 1), dtype=bool)
 
     def __init__(self, result: Result, environment: Environment = ()) -> None:
         self._result, self._adapter = result, adapter_of(result.model)
         # Read now: statsmodels computes these lazily, from state that the user can change.
-        self._likelihood = self.adapter.likelihood(result)
+        self.likelihood = self.adapter.likelihood(result)
         self._observations = self.adapter.observations(result.model)
         self._left = fitted_response(result.model, environment)
-        self._given_llf = self._likelihood.llf - self._likelihood.shortfall
+        self._given_llf = self.likelihood.llf - self.likelihood.shortfall
         self._finished = False
-        if self._likelihood.shortfall > _NEGLIGIBLE:
+        if self.likelihood.shortfall > _NEGLIGIBLE:
             self._finish(None)
-            check_near_maximum(result.model, self._likelihood, RESTRICTED)
+            check_near_maximum(result.model, self.likelihood, RESTRICTED)
 
     def lift_above(self, rivals: Sequence[FittedCandidate]) -> None:
         """Fit again from each submodel among `rivals` that scores higher, which shows a higher peak."""
-        for rival in sorted(rivals, key=lambda each: -each._likelihood.llf):
-            below = self.lies_below(rival.adapter, rival._likelihood.llf, rival.k)
+        for rival in sorted(rivals, key=lambda each: -each.likelihood.llf):
+            below = self.lies_below(rival.adapter, rival.likelihood.llf, rival.k)
             if below and self.adapter.nests(self._result, rival._result):
                 self._finish(rival._result)
 
     def lies_below(self, adapter: Adapter, llf: float, k: int) -> bool:
         """Tell whether a fit of the same kind scores higher with fewer parameters, as no submodel can."""
-        return type(adapter) is type(self.adapter) and k < self.k and llf > self._likelihood.llf + _NEGLIGIBLE
+        return type(adapter) is type(self.adapter) and k < self.k and llf > self.likelihood.llf + _NEGLIGIBLE
 
     def _finish(self, submodel: Result | None) -> None:
         with quiet():
@@ -64,30 +70,23 @@ class FittedCandidate(CandidateSet):
             if result is None:
                 return
             likelihood = self.adapter.likelihood(result)
-        if submodel is None or likelihood.llf > self._likelihood.llf + _NEGLIGIBLE:
-            self._result, self._likelihood, self._finished = result, likelihood, True
-
-    def reporting(self, result: Result) -> FittedCandidate:
-        """Return this candidate with `result`, the same fit with another covariance, in place of its own."""
-        other = copy.copy(self)
-        other._result = result
-        vars(other).pop("_estimates", None)
-        return other
+        if submodel is None or likelihood.llf > self.likelihood.llf + _NEGLIGIBLE:
+            self._result, self.likelihood, self._finished = result, likelihood, True
 
     @property
     def k(self) -> int:
         """The number of estimated parameters."""
-        return self._likelihood.k
+        return self.likelihood.k
 
     def score(
         self, masks: BoolArray, counts: FloatArray | None = None, endog: FloatArray | None = None
     ) -> Scores:
         rows = np.zeros(len(masks), dtype=np.intp)
         if counts is None and endog is None:
-            llf, k = np.array([self._likelihood.llf]), np.array([self._likelihood.k])
-            return Scores(llf[rows], k[rows], np.full(len(masks), self._likelihood.status))
-        maxima = self._rowwise.model.maximize(
-            self._rowwise.params,
+            llf, k = np.array([self.likelihood.llf]), np.array([self.likelihood.k])
+            return Scores(llf[rows], k[rows], np.full(len(masks), self.likelihood.status))
+        maxima = self.row_fit.model.maximize(
+            self.row_fit.params,
             counts=None if counts is None else counts[None],
             endog=None if endog is None else endog[None],
         )
@@ -103,16 +102,19 @@ class FittedCandidate(CandidateSet):
 
     @cached_property
     def _estimates(self) -> Estimates:
-        return _read(self._result, self.adapter, self._likelihood, self.adapter.covariance(self._result))
+        return read_estimates(
+            self._result, self.adapter, self.likelihood, self.adapter.covariance(self._result)
+        )
 
     def result(self, mask: BoolArray) -> Result:
         return self._result
 
     def rowwise(self, mask: BoolArray) -> RowFit:
-        return self._rowwise
+        return self.row_fit
 
     @cached_property
-    def _rowwise(self) -> RowFit:
+    def row_fit(self) -> RowFit:
+        """The fit as a sum over independent rows."""
         return self.adapter.rowwise(self._result)
 
     @property
@@ -125,7 +127,7 @@ class FittedCandidate(CandidateSet):
 
     @property
     def nobs(self) -> float:
-        return self._likelihood.nobs
+        return self.likelihood.nobs
 
     @property
     def observations(self) -> Observations:
@@ -134,9 +136,9 @@ class FittedCandidate(CandidateSet):
     @property
     def notes(self) -> tuple[str, ...]:
         # The flags reach the table through `score`.
-        flags = describe(self._likelihood.status).split("; ")
-        notes = tuple(note for note in self._likelihood.notes if note not in flags)
-        gain = self._likelihood.llf - self._given_llf
+        flags = describe(self.likelihood.status).split("; ")
+        notes = tuple(note for note in self.likelihood.notes if note not in flags)
+        gain = self.likelihood.llf - self._given_llf
         if self._finished and gain > LLF_TOLERANCE:
             notes += (f"its fit stopped {distance(gain)} below the maximum, and was finished",)
         return notes
@@ -176,6 +178,53 @@ class FittedCandidate(CandidateSet):
     def containing(self, masks: BoolArray | None) -> Result:
         return self._result
 
+    @property
+    def model(self) -> Model:
+        return self._result.model
+
+    @property
+    def name(self) -> str:
+        """Its formula, or else the name of its model."""
+        return name_of(self._result)
+
+    def invert(self, values: FloatArray) -> FloatArray:
+        assert self.left is not None
+        return self.left.invert(values)
+
+    @property
+    def sampled(self) -> bool:
+        return sampling_weights(self.model) is not None
+
+    @property
+    def cov_type(self) -> str:
+        return str(getattr(self._covariance_owner, "cov_type", "nonrobust"))
+
+    def with_clusters(self, clusters: IntArray) -> FittedCandidate:
+        if self.cov_type not in ("nonrobust", SURVEY):
+            return self
+        other = copy.copy(self)
+        other._result = self.adapter.with_clusters(self._result, clusters)
+        vars(other).pop("_estimates", None)
+        return other
+
+    @property
+    def _covariance_owner(self) -> Result:
+        """The result that records the kind of covariance: for a constrained fit, that of its free part."""
+        return getattr(self._result, "results_constrained", self._result)
+
+    def _cov_groups(self) -> pd.DataFrame | None:
+        result, seen = self._covariance_owner, self.observations
+        groups = (getattr(result, "cov_kwds", None) or {}).get("groups")
+        if groups is None:
+            return None
+        if isinstance(result.model, RowwiseModel):
+            return group_columns(groups, result.model._rows)
+        # statsmodels matches groups by position, to rows among which those of zero weight remain.
+        columns = pd.DataFrame(np.asarray(groups))
+        if seen.kept is None or len(columns) == len(seen.response):
+            return columns
+        return columns.loc[np.delete(seen.kept, getattr(result.model.data, "missing_row_idx", []))]
+
 
 def name_of(result: Result) -> str:
     """Return a result's formula, or else the name of its model."""
@@ -206,49 +255,3 @@ def _column_names(model: Model) -> list[str]:
         return []
     labelled = getattr(getattr(getattr(model, "data", None), "orig_exog", None), "columns", None)
     return list(map(str, model.exog_names[: exog.shape[1]] if labelled is None else labelled))
-
-
-def estimates_of(result: Result, adapter: Adapter) -> Estimates:
-    """Read the regression coefficients of a result of ``adapter.fit``."""
-    return _read(
-        result, adapter, adapter.likelihood(result), np.asarray(result.cov_params(), dtype=np.float64)
-    )
-
-
-def _read(result: Result, adapter: Adapter, likelihood: Likelihood, cov: FloatArray) -> Estimates:
-    chosen = np.flatnonzero(adapter.coefficients(result))
-    params = np.asarray(result.params, dtype=np.float64).ravel(order="F")[chosen]
-    cov = cov[np.ix_(chosen, chosen)]
-    aliased, rank = np.zeros(chosen.size, dtype=bool), min(chosen.size, likelihood.k)
-    if likelihood.status & Status.ALIASED and not _has_full_rank(result.model, chosen.size):
-        # Without a dropped column, a pseudo-inverse has shared the effect out and no coefficient is safe.
-        dropped = (params == 0) | np.isnan(params)
-        aliased = dropped if dropped.any() else ~aliased
-        rank = int((~dropped if dropped.any() else QRFactor.of(result.model.exog).independent()).sum())
-        params, cov = np.where(dropped, 0, params), np.where(dropped | dropped[:, None], 0, cov)
-    names = _parameter_names(result)
-    return Estimates(
-        names=tuple(names[position] for position in chosen),
-        params=params[None],
-        held=np.ones((1, chosen.size), dtype=bool),
-        aliased=aliased[None],
-        cov=cov[None],
-        # A clustered covariance has the degrees of freedom of its clusters, less one.
-        df_resid=np.array([min(likelihood.nobs - rank, getattr(result, "df_resid_inference", np.inf))]),
-        dispersion=np.array([float(getattr(result, "scale", 1.0))]),
-    )
-
-
-def _has_full_rank(model: Model, coefficients: int) -> bool:
-    """Tell whether the coefficients are those of independent columns, so that only variances are aliased."""
-    exog = model.exog
-    return exog is not None and exog.shape[1] == coefficients and bool(QRFactor.of(exog).independent().all())
-
-
-def _parameter_names(result: Result) -> list[str]:
-    params = result.params
-    if np.ndim(params) == 2:
-        # One column of coefficients for each label but the first.
-        labels = list(result.model._ynames_map.values())[1:]
-        return [f"{label}:{name}" for label in labels for name in result.model.exog_names]
-    return [str(name) for name in getattr(params, "index", result.model.data.param_names)]

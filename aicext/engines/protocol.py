@@ -1,19 +1,28 @@
-"""What every engine offers, and the arrays it answers with."""
+"""What the rest of the package may ask of candidates, and the arrays that they answer with.
+
+Candidates come as formulas, which an `Engine` fits, or as results that the user fitted. Both are a
+`CandidateSet`, and nothing outside this package needs to tell them apart.
+"""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from aicext._utils.parallel import Advance
-from aicext._utils.types import BoolArray, FloatArray, IntArray, Result
-from aicext.design import LeftSide, Response, Term
-from aicext.engines.subject import Subject
+from aicext._utils.types import BoolArray, FloatArray, IntArray, Model, Result
+from aicext.design import Design, LeftSide, Response, Term, UsedRows, as_frame
+from aicext.engines.clusters import cluster_codes
+from aicext.engines.regressors import ModelRegressors, Regressors, merge_repeats
+from aicext.errors import AicextError, suggestion
 from aicext.families.adapter import Adapter, Observations
-from aicext.families.adapter.traits import in_words
+from aicext.families.adapter.clustered import SURVEY, independent_units
+from aicext.mle.regression import Regression
 from aicext.mle.rowwise import RowFit
 from aicext.mle.status import StatusArray
 
@@ -104,16 +113,49 @@ class Estimates:
         dispersion = np.concatenate([piece.dispersion for piece in pieces])
         return cls(all_names, params, held, aliased, cov, df_resid, dispersion)
 
+    def distinct(self) -> Estimates:
+        """Return estimates in which a column that a design has in two codings of a term appears once."""
+        names = self.names
+        if len(set(names)) == len(names):
+            return self
+        return replace(
+            self,
+            names=tuple(dict.fromkeys(names)),
+            params=merge_repeats(self.params, names),
+            held=merge_repeats(self.held, names),
+            aliased=merge_repeats(self.aliased, names),
+            cov=merge_repeats(merge_repeats(self.cov, names).mT, names),
+        )
+
 
 class CandidateSet(ABC):
     """Candidates of one response under one model, each picked by a Boolean mask.
 
-    `counts`, shape (n,), replace the frequency weights and stand for a resample. `endog`, shape (n,),
-    replaces the response, in the form that `RowModel.sample` draws it.
+    Only the set knows what its masks mean; others pass them back to it. `counts`, shape (n,), replace the
+    frequency weights and stand for a resample. `endog`, shape (n,), replaces the response, in the form that
+    `RowModel.sample` draws it.
+
+    The defaults suit a set that is known through a statsmodels `model` alone, and has no `Design`.
+
+    Attributes
+    ----------
+    design : Design or None
+        The formulas and their rows, if the candidates came as formulas.
+    batch : int
+        How many candidates can usually be scored at once without a noticeable wait.
+    least_squares : bool
+        Whether every fit comes from one QR factor of the rows. Such a set has a normal density, one peak,
+        and no trials or events, so callers that only want to know that should not read its rows.
+    can_resample_estimates : bool
+        Whether `estimates` takes `counts`.
     """
 
+    design: Design | None = None
     batch = 64
-    """How many candidates can usually be scored at once without a noticeable wait."""
+    least_squares = False
+    can_resample_estimates = False
+
+    # Fitting
 
     @abstractmethod
     def score(
@@ -135,18 +177,33 @@ class CandidateSet(ABC):
     def estimates(self, masks: BoolArray, counts: FloatArray | None = None) -> Estimates:
         """Return the coefficients of each row of `masks`. The caller keeps the batch small enough."""
 
+    def estimates_on(self, exog: FloatArray) -> Estimates | None:
+        """Fit the model to other columns on the same rows; None if it cannot be fitted again."""
+        return None
+
     @abstractmethod
     def result(self, mask: BoolArray) -> Result:
         """Return one candidate as a fitted result of the class asked for."""
 
-    def rowwise(self, mask: BoolArray) -> RowFit:
-        """Return one candidate as a sum over independent rows."""
-        return self.adapter.rowwise(self.result(mask))
+    def result_on_available_rows(self, mask: BoolArray) -> Result:
+        """Return one candidate, fitted to every row that it could use and not just those of its rivals."""
+        return self.result(mask)
+
+    @abstractmethod
+    def containing(self, masks: BoolArray | None) -> Result:
+        """Return a fit that holds every term of these candidates; for None, the cheapest fit there is."""
+
+    # The model
 
     @property
     @abstractmethod
     def adapter(self) -> Adapter:
         """The adapter of the model class."""
+
+    @property
+    @abstractmethod
+    def model(self) -> Model:
+        """A statsmodels model on these rows, for questions that do not depend on the terms."""
 
     @property
     @abstractmethod
@@ -157,6 +214,49 @@ class CandidateSet(ABC):
     @abstractmethod
     def traits(self) -> tuple[str, ...]:
         """What may tell these candidates from others of the same formula: the model, then its settings."""
+
+    @property
+    @abstractmethod
+    def notes(self) -> tuple[str, ...]:
+        """What should be said of every candidate."""
+
+    # The likelihood as a sum over rows
+
+    @property
+    def regression(self) -> Regression | None:
+        """The likelihood of `model` on arrays, if it is a density of linear predictors."""
+        return self.adapter.regression(self.model)
+
+    def regression_of(self, masks: BoolArray) -> tuple[Regression, BoolArray] | None:
+        """Return one likelihood with all the columns that `masks` use, and the columns of each mask.
+
+        None means that the candidates must be taken one at a time, with `rowwise`.
+        """
+        return None
+
+    def rowwise(self, mask: BoolArray) -> RowFit:
+        """Return one candidate as a sum over independent rows."""
+        return self.adapter.rowwise(self.result(mask))
+
+    def check_rowwise(self) -> None:
+        """Refuse, with the reason, if `rowwise` could serve no candidate."""
+        self.adapter.rowwise(self.containing(None))
+
+    def exogs(self, mask: BoolArray) -> list[FloatArray]:
+        """Return the design matrix of each linear predictor. The mask need not be one that can be fitted."""
+        return list(self.rowwise(mask).model.exogs)
+
+    # The rows
+
+    @property
+    def in_memory(self) -> bool:
+        """Whether the rows are at hand, as those of a Dask frame are not."""
+        return True
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows used, whatever their weights."""
+        return len(self.observations.response)
 
     @property
     @abstractmethod
@@ -173,9 +273,23 @@ class CandidateSet(ABC):
         """What the candidates are likelihoods of."""
 
     @property
-    @abstractmethod
-    def notes(self) -> tuple[str, ...]:
-        """What should be said of every candidate."""
+    def observations_key(self) -> Hashable | None:
+        """Sets with equal keys, other than None, are comparable by construction. No row need be read."""
+        return None
+
+    def design_on_available_rows(self, mask: BoolArray) -> Design | None:
+        """Return one candidate's design on every row that it could use, if it has a design."""
+        return None
+
+    def regressors(self, order: IntArray | None = None) -> Regressors:
+        """Return the columns and the other values per row, with the rows rearranged by `order`."""
+        return ModelRegressors(self, order)
+
+    def argument_column(self, keyword: str) -> str | None:
+        """Return the column of the data that a keyword, such as "offset" or "cluster", named."""
+        return None
+
+    # The response
 
     @property
     @abstractmethod
@@ -187,13 +301,33 @@ class CandidateSet(ABC):
         """Whether the left side is a numeric function of a column, and not the column as it stands."""
         return self.left is not None and self.left.transformed
 
+    @property
+    def response_label(self) -> str:
+        """The response in words, with the outcome whose probability is modelled if there is one."""
+        names = getattr(self.model, "endog_names", "y")
+        if isinstance(names, str):
+            return names
+        # A binomial GLM that statsmodels built from labels or two columns models the first of them.
+        return f"{names[0]}, against {', '.join(map(str, names[1:]))}"
+
     @abstractmethod
     def original(self) -> FloatArray:
-        """Return the column that the left side is a function of."""
+        """Return the column y that the left side g(y) is a function of."""
+
+    @abstractmethod
+    def invert(self, values: FloatArray) -> FloatArray:
+        """Return the y at which the left side g(y) takes these values."""
 
     @abstractmethod
     def jacobian(self) -> FloatArray:
-        """Return log |g'(y)| of the left side g on each row, or raise `IncomparableError`."""
+        """Return log |g'(y)| on each row, or raise `IncomparableError`."""
+
+    def jacobian_sum(self) -> float:
+        """Return the sum of `jacobian`, with each row weighted as it is in the likelihood."""
+        freq = self.observations.freq
+        return float(self.jacobian().sum() if freq is None else self.jacobian() @ freq)
+
+    # The terms
 
     @property
     @abstractmethod
@@ -209,101 +343,89 @@ class CandidateSet(ABC):
     def term_masks(self, masks: BoolArray) -> BoolArray:
         """Return which `terms` each candidate holds."""
 
+    def code(self, term_masks: BoolArray) -> BoolArray:
+        """Return the masks of the candidates that hold these terms: the inverse of `term_masks`."""
+        return term_masks
+
     @abstractmethod
     def describe(self, masks: BoolArray) -> Sequence[str]:
         """Return each candidate's formula."""
 
+    # Sampling weights, clusters and standard errors
+
+    @property
     @abstractmethod
-    def containing(self, masks: BoolArray | None) -> Result:
-        """Return a fit that holds every term of these candidates; for None, the cheapest fit there is."""
+    def sampled(self) -> bool:
+        """Whether the rows have sampling weights."""
 
+    @property
+    @abstractmethod
+    def cov_type(self) -> str:
+        """The kind of covariance, in statsmodels' words."""
 
-class Engine(CandidateSet):
-    """The fits of a `Subject`, with masks over the blocks of its design."""
+    @property
+    def robust(self) -> bool:
+        """Whether the covariance is any other than the model's own."""
+        return self.cov_type != "nonrobust"
 
-    def __init__(self, subject: Subject) -> None:
-        self.subject = subject
+    @property
+    def standard_errors(self) -> str:
+        """The kind of standard error in words; "" for the model's own."""
+        if self.sampled:
+            return "design-based sandwich"
+        return {"cluster": "clustered", "nonrobust": ""}.get(self.cov_type, self.cov_type)
 
-    def result(self, mask: BoolArray) -> Result:
-        return self.subject.result(mask)
+    @abstractmethod
+    def with_clusters(self, clusters: IntArray) -> CandidateSet:
+        """Return the same fits with clustered standard errors, unless they have a ``cov_type`` already."""
 
-    def ceilings(
-        self,
-        parent: BoolArray,
-        masks: BoolArray,
-        counts: FloatArray | None = None,
-        endog: FloatArray | None = None,
-    ) -> tuple[FloatArray, IntArray] | None:
-        """Bound candidates close to `parent` without fitting them: llf from above, and k from below.
+    def implied_clusters(self) -> IntArray | None:
+        """Return the units that `cov_type` names, or raise if it allows for dependence and names none."""
+        clusters = independent_units(self.cov_type, self._cov_groups())
+        if clusters is None or (self.cov_type == SURVEY and clusters.max() + 1 == clusters.size):
+            return None
+        return cluster_codes(clusters)
 
-        None means that this engine has no bound cheaper than `score`.
+    def clusters_of(self, cluster: Any, data: Any = None) -> IntArray:
+        """Return each row's cluster as a code from 0, given a column's name or one value per row.
+
+        The values may be for the rows used, or for all the rows of the data. A Series is matched by label.
         """
-        return None
+        if isinstance(cluster, str):
+            cluster = self._cluster_column(cluster, data)
+        if not isinstance(cluster, pd.Series):
+            cluster = np.asarray(cluster)
+        if cluster.ndim != 1:
+            raise AicextError("cluster= takes one label per row. Combine several columns into one first.")
+        return cluster_codes(self.used_rows.match(cluster, "cluster="))
 
     @property
-    def adapter(self) -> Adapter:
-        return self.subject.adapter
+    def used_rows(self) -> UsedRows:
+        """Which of the rows that the user gave are in the likelihood."""
+        seen = self.observations
+        kept = np.ones(self.n_rows, dtype=bool) if seen.kept is None else seen.kept
+        return UsedRows.marked(kept, seen.labels)
 
-    @property
-    def model_name(self) -> str:
-        return self.subject.spec.name
+    @abstractmethod
+    def _cov_groups(self) -> pd.DataFrame | None:
+        """Return ``cov_kwds["groups"]``, with one row per observation."""
 
-    @property
-    def traits(self) -> tuple[str, ...]:
-        subject, traits = self.subject, [self.model_name]
-        # Only linear models, which have no settings, are fitted to rows that are not in memory.
-        if subject.design.in_memory:
-            traits += self.adapter.traits(subject.prototype)
-        for keyword, value in {**subject.spec.model_kwargs, **subject.spec.fit_kwargs}.items():
-            named = any(trait.startswith(f"{keyword}=") for trait in traits)
-            if not named and (words := in_words(value)):
-                traits.append(f"{keyword}={words}")
-        for keyword, key in subject.spec.aligned.items():
-            column = subject.design.aligned_column(key)
-            if column is None and subject.design.in_memory:
-                column = " + ".join(map(str, getattr(subject.design.aligned(key), "columns", ())))
-            traits.append(f"{keyword}={column}" if column else keyword)
-        return tuple(traits)
+    def _cluster_column(self, name: str, data: Any) -> Any:
+        """Return a column of `data`, or else of the frame that was kept with the model."""
+        if data is None:
+            data = getattr(self.model.data, "frame", None)
+        frame = pd.DataFrame() if data is None else as_frame(data)
+        if name not in frame.columns:
+            raise AicextError(
+                f"cluster={name!r} is not among the columns that were kept with the fit."
+                f"{suggestion(name, frame.columns)} Give the values themselves, as in cluster=data[{name!r}]."
+            )
+        return frame[name]
 
-    @property
-    def nobs(self) -> float:
-        return self.subject.nobs
 
-    @property
-    def observations(self) -> Observations:
-        return self.subject.observations
+def __getattr__(name: str) -> Any:
+    if name != "Engine":
+        raise AttributeError(name)
+    import importlib
 
-    @property
-    def notes(self) -> tuple[str, ...]:
-        return self.adapter.family_notes(self.subject.spec.family)
-
-    @property
-    def left(self) -> Response:
-        return self.subject.design.responses[self.subject.response]
-
-    def original(self) -> FloatArray:
-        return np.asarray(self.subject.design.original(self.subject.response))
-
-    def jacobian(self) -> FloatArray:
-        return self.subject.design.jacobian(self.subject.response)
-
-    @property
-    def terms(self) -> tuple[Term, ...]:
-        return self.subject.design.terms
-
-    @property
-    def written(self) -> tuple[Term, ...]:
-        return tuple(self.terms[term] for term in self.subject.design.written)
-
-    def term_masks(self, masks: BoolArray) -> BoolArray:
-        return self.subject.design.term_masks(masks)
-
-    def describe(self, masks: BoolArray) -> Sequence[str]:
-        return self.subject.design.describe(self.subject.response, masks)
-
-    def containing(self, masks: BoolArray | None) -> Result:
-        subject = self.subject
-        if masks is None:
-            return self.adapter.fit(subject.prototype, None, {})
-        columns = subject.columns(np.logical_or.reduce(masks))
-        return self.adapter.fit(subject.build(subject.design.exog_of(columns)), None, {})
+    return importlib.import_module("aicext.engines.engine").Engine

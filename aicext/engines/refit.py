@@ -7,9 +7,9 @@ import numpy as np
 
 from aicext._utils.parallel import Advance, ignore, parallel_map
 from aicext._utils.types import BoolArray, FloatArray, IntArray, Result
-from aicext.engines.fitted import estimates_of
-from aicext.engines.protocol import Engine, Estimates, Scores
-from aicext.engines.subject import Subject
+from aicext.engines.coefficients import estimates_of
+from aicext.engines.engine import Engine
+from aicext.engines.protocol import Estimates, Scores
 from aicext.errors import AicextError, FitError, IncomparableError, quiet
 from aicext.families.adapter.registry import has_own_constructor, is_built_in
 from aicext.mle.status import Status, failed
@@ -32,10 +32,13 @@ class _Fit:
 class RefitEngine(Engine):
     """Fits each candidate through its model's adapter. The other engines are tested against this one."""
 
-    def __init__(self, subject: Subject) -> None:
-        super().__init__(subject)
-        # A result starts from the peak that was scored, which a fresh start might not find again.
-        self._peaks: dict[bytes, FloatArray | None] = {}
+    @cached_property
+    def _peaks(self) -> dict[bytes, FloatArray | None]:
+        """A result starts from the peak that was scored, which a fresh start might not find again."""
+        return {}
+
+    def regression_of(self, masks: BoolArray) -> None:
+        return None
 
     def score(
         self, masks: BoolArray, counts: FloatArray | None = None, endog: FloatArray | None = None
@@ -47,9 +50,9 @@ class RefitEngine(Engine):
     ) -> Scores:
         # Tasks are cut alike whatever the number of workers, so warm starts and results are too.
         tasks = [masks[start : start + _FITS_PER_TASK] for start in range(0, len(masks), _FITS_PER_TASK)]
-        n_jobs = self.subject.n_jobs if counts is None and endog is None else 1
+        n_jobs = self.n_jobs if counts is None and endog is None else 1
         fits: list[_Fit] = []
-        for done in parallel_map(_fit_in_turn, (self.subject, counts, endog), tasks, n_jobs):
+        for done in parallel_map(_fit_in_turn, (RefitEngine.like(self), counts, endog), tasks, n_jobs):
             fits += done
             advance(len(done))
         self._lift_above_submodels(fits, self.term_masks(masks), counts, endog)
@@ -66,15 +69,14 @@ class RefitEngine(Engine):
     @cached_property
     def nobs(self) -> float:
         """The n of the criteria. A registered adapter has its own, which it tells only of a fit."""
-        subject = self.subject
-        if is_built_in(subject.adapter):
-            return subject.nobs
-        everything = np.arange(len(subject.design.column_names))
-        fits = (_fit(subject, columns, None, None, None) for columns in (everything[:1], everything))
-        return next((float(fit.nobs) for fit in fits if fit.params is not None), subject.nobs)
+        if is_built_in(self.adapter):
+            return super().nobs
+        everything = np.arange(len(self.design.column_names))
+        fits = (_fit(self, columns, None, None, None) for columns in (everything[:1], everything))
+        return next((float(fit.nobs) for fit in fits if fit.params is not None), super().nobs)
 
     def resampled_nobs(self, counts: FloatArray) -> float:
-        return float(counts.sum()) * (self.nobs / self.subject.nobs)
+        return float(counts.sum()) * (self.nobs / super().nobs)
 
     def _check_nobs(self, fits: list[_Fit]) -> None:
         if is_built_in(self.adapter):
@@ -101,42 +103,41 @@ class RefitEngine(Engine):
             if within.size == 0:
                 continue
             submodel = fits[within[llf[within].argmax()]]
-            again = _fit(self.subject, fits[place].columns, counts, endog, submodel)
+            again = _fit(self, fits[place].columns, counts, endog, submodel)
             if again.llf < submodel.llf - _SUBMODEL_MARGIN:
                 again = _Fit(again.columns, reason="it did not converge: it scores below its own submodel")
             fits[place], llf[place] = again, again.llf
 
-    def result(self, mask: BoolArray) -> Result:
-        design = self.subject.design
-        columns = design.columns(design.formula(self.subject.response, mask))
-        return self.subject.result(mask, self._peaks.get(columns.tobytes()))
+    def result(self, mask: BoolArray, start: FloatArray | None = None) -> Result:
+        design = self.design
+        columns = design.columns(design.formula(self.response, mask))
+        return super().result(mask, self._peaks.get(columns.tobytes()) if start is None else start)
 
     def estimates(self, masks: BoolArray, counts: FloatArray | None = None) -> Estimates:
-        subject = self.subject
-        jobs = [(columns, self._peaks.get(columns.tobytes())) for columns in map(subject.columns, masks)]
+        jobs = [(columns, self._peaks.get(columns.tobytes())) for columns in map(self.columns, masks)]
         tasks = [jobs[start : start + _FITS_PER_TASK] for start in range(0, len(jobs), _FITS_PER_TASK)]
-        n_jobs = subject.n_jobs if counts is None else 1
-        pieces = list(parallel_map(partial(_estimates, counts=counts), subject, tasks, n_jobs))
-        single = subject.adapter.link(subject.prototype) is not None
-        names = subject.design.column_names if single else ()
+        n_jobs = self.n_jobs if counts is None else 1
+        pieces = list(parallel_map(partial(_estimates, counts=counts), RefitEngine.like(self), tasks, n_jobs))
+        single = self.adapter.link(self.prototype) is not None
+        names = self.design.column_names if single else ()
         return Estimates.join([one for piece in pieces for one in piece], names)
 
 
-def _fit_in_turn(job: tuple[Subject, FloatArray | None, FloatArray | None], masks: BoolArray) -> list[_Fit]:
+def _fit_in_turn(job: tuple[Engine, FloatArray | None, FloatArray | None], masks: BoolArray) -> list[_Fit]:
     """Fit each candidate, starting from the best of its submodels that came before."""
-    subject, counts, endog = job
+    engine, counts, endog = job
     fits: list[_Fit] = []
     for mask in masks:
-        columns = subject.columns(mask)
+        columns = engine.columns(mask)
         submodels = [fit for fit in fits if fit.params is not None and set(fit.columns) <= set(columns)]
         fits.append(
-            _fit(subject, columns, counts, endog, max(submodels, key=lambda fit: fit.llf, default=None))
+            _fit(engine, columns, counts, endog, max(submodels, key=lambda fit: fit.llf, default=None))
         )
     return fits
 
 
 def _fit(
-    subject: Subject,
+    engine: Engine,
     columns: IntArray,
     counts: FloatArray | None,
     endog: FloatArray | None,
@@ -145,16 +146,16 @@ def _fit(
     with quiet():
         # The adapter decides what has converged, and says so through the status.
         try:
-            model = subject.build(subject.design.exog()[:, columns], counts, endog)
+            model = engine.build(engine.design.exog()[:, columns], counts, endog)
             start = None
             if (
                 submodel is not None
                 and submodel.params is not None
                 and np.isin(submodel.columns, columns).all()
-                and not has_own_constructor(subject.spec.model)
+                and not has_own_constructor(engine.spec.model)
             ):
-                start = subject.adapter.widen(model, submodel.params, np.isin(columns, submodel.columns))
-            likelihood, status, params = subject.adapter.maximum(model, start, subject.fit_kwargs(counts))
+                start = engine.adapter.widen(model, submodel.params, np.isin(columns, submodel.columns))
+            likelihood, status, params = engine.adapter.maximum(model, start, engine.fit_kwargs(counts))
         except AicextError as error:
             return _Fit(columns, reason=str(error))
         except Exception as error:
@@ -165,20 +166,20 @@ def _fit(
     if not np.isfinite(likelihood.llf):
         return _Fit(columns)
     # The package's own adapters say all in flags, while a registered one has only its notes.
-    notes = "" if is_built_in(subject.adapter) else "; ".join(likelihood.notes)
+    notes = "" if is_built_in(engine.adapter) else "; ".join(likelihood.notes)
     return _Fit(columns, likelihood.llf, likelihood.k, np.uint8(status), params, notes, likelihood.nobs)
 
 
 def _estimates(
-    subject: Subject, jobs: list[tuple[IntArray, FloatArray | None]], counts: FloatArray | None
+    engine: Engine, jobs: list[tuple[IntArray, FloatArray | None]], counts: FloatArray | None
 ) -> list[Estimates]:
     estimates = []
     for columns, start in jobs:
         try:
-            model = subject.build(subject.frame(columns), counts)
-            result = subject.fit(model, start, counts)
+            model = engine.build(engine.frame(columns), counts)
+            result = engine.fit(model, start, counts)
         except (FitError, np.linalg.LinAlgError):
             estimates.append(Estimates.missing())
         else:
-            estimates.append(estimates_of(result, subject.adapter))
+            estimates.append(estimates_of(result, engine.adapter))
     return estimates

@@ -92,7 +92,7 @@ def _bench(ranking: Ranking, rows: IntArray, cluster: Any, predicts: bool) -> Ev
         )
     if not predicts:
         return bench
-    ranked_by = problem.criterion.bias_of
+    ranked_by = problem.measured_bias
     if isinstance(ranked_by, MeasuredBias) and ranked_by.method.predicts and cluster is None:
         return ranked_by.bench
     return bench.predicting([(part, masks) for part, masks, _ in ranking.groups(rows)])

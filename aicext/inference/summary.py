@@ -26,7 +26,7 @@ def summarize(ranking: Ranking, top: int | None) -> Report:
     design = ranking.design
     if design is not None:
         notes += [*design.notes, design.loss()] if design.n_dropped else design.notes
-    notes += [*_failures(ranking, _FAILURES_SHOWN), *ranking.problem.criterion.notes, *caveats(ranking)]
+    notes += [*_failures(ranking, _FAILURES_SHOWN), *ranking.problem.bias_notes, *caveats(ranking)]
     notes += [
         f"Check, {name}: {check.message}" for name, check in quick_checks(ranking).items() if check.failed
     ]

@@ -19,11 +19,11 @@ from statsmodels.regression.mixed_linear_model import MixedLM
 from aicext._utils.types import IntArray
 from aicext.design import Design, Environment, Response, Rows, as_frame, check_numbers
 from aicext.engines.choose import engine_for
-from aicext.engines.protocol import Engine
-from aicext.engines.subject import ModelSpec, Subject
+from aicext.engines.clusters import cluster_codes
+from aicext.engines.engine import Engine
+from aicext.engines.spec import ModelSpec
 from aicext.errors import AicextError
 from aicext.families.adapter.arguments import named_keywords
-from aicext.mell.clusters import cluster_codes
 from aicext.models import LinearRegressionModel
 from aicext.models.weights import check_frequencies
 
@@ -262,7 +262,7 @@ def prepare(
         spec, by_default = specs[key]
         if by_default:
             _check_default_model_suits(design.responses[response])
-        engines[engine_for(Subject(design, response, spec, n_jobs))] = positions
+        engines[engine_for(design, response, spec, n_jobs)] = positions
     return Prepared(design, engines, None if cluster is None else cluster_codes(design.aligned("cluster")))
 
 

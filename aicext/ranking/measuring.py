@@ -11,7 +11,7 @@ import pandas as pd
 
 from aicext._utils.parallel import fixed_seed, parallel_map
 from aicext._utils.types import BoolArray, FloatArray, IntArray
-from aicext.engines.protocol import CandidateSet, Engine
+from aicext.engines.protocol import CandidateSet
 from aicext.errors import abridged, warn
 from aicext.mell.candidates import Candidates, check_measurable
 from aicext.mell.leverage import too_many, unpredictable
@@ -212,6 +212,7 @@ class MeasuredBias:
     probes: WidestModels
     bench: EvaluationRows
     draws: ResamplingOptions
+    notes: tuple[str, ...]
     _warned: set[CandidateGroup] = field(default_factory=set)
 
     def __call__(
@@ -250,18 +251,18 @@ class MeasuredBias:
     ) -> str:
         label = (
             part.fits.describe(mask[None])[0]
-            if isinstance(part.fits, Engine) or not part.names
+            if part.fits.design is not None or not part.names
             else part.names[0]
         )
         remarks = bench.remarks(part, mask, self.method, estimate)
         return f'criterion="{self.name}" for {abridged(part.prefix + label + part.suffix)!r}: {remarks}'
 
 
-def measured_criterion(problem: Problem) -> Criterion:
-    """Return the problem's criterion, tied to its rows, its clusters and its seed."""
+def measured_bias(problem: Problem) -> MeasuredBias:
+    """Return what measures the bias for a problem's criterion, with its rows, its clusters and its seed."""
     name = problem.criterion.name
-    # With sampling weights, AIC's penalty is Takeuchi's trace (Lumley and Scott, 2015).
-    method, bench = method_named("tic" if name == "aic" else name), EvaluationRows.of(problem, problem.parts)
+    assert problem.criterion.bias_method is not None
+    method, bench = method_named(problem.criterion.bias_method), EvaluationRows.of(problem, problem.parts)
     problem.check_units()
     method.check(bench.units)
     probes = [(part, _probes(part, problem.criterion)) for part in problem.parts] if method.predicts else []
@@ -270,11 +271,7 @@ def measured_criterion(problem: Problem) -> Criterion:
     for note in notes[1:]:
         warn(note)
     draws = ResamplingOptions(rng=fixed_seed(problem.rng), n_jobs=problem.n_jobs)
-    return replace(
-        problem.criterion,
-        bias_of=MeasuredBias(name, method, problem.parts, probes, bench, draws),
-        notes=tuple(notes),
-    )
+    return MeasuredBias(name, method, problem.parts, probes, bench, draws, tuple(notes))
 
 
 def _probes(part: CandidateGroup, criterion: Criterion) -> BoolArray:
@@ -285,4 +282,4 @@ def _probes(part: CandidateGroup, criterion: Criterion) -> BoolArray:
         return widest
     # Where the widest has too many columns to predict anything, each term alone still shows its rare levels.
     rules = part.search.rules
-    return np.concatenate([widest, scorer.engine.subject.design.code(rules.closure[rules.free] | rules.keep)])
+    return np.concatenate([widest, scorer.code(rules.closure[rules.free] | rules.keep)])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -13,13 +14,16 @@ from aicext._utils.linalg import unique_rows
 from aicext._utils.types import BoolArray, FloatArray, IntArray, Seed
 from aicext.criteria import akaike_weights
 from aicext.design import Design, Portable, Term
-from aicext.engines.protocol import CandidateSet, Engine
+from aicext.engines.protocol import CandidateSet
+from aicext.engines.regressors import Regressors
 from aicext.errors import AicextError, abridged
-from aicext.mell.clusters import implied_clusters, is_sampled
 from aicext.mle.status import StatusArray, describe, failed
 from aicext.search.enumerate import GivenCandidates
 from aicext.search.protocol import Search, SearchResult
 from aicext.search.scoring import Criterion, Scorer, best_first
+
+if TYPE_CHECKING:
+    from aicext.ranking.measuring import MeasuredBias
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,11 @@ class CandidateGroup:
     transformed: bool = False
     order: IntArray | None = None
 
+    @property
+    def regressors(self) -> Regressors:
+        """The columns and the other values per row, in the first group's order."""
+        return self.fits.regressors(self.order)
+
     def own_order(self, values: np.ndarray) -> np.ndarray:
         """Rearrange one value per row, along the last axis, from the first part's order to this one's."""
         return values if self.order is None else values[..., np.argsort(self.order)]
@@ -68,13 +77,7 @@ class CandidateGroup:
     @cached_property
     def jacobian(self) -> float:
         """What brings this part's log likelihoods to the scale of the untransformed response."""
-        if not self.transformed:
-            return 0.0
-        if isinstance(self.fits, Engine) and not is_sampled(self.fits):
-            subject = self.fits.subject
-            return subject.design.jacobian_sum(subject.response, subject.spec.aligned.get("freq_weights"))
-        freq = self.fits.observations.freq
-        return float(self.row_jacobian.sum() if freq is None else self.row_jacobian @ freq)
+        return self.fits.jacobian_sum() if self.transformed else 0.0
 
     @cached_property
     def row_jacobian(self) -> FloatArray:
@@ -103,7 +106,7 @@ class CandidateGroup:
 
 def clusters_implied_by(parts: Sequence[CandidateGroup]) -> IntArray | None:
     """Return the units that the parts' ``cov_type`` names, in the first part's order, or raise if unclear."""
-    found = [(part, implied_clusters(part.fits)) for part in parts]
+    found = [(part, part.fits.implied_clusters()) for part in parts]
     named = [pd.factorize(part.common_order(codes))[0] for part, codes in found if codes is not None]
     if any(not np.array_equal(codes, named[0]) for codes in named):
         raise AicextError(
@@ -141,11 +144,21 @@ class Problem:
     narrowed_from: Problem | None = None
     partial: bool = False
     unscored: tuple[tuple[str, str], ...] = ()
+    measured_bias: MeasuredBias | None = None
+
+    def scorer(self, part: CandidateGroup, resample: Resample | None = None) -> Scorer:
+        """Return the scorer of one group's candidates, on the data or on a resample."""
+        return replace(part.scorer(self.criterion, resample), bias_of=self.measured_bias)
 
     @property
     def sampled(self) -> bool:
         """Whether the rows have sampling weights."""
-        return is_sampled(self.parts[0].fits)
+        return self.parts[0].fits.sampled
+
+    @property
+    def bias_notes(self) -> tuple[str, ...]:
+        """What a summary should say of a measured criterion."""
+        return () if self.measured_bias is None else self.measured_bias.notes
 
     def check_units(self) -> None:
         """Refuse to take rows for independent where a ``cov_type`` says that they are not."""
@@ -162,7 +175,7 @@ class Problem:
         progress = self.progress if resample is None else False
         found, jacobians = [], []
         for part, earlier in zip(self.parts, known or [None] * len(self.parts), strict=True):
-            scorer = part.scorer(self.criterion, resample)
+            scorer = self.scorer(part, resample)
             jacobians.append(scorer.jacobian)
             if earlier is None:
                 found.append(part.search.run(scorer, progress))
@@ -226,7 +239,7 @@ class Ranking(Portable):
     @property
     def design(self) -> Design | None:
         """The design that left out the most rows; None if all candidates were fitted elsewhere."""
-        designs = (part.fits.subject.design for part in self.problem.parts if isinstance(part.fits, Engine))
+        designs = (part.fits.design for part in self.problem.parts if part.fits.design is not None)
         return max(designs, key=lambda design: design.n_dropped, default=None)
 
     @property

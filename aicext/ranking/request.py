@@ -15,9 +15,7 @@ from aicext._utils.parallel import check_jobs, fixed_seed
 from aicext._utils.types import IntArray, Result
 from aicext.design import Design, Environment
 from aicext.engines.fitted import FittedCandidate, name_of, traits_of
-from aicext.engines.linear.engine import LinearEngine
 from aicext.errors import AicextError, FitError, listing, warn
-from aicext.mell.clusters import clusters_of, with_clusters
 from aicext.ranking.candidates import (
     Candidate,
     Prepared,
@@ -97,7 +95,7 @@ class Request:
         parts = list(reconciled(parts))
         clusters = self._clusters(parts, prepared, merged)
         if clusters is not None:
-            parts = [replace(part, fits=with_clusters(part.fits, part.own_order(clusters))) for part in parts]
+            parts = [replace(part, fits=part.fits.with_clusters(part.own_order(clusters))) for part in parts]
         problem = self._problem(parts, clusters)
         partial = any(earlier.partial for earlier in merged.values())
         problem = replace(problem, merged=bool(merged), partial=partial, unscored=tuple(unscored))
@@ -110,7 +108,7 @@ class Request:
         if prepared is not None and prepared.clusters is not None:
             return prepared.clusters
         if self.arguments["cluster"] is not None:
-            return clusters_of(parts[0].fits, self.arguments["cluster"], self.arguments["data"])
+            return parts[0].fits.clusters_of(self.arguments["cluster"], self.arguments["data"])
         inherited = [
             parts[first].common_order(earlier.clusters)
             for first, earlier in merged.items()
@@ -198,7 +196,7 @@ def _fitted_parts(
             reasons[place] = str(error)
             del fits[place]
     parts = [
-        CandidateGroup(fit, GivenCandidates(FittedCandidate.MASKS), np.array([place]), [labels[place]])
+        CandidateGroup(fit, GivenCandidates(fit.masks), np.array([place]), [labels[place]])
         for place, fit in fits.items()
     ]
     return parts, [(labels[place], reasons[place]) for place in sorted(reasons)]
@@ -208,7 +206,7 @@ def _higher_formulas(part: CandidateGroup, fits: Sequence[FittedCandidate]) -> I
     """Yield the fits of those formulas that may be submodels of a fitted result, and yet score above it."""
     engine, adapter = part.fits, part.fits.adapter
     # Least squares has one peak, and its rows may not be in memory.
-    if not isinstance(engine, LinearEngine) and any(type(fit.adapter) is type(adapter) for fit in fits):
+    if not engine.least_squares and any(type(fit.adapter) is type(adapter) for fit in fits):
         assert isinstance(part.search, GivenCandidates)
         scores = engine.score(part.search.masks)
         for mask, llf, k in zip(part.search.masks, scores.llf, scores.k, strict=True):

@@ -5,16 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from aicext import criteria
-from aicext.engines.linear.engine import LinearEngine
-from aicext.engines.protocol import CandidateSet, Engine
 from aicext.errors import AicextError, IncomparableError, listing
 from aicext.families.adapter import Observations
-from aicext.mell.clusters import is_sampled
 from aicext.ranking.comparability import check_comparable, row_order
-from aicext.ranking.measuring import measured_criterion
+from aicext.ranking.measuring import measured_bias
 from aicext.ranking.problem import CandidateGroup, Problem
-from aicext.search.scoring import MEASURED, Criterion
+from aicext.search.scoring import Criterion
 
 
 def reconciled(parts: Sequence[CandidateGroup]) -> tuple[CandidateGroup, ...]:
@@ -22,17 +18,17 @@ def reconciled(parts: Sequence[CandidateGroup]) -> tuple[CandidateGroup, ...]:
     parts = [replace(part, transformed=False, order=None) for part in parts]
     if len(parts) == 1:
         return tuple(parts)
-    if len(kinds := {is_sampled(part.fits): part for part in parts}) > 1:
+    if len(kinds := {part.fits.sampled: part for part in parts}) > 1:
         raise IncomparableError(
             f"{_example(kinds[True])!r} has sampling weights and {_example(kinds[False])!r} has none, so "
             "they describe different populations. Give all as formulas, with the same sampling_weights=."
         )
     scales_differ = len({part.fits.left.code for part in parts if part.fits.left}) > 1
-    if len({_linear_rows(part.fits) or index for index, part in enumerate(parts, 1)}) == 1:
+    if len({part.fits.observations_key or index for index, part in enumerate(parts, 1)}) == 1:
         return tuple(
             replace(part, transformed=scales_differ and part.fits.left_is_transformed) for part in parts
         )
-    if any(isinstance(part.fits, Engine) and not part.fits.subject.design.in_memory for part in parts):
+    if not all(part.fits.in_memory for part in parts):
         raise IncomparableError(
             "The rows of a Dask frame cannot be checked against those of another selection or of a fitted "
             "result. Give compare the formulas and the frame in one call, with one response column."
@@ -53,15 +49,6 @@ def reconciled(parts: Sequence[CandidateGroup]) -> tuple[CandidateGroup, ...]:
                 "observations in the same rows. Rank each class of models on its own."
             )
     return tuple(replace(part, order=row_order(seen[0], own)) for part, own in zip(parts, seen, strict=True))
-
-
-def _linear_rows(fits: CandidateSet) -> tuple[object, ...] | None:
-    """Linear models with equal keys are comparable by construction, so their rows need not be read."""
-    if not isinstance(fits, LinearEngine) or fits.left.column is None:
-        return None
-    # A left side of labels, such as I(y > 0), has no Jacobian to relate it to any other.
-    variable = fits.left.column if fits.left.levels is None else fits.left
-    return id(fits.subject.design), variable, fits.subject.spec.aligned.get("freq_weights")
 
 
 def _same_responses(seen: Sequence[Observations]) -> bool:
@@ -91,19 +78,13 @@ def _example(part: CandidateGroup) -> str:
 def with_criterion(problem: Problem, criterion: Criterion) -> Problem:
     """Return the problem under `criterion`, with whatever that needs estimated from the candidates."""
     if problem.sampled:
-        if criterion.name not in ("aic", *MEASURED) or criterion.penalised not in (None, criteria.aic):
-            raise AicextError(
-                f"{criterion.name!r} charges by the counts of rows and parameters, which sampling weights "
-                "make the wrong measure. Use 'aic', which is then design-based and allows for overdispersion "
-                "too, or 'loo' for a small sample."
-            )
-        criterion = replace(criterion, penalised=None)
-    problem = replace(problem, criterion=criterion)
+        criterion = criterion.design_based()
+    problem = replace(problem, criterion=criterion, measured_bias=None)
     if criterion.quasi:
         estimate = _overdispersion(problem, needed=criterion.c_hat is None)
         return replace(problem, criterion=criterion.overdispersed(criterion.c_hat or estimate))
-    if criterion.penalised is None:
-        return replace(problem, criterion=measured_criterion(problem))
+    if criterion.measured:
+        return replace(problem, measured_bias=measured_bias(problem))
     return problem
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -13,99 +12,18 @@ from numpy.typing import ArrayLike
 from aicext import criteria
 from aicext._utils.parallel import Advance, ignore
 from aicext._utils.types import BoolArray, FloatArray, IntArray
-from aicext.engines.protocol import CandidateSet, Engine, Scores
-from aicext.errors import AicextError, check_choice
+from aicext.criteria import Criterion as Criterion
+from aicext.criteria import CriterionLike as CriterionLike
+from aicext.design import Design
+from aicext.engines.engine import Engine
+from aicext.engines.protocol import CandidateSet, Scores
 from aicext.mle.status import Status, StatusArray, describe, failed
 
-CriterionLike: TypeAlias = str | Callable[[float, float, int], float]
 BiasOf: TypeAlias = Callable[
     [CandidateSet, BoolArray, FloatArray | None, FloatArray | None], tuple[FloatArray, Mapping[int, str]]
 ]
 
 MEASURED = ("tic", "loo", "eic")
-_TABLE_COLUMNS = {"model", "k", "llf", "jacobian", "delta", "weight", "cum_weight", "notes", "step", "action"}
-
-
-@dataclass(frozen=True)
-class Criterion:
-    """What candidates are ranked by: a function of (llf, n, k), or llf less a measured bias.
-
-    Attributes
-    ----------
-    penalised : callable or None
-        None for a measured criterion.
-    c_hat : float or None
-        The overdispersion that a quasi criterion allows for.
-    bias_of : callable or None
-        For a measured criterion, once it is tied to a problem: (fits, masks, counts, endog) -> the biases,
-        and by position the reasons for those that are missing.
-    notes : tuple of str
-        What a summary should say of a measured criterion.
-    """
-
-    name: str
-    penalised: criteria.Penalised | None
-    c_hat: float | None = None
-    bias_of: BiasOf | None = None
-    notes: tuple[str, ...] = ()
-
-    @classmethod
-    def parse(cls, criterion: CriterionLike, c_hat: float | None = None) -> Criterion:
-        """Read the ``criterion=`` and ``c_hat=`` keywords."""
-        if callable(criterion):
-            parsed = _from_function(criterion)
-        else:
-            name = criterion.lower() if isinstance(criterion, str) else criterion
-            check_choice("criterion", name, [*criteria.PLAIN, *criteria.QUASI, *MEASURED])
-            parsed = cls(name, (criteria.PLAIN | criteria.QUASI).get(name))
-        if c_hat is None:
-            return parsed
-        if not parsed.quasi:
-            raise AicextError(f"c_hat= has no effect on {parsed.name!r}. Use criterion='qaic' or 'qaicc'.")
-        if not isinstance(c_hat, int | float | np.number) or not 0 < c_hat < np.inf:
-            raise AicextError(f"c_hat must be a positive number, not {c_hat!r}. Leave it out to estimate it.")
-        return parsed.overdispersed(float(c_hat))
-
-    @property
-    def quasi(self) -> bool:
-        """Whether this is QAIC or QAICc."""
-        return self.name in criteria.QUASI
-
-    def overdispersed(self, c_hat: float) -> Criterion:
-        """Return this quasi criterion at a given overdispersion."""
-        return replace(self, penalised=criteria.quasi(criteria.QUASI[self.name], c_hat), c_hat=c_hat)
-
-
-def _from_function(function: Callable[[float, float, int], float]) -> Criterion:
-    name = getattr(function, "__name__", "")
-    usable = name.isidentifier() and name not in _TABLE_COLUMNS and name not in criteria.QUASI
-    penalised = partial(_elementwise, function)
-    try:
-        poorer, better = penalised([-101.0, -100.0], 1000.0, 2)
-    except TypeError as error:
-        raise AicextError(
-            f"criterion= takes a name, such as 'aicc', or a function of (llf, nobs, k), but {error}."
-        ) from error
-    if not better < poorer:
-        raise AicextError(
-            f"The criterion {name or function!r} must take (llf, nobs, k) and fall as llf rises, but it gave "
-            f"{poorer} for llf = -101 and {better} for llf = -100. Lower must mean better."
-        )
-    return Criterion(name if usable else "criterion", penalised)
-
-
-def _elementwise(
-    function: Callable[[float, float, int], float], llf: ArrayLike, nobs: float, k: ArrayLike
-) -> FloatArray:
-    def value(one_llf: float, one_k: int) -> float:
-        try:
-            return function(one_llf, nobs, one_k) if np.isfinite(one_llf) else np.nan
-        except (ArithmeticError, ValueError):
-            # Such as a division by n - k - 1: this candidate has no score, though others may.
-            return np.nan
-
-    with np.errstate(all="ignore"):
-        return np.asarray(np.vectorize(value, otypes=[float])(llf, k))
 
 
 @dataclass(frozen=True)
@@ -167,6 +85,9 @@ class Scorer:
     ----------
     jacobian : float
         Added to each llf before the criterion is applied. `Scored.llf` leaves it out.
+    bias_of : callable or None
+        What a measured criterion needs: from (fits, masks, counts, endog) to each candidate's bias, and by
+        position the reasons for those that are missing.
     """
 
     fits: CandidateSet
@@ -174,6 +95,7 @@ class Scorer:
     counts: FloatArray | None = None
     endog: FloatArray | None = None
     jacobian: float = 0.0
+    bias_of: BiasOf | None = None
 
     @property
     def engine(self) -> Engine:
@@ -182,13 +104,22 @@ class Scorer:
         return self.fits
 
     @property
+    def design(self) -> Design:
+        """The design whose terms are searched."""
+        return self.engine.design
+
+    def code(self, term_masks: BoolArray) -> BoolArray:
+        """Return the masks of `fits` that hold these terms, each in the coding that its own formula has."""
+        return self.fits.code(term_masks)
+
+    @property
     def nobs(self) -> float:
         """The n of the criterion."""
         return self.fits.nobs if self.counts is None else self.fits.resampled_nobs(self.counts)
 
     def __call__(self, term_masks: BoolArray) -> Scored:
         """Score subsets of the design's terms, each in the coding that its own formula has."""
-        return self.score(self.engine.subject.design.code(term_masks))
+        return self.score(self.code(term_masks))
 
     def score(self, masks: BoolArray, advance: Advance = ignore) -> Scored:
         """Score candidates given by the masks of `fits`."""
@@ -201,13 +132,14 @@ class Scorer:
         fitted = ~failed(status)
         # Why another criterion had no value says nothing of this one.
         reasons = {row: why for row, why in scored.reasons.items() if not fitted[row]}
-        if self.criterion.bias_of is None:
+        if not self.criterion.measured:
             value = self.values(scored.llf, scored.k)
             margin = criterion_margin(lambda llf: self.values(llf, scored.k), scored.llf, value)
         else:
             value = -2 * (scored.llf + self.jacobian)
             masks = scored.masks[fitted]
-            biases, missing = self.criterion.bias_of(self.fits, masks, self.counts, self.endog)
+            assert self.bias_of is not None
+            biases, missing = self.bias_of(self.fits, masks, self.counts, self.endog)
             value[fitted] += 2 * biases
             rows = np.flatnonzero(fitted)
             reasons |= {int(rows[place]): why for place, why in missing.items()}

@@ -18,7 +18,7 @@ from aicext.engines.glm.engine import GlmEngine
 from aicext.engines.glm.envelope import Envelope
 from aicext.engines.glm.subsets import Subsets
 from aicext.engines.refit import RefitEngine
-from aicext.engines.subject import ModelSpec, Subject
+from aicext.engines.spec import ModelSpec
 from aicext.families.glm.densities import Binomial, NegativeBinomial, Poisson
 from aicext.mle.regression import Regression
 from aicext.mle.status import Status
@@ -77,10 +77,10 @@ def frame(seed, nobs=70):
     )
 
 
-def subject_of(name, right, data):
+def engine_of(name, right, data):
     left, model, family, aligned = MODELS[name]
     design = Design.learn([f"{left} ~ {right}"], data, environment=(), aligned=aligned, search=True)
-    return Subject(design, 0, ModelSpec(model, family, {key: key for key in aligned}))
+    return RefitEngine(design, 0, ModelSpec(model, family, {key: key for key in aligned}))
 
 
 def some_masks(design, rng, count=7):
@@ -100,12 +100,12 @@ def some_masks(design, rng, count=7):
 )
 def test_scores_and_estimates_equal_refitting(name, right):
     seed = len(name + right)
-    subject = subject_of(name, right, frame(seed))
-    assert GlmEngine.serves(subject)
-    masks = some_masks(subject.design, np.random.default_rng(seed), 6)
-    fast, slow = GlmEngine(subject), RefitEngine(subject)
+    engine = engine_of(name, right, frame(seed))
+    assert GlmEngine.serves(engine)
+    masks = some_masks(engine.design, np.random.default_rng(seed), 6)
+    fast, slow = GlmEngine.like(engine), RefitEngine.like(engine)
     assert_same_scores(fast.score(masks), slow.score(masks))
-    ours, theirs = fast.estimates(masks[:2]), RefitEngine(subject).estimates(masks[:2])
+    ours, theirs = fast.estimates(masks[:2]), RefitEngine.like(engine).estimates(masks[:2])
     assert ours.names == theirs.names
     assert_array_equal(ours.aliased, theirs.aliased)
     for field in ("params", "df_resid", "dispersion"):
@@ -127,10 +127,10 @@ def assert_same_scores(ours, theirs):
     st.sampled_from(RIGHT_SIDES),
 )
 def test_resamples_equal_refitting(seed, name, right):
-    subject, rng = subject_of(name, right, frame(seed)), np.random.default_rng(seed)
-    fast, slow, masks = GlmEngine(subject), RefitEngine(subject), some_masks(subject.design, rng, 3)
-    counts = resample_counts(rng, 1, subject.regression.freq)[0]
-    endog = subject.regression.sample(subject.regression.maximize().params[0], rng, 1)[0]
+    engine, rng = engine_of(name, right, frame(seed)), np.random.default_rng(seed)
+    fast, slow, masks = GlmEngine.like(engine), RefitEngine.like(engine), some_masks(engine.design, rng, 3)
+    counts = resample_counts(rng, 1, engine.regression.freq)[0]
+    endog = engine.regression.sample(engine.regression.maximize().params[0], rng, 1)[0]
     for resample in ({"counts": counts}, {"endog": endog}, {}):
         assert_same_scores(fast.score(masks, **resample), slow.score(masks, **resample))
 
@@ -149,7 +149,7 @@ def test_resamples_equal_refitting(seed, name, right):
 )
 def test_estimates_are_those_of_plain_statsmodels(name, fit):
     data = frame(1)
-    estimates = GlmEngine(subject_of(name, "x + g", data)).estimates(np.ones((1, 3), dtype=bool))
+    estimates = GlmEngine.like(engine_of(name, "x + g", data)).estimates(np.ones((1, 3), dtype=bool))
     plain = fit(data)
     assert_allclose(estimates.params[0], plain.params, rtol=1e-5)
     assert_allclose(estimates.cov[0], plain.cov_params(), rtol=1e-5)
@@ -157,16 +157,16 @@ def test_estimates_are_those_of_plain_statsmodels(name, fit):
 
 
 def test_a_fit_without_a_maximum_loses_no_other():
-    subject = subject_of("poisson identity", "0 + x + size", frame(0))
-    scores = GlmEngine(subject).score(np.array([[True, False], [False, True]]))
+    engine = engine_of("poisson identity", "0 + x + size", frame(0))
+    scores = GlmEngine.like(engine).score(np.array([[True, False], [False, True]]))
     assert scores.status.tolist() == [Status.NO_MAXIMUM, Status.OK]
     assert np.isnan(scores.llf).tolist() == [True, False]
 
 
 def test_models_with_several_peaks_are_left_to_refitting():
-    design = subject_of("poisson", "x", frame(0)).design
+    design = engine_of("poisson", "x", frame(0)).design
     for model in (aicext.CauchyModel, sm.ZeroInflatedPoisson):
-        assert not GlmEngine.serves(Subject(design, 0, ModelSpec(model)))
+        assert not GlmEngine.serves(RefitEngine(design, 0, ModelSpec(model)))
 
 
 def regression_of(seed, density, nobs, strength, width=7):

@@ -16,7 +16,7 @@ from aicext.engines.linear import rss as linear_rss
 from aicext.engines.linear.engine import LinearEngine
 from aicext.engines.linear.squares import LeastSquares
 from aicext.engines.refit import RefitEngine
-from aicext.engines.subject import ModelSpec, Subject
+from aicext.engines.spec import ModelSpec
 from aicext.mle.status import Status
 
 SEEDS = st.integers(0, 2**32)
@@ -43,7 +43,7 @@ def engine_of(formula, data, model=aicext.LinearRegressionModel, aligned=None):
     aligned = aligned or {}
     design = Design.learn([formula], data, environment=capture(0, 0), aligned=aligned)
     family = sm.families.Gaussian() if model is sm.GLM else None
-    return LinearEngine(Subject(design, 0, ModelSpec(model, family, {key: key for key in aligned})))
+    return LinearEngine(design, 0, ModelSpec(model, family, {key: key for key in aligned}))
 
 
 def every_mask(width):
@@ -59,7 +59,7 @@ def plain_rss(exog, endog, masks):
 @pytest.mark.parametrize(("model", "aligned"), MODELS)
 def test_scores_and_estimates_equal_those_of_refitting(model, aligned):
     engine = engine_of("y ~ g + x + z + total", frame(0), model, aligned)
-    masks, oracle = every_mask(5)[1:], RefitEngine(engine.subject)
+    masks, oracle = every_mask(5)[1:], RefitEngine.like(engine)
     fast, slow = engine.score(masks), oracle.score(masks)
     assert_allclose(fast.llf, slow.llf, rtol=1e-10)
     assert_array_equal(fast.k, slow.k)

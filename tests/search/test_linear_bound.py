@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 import aicext
 from aicext.design import Design, capture
 from aicext.engines.linear.engine import LinearEngine
-from aicext.engines.subject import ModelSpec, Subject
+from aicext.engines.spec import ModelSpec
 from aicext.errors import AicextError
 from aicext.mle.least_squares import profile_rss
 from aicext.search.enumerate import AllSubsets
@@ -76,13 +76,13 @@ def set_up(formula, data, criterion="aic", weighted=False, **rules):
     aligned = {"weights": "w"} if weighted else {}
     design = Design.learn([formula], data, environment=capture(0, 0), aligned=aligned, search=True)
     spec = ModelSpec(aicext.LinearRegressionModel, aligned={key: key for key in aligned})
-    scorer = Scorer(LinearEngine(Subject(design, 0, spec)), Criterion.parse(criterion))
+    scorer = Scorer(LinearEngine(design, 0, spec), Criterion.parse(criterion))
     return scorer, Rules.parse(design, **rules)
 
 
 def space_of(scorer, rules):
     squares = scorer.engine.squares
-    return _space(squares, term_spans(scorer.engine.subject.design, rules, squares.exog), rules)
+    return _space(squares, term_spans(scorer.engine.design, rules, squares.exog), rules)
 
 
 def search(scorer, rules, top=10, delta=None, clock=None):
@@ -226,7 +226,7 @@ def test_supersets_of_a_perfect_fit_are_not_searched():
 def test_a_contrast_with_too_few_columns_gets_the_general_search():
     data = frame(0, 60)
     scorer, rules = set_up("y ~ 0 + C(a, [[1], [2], [4], [8]]) + b + x0 + x1 + x2 + x3", data)
-    assert term_spans(scorer.engine.subject.design, rules, scorer.engine.squares.exog) is None
+    assert term_spans(scorer.engine.design, rules, scorer.engine.squares.exog) is None
     assert_same(search(scorer, rules, 30)[0], listed(scorer, rules, 30))
 
 

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 from statsmodels.genmod.generalized_linear_model import GLM
 
 from aicext._utils.parallel import one_blas_thread
 from aicext._utils.types import BoolArray, FloatArray, IntArray, Result
+from aicext.engines.engine import Engine
 from aicext.engines.glm.subsets import Subsets
-from aicext.engines.protocol import Engine, Estimates, Scores
+from aicext.engines.protocol import Estimates, Scores
 from aicext.engines.refit import RefitEngine
-from aicext.engines.subject import Subject
 from aicext.families.beta import Beta
 from aicext.families.categorical import Categorical
 from aicext.families.counts import GeneralizedPoisson, NegativeBinomialP
@@ -32,24 +33,32 @@ class GlmEngine(Engine):
     """Fits subsets of a design's columns on arrays, and refits one by one those that fail."""
 
     @staticmethod
-    def serves(subject: Subject) -> bool:
-        """Tell whether the subject's likelihood is one that a single climb maximises."""
-        return subject.regression is not None and isinstance(subject.regression.density, _SERVED)
+    def serves(engine: Engine) -> bool:
+        """Tell whether the engine's likelihood is one that a single climb maximises."""
+        return engine.regression is not None and isinstance(engine.regression.density, _SERVED)
 
-    def __init__(self, subject: Subject) -> None:
-        super().__init__(subject)
-        assert subject.regression is not None
-        regression = subject.regression.with_exog(subject.design.exog())
-        self._data = self._resample = Subsets(regression)
+    _resample: Subsets | None = None
+
+    @cached_property
+    def _data(self) -> Subsets:
+        assert self.regression is not None
+        return Subsets(self.regression.with_exog(self.design.exog()))
+
+    @cached_property
+    def batch(self) -> int:  # type: ignore[override]
+        """How many fits take no noticeable time."""
+        regression = self._data.regression
         work = regression.endog.size * (regression.size + 8)
         # Several starts, or counts fitted at a limit of the link's range, take many times as long.
         density = regression.density
         awkward = self._data.several_peaks or (
             density.measure == "mass" and np.isfinite(density.limits).any()
         )
-        self.batch = max(min(_CELLS_PER_BATCH // work, _MOST_FITS) // (_AWKWARDNESS if awkward else 1), 4)
+        return max(min(_CELLS_PER_BATCH // work, _MOST_FITS) // (_AWKWARDNESS if awkward else 1), 4)
 
-    def regression(self, counts: FloatArray | None = None, endog: FloatArray | None = None) -> Regression:
+    def full_regression(
+        self, counts: FloatArray | None = None, endog: FloatArray | None = None
+    ) -> Regression:
         """Return the likelihood with every column of the design."""
         return self._subsets(counts, endog).regression
 
@@ -57,7 +66,7 @@ class GlmEngine(Engine):
         """A search asks about one resample many times, so the last one is kept."""
         if counts is None and endog is None:
             return self._data
-        data, subsets = self._data.regression, self._resample
+        data, subsets = self._data.regression, self._resample or self._data
         freq, response = data.freq if counts is None else counts, data.endog if endog is None else endog
         last = subsets.regression
         if subsets is self._data or not (
@@ -69,24 +78,24 @@ class GlmEngine(Engine):
     def score(
         self, masks: BoolArray, counts: FloatArray | None = None, endog: FloatArray | None = None
     ) -> Scores:
-        found = self._subsets(counts, endog).maximize(self.subject.design.column_masks(masks))
+        found = self._subsets(counts, endog).maximize(self.design.column_masks(masks))
         scores = Scores(found.llf, found.k, found.status)
         stuck = np.flatnonzero(found.status & Status.NO_MAXIMUM)
         # With several peaks, a fit on its own could settle for one that is known to be too low.
         if stuck.size == 0 or self._data.several_peaks:
             return scores
-        again = RefitEngine(self.subject).score(masks[stuck], counts, endog)
+        again = RefitEngine.like(self).score(masks[stuck], counts, endog)
         scores.llf[stuck], scores.k[stuck], scores.status[stuck] = again.llf, again.k, again.status
         return replace(scores, reasons={int(stuck[place]): why for place, why in again.reasons.items()})
 
-    def result(self, mask: BoolArray) -> Result:
-        if not self._data.several_peaks:
-            return super().result(mask)
+    def result(self, mask: BoolArray, start: FloatArray | None = None) -> Result:
+        if start is not None or not self._data.several_peaks:
+            return super().result(mask, start)
         # It must be the peak that was scored, which a fit on its own may miss.
-        design = self.subject.design
+        design = self.design
         (params,) = self._data.maximize(design.column_masks(mask[None])).params
-        columns = design.columns(design.formula(self.subject.response, mask))
-        return self.subject.result(mask, np.append(params[columns], params[len(design.column_names) :]))
+        columns = design.columns(design.formula(self.response, mask))
+        return super().result(mask, np.append(params[columns], params[len(design.column_names) :]))
 
     def ceilings(
         self,
@@ -95,31 +104,29 @@ class GlmEngine(Engine):
         counts: FloatArray | None = None,
         endog: FloatArray | None = None,
     ) -> tuple[FloatArray, IntArray] | None:
-        columns = self.subject.design.column_masks
+        columns = self.design.column_masks
         with one_blas_thread(), np.errstate(all="ignore"):
             return self._subsets(counts, endog).ceilings(columns(parent), columns(masks))
 
     def estimates(self, masks: BoolArray, counts: FloatArray | None = None) -> Estimates:
-        subject, subsets = self.subject, self._subsets(counts, None)
+        subsets = self._subsets(counts, None)
         model = subsets.regression
-        if subject.adapter.link(subject.prototype) is None:
-            return RefitEngine(subject).estimates(masks, counts)
-        held = subject.design.column_masks(masks)
+        if self.adapter.link(self.prototype) is None:
+            return RefitEngine.like(self).estimates(masks, counts)
+        held = self.design.column_masks(masks)
         kept, found = subsets.independent(held), subsets.maximize(held)
         df_resid = model.freq @ (model.mass > 0) - kept.sum(axis=1)
         dispersion = np.ones(len(masks))
         with np.errstate(all="ignore"):
-            cov = subsets.covariances(kept, found.params, expected=isinstance(subject.prototype, GLM))
+            cov = subsets.covariances(kept, found.params, expected=isinstance(self.prototype, GLM))
             if model.density.has_dispersion:
                 dispersion = subsets.pearson(found.params) / df_resid
             cov *= dispersion[:, None, None]
         params = found.params[:, : held.shape[1]]
-        estimates = Estimates(
-            subject.design.column_names, params, held, held & ~kept, cov, df_resid, dispersion
-        )
+        estimates = Estimates(self.design.column_names, params, held, held & ~kept, cov, df_resid, dispersion)
         delicate = np.flatnonzero((found.status > Status.ALIASED) | np.isnan(cov).any(axis=(1, 2)))
         if delicate.size:
-            careful = RefitEngine(subject).estimates(masks[delicate], counts)
+            careful = RefitEngine.like(self).estimates(masks[delicate], counts)
             for field in ("params", "held", "aliased", "cov", "df_resid", "dispersion"):
                 getattr(estimates, field)[delicate] = getattr(careful, field)
         return estimates

@@ -11,15 +11,17 @@ from statsmodels.genmod import families
 from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.regression.linear_model import OLS, WLS
 
+from aicext._utils.linalg import QRFactor
 from aicext._utils.parallel import one_blas_thread
-from aicext._utils.types import BoolArray, FloatArray, Result
+from aicext._utils.types import BoolArray, FloatArray, IntArray, Result
 from aicext.design import Rows
+from aicext.engines.engine import Engine
 from aicext.engines.linear.reduced import ReducedResults
 from aicext.engines.linear.rounding import RefinedSquares
 from aicext.engines.linear.rss import row_sums
 from aicext.engines.linear.squares import LeastSquares
-from aicext.engines.protocol import Engine, Estimates, Scores
-from aicext.engines.subject import ModelSpec
+from aicext.engines.protocol import Estimates, Scores
+from aicext.engines.spec import ModelSpec
 from aicext.mle.least_squares import profile_llf
 from aicext.mle.status import Status, failed
 from aicext.models import GaussianModel, LinearRegressionModel
@@ -41,6 +43,7 @@ class LinearEngine(Engine):
     """Weighted least squares for any subsets of a design, from one triangular factor of [X y]."""
 
     batch = 1 << 16
+    least_squares = True
 
     @staticmethod
     def serves(spec: ModelSpec) -> bool:
@@ -55,13 +58,13 @@ class LinearEngine(Engine):
     @cached_property
     def squares(self) -> LeastSquares:
         """The rows, reduced in one pass."""
-        if (weights := self.subject.sampling_weights) is not None:
+        if (weights := self.sampling_weights) is not None:
             return self.squares_of(weights, None)
         return self._reduced(LeastSquares.of, LeastSquares.merge)
 
     @cached_property
     def _refined(self) -> RefinedSquares:
-        if (weights := self.subject.sampling_weights) is not None:
+        if (weights := self.sampling_weights) is not None:
             return self.squares.refine(**self._resample(weights, None))
         return self._reduced(self.squares.refine, RefinedSquares.merge)
 
@@ -69,8 +72,8 @@ class LinearEngine(Engine):
         self, reduce_rows: Callable[..., Reduced], merge: Callable[[Reduced, Reduced], Reduced]
     ) -> Reduced:
         with one_blas_thread():
-            reduce_partition = partial(_reduce, reduce_rows, self.subject.response, self._keys)
-            return self.subject.design.reduce(reduce_partition, merge)
+            reduce_partition = partial(_reduce, reduce_rows, self.response, self._keys)
+            return self.design.reduce(reduce_partition, merge)
 
     @property
     def nobs(self) -> float:
@@ -81,7 +84,7 @@ class LinearEngine(Engine):
     def score(
         self, masks: BoolArray, counts: FloatArray | None = None, endog: FloatArray | None = None
     ) -> Scores:
-        squares, design = self.squares_of(counts, endog), self.subject.design
+        squares, design = self.squares_of(counts, endog), self.design
         refined = self._refinement(squares, counts, endog)
         llf, k = np.empty(len(masks)), np.empty(len(masks), dtype=np.intp)
         status = np.empty(len(masks), dtype=np.uint8)
@@ -98,7 +101,7 @@ class LinearEngine(Engine):
 
     @one_blas_thread()
     def estimates(self, masks: BoolArray, counts: FloatArray | None = None) -> Estimates:
-        squares, design = self.squares_of(counts, None), self.subject.design
+        squares, design = self.squares_of(counts, None), self.design
         held = design.column_masks(masks)
         kept = squares.exog.independent(held)
         rss, params, cov = squares.solve(kept)
@@ -106,17 +109,20 @@ class LinearEngine(Engine):
         unknown = failed(squares.status(kept, rss, params))
         df_resid = squares.nobs - rank.astype(np.float64)
         params[unknown] = rss[unknown] = df_resid[unknown] = np.nan
-        dispersion = rss / (squares.nobs if self.subject.spec.model is GaussianModel else df_resid)
+        dispersion = rss / (squares.nobs if self.spec.model is GaussianModel else df_resid)
         cov *= dispersion[:, None, None]
         return Estimates(tuple(design.column_names), params, held, held & ~kept, cov, df_resid, dispersion)
 
-    def result(self, mask: BoolArray) -> Result:
-        return super().result(mask) if self.subject.design.in_memory else ReducedResults(self, mask)
+    def factor(self, columns: IntArray) -> QRFactor:
+        return self.squares.exog.take(columns)
+
+    def result(self, mask: BoolArray, start: FloatArray | None = None) -> Result:
+        return super().result(mask, start) if self.design.in_memory else ReducedResults(self, mask)
 
     @cached_property
     def _keys(self) -> dict[str, str]:
         """The design's key for each of the offset, precision and frequency weights that is given."""
-        spec = self.subject.spec
+        spec = self.spec
         return {role: spec.aligned[word] for word, role in _ROLES[spec.model].items() if word in spec.aligned}
 
     def squares_of(self, counts: FloatArray | None, endog: FloatArray | None) -> LeastSquares:
@@ -134,11 +140,11 @@ class LinearEngine(Engine):
         return cache(lambda: squares.refine(**self._resample(counts, endog)))
 
     def _resample(self, counts: FloatArray | None, endog: FloatArray | None) -> dict[str, FloatArray]:
-        design = self.subject.design
+        design = self.design
         aligned = {role: design.aligned(key) for role, key in self._keys.items()}
-        if (freq := self.subject.sampling_weights if counts is None else counts) is not None:
+        if (freq := self.sampling_weights if counts is None else counts) is not None:
             aligned["freq"] = freq
-        response = design.endog(self.subject.response) if endog is None else endog
+        response = design.endog(self.response) if endog is None else endog
         return {"exog": design.exog(), "endog": response, **aligned}
 
 

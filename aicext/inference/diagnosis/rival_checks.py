@@ -51,7 +51,7 @@ def _preferred(inquiry: CheckContext, name: str) -> _Choice | None:
     row = int(values.argmin())
     label, k, value = inquiry.label(row), ranking.k[row], values[row]
     if inquiry.thorough and isinstance(part.search, RuledSearch) and not part.search.keeps_all:
-        rules, scorer = part.search.rules, part.scorer(Criterion(name, penalised))
+        rules, scorer = part.search.rules, part.scorer(Criterion(name, name, penalised))
         path = walk(scorer, rules, part.fits.term_masks(ranking.mask(0)[None])[0], "backward", Clock())
         if path.value[-1] < value:
             label, k, value = _submodel(inquiry, path.masks[-1]), path.k[-1], path.value[-1]

@@ -39,7 +39,7 @@ def glm_branch_and_bound(scorer: Scorer, rules: Rules, shortlist: Shortlist, clo
     """
     engine = scorer.engine
     assert isinstance(engine, GlmEngine)
-    regression = engine.regression(scorer.counts, scorer.endog)
+    regression = engine.full_regression(scorer.counts, scorer.endog)
     spans = term_spans(engine.subject.design, rules, regression.factors[0])
     worthwhile = rules.free.sum() >= _TERMS_WORTH_THE_KERNEL and Envelope.serves(regression)
     if spans is None or not worthwhile or not has_clear_rank(regression.factors[0]):

@@ -1,0 +1,55 @@
+"""Read the regression coefficients of a fitted result as `Estimates`."""
+
+import numpy as np
+
+from aicext._utils.linalg import QRFactor
+from aicext._utils.types import FloatArray, Model, Result
+from aicext.engines.protocol import Estimates
+from aicext.families.adapter import Adapter, Likelihood
+from aicext.mle.status import Status
+
+
+def estimates_of(result: Result, adapter: Adapter) -> Estimates:
+    """Read the regression coefficients of a result of ``adapter.fit``."""
+    return read_estimates(
+        result, adapter, adapter.likelihood(result), np.asarray(result.cov_params(), dtype=np.float64)
+    )
+
+
+def read_estimates(result: Result, adapter: Adapter, likelihood: Likelihood, cov: FloatArray) -> Estimates:
+    chosen = np.flatnonzero(adapter.coefficients(result))
+    params = np.asarray(result.params, dtype=np.float64).ravel(order="F")[chosen]
+    cov = cov[np.ix_(chosen, chosen)]
+    aliased, rank = np.zeros(chosen.size, dtype=bool), min(chosen.size, likelihood.k)
+    if likelihood.status & Status.ALIASED and not _has_full_rank(result.model, chosen.size):
+        # Without a dropped column, a pseudo-inverse has shared the effect out and no coefficient is safe.
+        dropped = (params == 0) | np.isnan(params)
+        aliased = dropped if dropped.any() else ~aliased
+        rank = int((~dropped if dropped.any() else QRFactor.of(result.model.exog).independent()).sum())
+        params, cov = np.where(dropped, 0, params), np.where(dropped | dropped[:, None], 0, cov)
+    names = _parameter_names(result)
+    return Estimates(
+        names=tuple(names[position] for position in chosen),
+        params=params[None],
+        held=np.ones((1, chosen.size), dtype=bool),
+        aliased=aliased[None],
+        cov=cov[None],
+        # A clustered covariance has the degrees of freedom of its clusters, less one.
+        df_resid=np.array([min(likelihood.nobs - rank, getattr(result, "df_resid_inference", np.inf))]),
+        dispersion=np.array([float(getattr(result, "scale", 1.0))]),
+    )
+
+
+def _has_full_rank(model: Model, coefficients: int) -> bool:
+    """Tell whether the coefficients are those of independent columns, so that only variances are aliased."""
+    exog = model.exog
+    return exog is not None and exog.shape[1] == coefficients and bool(QRFactor.of(exog).independent().all())
+
+
+def _parameter_names(result: Result) -> list[str]:
+    params = result.params
+    if np.ndim(params) == 2:
+        # One column of coefficients for each label but the first.
+        labels = list(result.model._ynames_map.values())[1:]
+        return [f"{label}:{name}" for label in labels for name in result.model.exog_names]
+    return [str(name) for name in getattr(params, "index", result.model.data.param_names)]

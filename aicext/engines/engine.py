@@ -1,0 +1,433 @@
+"""The base of the engines: candidates that are subsets of one `Design`'s columns.
+
+An `Engine` can build and fit the statsmodels model of any subset. Its subclasses add a way to score many
+subsets quickly: `LinearEngine` from one QR factor, `GlmEngine` by Newton steps in batches, and
+`RefitEngine` by one fit at a time, which serves any model.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from aicext._utils.linalg import QRFactor
+from aicext._utils.types import BoolArray, FloatArray, IntArray, Model, Result
+from aicext.design import Design, Response, Term, UsedRows, keep_rows_in_place
+from aicext.engines.coefficients import estimates_of
+from aicext.engines.protocol import CandidateSet, Estimates
+from aicext.engines.regressors import DesignRegressors, Regressors
+from aicext.engines.spec import ModelSpec
+from aicext.errors import AicextError
+from aicext.families.adapter import Adapter, Observations, adapter_for
+from aicext.families.adapter.registry import has_own_constructor
+from aicext.families.adapter.traits import in_words
+from aicext.mle.regression import Regression
+
+AnyEngine = TypeVar("AnyEngine", bound="Engine")
+
+
+class Engine(CandidateSet):
+    """Fits one response of a design under one model. Masks are over the design's blocks of columns.
+
+    Parameters
+    ----------
+    design : Design
+    response : int
+        Which of the design's responses.
+    spec : ModelSpec
+    n_jobs : int, optional
+        Workers, for an engine that fits candidates one at a time.
+    """
+
+    design: Design
+    can_resample_estimates = True
+
+    def __init__(self, design: Design, response: int, spec: ModelSpec, n_jobs: int | None = None) -> None:
+        self.design, self.response, self.spec, self.n_jobs = design, response, spec, n_jobs
+
+    @classmethod
+    def like(cls: type[AnyEngine], other: Engine) -> AnyEngine:
+        """Return an engine of this class for the candidates of `other`."""
+        engine = cls(other.design, other.response, other.spec, other.n_jobs)
+        # Each of these takes a pass over the rows, so what `other` has worked out is shared.
+        known = vars(other).keys() & {"prototype", "observations", "regression", "sampling_weights"}
+        vars(engine).update({name: vars(other)[name] for name in known})
+        return engine
+
+    @property
+    def subject(self) -> Engine:
+        """The engine itself, until those who ask for its subject have moved on."""
+        return self
+
+    # Building and fitting one candidate
+
+    def build(
+        self,
+        exog: FloatArray | pd.DataFrame,
+        counts: FloatArray | None = None,
+        endog: FloatArray | None = None,
+    ) -> Model:
+        """Return the unfitted model of `exog`, labelled if `exog` is, on a resample if one is given."""
+        rows = self._rows(counts)
+        keywords = {**self.spec.model_kwargs, **self._aligned(self.spec.aligned, rows)}
+        if self.spec.family is not None:
+            keywords["family"] = self.spec.family
+        if counts is not None and rows is not None:
+            exog = exog.take(rows, axis=0)
+            if "freq_weights" in keywords:
+                keywords["freq_weights"] = counts[rows]
+        index = exog.index if isinstance(exog, pd.DataFrame) else None
+        model = self.adapter.build(self.spec.model, self._endog(rows, endog, index), exog, keywords)
+        self.adapter.configure(model, self.spec.fit_kwargs)
+        if self.sampling_weights is None:
+            return model
+        return self.adapter.with_sampling_weights(
+            model, self.sampling_weights if counts is None else counts[rows]
+        )
+
+    def fit(self, model: Model, start: FloatArray | None = None, counts: FloatArray | None = None) -> Result:
+        """Fit a model from `build`, with the covariance asked for. On a resample it needs no sandwich."""
+        result = self.adapter.fit(model, start, self.fit_kwargs(counts))
+        if self.clusters is None or counts is not None:
+            return result
+        result = self.adapter.with_clusters(result, self.clusters)
+        inner: Result = getattr(result, "_results", result)
+        inner.use_t = bool(self.spec.fit_kwargs.get("use_t"))
+        return result
+
+    def fit_kwargs(self, counts: FloatArray | None = None) -> dict[str, Any]:
+        """Return the user's keywords for ``fit``, with the row-aligned ones on the rows in use."""
+        keywords = dict(self.spec.fit_kwargs)
+        if self.spec.cov_aligned:
+            keywords["cov_kwds"] = keywords["cov_kwds"] | self._aligned(
+                self.spec.cov_aligned, self._rows(counts)
+            )
+        return keywords
+
+    def frame(self, columns: IntArray) -> pd.DataFrame:
+        """Return some of the design's columns with their labels."""
+        design = self.design
+        names = [design.column_names[column] for column in columns]
+        return pd.DataFrame(design.exog_of(columns), index=design.labels, columns=names, copy=False)
+
+    def columns(self, mask: BoolArray) -> IntArray:
+        """Return the design's columns that one mask of blocks holds."""
+        return np.flatnonzero(self.design.column_masks(mask[None])[0])
+
+    def result(self, mask: BoolArray, start: FloatArray | None = None) -> Result:
+        """Fit one candidate as an ordinary result that predicts on new frames."""
+        formula = self.design.formula(self.response, mask)
+        model = self.build(self.frame(self.design.columns(formula)))
+        self.design.attach(model, formula)
+        result = self.fit(model, start)
+        keep_rows_in_place(result, self.design.row_keywords(self.spec.aligned).values())
+        return result
+
+    def result_on_available_rows(self, mask: BoolArray) -> Result:
+        design = self.design_on_available_rows(mask)
+        clusters_are_codes = self.spec.sandwich and isinstance(self.spec.cluster, np.ndarray)
+        if clusters_are_codes and design.nobs > self.design.nobs:
+            raise AicextError(
+                "The clusters are known only on the rows that were ranked on. Give cluster= to the call that "
+                "has the formulas and the data, or leave rows= out."
+            )
+        (formula,) = design.formulas
+        # A plain fit: a subclass's way to the peak that it scored holds only on the rows that it scored.
+        return Engine.result(type(self)(design, formula.response, self.spec), design.mask(formula))
+
+    def factor(self, columns: IntArray) -> QRFactor:
+        """Return the triangular factor of some of the design's columns, a block of rows at a time."""
+        return self.design.reduce(lambda rows: QRFactor.of(rows.exog[:, columns]), QRFactor.merge)
+
+    def estimates_on(self, exog: FloatArray) -> Estimates | None:
+        if not self.in_memory:
+            return None
+        model = self.build(pd.DataFrame(exog, self.design.labels).add_prefix("z"))
+        return estimates_of(self.fit(model), self.adapter)
+
+    def containing(self, masks: BoolArray | None) -> Result:
+        if masks is None:
+            return self.adapter.fit(self.prototype, None, {})
+        columns = self.columns(np.logical_or.reduce(masks))
+        return self.adapter.fit(self.build(self.design.exog_of(columns)), None, {})
+
+    def ceilings(
+        self,
+        parent: BoolArray,
+        masks: BoolArray,
+        counts: FloatArray | None = None,
+        endog: FloatArray | None = None,
+    ) -> tuple[FloatArray, IntArray] | None:
+        """Bound candidates close to `parent` without fitting them: llf from above, and k from below.
+
+        None means that this engine has no bound cheaper than `score`.
+        """
+        return None
+
+    def _rows(self, counts: FloatArray | None) -> IntArray | None:
+        if counts is None:
+            return None
+        if "freq_weights" in self.spec.aligned or self.spec.sampling is not None:
+            return np.flatnonzero(counts)
+        return np.repeat(np.arange(counts.size), counts.astype(np.intp))
+
+    def _aligned(self, keys: Mapping[str, str], rows: IntArray | None) -> dict[str, Any]:
+        values = {keyword: self.design.argument(keyword, key) for keyword, key in keys.items()}
+        return {
+            keyword: value.copy() if rows is None else value.take(rows, axis=0)
+            for keyword, value in values.items()
+        }
+
+    def _endog(
+        self, rows: IntArray | None, simulated: FloatArray | None, index: pd.Index[Any] | None
+    ) -> FloatArray | pd.Series[Any] | pd.DataFrame:
+        response = self.design.responses[self.response]
+        values = self.design.endog(self.response)
+        if simulated is not None:
+            values = self._as_given(simulated, values)
+        values = values.copy() if rows is None else values[rows]
+        if response.levels is not None:
+            labels = pd.Categorical.from_codes(
+                values.astype(np.intp), pd.Index(response.levels), response.ordered
+            )
+            return pd.Series(labels, index=index, name=response.names[0])
+        if index is None:
+            return values
+        if values.ndim == 2:
+            return pd.DataFrame(values, index=index, columns=list(response.names))
+        return pd.Series(values, index=index, name=response.names[0])
+
+    def _as_given(self, simulated: FloatArray, given: FloatArray) -> FloatArray:
+        """Undo the coding that samplers use: successes for a binomial, and codes from 0 for labels."""
+        if given.ndim == 2:
+            return np.column_stack([simulated, given.sum(axis=1) - simulated])
+        if self.regression is None or np.array_equal(self.regression.endog, given):
+            return simulated
+        if self.observations.trials is not None:
+            return simulated / self.observations.trials
+        return np.unique(given)[simulated.astype(np.intp)]
+
+    # The model
+
+    @cached_property
+    def adapter(self) -> Adapter:
+        """The adapter of the model class."""
+        return adapter_for(self.spec.model)
+
+    @cached_property
+    def prototype(self) -> Model:
+        """The model with an intercept alone, which tells all that does not depend on the terms."""
+        return self.build(pd.DataFrame({"Intercept": 1.0}, index=self.design.labels))
+
+    @property
+    def model(self) -> Model:
+        return self.prototype
+
+    @property
+    def model_name(self) -> str:
+        return self.spec.name
+
+    @property
+    def traits(self) -> tuple[str, ...]:
+        traits = [self.model_name]
+        # Only linear models, which have no settings, are fitted to rows that are not in memory.
+        if self.in_memory:
+            traits += self.adapter.traits(self.prototype)
+        for keyword, value in {**self.spec.model_kwargs, **self.spec.fit_kwargs}.items():
+            named = any(trait.startswith(f"{keyword}=") for trait in traits)
+            if not named and (words := in_words(value)):
+                traits.append(f"{keyword}={words}")
+        for keyword, key in self.spec.aligned.items():
+            column = self.design.aligned_column(key)
+            if column is None and self.in_memory:
+                column = " + ".join(map(str, getattr(self.design.aligned(key), "columns", ())))
+            traits.append(f"{keyword}={column}" if column else keyword)
+        return tuple(traits)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.adapter.family_notes(self.spec.family)
+
+    # The likelihood as a sum over rows
+
+    @cached_property
+    def regression(self) -> Regression | None:
+        """The likelihood on arrays, if the model has that form. Its first design is a placeholder."""
+        return None if has_own_constructor(self.spec.model) else self.adapter.regression(self.prototype)
+
+    def regression_of(self, masks: BoolArray) -> tuple[Regression, BoolArray] | None:
+        columns = self.design.column_masks(masks)
+        used = columns.any(axis=0)
+        if self.regression is None or not used.any():
+            return None
+        return self.regression.with_exog(self.design.exog_of(np.flatnonzero(used))), columns[:, used]
+
+    def check_rowwise(self) -> None:
+        if not self.in_memory:
+            raise AicextError(
+                "A measured bias or a bootstrap needs the rows in memory, but the data are a Dask frame. "
+                "Pass data.compute(), or a sample that fits."
+            )
+        if self.regression is None:
+            super().check_rowwise()
+
+    def exogs(self, mask: BoolArray) -> list[FloatArray]:
+        model = self.regression
+        further = () if model is None else model.exogs[model.density.n_equations :]
+        return [self.design.exog_of(self.columns(mask)), *further]
+
+    # The rows
+
+    @property
+    def in_memory(self) -> bool:
+        return self.design.in_memory
+
+    @property
+    def n_rows(self) -> int:
+        return self.design.nobs
+
+    @property
+    def nobs(self) -> float:
+        """The number of rows, or the sum of their frequency weights."""
+        freq = self.observations.freq
+        return float(self.n_rows if freq is None else round(freq.sum()))
+
+    @cached_property
+    def observations(self) -> Observations:
+        return self.adapter.observations(self.prototype)
+
+    @property
+    def observations_key(self) -> Hashable | None:
+        if not self.least_squares or self.left.column is None:
+            return None
+        # A left side of labels, such as I(y > 0), has no Jacobian to relate it to any other.
+        variable = self.left.column if self.left.levels is None else self.left
+        return id(self.design), variable, self.spec.aligned.get("freq_weights")
+
+    @property
+    def used_rows(self) -> UsedRows:
+        return self.design.used_rows
+
+    def design_on_available_rows(self, mask: BoolArray) -> Design:
+        return self.design.available(self.design.formula(self.response, mask), self.spec.keys)
+
+    def regressors(self, order: IntArray | None = None) -> Regressors:
+        return DesignRegressors(self, order)
+
+    def argument_column(self, keyword: str) -> str | None:
+        keys = {**self.spec.aligned, "cluster": self.spec.cluster, "sampling_weights": self.spec.sampling}
+        key = keys.get(keyword)
+        return self.design.aligned_column(key) if isinstance(key, str) else None
+
+    # The response
+
+    @property
+    def left(self) -> Response:
+        return self.design.responses[self.response]
+
+    @property
+    def response_label(self) -> str:
+        left = self.left
+        if len(left.names) == 2:
+            return f"{left.names[0]} successes, {left.names[1]} failures"
+        if left.levels is None:
+            return left.code
+        if len(left.levels) == 2:
+            return f"{left.code} (the probability of {left.levels[1]!r}, against {left.levels[0]!r})"
+        return f"{left.code} ({len(left.levels)} levels, the first being {left.levels[0]!r})"
+
+    def original(self) -> FloatArray:
+        return np.asarray(self.design.original(self.response))
+
+    def invert(self, values: FloatArray) -> FloatArray:
+        return self.design.invert(self.response, values)
+
+    def jacobian(self) -> FloatArray:
+        return self.design.jacobian(self.response)
+
+    def jacobian_sum(self) -> float:
+        if self.sampled:
+            return super().jacobian_sum()
+        return self.design.jacobian_sum(self.response, self.spec.aligned.get("freq_weights"))
+
+    # The terms
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        return self.design.terms
+
+    @property
+    def written(self) -> tuple[Term, ...]:
+        return tuple(self.terms[term] for term in self.design.written)
+
+    def term_masks(self, masks: BoolArray) -> BoolArray:
+        return self.design.term_masks(masks)
+
+    def code(self, term_masks: BoolArray) -> BoolArray:
+        return self.design.code(term_masks)
+
+    def describe(self, masks: BoolArray) -> Sequence[str]:
+        return self.design.describe(self.response, masks)
+
+    # Sampling weights, clusters and standard errors
+
+    @property
+    def sampled(self) -> bool:
+        return self.spec.sampling is not None
+
+    @cached_property
+    def sampling_weights(self) -> FloatArray | None:
+        """The sampling weights, scaled to mean 1."""
+        if self.spec.sampling is None:
+            return None
+        weights = np.asarray(self.design.aligned(self.spec.sampling), dtype=np.float64)
+        weights = weights / weights.max()
+        return np.asarray(weights / weights.mean())
+
+    @cached_property
+    def clusters(self) -> IntArray | None:
+        """Each row's unit in the sandwich covariance, as a code from 0; None without a sandwich."""
+        cluster = self.spec.cluster
+        if not self.spec.sandwich:
+            return None
+        if cluster is None:
+            return np.arange(self.design.nobs)
+        return (
+            pd.factorize(np.asarray(self.design.aligned(cluster)))[0] if isinstance(cluster, str) else cluster
+        )
+
+    @property
+    def cov_type(self) -> str:
+        return str(self.spec.fit_kwargs.get("cov_type", "nonrobust"))
+
+    @property
+    def robust(self) -> bool:
+        return self.spec.robust
+
+    @property
+    def standard_errors(self) -> str:
+        return "clustered" if self.spec.sandwich and not self.sampled else super().standard_errors
+
+    def with_clusters(self, clusters: IntArray) -> Engine:
+        same = self.clusters is not None and np.array_equal(self.clusters, pd.factorize(clusters)[0])
+        if same or "cov_type" in self.spec.fit_kwargs:
+            return self
+        # Clusters change no likelihood, so the copy keeps all else that has been worked out.
+        engine = copy.copy(self)
+        engine.spec = replace(self.spec, cluster=clusters)
+        del engine.clusters
+        return engine
+
+    def _cov_groups(self) -> pd.DataFrame | None:
+        groups = (self.fit_kwargs().get("cov_kwds") or {}).get("groups")
+        return None if groups is None else pd.DataFrame(groups)
+
+    def _cluster_column(self, name: str, data: Any) -> Any:
+        values = self.design.column(name) if data is None else None
+        return super()._cluster_column(name, data) if values is None else values
