@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from scipy import stats
 
 from aicext._utils.linalg import RANK_TOLERANCE, QRFactor
 from aicext._utils.types import BoolArray, FloatArray, IntArray
@@ -48,6 +50,9 @@ class Cauchy(Density):
     def mean(self, eta: Predictors) -> FloatArray:
         """Return the median, since there is no mean."""
         return eta[0]
+
+    def noise(self, shapes: FloatArray) -> Any:
+        return stats.cauchy()
 
     def sample(self, eta: Predictors, weights: FloatArray | None, rng: np.random.Generator) -> FloatArray:
         scale = np.exp(eta[1]) if weights is None else np.exp(eta[1]) / np.sqrt(weights)

@@ -1,8 +1,10 @@
 """The normal distribution, with precision weights."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from scipy import stats
 
 from aicext._utils.types import FloatArray
 from aicext.mle.density import Density, Derivatives, Predictors
@@ -27,16 +29,19 @@ class Gaussian(Density):
     def derivatives(self, endog: FloatArray, eta: Predictors, weights: FloatArray | None) -> Derivatives:
         residual = endog - eta[0]
         precision = np.exp(-2 * _log_scale(eta, weights))
-        slope = residual * precision
-        squared, cross = residual * slope, -2 * slope
-        curvature = np.broadcast_to(-precision, slope.shape)
-        return [slope, squared - 1], [[curvature, cross], [cross, -2 * squared]]
+        d1 = residual * precision
+        squared, cross = residual * d1, -2 * d1
+        curvature = np.broadcast_to(-precision, d1.shape)
+        return [d1, squared - 1], [[curvature, cross], [cross, -2 * squared]]
 
     def start(self, endog: FloatArray, weights: FloatArray | None) -> list[FloatArray]:
         return [endog, np.full(endog.shape, np.log(endog.std() or 1.0))]
 
     def mean(self, eta: Predictors) -> FloatArray:
         return eta[0]
+
+    def noise(self, shapes: FloatArray) -> Any:
+        return stats.norm()
 
     def sample(self, eta: Predictors, weights: FloatArray | None, rng: np.random.Generator) -> FloatArray:
         return np.asarray(rng.normal(eta[0], np.exp(_log_scale(eta, weights))))

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -108,6 +108,14 @@ class Density(ABC):
     @abstractmethod
     def mean(self, eta: Predictors) -> FloatArray:
         """Return the expected response."""
+
+    def noise(self, shapes: FloatArray) -> Any:
+        """Return the frozen SciPy distribution of (response − location) / scale, or None if it has none.
+
+        A density that has one takes the location and the log of the scale as its first two predictors.
+        `shapes` are the values of any later ones.
+        """
+        return None
 
     @abstractmethod
     def sample(self, eta: Predictors, weights: FloatArray | None, rng: np.random.Generator) -> FloatArray:

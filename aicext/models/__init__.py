@@ -1,22 +1,8 @@
-"""The four likelihood models and their results."""
+"""The package's own likelihood models. Importing one registers its adapter."""
 
-from aicext.models import adapter  # noqa: F401
-from aicext.models.base import RowwiseModel
-from aicext.models.categorical import CategoricalModel, CategoricalResults
-from aicext.models.cauchy import CauchyModel, CauchyResults
-from aicext.models.gaussian import GaussianModel, GaussianResults
-from aicext.models.linear import LinearRegressionModel, LinearRegressionResults
-from aicext.models.results import RowwiseResults
+from aicext.models.categorical import CategoricalModel
+from aicext.models.cauchy import CauchyModel
+from aicext.models.gaussian import GaussianModel
+from aicext.models.linear import LinearRegressionModel
 
-__all__ = [
-    "CategoricalModel",
-    "CategoricalResults",
-    "CauchyModel",
-    "CauchyResults",
-    "GaussianModel",
-    "GaussianResults",
-    "LinearRegressionModel",
-    "LinearRegressionResults",
-    "RowwiseModel",
-    "RowwiseResults",
-]
+__all__ = ["CategoricalModel", "CauchyModel", "GaussianModel", "LinearRegressionModel"]

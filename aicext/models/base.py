@@ -1,10 +1,10 @@
-"""What the four models share: data, derivatives, formulas and the course of a fit."""
+"""What the package's own models share: data, derivatives, formulas and the course of a fit."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -15,25 +15,19 @@ from statsmodels.base.model import GenericLikelihoodModel
 
 from aicext._utils.linalg import QRFactor
 from aicext._utils.types import FloatArray, Result
-from aicext.errors import AicextError, listing
+from aicext.design import capture
+from aicext.errors import AicextError, FitError, listing
+from aicext.families.adapter.covariance import inverse
 from aicext.families.adapter.weights import record_sampling_weights, sampling_weights
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import RowFit
-from aicext.mle.status import Status
+from aicext.mle.status import Status, describe
 from aicext.models import formulas
 from aicext.models.covariance import known_type
-from aicext.models.inputs import Inputs, as_numbers, new_exog
+from aicext.models.inputs import Inputs, as_numbers, default_names, new_exog
 from aicext.models.optimizers import check_options, optimize
+from aicext.models.parameters import Maximum, Parameters, Shape
 from aicext.models.results import RowwiseResults, RowwiseResultsWrapper
-
-
-@dataclass(frozen=True)
-class Peak:
-    """A maximum in conditioned coordinates: coefficients of orthogonal columns, then the log of a scale."""
-
-    params: FloatArray
-    llf: float
-    status: np.uint8 = Status.OK
 
 
 class RowwiseModel(GenericLikelihoodModel, ABC):  # type: ignore[misc]
@@ -51,62 +45,70 @@ class RowwiseModel(GenericLikelihoodModel, ABC):  # type: ignore[misc]
         The columns that depend on earlier ones, and so have no coefficient of their own.
     """
 
-    results_class: ClassVar[type[RowwiseResults]]
+    results_class: type[RowwiseResults]
     _weights_keyword: ClassVar[str | None] = None
-    # How many predictors have a coefficient for each column, and whether a scale follows them.
-    _equations = 1
-    _free_scale = False
 
-    def __init__(self, inputs: Inputs, endog: FloatArray, *, intercept_only: bool, fixed: str | None) -> None:
-        """`fixed` names the keyword, if any, that takes the place of all coefficients."""
-        labels = inputs.rows.labels
-        self.column_names = inputs.columns or _default_names(inputs.exog)
-        self._by_name, self._intercept_only = inputs.columns is not None, intercept_only
+    def __init__(
+        self,
+        inputs: Inputs,
+        endog: FloatArray,
+        *,
+        n_equations: int = 1,
+        shapes: tuple[Shape, ...] = (),
+        fixed: str | None = None,
+    ) -> None:
+        """`n_equations` and `shapes` are as in `Parameters`.
+
+        `fixed` names the keyword, if any, whose value takes the place of all coefficients.
+        """
+        exog, labels = inputs.exog, inputs.rows.labels
+        self.column_names = inputs.columns or default_names(exog)
+        self._by_name, self._intercept_only = inputs.columns is not None, inputs.intercept_only
         self._rows, self._row_weights = inputs.rows, inputs.weights
-        if fixed and (inputs.exog.shape[1] > 1 or (inputs.exog != inputs.exog[:1]).any()):
+        if fixed and (exog.shape[1] > 1 or (exog != exog[:1]).any()):
             raise AicextError(
                 f"{fixed} is fixed, which leaves the columns {listing(self.column_names)} nothing "
                 f"to explain. Leave out {fixed}, or the regressors."
             )
-        self._width = 0 if fixed else inputs.exog.shape[1]
+        # The number of columns that have coefficients.
+        self._width = 0 if fixed else exog.shape[1]
         super().__init__(
             endog if labels is None else pd.Series(endog, labels, name=inputs.name, copy=False),
-            inputs.exog
-            if labels is None
-            else pd.DataFrame(inputs.exog, labels, self.column_names, copy=False),
+            exog if labels is None else pd.DataFrame(exog, labels, self.column_names, copy=False),
             hasconst=False,
         )
-        self.data.ynames, self.data.xnames = inputs.name, self._parameter_names()
-        self.nparams, self.k_extra = len(self.data.xnames), int(self._free_scale)
-        self._init_keys: list[str] = []
+        names = self._coefficient_names()
+        for shape in shapes:
+            names.append(_unused(shape.name, names))
+        self.data.ynames, self.data.xnames = inputs.name, names
+        self.nparams, self.k_extra = len(names), len(shapes)
         self._data_attr += ["_row_weights", "_rows"]
-        self._count()
+        self._count(n_equations, shapes)
 
     def initialize(self) -> None:
         """Do nothing: statsmodels would find the rank here, slowly and by another rule."""
 
-    def _count(self) -> None:
+    def _count(self, n_equations: int, shapes: tuple[Shape, ...]) -> None:
+        """Find the rank, and with it k and the degrees of freedom."""
         factor = self._factorise()
-        self._basis = factor.basis
-        rank = self._basis.kept.size
-        self.nobs = float(len(self.endog) if self._freq is None else self._freq.sum())
-        if abs(self.nobs - round(self.nobs)) < 1e-9 * self.nobs:
-            # Sampling weights add up to the number of rows, but for rounding.
-            self.nobs = float(round(self.nobs))
-        self.k = rank * self._equations + self.k_extra
+        self._parameters = Parameters(factor.basis, n_equations, shapes)
+        # Frequencies are whole numbers, and sampling weights add up to the number of rows but for rounding.
+        self.nobs = float(len(self.endog) if self._freq is None else round(self._freq.sum()))
+        self.k = self._parameters.k
         self.k_constant = self.data.k_constant = int(_spans_constant(factor))
         self.data.const_idx = factor.intercept
-        self.df_model = float((rank - self.k_constant) * self._equations)
-        self.df_resid = self.nobs - self.k
-        dropped = sorted(set(range(self._width)).difference(self._basis.kept.tolist()))
+        self.df_model = float((self._parameters.rank - self.k_constant) * n_equations)
+        self.df_resid = self._residual_df()
+        dropped = sorted(set(range(self._width)).difference(factor.basis.kept.tolist()))
         self.aliased = tuple(self.column_names[j] for j in dropped)
 
-    def _sample_with(self, weights: FloatArray) -> None:
+    def _residual_df(self) -> float:
+        return self.nobs - self.k
+
+    def _set_sampling_weights(self, weights: FloatArray) -> None:
         """Give a model that has not been fitted its sampling weights."""
         record_sampling_weights(self, weights)
-        extra = self.df_resid - (self.nobs - self.k)
-        self._count()
-        self.df_resid += extra
+        self._count(self._parameters.n_equations, self._parameters.shapes)
 
     @property
     def _freq(self) -> FloatArray | None:
@@ -115,7 +117,7 @@ class RowwiseModel(GenericLikelihoodModel, ABC):  # type: ignore[misc]
         return self._row_weights if counted else sampling_weights(self)
 
     @property
-    def _mass(self) -> FloatArray | None:
+    def _combined_weights(self) -> FloatArray | None:
         """The product of each row's weights, of whatever kinds."""
         sampling = sampling_weights(self)
         if sampling is None or self._row_weights is None:
@@ -124,18 +126,25 @@ class RowwiseModel(GenericLikelihoodModel, ABC):  # type: ignore[misc]
 
     def _factorise(self) -> QRFactor:
         """Return the factor of the columns that have coefficients."""
-        return QRFactor.of(self.exog[:, : self._width], self._mass)
+        return QRFactor.of(self.exog[:, : self._width], self._combined_weights)
 
-    @abstractmethod
-    def _parameter_names(self) -> list[str]: ...
+    def _coefficient_names(self) -> list[str]:
+        return self.column_names[: self._width]
 
     @abstractmethod
     def _regression(self, columns: FloatArray) -> Regression:
         """Return the likelihood with these columns in the place of `exog`."""
 
-    @abstractmethod
-    def _maximize(self, start: FloatArray | None) -> Peak:
+    def _maximize(self, start: FloatArray | None) -> Maximum:
         """Return the maximum, or raise `FitError`. `start` is only a hint."""
+        maxima = self._conditioned.maximize(start)
+        if np.isnan(maxima.llf[0]):
+            raise FitError(self._why_no_maximum(maxima.status[0]))
+        return Maximum(maxima.params[0], float(maxima.llf[0]), maxima.status[0])
+
+    def _why_no_maximum(self, status: np.uint8) -> str:
+        """Return the message of a fit that failed with these flags."""
+        return f"The model of {self.endog_names!r} cannot be fitted: {describe(status)}."
 
     @classmethod
     def from_formula(
@@ -156,10 +165,11 @@ class RowwiseModel(GenericLikelihoodModel, ABC):  # type: ignore[misc]
         **keywords
             The keywords of the class. Weights are a column name or one value per row of `data`.
         """
-        return formulas.build(cls, formula, data, subset, eval_env, keywords)
+        model: Self = formulas.build(cls, formula, data, subset, capture(eval_env, 1), keywords)
+        return model
 
     def regression(self) -> Regression | None:
-        """Return the likelihood on arrays, whose parameters are `params` with the log of the scale.
+        """Return the likelihood on arrays, which takes the logs of the scale and of any other shape.
 
         It is None where fixed values take the place of the coefficients, since no other columns could enter.
         """
@@ -171,7 +181,7 @@ class RowwiseModel(GenericLikelihoodModel, ABC):  # type: ignore[misc]
 
     @cached_property
     def _conditioned(self) -> Regression:
-        return self._regression(self._basis.apply(self.exog[:, : self._width]))
+        return self._regression(self._parameters.basis.apply(self.exog[:, : self._width]))
 
     def _checked(self, params: ArrayLike) -> FloatArray:
         values = as_numbers(params, "params")
@@ -182,21 +192,10 @@ class RowwiseModel(GenericLikelihoodModel, ABC):  # type: ignore[misc]
             )
         return values
 
-    def _unbounded(self, params: ArrayLike) -> tuple[FloatArray, FloatArray]:
-        """Return `params` with the log of the scale, and the derivative of that change."""
-        values, slope = self._checked(params), np.ones(self.nparams)
-        if self._free_scale:
-            if not values[-1] > 0:
-                raise AicextError(
-                    f"The last parameter is the scale, which must be positive, not {values[-1]}."
-                )
-            values[-1], slope[-1] = np.log(values[-1]), 1 / values[-1]
-        return values, slope
-
     def loglikeobs(self, params: ArrayLike) -> FloatArray:
         """Return each row's log likelihood, times its frequency weight."""
         regression = self._likelihood
-        return regression.loglikeobs(self._unbounded(params)[0]) * regression.freq
+        return regression.loglikeobs(self._parameters.for_regression(self._checked(params))) * regression.freq
 
     def nloglikeobs(self, params: ArrayLike) -> FloatArray:
         """Return the negative of `loglikeobs`."""
@@ -204,8 +203,9 @@ class RowwiseModel(GenericLikelihoodModel, ABC):  # type: ignore[misc]
 
     def score_obs(self, params: ArrayLike) -> FloatArray:
         """Return the gradient of each entry of `loglikeobs`, shape (n, parameters)."""
-        regression, (values, slope) = self._likelihood, self._unbounded(params)
-        return np.asarray(regression.score_obs(values) * regression.freq[:, None] * slope)
+        regression, layout, values = self._likelihood, self._parameters, self._checked(params)
+        by_logs = regression.score_obs(layout.for_regression(values))[:, layout.order]
+        return np.asarray(by_logs * regression.freq[:, None] * layout.log_derivatives(values))
 
     def score(self, params: ArrayLike) -> FloatArray:
         """Return the gradient of the log likelihood."""
@@ -213,23 +213,25 @@ class RowwiseModel(GenericLikelihoodModel, ABC):  # type: ignore[misc]
 
     def hessian(self, params: ArrayLike) -> FloatArray:
         """Return the observed Hessian of the log likelihood, over all of `params`."""
-        values, slope = self._unbounded(params)
-        hessian = self._likelihood.hessian(values) * np.outer(slope, slope)
-        if self._free_scale:
-            hessian[-1, -1] -= self.score(params)[-1] * slope[-1]
-        return hessian
+        layout, values = self._parameters, self._checked(params)
+        by_logs = self._likelihood.hessian(layout.for_regression(values))[np.ix_(layout.order, layout.order)]
+        d1 = layout.log_derivatives(values)
+        hessian = by_logs * np.outer(d1, d1)
+        if self.k_extra:
+            # The chain rule's second term, since the log of a shape s has the second derivative −1 / s².
+            shapes = np.arange(layout.n_coefficients, layout.size)
+            hessian[shapes, shapes] -= (self.score(values) * d1)[shapes]
+        return np.asarray(hessian)
 
     def information(self, params: ArrayLike) -> FloatArray:
         """Return the observed information, the negative of `hessian`."""
         return -self.hessian(params)
 
-    def _inverse_information(self, peak: FloatArray) -> FloatArray:
-        """Return the model-based covariance in conditioned coordinates."""
-        information = -self._conditioned.hessian(peak)
-        units = np.outer(self._units(peak), self._units(peak))
-        return np.asarray(np.linalg.pinv(information * units, rtol=0, hermitian=True) * units)
+    def _inverse_information(self, conditioned: FloatArray) -> FloatArray:
+        """Return the model-based covariance of the conditioned parameters at a maximum."""
+        return inverse(-self._conditioned.hessian(conditioned))
 
-    def _units(self, peak: FloatArray) -> FloatArray:
+    def _units(self, conditioned: FloatArray) -> FloatArray:
         """Return the natural size of a change in each conditioned parameter."""
         return np.ones(self.k)
 
@@ -239,32 +241,16 @@ class RowwiseModel(GenericLikelihoodModel, ABC):  # type: ignore[misc]
             "Use cov_type='HC0' or 'HC1'."
         )
 
-    def _original(self, conditioned: FloatArray) -> FloatArray:
-        """Turn conditioned parameters into `params`."""
-        params = self._jacobian(conditioned) @ conditioned
-        if self._free_scale:
-            params[-1] = np.exp(conditioned[-1])
-        return params
-
-    def _jacobian(self, conditioned: FloatArray) -> FloatArray:
-        """Return the derivative of `params` by the conditioned parameters."""
-        jacobian, block = np.zeros((self.nparams, self.k)), self._basis.to_original
-        width, rank = block.shape
-        for i in range(self._equations):
-            jacobian[i * width : (i + 1) * width, i * rank : (i + 1) * rank] = block
-        if self._free_scale:
-            jacobian[-1, -1] = np.exp(conditioned[-1])
-        return jacobian
-
     def _condition(self, params: ArrayLike) -> FloatArray:
-        """Invert `_original`."""
-        values = self._unbounded(params)[0]
+        """Return the conditioned parameters that give the same predictors as `params`."""
+        layout = self._parameters
+        values = layout.for_regression(self._checked(params))
         if not np.isfinite(values).all():
             raise AicextError("start_params must be finite.")
-        size = self._width * self._equations
-        predictors = self.exog[:, : self._width] @ values[:size].reshape(self._equations, self._width).T
+        by_equation = values[: layout.n_coefficients].reshape(layout.n_equations, layout.width)
+        predictors = self.exog[:, : self._width] @ by_equation.T
         coefficients = np.linalg.lstsq(self._conditioned.exogs[0], predictors)[0]
-        return np.concatenate([coefficients.T.ravel(), values[size:]])
+        return np.append(coefficients.T, values[layout.n_coefficients :])
 
     def _new_columns(self, exog: Any) -> FloatArray:
         """Return the columns that have coefficients, for new rows or, with None, the fitted ones."""
@@ -297,7 +283,7 @@ class RowwiseModel(GenericLikelihoodModel, ABC):  # type: ignore[misc]
             A place to start, in the order of `params`. The result is the maximum wherever it is.
         method : str, optional
             One of statsmodels' optimisers: "newton", "nm", "bfgs", "lbfgs", "powell", "cg", "ncg",
-            "basinhopping" or "minimize". It runs on orthogonal columns and the log of the scale, and the
+            "basinhopping" or "minimize". It runs on orthogonal columns and the logs of the shapes, and the
             model's own method, which is the default, finishes from where it stops.
         maxiter, disp, callback, retall
             As in statsmodels, for `method`. `callback` and ``mle_retvals["allvecs"]`` see `params`.
@@ -325,22 +311,22 @@ class RowwiseModel(GenericLikelihoodModel, ABC):  # type: ignore[misc]
         check_options(method, options)
         cov_type = known_type(cov_type, cov_kwds or {})
         start = None if start_params is None else self._condition(start_params)
-        peak, report, path = self._maximize(start), dict[str, Any](), []
+        maximum, report, path = self._maximize(start), dict[str, Any](), []
 
         def visit(conditioned: FloatArray) -> None:
-            path.append(self._original(conditioned))
+            path.append(self._parameters.from_conditioned(conditioned))
             if callback is not None:
                 callback(path[-1])
 
         if method is not None and self.k:
-            first = RowFit(self._conditioned, peak.params if start is None else start)
-            units = self._units(peak.params)
+            first = RowFit(self._conditioned, maximum.params if start is None else start)
+            units = self._units(maximum.params)
             end, report = optimize(first, units, method, options, maxiter=maxiter, disp=disp, visit=visit)
-            if -report["fopt"] * self.nobs > peak.llf:
-                peak = self._maximize(end)
+            if -report["fopt"] * self.nobs > maximum.llf:
+                maximum = self._maximize(end)
         if self.aliased:
-            peak = replace(peak, status=peak.status | Status.ALIASED)
-        results = self.results_class(self, peak, cov_type, cov_kwds or {}, use_t)
+            maximum = replace(maximum, status=maximum.status | Status.ALIASED)
+        results = self.results_class(self, maximum, cov_type, cov_kwds or {}, use_t)
         results.mle_retvals = report | {"converged": True} | ({"allvecs": path} if retall else {})
         results.mle_settings = {
             "optimizer": method,
@@ -351,18 +337,16 @@ class RowwiseModel(GenericLikelihoodModel, ABC):  # type: ignore[misc]
         return RowwiseResultsWrapper(results)
 
 
-def _default_names(exog: FloatArray) -> list[str]:
-    """Name columns as statsmodels does, without its pass over the whole matrix."""
-    names = [f"x{j + 1}" for j in range(exog.shape[1])]
-    for j in np.flatnonzero((exog[:16] == exog[0]).all(axis=0)):
-        if exog[0, j] != 0 and (exog[:, j] == exog[0, j]).all():
-            return [*names[:j], "const", *names[j:-1]]
-    return names
+def _unused(name: str, taken: list[str]) -> str:
+    """Add underscores to the name of a shape until no column has it."""
+    while name in taken:
+        name += "_"
+    return name
 
 
 def _spans_constant(factor: QRFactor) -> bool:
     """Tell whether the columns hold an intercept, if only as the sum of a factor's dummies."""
     if factor.intercept is not None:
         return True
-    with_ones = QRFactor(factor.mass, np.append(1.0, factor.mean), np.pad(factor.centred, (1, 0)))
+    with_ones = QRFactor(factor.total_weight, np.append(1.0, factor.mean), np.pad(factor.centred, (1, 0)))
     return bool(with_ones.independent().sum() == factor.basis.kept.size)

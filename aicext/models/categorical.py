@@ -12,13 +12,18 @@ from numpy.typing import ArrayLike
 from scipy import special, stats
 from statsmodels.base._prediction_inference import PredictionResultsMonotonic
 
-from aicext._utils.types import FloatArray, IntArray
-from aicext.errors import AicextError, FitError, listing
+from aicext._utils.types import FloatArray, IntArray, Model
+from aicext.errors import AicextError, listing
+from aicext.families.adapter import Observations, checks, register
+from aicext.families.adapter.arguments import check_keywords, one_column
 from aicext.families.adapter.weights import check_frequencies
 from aicext.families.categorical import Categorical, CategoricalRegression
+from aicext.mle.prediction import linear_variance
 from aicext.mle.regression import Regression
-from aicext.models.base import Peak, RowwiseModel
+from aicext.models.adapter import RowwiseAdapter
+from aicext.models.base import RowwiseModel
 from aicext.models.inputs import as_numbers, read
+from aicext.models.parameters import Maximum
 from aicext.models.results import RowwiseResults
 
 MOST_PARAMETERS = 2000
@@ -30,8 +35,8 @@ class CategoricalResults(RowwiseResults):
     """The fit of a `CategoricalModel`."""
 
     def _probabilities(self, columns: FloatArray) -> FloatArray:
-        conditioned = self.model._basis.apply(columns)
-        return np.asarray(self.model._probabilities(conditioned, self._peak))
+        conditioned = self._parameters.basis.apply(columns)
+        return np.asarray(self.model._probabilities(conditioned, self._conditioned_params))
 
     @property
     def fittedvalues(self) -> FloatArray | pd.DataFrame:
@@ -57,12 +62,13 @@ class CategoricalResults(RowwiseResults):
         Its ``summary_frame()`` has one line for each row and label.
         """
         columns, labels = self._new_rows(exog, transform)
-        probs, conditioned = self._probabilities(columns), self.model._basis.apply(columns)
+        probs, conditioned = self._probabilities(columns), self._parameters.basis.apply(columns)
         errors = np.empty_like(probs)
         for code in range(probs.shape[1]):
-            slopes = probs[:, [code]] * ((np.arange(probs.shape[1]) == code) - probs)[:, 1:]
-            gradient = (slopes[:, :, None] * conditioned[:, None, :]).reshape(len(probs), self.k)
-            errors[:, code] = np.sqrt((gradient @ self._conditioned_cov * gradient).sum(axis=1).clip(min=0))
+            # The derivative of this label's probability by each later label's log odds.
+            d1 = probs[:, [code]] * ((np.arange(probs.shape[1]) == code) - probs)[:, 1:]
+            gradient = (d1[:, :, None] * conditioned[:, None, :]).reshape(len(probs), self.k)
+            errors[:, code] = np.sqrt(linear_variance(gradient, self._conditioned_cov))
         spread = probs * (1 - probs)
         rows = np.arange(len(probs)) if labels is None else labels.to_flat_index()
         return PredictionResultsMonotonic(
@@ -136,20 +142,20 @@ class CategoricalModel(RowwiseModel):
         if self.probs is not None:
             self.levels = tuple(self.probs)
             baseline = np.log(list(self.probs.values()))
-        self._density, self._equations = Categorical(tuple(baseline)), len(self.levels) - 1
-        if not self._equations:
+        self._density, n_equations = Categorical(tuple(baseline)), len(self.levels) - 1
+        if not n_equations:
             raise AicextError(
                 f"The response {inputs.name!r} is constant: {self.levels[0]!r} is its only label. "
                 "Give probs= to score it under fixed probabilities of two or more labels."
             )
-        if probs is None and self._equations * inputs.exog.shape[1] > MOST_PARAMETERS:
+        if probs is None and n_equations * inputs.exog.shape[1] > MOST_PARAMETERS:
             raise AicextError(
                 f"The {len(self.levels):,} labels of {inputs.name!r} and {inputs.exog.shape[1]:,} columns "
                 f"need more than the limit of {MOST_PARAMETERS:,} parameters. "
                 "Merge rare labels, or model it as a number."
             )
         fixed = None if probs is None else "probs"
-        super().__init__(inputs, codes.astype(np.float64), intercept_only=exog is None, fixed=fixed)
+        super().__init__(inputs, codes.astype(np.float64), n_equations=n_equations, fixed=fixed)
         self._init_keys = ["probs", "freq_weights"]
 
     @property
@@ -157,13 +163,15 @@ class CategoricalModel(RowwiseModel):
         """The frequency weights of the rows held, if any were given."""
         return self._row_weights
 
-    def _parameter_names(self) -> list[str]:
+    def _coefficient_names(self) -> list[str]:
         return [
             f"{level}:{column}" for level in self.levels[1:] for column in self.column_names[: self._width]
         ]
 
     def _regression(self, columns: FloatArray) -> Regression:
-        return CategoricalRegression(self._density, self.endog, (columns,) * self._equations, freq=self._freq)
+        return CategoricalRegression(
+            self._density, self.endog, (columns,) * self._density.n_equations, freq=self._freq
+        )
 
     def regression(self) -> Regression | None:
         """Return the likelihood on arrays; None with fixed probabilities, or with too many labels."""
@@ -183,39 +191,58 @@ class CategoricalModel(RowwiseModel):
 
     def _is_table(self) -> bool:
         """Tell whether the fitted probabilities are simply the labels' shares."""
-        return self._basis.constant is not None and self._basis.kept.size == 1
+        return self._parameters.basis.constant is not None and self._parameters.rank == 1
 
-    def _maximize(self, start: FloatArray | None) -> Peak:
+    def _maximize(self, start: FloatArray | None) -> Maximum:
         if not self.k:
-            shares = self._density.log_probabilities([np.zeros(())] * self._equations)
-            return Peak(np.zeros(0), float(self._counts() @ shares))
+            shares = self._density.log_probabilities([np.zeros(())] * self._density.n_equations)
+            return Maximum(np.zeros(0), float(self._counts() @ shares))
         if self._is_table():
             counts = self._counts()
-            logits = np.log(counts[1:] / counts[0]) * np.sign(self._basis.constant or 1.0)
-            return Peak(logits, float(counts @ np.log(counts / self.nobs)))
-        maxima = self._conditioned.maximize()
-        if np.isnan(maxima.llf[0]):
-            raise FitError(
-                f"No maximum of the likelihood of {self.endog_names!r} was found. "
-                "Merge rare labels, or use fewer columns."
-            )
-        return Peak(maxima.params[0], float(maxima.llf[0]), maxima.status[0])
+            logits = np.log(counts[1:] / counts[0]) * np.sign(self._parameters.basis.constant or 1.0)
+            return Maximum(logits, float(counts @ np.log(counts / self.nobs)))
+        # The likelihood is concave, so a start would gain nothing.
+        return super()._maximize(None)
 
-    def _inverse_information(self, peak: FloatArray) -> FloatArray:
+    def _why_no_maximum(self, status: np.uint8) -> str:
+        return (
+            f"No maximum of the likelihood of {self.endog_names!r} was found. "
+            "Merge rare labels, or use fewer columns."
+        )
+
+    def _inverse_information(self, conditioned: FloatArray) -> FloatArray:
         if not self.k:
             return np.zeros((0, 0))
         if self._is_table():
             counts = self._counts()
             return np.asarray(np.diag(1 / counts[1:]) + 1 / counts[0])
-        return super()._inverse_information(peak)
+        return super()._inverse_information(conditioned)
 
     def _probabilities(self, columns: FloatArray, coefficients: FloatArray) -> FloatArray:
-        logits = coefficients.reshape(self._equations, columns.shape[1]) @ columns.T
+        logits = coefficients.reshape(self._density.n_equations, columns.shape[1]) @ columns.T
         return np.exp(self._density.log_probabilities(list(logits))).T
 
     def predict(self, params: ArrayLike, exog: ArrayLike | None = None) -> FloatArray:
         """Return the probability of each label on each row of `exog`, or on the fitted rows."""
         return self._probabilities(self._new_columns(exog), self._checked(params))
+
+
+class CategoricalAdapter(RowwiseAdapter):
+    """The response is a label, and a prediction is the probability of each."""
+
+    def observations(self, model: Model) -> Observations:
+        checks.check_data(model)
+        return checks.observed(model, model.endog, "mass", freq=model.freq_weights, nominal=True)
+
+    def build(self, model_class: type, endog: Any, exog: Any, keywords: Mapping[str, Any]) -> Model:
+        check_keywords(model_class.__name__, keywords, self.keywords(model_class))
+        return model_class(one_column(endog, model_class), exog, **keywords)
+
+    def link(self, model: Model) -> None:
+        return None
+
+    def outcomes(self, model: Model) -> tuple[Hashable, ...]:
+        return tuple(model.levels)
 
 
 def _code(endog: Any, name: str) -> tuple[IntArray, tuple[Hashable, ...]]:
@@ -251,3 +278,6 @@ def _fixed_probabilities(probs: Mapping[Any, float], seen: tuple[Hashable, ...])
             f"likelihood is 0. Its possible labels are {list(possible)}."
         )
     return {label: possible[label] for label in seen} | possible
+
+
+register(CategoricalModel, CategoricalAdapter())

@@ -2,66 +2,58 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from aicext.design import Design, UsedRows, as_frame, capture
-from aicext.errors import AicextError, listing, suggestion, warn
-
-if TYPE_CHECKING:
-    from aicext.models.base import RowwiseModel
-
-Built = TypeVar("Built", bound="RowwiseModel")
+from aicext._utils.types import Model
+from aicext.design import Design, Environment, UsedRows, as_frame
+from aicext.errors import AicextError, warn
+from aicext.families.adapter.arguments import check_keywords, named_keywords
 
 
 def build(
-    cls: type[Built], formula: str, data: Any, subset: Any, eval_env: Any, keywords: Mapping[str, Any]
-) -> Built:
-    """Return the model of `formula`; `eval_env` counts from the caller of ``from_formula``."""
-    _check_keywords(cls, keywords)
+    cls: type[Model],
+    formula: str,
+    data: Any,
+    subset: Any,
+    environment: Environment,
+    keywords: Mapping[str, Any],
+) -> Model:
+    """Return the model of `formula`. The arguments are those of ``from_formula``."""
+    if keywords:
+        known = [*named_keywords(cls, inherited=True), "subset", "eval_env"]
+        check_keywords(f"{cls.__name__}.from_formula", keywords, known)
     frame = as_frame(data)
-    # Row numbers travel with the rows, so that clusters given later can follow them.
-    aligned = {
+    total = len(frame)
+    weights = {
         key: value for key, value in keywords.items() if key == cls._weights_keyword and value is not None
     }
-    weights, given = list(aligned), len(frame)
-    aligned["row"] = np.arange(given)
+    positions = np.arange(total)
     if subset is not None:
-        chosen = pd.Series(aligned["row"], frame.index).loc[subset].to_numpy()
-        rows, frame = UsedRows(given, chosen, frame.index[chosen]), frame.iloc[chosen]
-        arrays = [key for key in weights if not isinstance(aligned[key], str)]
-        aligned |= {key: rows.match(aligned[key], key) for key in arrays} | {"row": chosen}
-    design = Design.learn(
-        [formula], frame, environment=capture(eval_env, 2), aligned=aligned, weights=weights
-    )
+        positions = pd.Series(positions, frame.index).loc[subset].to_numpy()
+        frame = frame.iloc[positions]
+        chosen = UsedRows(total, positions, frame.index)
+        weights = {
+            key: each if isinstance(each, str) else chosen.match(each, key) for key, each in weights.items()
+        }
+    # The positions go through the design with the rows, so that groups given to `fit` can be matched later.
+    aligned = {**weights, "row": positions}
+    design = Design.learn([formula], frame, environment=environment, aligned=aligned, weights=list(weights))
     if design.lost:
         warn(design.loss())
     parsed = design.formulas[0]
     columns = design.columns(parsed)
     exog = pd.DataFrame(design.exog_of(columns), design.labels, [design.column_names[j] for j in columns])
-    construct: Callable[..., Built] = cls
-    held = {key: design.aligned(key) for key in weights}
-    model = construct(_response(design, cls), exog, **{**keywords, **held})
-    model._rows = UsedRows(given, design.aligned("row").astype(np.intp), design.labels)
+    model = cls(_response(design, cls), exog, **{**keywords, **{key: design.aligned(key) for key in weights}})
+    model._rows = UsedRows(total, design.aligned("row").astype(np.intp), design.labels)
     design.attach(model, parsed)
     return model
 
 
-def _check_keywords(cls: type, keywords: Mapping[str, Any]) -> None:
-    allowed = [name for name in inspect.signature(cls).parameters if name not in ("endog", "exog")]
-    for keyword in keywords:
-        if keyword not in allowed:
-            raise AicextError(
-                f"{cls.__name__}.from_formula has no keyword {keyword!r}; the model takes {listing(allowed)}."
-                + suggestion(keyword, [*allowed, "subset", "eval_env"])
-            )
-
-
-def _response(design: Design, cls: type[RowwiseModel]) -> pd.Series[Any]:
+def _response(design: Design, cls: type) -> pd.Series[Any]:
     response, values = design.responses[0], design.endog(0)
     if values.ndim != 1:
         raise AicextError(f"The left side {response.code!r} has two columns, but a {cls.__name__} takes one.")

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
+from statsmodels.genmod.families import Family
 from statsmodels.regression._prediction import PredictionResults
 
 from aicext._utils.linalg import QRFactor, triangle
-from aicext._utils.types import FloatArray
+from aicext._utils.types import FloatArray, Model
 from aicext.design import UsedRows
 from aicext.errors import AicextError, FitError
-from aicext.families.gaussian import Gaussian, Rounding, profile_llf
-from aicext.mle.status import Status, describe
-from aicext.models.base import Peak
+from aicext.families.adapter import LeastSquaresRules, register
+from aicext.families.gaussian import Gaussian
+from aicext.mle.least_squares import Rounding, profile_llf
+from aicext.mle.status import Status
+from aicext.models.adapter import RowwiseAdapter
 from aicext.models.inputs import as_numbers
 from aicext.models.location import LocationScaleModel, LocationScaleResults
+from aicext.models.parameters import Maximum
 
 
 class GaussianResults(LocationScaleResults):
@@ -40,9 +45,9 @@ class GaussianResults(LocationScaleResults):
         """
         columns, labels = self._new_rows(exog, transform)
         precision = self._new_weights(weights, exog, UsedRows(len(columns), None, labels))
-        return stats.norm(self._location(columns), self.model._scale_at(self._peak) / np.sqrt(precision))
+        return self._distribution(columns, precision)
 
-    def get_prediction(
+    def get_prediction(  # type: ignore[override]
         self,
         exog: Any = None,
         transform: bool = True,
@@ -100,37 +105,42 @@ class GaussianModel(LocationScaleModel):
     _density = Gaussian()
 
     def _factorise(self) -> QRFactor:
+        # With the response as a last column, this one pass over the rows also holds the whole fit.
         columns = np.column_stack([self.exog[:, : self._width], self.endog - (self.loc or 0.0)])
-        self._joint = QRFactor.of(columns, self._mass)
+        self._joint = QRFactor.of(columns, self._combined_weights)
         self._rounding = Rounding.of(self._joint, len(columns), len(columns))
         return self._rounding.exog
 
     def _least_squares(self) -> tuple[FloatArray, float]:
-        """Return the conditioned coefficients and the weighted residual sum of squares."""
-        joint, basis = self._joint, self._basis
+        """Return the conditioned coefficients and the weighted residual sum of squares.
+
+        The last column of the triangular factor holds the response's projections on the orthogonal
+        columns, and then the norm of what is left.
+        """
+        joint, basis = self._joint, self._parameters.basis
         columns = np.append(basis.kept, self._width)
         if basis.constant is None:
             root = triangle(joint.uncentred[:, columns])
         else:
             root = triangle(joint.centred[:, columns[1:]])
-        coefficients = root[:-1, -1] * np.sign(root.diagonal()[:-1]) / np.sqrt(joint.mass)
+        coefficients = root[:-1, -1] * np.sign(root.diagonal()[:-1]) / np.sqrt(joint.total_weight)
         if basis.constant is not None:
             coefficients = np.append(joint.mean[-1] * np.sign(basis.constant), coefficients)
         return coefficients, float(root[-1, -1] ** 2)
 
-    def _maximize(self, start: FloatArray | None) -> Peak:
+    def _maximize(self, start: FloatArray | None) -> Maximum:
         coefficients, rss = self._least_squares()
         exog, endog = self.exog[:, : self._width], self.endog - (self.loc or 0.0)
         _, rss, status = self._rounding.check(
-            exog, endog, self._mass, self._basis.to_original @ coefficients, rss
+            exog, endog, self._combined_weights, self._parameters.basis.to_original @ coefficients, rss
         )
         spread = np.sqrt(rss / self.nobs)
         if self.scale is not None:
             # The likelihood depends on the residuals only through their mean square.
             typical = self._density.logpdf(spread, [np.zeros(()), np.log(self.scale)], None)
-            return Peak(coefficients, float(self.nobs * typical))
+            return Maximum(coefficients, float(self.nobs * typical))
         if status == Status.ROUNDING:
-            raise FitError(f"The model of {self.endog_names!r} cannot be fitted: {describe(status)}.")
+            raise FitError(self._why_no_maximum(status))
         if status == Status.PERFECT_FIT:
             cause = "is fitted perfectly" if self._joint.centred[:, -1].any() else "is constant"
             raise FitError(
@@ -141,18 +151,40 @@ class GaussianModel(LocationScaleModel):
         log_weights = 0.0
         if self._row_weights is not None:
             log_weights = self.nobs * np.average(np.log(self._row_weights), weights=self._freq)
-        return Peak(np.append(coefficients, np.log(spread)), float(profile_llf(rss, self.nobs, log_weights)))
+        return Maximum(
+            np.append(coefficients, np.log(spread)), float(profile_llf(rss, self.nobs, log_weights))
+        )
 
-    def _units(self, peak: FloatArray) -> FloatArray:
-        units = super()._units(peak)
-        units[: self._basis.kept.size] *= np.sqrt(self.nobs / self._joint.mass)
+    def _units(self, conditioned: FloatArray) -> FloatArray:
+        units = super()._units(conditioned)
+        units[: self._parameters.rank] *= np.sqrt(self.nobs / self._joint.total_weight)
         return units
 
-    def _inverse_information(self, peak: FloatArray) -> FloatArray:
-        variances = self._units(peak) ** 2 / self.nobs
-        variances[self._basis.kept.size :] /= 2
+    def _inverse_information(self, conditioned: FloatArray) -> FloatArray:
+        # At the maximum the information is diagonal: n in these units, and 2n for the log of the scale.
+        variances = self._units(conditioned) ** 2 / self.nobs
+        variances[self._parameters.rank :] /= 2
         return np.diag(variances)
 
     def _leverage(self) -> FloatArray:
-        shares = (1.0 if self._row_weights is None else self._row_weights) / self._joint.mass
+        shares = (1.0 if self._row_weights is None else self._row_weights) / self._joint.total_weight
         return np.asarray(shares * (self._conditioned.exogs[0] ** 2).sum(axis=1))
+
+
+@dataclass(frozen=True)
+class NormalAdapter(RowwiseAdapter):
+    """Lets the linear engine score `model_class`. A subclass may change its data, so it is refitted."""
+
+    model_class: type
+    rules: LeastSquaresRules
+
+    def least_squares(
+        self, model_class: type, family: Family | None, fit_kwargs: Mapping[str, Any]
+    ) -> LeastSquaresRules | None:
+        return self.rules if family is None and model_class is self.model_class else None
+
+    def is_normal_linear(self, model: Model) -> bool:
+        return model.loc is None
+
+
+register(GaussianModel, NormalAdapter(GaussianModel, LeastSquaresRules(use_t=False, unbiased_scale=False)))

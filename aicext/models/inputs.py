@@ -15,12 +15,22 @@ from aicext.design import UsedRows
 from aicext.errors import AicextError, listing
 
 _PANDAS = (pd.Series, pd.DataFrame)
-_LARGEST = 1e140
+_LARGEST = 1e140  # Sums of squares of larger values could overflow.
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """A model's data. `endog` is still as the user gave it, since each model reads it in its own way."""
+    """A model's data, on the rows that count.
+
+    Attributes
+    ----------
+    endog : array or pandas object
+        Still as the user gave it, since each model reads it in its own way.
+    name, columns
+        The names of the response and of the columns of `exog`; `columns` is None for a plain array.
+    intercept_only : bool
+        Whether no `exog` was given, so that it is a column of ones.
+    """
 
     endog: Any
     exog: FloatArray
@@ -28,6 +38,7 @@ class Inputs:
     name: str
     columns: list[str] | None
     rows: UsedRows
+    intercept_only: bool
 
 
 def read(endog: Any, exog: Any, weights: ArrayLike | None = None, keyword: str = "weights") -> Inputs:
@@ -51,8 +62,8 @@ def read(endog: Any, exog: Any, weights: ArrayLike | None = None, keyword: str =
     if columns is not None and len(set(columns)) < len(columns):
         repeated = sorted({column for column in columns if columns.count(column) > 1})
         raise AicextError(f"exog has more than one column named {listing(repeated)}. Rename or drop them.")
-    matrix = np.ones((len(endog), 1)) if exog is None else finite(as_matrix(exog), "exog", columns)
-    return Inputs(endog, matrix, row_weights, name, columns, rows)
+    matrix = np.ones((len(endog), 1)) if exog is None else finite(_as_matrix(exog), "exog", columns)
+    return Inputs(endog, matrix, row_weights, name, columns, rows, exog is None)
 
 
 def _one_column(endog: Any) -> Any:
@@ -95,7 +106,7 @@ def as_numbers(values: Any, what: str) -> FloatArray:
     )
 
 
-def as_matrix(exog: Any) -> FloatArray:
+def _as_matrix(exog: Any) -> FloatArray:
     """Return a copy of regressors as a matrix; a vector is one column."""
     matrix = as_numbers(exog, "exog")
     if matrix.ndim not in (1, 2):
@@ -118,8 +129,10 @@ def finite(values: FloatArray, what: str, columns: list[str] | None = None) -> F
     )
 
 
-def fixed_number(value: object, keyword: str) -> float:
-    """Return the value of a fixed parameter."""
+def fixed_number(value: object, keyword: str) -> float | None:
+    """Return the value of a fixed parameter, or None for one that is to be estimated."""
+    if value is None:
+        return None
     if not isinstance(value, Real) or not np.isfinite(float(value)):
         raise AicextError(f"{keyword} must be one finite number, or None to estimate it, not {value!r}.")
     return float(value)
@@ -143,3 +156,13 @@ def new_exog(exog: Any, columns: list[str], labelled: bool) -> FloatArray:
             f"{listing(columns)}."
         )
     return matrix
+
+
+def default_names(exog: FloatArray) -> list[str]:
+    """Name columns as statsmodels does, without its pass over the whole matrix."""
+    names = [f"x{j + 1}" for j in range(exog.shape[1])]
+    # The first rows rule out most columns, so that few are read in full.
+    for j in np.flatnonzero((exog[:16] == exog[0]).all(axis=0)):
+        if exog[0, j] != 0 and (exog[:, j] == exog[0, j]).all():
+            return [*names[:j], "const", *names[j:-1]]
+    return names

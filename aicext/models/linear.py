@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from aicext._utils.types import FloatArray
-from aicext.models.gaussian import GaussianModel, GaussianResults
+from aicext.families.adapter import LeastSquaresRules, register
+from aicext.models.gaussian import GaussianModel, GaussianResults, NormalAdapter
 from aicext.models.hypotheses import wald_statistic
 from aicext.models.inputs import read
 
@@ -44,7 +45,9 @@ class LinearRegressionResults(GaussianResults):
     def effects(self) -> FloatArray:
         """What each column adds to the fit of those before it, as ``anova_lm`` needs; 0 where aliased."""
         effects = np.zeros(self.params.size - 1)
-        effects[self.model._basis.kept] = self._peak[:-1] * np.sqrt(self.model._joint.mass)
+        effects[self._parameters.basis.kept] = self._conditioned_params[:-1] * np.sqrt(
+            self.model._joint.total_weight
+        )
         return effects
 
     @property
@@ -97,9 +100,9 @@ class LinearRegressionResults(GaussianResults):
     def _wald_of_slopes(self) -> tuple[float, int]:
         """Return the Wald statistic, and its rank, which few clusters can leave below `df_model`."""
         # The conditioned columns' means are the direction of the intercept, even an implicit one.
-        constant = self.model._basis.apply(self.model._joint.mean[None, :-1])
+        constant = self._parameters.basis.apply(self.model._joint.mean[None, :-1])
         slopes = np.linalg.svd(constant)[2][self.k_constant :]
-        return wald_statistic(slopes, slopes @ self._peak[:-1], self._conditioned_cov[:-1, :-1])
+        return wald_statistic(slopes, slopes @ self._conditioned_params[:-1], self._conditioned_cov[:-1, :-1])
 
     def _fit_statistics(self) -> dict[str, str]:
         kind = "" if self.k_constant else ", uncentered"
@@ -139,12 +142,17 @@ class LinearRegressionModel(GaussianModel):
     _weights_keyword = "weights"
 
     def __init__(self, endog: ArrayLike, exog: ArrayLike | None, *, weights: ArrayLike | None = None) -> None:
-        self._set_up(read(endog, exog, weights), exog is None, None, None)
+        self._set_up(read(endog, exog, weights), loc=None, scale=None)
         self._init_keys = ["weights"]
+
+    def _residual_df(self) -> float:
         # As for least squares, the scale takes no degree of freedom.
-        self.df_resid += 1
+        return self.nobs - self._parameters.rank
 
     @property
     def weights(self) -> FloatArray | None:
         """The precision weights of the rows held, if any were given."""
         return self._row_weights
+
+
+register(LinearRegressionModel, NormalAdapter(LinearRegressionModel, LeastSquaresRules(use_t=True)))

@@ -1,6 +1,9 @@
-"""statsmodels' optimisers, run in coordinates in which every parameter is of the same size."""
+"""``fit(method=...)``: statsmodels' optimisers, run where every parameter is of the same size.
 
-from collections.abc import Callable, Mapping
+No maximum depends on them. They serve programs that name a method, or that follow its path.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -8,7 +11,8 @@ import numpy as np
 from statsmodels.base.optimizer import Optimizer
 
 from aicext._utils.types import FloatArray
-from aicext.errors import AicextError, check_choice, suggestion
+from aicext.errors import check_choice
+from aicext.families.adapter.arguments import check_keywords
 from aicext.mle.rowwise import RowFit
 
 # Bounds and constraints are left out: they would apply to the wrong coordinates, and change k.
@@ -23,19 +27,15 @@ _OPTIONS = {
     "basinhopping": ("niter", "niter_success", "T", "stepsize", "interval", "minimizer", "seed"),
     "minimize": ("min_method", "gtol", "ftol", "xtol"),
 }
+_FIT_KEYWORDS = ("start_params", "method", "maxiter", "disp", "cov_type", "cov_kwds", "use_t")
 
 
-def check_options(method: str | None, options: Mapping[str, object]) -> None:
+def check_options(method: str | None, options: Iterable[str]) -> None:
     """Refuse an unknown optimiser, or a keyword that it would ignore."""
     if method is not None:
         check_choice("method", method, _OPTIONS)
-    allowed = () if method is None else _OPTIONS[method]
-    for keyword in options:
-        if keyword not in allowed:
-            known = (*allowed, "start_params", "method", "maxiter", "disp", "cov_type", "cov_kwds", "use_t")
-            raise AicextError(
-                f"fit() has no keyword {keyword!r} with method={method!r}.{suggestion(keyword, known)}"
-            )
+    known = (*_OPTIONS.get(method or "", ()), *_FIT_KEYWORDS)
+    check_keywords(f"fit(method={method!r})", options, known)
 
 
 def optimize(
@@ -51,22 +51,24 @@ def optimize(
     """Return where an optimiser stops, and its report. `visit` is called with each point on the way."""
     model, nobs = start.model, start.model.freq.sum()
 
-    def place(step: FloatArray) -> FloatArray:
+    def params_at(step: FloatArray) -> FloatArray:
         return start.params + units * step
 
     # A trial step may overflow, or land where the Hessian is singular; the model's own method takes over.
     with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
         step, report, _ = Optimizer()._fit(
-            lambda step: -(model.loglikeobs(place(step)) @ model.freq) / nobs,
-            lambda step: -(model.freq @ model.score_obs(place(step))) * units / nobs,
+            lambda step: -(model.loglikeobs(params_at(step)) @ model.freq) / nobs,
+            lambda step: -(model.freq @ model.score_obs(params_at(step))) * units / nobs,
             np.zeros(units.size),
             (),
             dict(options),
-            hessian=lambda step: -model.hessian(place(step)) * np.outer(units, units) / nobs,
+            hessian=lambda step: -model.hessian(params_at(step)) * np.outer(units, units) / nobs,
             method=method,
             maxiter=maxiter,
             disp=disp,
-            callback=lambda step, *_: visit(place(step)),
+            callback=lambda step, *_: visit(params_at(step)),
         )
-        return place(step), {key: report[key] for key in ("fopt", "iterations", "fcalls") if key in report}
+        return params_at(step), {
+            key: report[key] for key in ("fopt", "iterations", "fcalls") if key in report
+        }
     return start.params, {"fopt": np.nan}

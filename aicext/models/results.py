@@ -1,9 +1,9 @@
-"""What the results of the four models share: counts, covariances, the bootstrap and the summary."""
+"""What the results of the package's own models share: counts, covariances, the bootstrap and the summary."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -13,19 +13,22 @@ from statsmodels.base.model import (
 )
 
 from aicext import criteria
+from aicext._utils.blocks import blocks
 from aicext._utils.parallel import MOST_REPS, fixed_seed, resample_counts
-from aicext._utils.types import FloatArray, IntArray, Result, Seed
+from aicext._utils.types import FloatArray, IntArray, Model, Seed
 from aicext.design import fitted_exog, new_frame
 from aicext.display.report import Report
+from aicext.display.tables import coefficient_table
 from aicext.errors import AicextError, FitError, check_count, listing, warn
+from aicext.families.adapter.clustered import independent_units
+from aicext.families.adapter.covariance import standard_errors
 from aicext.families.adapter.weights import sampling_weights
 from aicext.mle.rowwise import RowFit
+from aicext.mle.sandwich import meat
 from aicext.mle.status import Status, describe, failed
-from aicext.models.covariance import Scores, clustered_meat, group_columns, independent_units
+from aicext.models.covariance import RobustCovariance, group_columns
 from aicext.models.hypotheses import WaldTests
-
-if TYPE_CHECKING:
-    from aicext.models.base import Peak, RowwiseModel
+from aicext.models.parameters import Maximum
 
 _CELLS_PER_BATCH = 1 << 20
 
@@ -52,14 +55,16 @@ class RowwiseResults(WaldTests):
     _exact_t: ClassVar[bool] = False
 
     def __init__(
-        self, model: RowwiseModel, peak: Peak, cov_type: str, cov_kwds: Mapping[str, Any], use_t: bool | None
+        self, model: Model, maximum: Maximum, cov_type: str, cov_kwds: Mapping[str, Any], use_t: bool | None
     ) -> None:
         self._cache: dict[str, Any] = {}
-        LikelihoodModelResults.__init__(self, model, model._original(peak.params))
+        self._parameters, self._conditioned_params = model._parameters, maximum.params
+        # The direct parent's constructor would count the parameters again, and wrongly.
+        LikelihoodModelResults.__init__(self, model, self._parameters.from_conditioned(maximum.params))
         self.endog, self.exog, self._data_attr = model.endog, model.exog, ["endog", "exog"]
-        self._peak, self.status, self.aliased = peak.params, peak.status, model.aliased
+        self._llf, self.status, self.aliased = maximum.llf, maximum.status, model.aliased
         self.k, self.nobs, self.df_model, self.df_resid = model.k, model.nobs, model.df_model, model.df_resid
-        self._llf, self.scale = peak.llf, self._dispersion()
+        self.scale = self._dispersion()
         self.cov_type, self.cov_kwds = cov_type, dict(cov_kwds)
         self.use_t = (self._exact_t and cov_type == "nonrobust") if use_t is None else use_t
         self._conditioned_cov = self._model_based_cov() if cov_type == "nonrobust" else self._robust_cov()
@@ -67,34 +72,40 @@ class RowwiseResults(WaldTests):
         self.normalized_cov_params = self.cov_params_default / self.scale
 
     def _dispersion(self) -> float:
+        """Return statsmodels' `scale`."""
         return 1.0
 
     def _model_based_cov(self) -> FloatArray:
-        return np.asarray(self.model._inverse_information(self._peak))
+        return np.asarray(self.model._inverse_information(self._conditioned_params))
 
-    def _scores(self) -> Scores:
-        model, regression = self.model, self.model._conditioned
-        values = regression.score_obs(self._peak)
-        return Scores(values, regression.freq, self.k - model.k_extra, model._rows, model._leverage)
-
-    def _sandwich(self, meat: FloatArray) -> FloatArray:
-        bread = self.model._inverse_information(self._peak)
-        return np.asarray(bread @ meat @ bread)
+    def _sandwich_parts(self) -> RobustCovariance:
+        model, params = self.model, self._conditioned_params
+        return RobustCovariance(
+            model._inverse_information(params),
+            model._conditioned.score_obs(params),
+            model._conditioned.freq,
+            self.k - model.k_extra,
+            model._leverage,
+        )
 
     def _robust_cov(self) -> FloatArray:
-        meat = self._scores().meat(self.cov_type, self.cov_kwds)
-        self.cov_kwds["description"] = meat.description
-        if meat.n_groups is not None and self.cov_kwds.get("df_correction", True):
-            self.n_groups, self.df_resid_inference = meat.n_groups, meat.n_groups - 1
-        return self._sandwich(meat.matrix)
+        """Return the covariance asked for, and record in `cov_kwds` what statsmodels' results do."""
+        settings = self.cov_kwds
+        if self.cov_type == "cluster":
+            settings["groups"] = group_columns(settings["groups"], self.model._rows)
+            if settings.get("df_correction", True):
+                self.n_groups = int(settings["groups"].nunique().min())
+                self.df_resid_inference = self.n_groups - 1
+        covariance, settings["description"] = self._sandwich_parts().of_type(self.cov_type, settings)
+        return covariance
 
     def _to_params(self, conditioned_cov: FloatArray) -> FloatArray:
-        jacobian = self.model._jacobian(self._peak)
+        jacobian = self._jacobian
         return np.asarray(jacobian @ conditioned_cov @ jacobian.T)
 
     def rowwise(self) -> RowFit:
         """Return the fit as a sum over rows, in well-conditioned coordinates."""
-        return RowFit(self.model._conditioned, self._peak)
+        return RowFit(self.model._conditioned, self._conditioned_params)
 
     @property
     def llf(self) -> float:
@@ -111,9 +122,8 @@ class RowwiseResults(WaldTests):
         """Akaike's criterion, −2 llf + 2k. With sampling weights, Takeuchi's trace takes the place of k."""
         penalty = float(self.k)
         if sampling_weights(self.model) is not None and (clusters := self._clusters()) is not None:
-            scores = self._scores()
-            meat = clustered_meat(scores.values, scores.freq, clusters)
-            penalty = np.trace(self.model._inverse_information(self._peak) @ meat)
+            parts = self._sandwich_parts()
+            penalty = np.trace(parts.bread @ meat(parts.gradients, parts.freq, clusters))
         return float(criteria.aic(self.llf, self.nobs, penalty))
 
     def _clusters(self) -> IntArray | None:
@@ -121,9 +131,7 @@ class RowwiseResults(WaldTests):
         groups = self.cov_kwds.get("groups")
         if groups is None and sampling_weights(self.model) is not None:
             return np.arange(len(self.endog))
-        return independent_units(
-            self.cov_type, None if groups is None else group_columns(groups, self.model._rows)
-        )
+        return independent_units(self.cov_type, None if groups is None else pd.DataFrame(groups))
 
     @property
     def bic(self) -> float:
@@ -134,19 +142,24 @@ class RowwiseResults(WaldTests):
 
     @property
     def bse(self) -> FloatArray:
-        """Standard errors of `params`; NaN for an aliased column."""
-        variances = self.cov_params_default.diagonal()
-        return np.sqrt(np.where(self._estimated & (variances >= 0), variances, np.nan))
+        """Standard errors of `params`; NaN for an aliased column or an infinite shape."""
+        return standard_errors(self.cov_params_default, self._jacobian, self.params.shape)
 
     @property
     def covjac(self) -> FloatArray:
-        """The covariance of `params` from the outer product of the scores."""
-        return self._to_params(np.linalg.inv(self._scores().meat("HC0", {}).matrix).astype(np.float64))
+        """The covariance of `params` from the outer product of the rows' gradients."""
+        parts = self._sandwich_parts()
+        # An infinite shape has no gradient, so it is left out.
+        finite = np.flatnonzero(self._jacobian.any(axis=0))
+        jacobian = self._jacobian[:, finite]
+        return np.asarray(
+            jacobian @ np.linalg.solve(meat(parts.gradients[:, finite], parts.freq), jacobian.T)
+        )
 
     @property
     def covjhj(self) -> FloatArray:
         """The sandwich covariance of `params`, HC0."""
-        return self._to_params(self._sandwich(self._scores().meat("HC0", {}).matrix))
+        return self._to_params(self._sandwich_parts().of_type("HC0", {})[0])
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -194,12 +207,12 @@ class RowwiseResults(WaldTests):
         check_count("nrep", nrep, most=MOST_REPS)
         clusters = self._clusters()
         regression, generator = self.model._conditioned, np.random.default_rng(fixed_seed(rng))
-        batch, kept = max(_CELLS_PER_BATCH // regression.freq.size, 1), []
-        for done in range(0, nrep, batch):
-            counts = resample_counts(generator, min(batch, nrep - done), regression.freq, clusters)
-            refits = regression.maximize(self._peak, counts=counts)
+        kept = []
+        for block in blocks(nrep, _CELLS_PER_BATCH // regression.freq.size):
+            counts = resample_counts(generator, block.stop - block.start, regression.freq, clusters)
+            refits = regression.maximize(self._conditioned_params, counts=counts)
             valid = ~failed(refits.status) & (refits.k == self.k) & (refits.status & Status.SEPARATED == 0)
-            kept += [self.model._original(params) for params in refits.params[valid]]
+            kept += [self._parameters.from_conditioned(params) for params in refits.params[valid]]
         if len(kept) < nrep:
             message = f"{nrep - len(kept)} of {nrep} resamples lost a column or had no finite estimates"
             if not kept:
@@ -208,7 +221,9 @@ class RowwiseResults(WaldTests):
         estimates = np.array(kept)
         if store:
             self.bootstrap_results = estimates
-        return estimates.mean(axis=0), estimates.std(axis=0), estimates
+        # A shape that is infinite in any resample has an infinite mean, and no standard deviation.
+        with np.errstate(invalid="ignore"):
+            return estimates.mean(axis=0), estimates.std(axis=0), estimates
 
     def _fit_statistics(self) -> dict[str, str]:
         return {"Log-Likelihood": f"{self.llf:.3f}", "AIC": f"{self.aic:.3f}", "BIC": f"{self.bic:.3f}"}
@@ -254,21 +269,6 @@ class RowwiseResults(WaldTests):
     def conf_int(self, alpha: float = 0.05) -> FloatArray:
         """Return the lower and upper limits of each parameter's interval of level 1 − `alpha`."""
         return np.asarray(super().conf_int(alpha)).reshape(-1, 2)
-
-
-def coefficient_table(fit: Result, names: list[str], alpha: float) -> pd.DataFrame:
-    """Return the rows of a summary, as text."""
-    letter, (lower, upper) = "t" if fit.use_t else "z", np.asarray(fit.conf_int(alpha)).T
-    columns = {
-        "coef": (fit.params, "#.5g"),
-        "std err": (fit.bse, "#.4g"),
-        letter: (fit.tvalues, ".3f"),
-        f"P>|{letter}|": (fit.pvalues, ".3f"),
-        f"[{alpha / 2:g}": (lower, "#.5g"),
-        f"{1 - alpha / 2:g}]": (upper, "#.5g"),
-    }
-    cells = {head: [format(value, style) for value in values] for head, (values, style) in columns.items()}
-    return pd.DataFrame({"parameter": names, **cells})
 
 
 class RowwiseResultsWrapper(LikelihoodResultsWrapper):  # type: ignore[misc]

@@ -78,7 +78,7 @@ def test_groups_follow_the_rows_that_are_left(data):
         (GaussianModel, "cluster", {"group": SITES}, "Did you mean 'groups'"),
         (GaussianModel, "cluster", {"groups": np.ones(120)}, "several clusters"),
         (GaussianModel, "cluster", {"groups": np.where(SITES, SITES, np.nan)}, "none missing"),
-        (GaussianModel, "nonrobust", {"groups": SITES}, "takes no 'groups'"),
+        (GaussianModel, "nonrobust", {"groups": SITES}, "has no keyword 'groups'"),
     ],
 )
 def test_what_would_be_wrong_is_refused(cls, cov_type, cov_kwds, message, data, exog):

@@ -4,7 +4,6 @@ These are the parts from which each adapter builds its `with_clusters`.
 """
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +11,7 @@ from statsmodels.base.covtype import descriptions, get_robustcov_results
 
 from aicext._utils.types import FloatArray, IntArray, Result
 from aicext.errors import AicextError
+from aicext.families._compat import forget, record, unwrapped, wrapped_like
 from aicext.families.adapter.covariance import inverse, standard_errors
 from aicext.families.adapter.margins import weighted_margeff
 from aicext.families.adapter.weights import sampling_weights
@@ -23,11 +23,6 @@ SURVEY = "survey"
 
 _DESIGN_BASED = "Standard Errors are design-based: they allow for the sampling weights and any clusters"
 _KEPT_IN_CACHE = ("llf", "llnull", "wresid")
-
-
-def clustered(adapter: Any, result: Result, clusters: IntArray) -> Result:
-    """Call the adapter's method."""
-    return adapter.with_clusters(result, clusters)
 
 
 def independent_units(cov_type: str, groups: pd.DataFrame | None) -> IntArray | None:
@@ -57,9 +52,7 @@ def cannot_cluster(result: Result) -> AicextError:
 def clustered_by_statsmodels(result: Result, clusters: IntArray) -> Result:
     """Return a copy of `result` with the sandwich that statsmodels builds from the model's derivatives."""
     new = _copy(result)
-    get_robustcov_results(
-        getattr(new, "_results", new), "cluster", use_t=False, use_self=True, groups=clusters
-    )
+    get_robustcov_results(unwrapped(new), "cluster", use_t=False, use_self=True, groups=clusters)
     return new
 
 
@@ -77,7 +70,7 @@ def with_covariance(
 ) -> Result:
     """Return a copy of `result`, given the derivatives of its parameters by those of `covariance`."""
     new = _copy(result)
-    inner: Result = getattr(new, "_results", new)
+    inner = unwrapped(new)
     sampled = sampling_weights(result.model) is not None
     inner.cov_type, inner.use_t = SURVEY if sampled else "cluster", False
     inner.cov_kwds = {
@@ -89,19 +82,17 @@ def with_covariance(
     inner.n_groups = int(clusters.max()) + 1
     inner.df_resid_inference = inner.n_groups - 1
     inner.cov_params_default = jacobian @ covariance @ jacobian.T
-    inner._cache["bse"] = standard_errors(inner.cov_params_default, jacobian, inner.params.shape)
+    record(inner, bse=standard_errors(inner.cov_params_default, jacobian, inner.params.shape))
     return new
 
 
 def _copy(result: Result) -> Result:
     """Return a result that shares its model and estimates with `result`, and nothing that they imply."""
-    inner: Result = getattr(result, "_results", result)
+    inner = unwrapped(result)
     new = object.__new__(type(inner))
     for name, value in vars(inner).items():
         # The methods that read new rows are tied to their result, and would keep its covariance.
         tied = isinstance(value, partial) and bool(value.args) and value.args[0] is inner
         vars(new)[name] = partial(value.func, new, *value.args[1:], **value.keywords) if tied else value
-    new._cache = {
-        name: value for name, value in getattr(inner, "_cache", {}).items() if name in _KEPT_IN_CACHE
-    }
-    return new if inner is result else type(result)(new)
+    forget(new, keep=_KEPT_IN_CACHE)
+    return wrapped_like(result, new)
