@@ -1,14 +1,35 @@
-"""A frame and formulas in, a Design out."""
+"""Frames and formulas in, a Design out. Other layers import only the names that are listed here.
 
-from aicext.design._compat import Portable
+The folders follow the data, and each imports only those before it:
+
+``text``
+    formula text, read into terms
+``frames``
+    the user's data, read as plain columns
+``factors``
+    each factor's code, bound to columns and evaluated
+``columns``
+    the coding of terms as columns, and their numbering
+``rows``
+    the rows that all candidates share, in memory or in a Dask frame
+``scales``
+    the Jacobian and inverse of a transformed response
+``fitted``
+    the formula of a statsmodels model, attached to it or read from it
+"""
+
 from aicext.design.design import Design
-from aicext.design.factors.names import Environment, capture
-from aicext.design.fitted.left_side import LeftSide, fitted_exog, fitted_response, fitted_terms
+from aicext.design.factors.scope import Environment, capture
+from aicext.design.fitted.left_side import LeftSide, fitted_response
+from aicext.design.fitted.new_rows import fitted_exog
 from aicext.design.fitted.predicting import keep_rows_in_place
+from aicext.design.fitted.terms import fitted_terms
+from aicext.design.frames.conversion import as_frame, new_frame
 from aicext.design.frames.matching import UsedRows, match_rows
-from aicext.design.frames.table import Header, as_frame, new_frame
-from aicext.design.row_keywords import PRECISIONS, RowKeyword, numbers
-from aicext.design.rows.block import Rows, check_numbers
+from aicext.design.frames.table import Header, check_numbers, numbers
+from aicext.design.pickling import Portable
+from aicext.design.row_keywords import PRECISIONS, RowKeyword
+from aicext.design.rows.block import Rows
 from aicext.design.text.hypotheses import linear_constraints
 from aicext.design.text.parsing import split_formula
 from aicext.design.values import INTERCEPT, MAX_COLUMNS, Block, Formula, Response, Term

@@ -1,4 +1,4 @@
-"""The Design: the common rows, term blocks and responses of a set of formulas."""
+"""The Design: a set of formulas together with the rows on which they are all evaluated."""
 
 from __future__ import annotations
 
@@ -11,52 +11,37 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from aicext._utils.types import BoolArray, FloatArray, IntArray, Model
-from aicext.design.columns.layout import Layout
+from aicext._utils.types import FloatArray, IntArray, Model
+from aicext.design.columns.encoder import Encoder
+from aicext.design.columns.formulas import FormulaSet
 from aicext.design.factors.expressions import Expression
 from aicext.design.factors.lags import Lag, learn_lags
-from aicext.design.factors.names import Environment, Scope
-from aicext.design.factors.reading import (
-    FormulaReader,
-    Parsed,
-    columns_of,
-    named_columns,
-    response_of,
-    row_rule,
-    trials_of,
-    write_out,
-)
+from aicext.design.factors.reading import FormulaReader, ParsedFormula
+from aicext.design.factors.scope import Environment, Scope
 from aicext.design.fitted.attachment import Attachment, attach
+from aicext.design.frames.conversion import Values, as_frame, is_dask, unwrap
 from aicext.design.frames.matching import UsedRows
-from aicext.design.frames.table import Header, Values, as_frame, is_dask, unwrap
+from aicext.design.frames.snapshot import Snapshot
+from aicext.design.frames.table import Header, check_numbers
 from aicext.design.row_keywords import PRECISIONS, SECOND_PARTS, SHIFTS, RowKeyword
-from aicext.design.rows.block import Encoder, RowRule, Rows, check_numbers
-from aicext.design.rows.memory import MemoryRows, Snapshot
+from aicext.design.rows.block import Rows
+from aicext.design.rows.memory import MemoryRows
 from aicext.design.rows.partitions import PartitionedRows
-from aicext.design.scales.scale import Scale, Slopes
-from aicext.design.text.parsing import has_left_side, parse_left, parse_right, split_formula
-from aicext.design.text.spelling import quote
+from aicext.design.rows.rule import RowRule, named_columns, row_argument
+from aicext.design.scales.scale import JacobianSummary, ResponseScale
 from aicext.design.values import INTERCEPT, Formula
-from aicext.errors import AicextError, listing, warn
+from aicext.errors import AicextError, warn
 
 T = TypeVar("T")
 
 
-class Design:
+class Design(FormulaSet):
     """Several formulas on one set of rows, with every term evaluated once. Make one with `learn`.
+
+    Its terms, blocks and columns are described in `TermLayout`, and its formulas in `FormulaSet`.
 
     Attributes
     ----------
-    terms : tuple of Term
-        The intercept first, if any formula has one. With one formula they are in patsy's order.
-    written : tuple of int
-        The terms in the order in which the formulas name them.
-    blocks : tuple of Block
-        In column order, and sorted by term.
-    column_names : tuple of str
-    responses : tuple of Response
-    formulas : tuple of Formula
-        In the order given.
     nobs, n_dropped : int
         The numbers of rows used and left out.
     lost : dict
@@ -71,33 +56,19 @@ class Design:
 
     def __init__(
         self,
-        formulas: Sequence[Parsed],
+        formulas: Sequence[ParsedFormula],
         expressions: Mapping[str, Expression],
         source: MemoryRows | PartitionedRows,
-        named: Mapping[str, str],
-        search: bool,
-        lags: Mapping[str, Lag] = MappingProxyType({}),
+        lags: Mapping[str, Lag],
+        search: bool = False,
         notes: tuple[str, ...] = (),
     ) -> None:
-        factors = source.learn(expressions)
-        lefts = list(dict.fromkeys(parsed.left for parsed in formulas))
-        self.responses = tuple(response_of([factors[key] for key in left]) for left in lefts)
-        self._source, self._named = source, named
-        self._layout = layout = Layout([parsed.right for parsed in formulas], factors, search)
-        self._encoder = Encoder(factors, layout.codings, lefts, dict(lags))
+        super().__init__(formulas, source.learn(expressions), search)
+        self._source = source
+        self._encoder = Encoder(self._factors, self._codings, self._lefts, lags)
         self.lags, self.notes = tuple(lags), notes
-        self.terms, self.written = layout.terms, layout.written
-        self.blocks, self.column_names = layout.blocks, layout.column_names
-        self.formulas = tuple(
-            Formula(parsed.text or write_out(parsed, factors), lefts.index(parsed.left), blocks)
-            for parsed, blocks in zip(formulas, layout.listed, strict=True)
-        )
-        self._listed = {(f.response, frozenset(f.blocks)): f for f in reversed(self.formulas)}
-        self._rights = {
-            formula: parsed.right for formula, parsed in zip(self.formulas, formulas, strict=True)
-        }
-        census = source.census
-        self.nobs, self.n_dropped, self.lost = census.nobs, census.total - census.nobs, dict(census.lost)
+        counts = source.counts
+        self.nobs, self.n_dropped, self.lost = counts.nobs, counts.total - counts.nobs, dict(counts.lost)
         self.in_memory = isinstance(source, MemoryRows)
         self._exog: FloatArray | None = None
         self._jacobians: dict[int, FloatArray] = {}
@@ -133,121 +104,35 @@ class Design:
             raise AicextError("There are no formulas. Give at least one, such as 'y ~ x'.")
         frame = data if is_dask(data) and hasattr(data, "columns") else as_frame(data)
         scope = Scope(Header(frame.columns), environment, None if is_dask(frame) else frame.index)
-        named = named_columns(aligned, scope)
-        reader = FormulaReader(scope, set(named.values()), partial(_first_rows, frame, scope.header))
+        reserved = set(named_columns(aligned, scope).values())
+        reader = FormulaReader(scope, reserved, partial(_first_rows, frame, scope.header))
         parsed = [reader.read(text) for text in formulas]
-        expressions = reader.expressions(parsed)
-        rule = row_rule(parsed, expressions, aligned, weights, scope)
-        notes = (_passed_over(list(reader.passed_over)),) if reader.passed_over else ()
+        expressions, notes = reader.expressions(parsed), reader.notes()
+        arguments = {key: row_argument(key, given, key in weights, scope) for key, given in aligned.items()}
+        rule = RowRule(parsed, expressions, arguments)
         for note in notes:
             warn(note)
         if is_dask(frame):
-            return cls(parsed, expressions, PartitionedRows(frame, rule), named, search, notes=notes)
+            return cls(parsed, expressions, PartitionedRows(frame, rule), {}, search, notes)
         lags = learn_lags(expressions.values(), frame, scope.vectors)
         source = MemoryRows(Snapshot(frame, rule.columns, scope.vectors), rule)
-        return cls(parsed, expressions, source, named, search, lags, notes)
+        return cls(parsed, expressions, source, lags, search, notes)
 
     def available(self, formula: Formula, keys: Collection[str]) -> Design:
         """Return the design of one formula on every row that it and these aligned keys could use."""
-        products = {self.blocks[block].term: self._layout.codings[block].product for block in formula.blocks}
-        right = self._rights.get(formula) or tuple(
-            products[term] for term in self.written if term in products
-        )
-        parsed = Parsed(formula.text, self._encoder.responses[formula.response], right)
+        parsed = [self._as_parsed(formula)]
         expressions = {key: factor.expression for key, factor in self._encoder_of(formula).factors.items()}
-        old = self._source.rule
-        aligned = {key: old.aligned[key] for key in keys}
-        weights = tuple(key for key in old.weights if key in aligned)
-        rule = RowRule(
-            columns_of(expressions, aligned), aligned, weights, old.headings, trials_of([parsed], expressions)
-        )
-        if isinstance(self._source, PartitionedRows):
-            return Design(
-                [parsed], expressions, PartitionedRows(self._source.frame, rule), self._named, False
-            )
-        self._source.snapshot.check_unchanged(rule.columns)
-        source = MemoryRows(self._source.snapshot, rule)
-        return Design([parsed], expressions, source, self._named, False, self._encoder.lags)
+        rule = RowRule(parsed, expressions, {key: self._source.rule.arguments[key] for key in keys})
+        return Design(parsed, expressions, self._source.with_rule(rule), self._encoder.lags)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_exog": None, "_jacobians": {}}
 
-    # Terms, blocks and columns
-
-    def code(self, term_masks: BoolArray) -> BoolArray:
-        """Return the (M, B) blocks of (M, T) subsets of terms that respect marginality."""
-        return self._layout.code(term_masks)
-
-    def term_masks(self, block_masks: BoolArray) -> BoolArray:
-        """Return the terms that own the blocks, along the last axis."""
-        return self._layout.term_masks(block_masks)
-
-    def column_masks(self, block_masks: BoolArray) -> BoolArray:
-        """Return the columns of the blocks, along the last axis."""
-        return np.repeat(block_masks, self._encoder.widths, axis=-1)
-
-    def mask(self, formula: Formula) -> BoolArray:
-        """Mark a formula's blocks."""
-        mask = np.zeros(len(self.blocks), dtype=bool)
-        mask[list(formula.blocks)] = True
-        return mask
-
-    def columns(self, formula: Formula) -> IntArray:
-        """Return a formula's columns, in its own order."""
-        return np.array([at for block in formula.blocks for at in self.blocks[block].columns], dtype=np.intp)
-
-    def formula(self, response: int, mask: BoolArray) -> Formula:
-        """Return the listed formula with these blocks, or else one that is written out."""
-        listed = self._listed.get((response, frozenset(np.flatnonzero(mask).tolist())))
-        return listed or Formula(
-            self.describe(response, mask[None])[0], response, self._layout.in_patsy_order(mask)
-        )
-
-    def describe(self, response: int, block_masks: BoolArray) -> Sequence[str]:
-        """Return, for each row of `block_masks`, a formula that gives those columns."""
-        texts = self._layout.write(self.responses[response].code, self.term_masks(block_masks))
-        # Formulas that order the same terms differently may code them differently.
-        for row, mask in enumerate(block_masks if len(self.formulas) > 1 else ()):
-            if listed := self._listed.get((response, frozenset(np.flatnonzero(mask).tolist()))):
-                texts[row] = listed.text
-        return texts
-
-    def parse_term(self, text: str) -> int:
-        """Return the number of a term, however it is spaced and its factors are ordered."""
-        return self._layout.find(text)
-
-    def parse_terms(self, text: str) -> BoolArray:
-        """Mark the terms of a formula or a right side, such as 'y ~ a + b' or 'a*b'. ``.`` is all of them.
-
-        The intercept is marked if the design has one, whatever the text says.
-        """
-        if not isinstance(text, str):
-            raise AicextError(f"A formula must be text such as 'y ~ x', not {text!r}.")
-        right = text.strip().removeprefix("~")
-        if has_left_side(right):
-            left, right = split_formula(right)
-            if tuple(parse_left(left)) not in self._encoder.responses:
-                raise AicextError(f"The left side of {text!r} is not {self.responses[0].code!r}.")
-        mask = np.array([not term.factors for term in self.terms], dtype=bool)
-        everything = [coding.product for coding in self._layout.codings if coding.product]
-        for product in parse_right(right, lambda: everything).terms:
-            mask[self.parse_term(":".join(product))] = True
-        return mask
-
     # Rows
-
-    @property
-    def source_index(self) -> pd.Index[Any] | None:
-        """The labels of all the rows of the data, used or not; None for a Dask frame."""
-        return self._source.snapshot.index if isinstance(self._source, MemoryRows) else None
 
     def loss(self) -> str:
         """Say how many rows were left out, and which columns they lack."""
-        worst_first = sorted(self.lost.items(), key=lambda entry: -entry[1])
-        columns = ", ".join(f"{column}: {rows:,}" for column, rows in worst_first[:10])
-        more = f", and {len(worst_first) - 10} more columns" if len(worst_first) > 10 else ""
-        reason = f"Rows lost by column: {columns}{more}." if columns else "They have no weight or no trials."
-        return f"{self.n_dropped:,} of {self.nobs + self.n_dropped:,} rows were left out. {reason}"
+        return self._source.counts.describe()
 
     @property
     def labels(self) -> pd.Index[Any]:
@@ -255,26 +140,27 @@ class Design:
         return self._memory().labels
 
     @property
-    def used_rows(self) -> UsedRows:
-        """Which rows of the data are used. It pairs values that are given later with them."""
-        return UsedRows(self.nobs + self.n_dropped, self.positions, self.labels)
-
-    @property
     def positions(self) -> IntArray:
-        """The places of the rows used in `source_index`."""
+        """The places of the rows used among all the rows of the data."""
         return self._memory().positions
 
-    def column(self, name: str) -> Any:
-        """Return a column of the data on the rows used, or None. A large frame's unused ones are not kept."""
-        values = self._memory().snapshot.find(name)
-        return None if values is None else np.asarray(values[self.positions])
+    @property
+    def used_rows(self) -> UsedRows:
+        """The rows used, in a form that pairs them with values that are given later."""
+        return UsedRows(self.nobs + self.n_dropped, self.positions, self.labels)
 
     @property
     def dropped(self) -> pd.Index[Any]:
         """The labels of the rows left out."""
         return self._memory().dropped if self.n_dropped or self.in_memory else pd.Index([])
 
+    def column(self, name: str) -> Any:
+        """Return a column of the data on the rows used, or None. A pickle keeps only the columns in use."""
+        values = self._memory().snapshot.find(name)
+        return None if values is None else np.asarray(values[self.positions])
+
     def _memory(self, columns: Collection[str] = ()) -> MemoryRows:
+        """Return the rows in memory, having checked the raw columns that are about to be read."""
         if not isinstance(self._source, MemoryRows):
             raise AicextError(
                 "This needs the rows in memory, but the data are a Dask frame. "
@@ -283,6 +169,8 @@ class Design:
         self._source.snapshot.check_unchanged(columns)
         return self._source
 
+    # Columns and responses
+
     def reduce(self, function: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
         """Apply `function` to each block of rows and `merge` the answers, never holding the whole matrix."""
         return self._source.reduce(self._encoder, function, merge)
@@ -290,47 +178,58 @@ class Design:
     def exog(self) -> FloatArray:
         """Return all the columns, read-only."""
         if self._exog is None:
-            self._exog = self._matrix(self._encoder)
+            self._exog = self._memory().matrix(self._encoder)
             self._exog.flags.writeable = False
         return self._exog
 
     def exog_of(self, columns: ArrayLike) -> FloatArray:
         """Return a new matrix of some columns, without building the others."""
-        wanted = np.arange(len(self.column_names))[_indexer(columns)]
+        wanted = self._column_numbers(columns)
         if self._exog is not None:
             return self._exog[:, wanted]
-        encoder, built = self._encoder_behind(wanted)
-        matrix = self._matrix(encoder)
-        return matrix if np.array_equal(built, wanted) else matrix[:, _places(wanted, built)]
+        encoder, places = self._encoder.behind(wanted)
+        return self._memory().matrix(encoder)[:, places]
 
-    def _matrix(self, encoder: Encoder) -> FloatArray:
-        source = self._memory(encoder.columns)
-        out = np.empty((self.nobs, sum(encoder.widths)), order="F")
-        for block in source.blocks(encoder):
-            encoder.fill(out[block], source.rows(encoder, block).encoded)
-        return out
+    def transform(self, new: Any, columns: ArrayLike | None = None) -> FloatArray:
+        """Return the design's columns, or some of them, for new rows; NaN in a row that lacks a value.
 
-    def _encoder_behind(self, columns: IntArray) -> tuple[Encoder, IntArray]:
-        """Return the encoder of the blocks that hold `columns`, and all the columns that it builds."""
-        owners = np.repeat(np.arange(len(self.blocks)), self._encoder.widths)[columns]
-        blocks = tuple(dict.fromkeys(owners.tolist()))
-        return self._encoder.select(blocks), self.columns(Formula("", 0, blocks))
+        Only the raw columns behind those asked for are needed.
+        """
+        if columns is None:
+            return self._encoder.select(range(len(self.blocks))).transform(new)
+        encoder, places = self._encoder.behind(self._column_numbers(columns))
+        return encoder.transform(new)[:, places]
 
-    def _encoder_of(self, formula: Formula) -> Encoder:
-        return self._encoder.select(formula.blocks, [self._encoder.responses[formula.response]])
+    def _column_numbers(self, columns: ArrayLike) -> IntArray:
+        """Read columns that are given as a mask or as numbers."""
+        given = np.asarray(columns)
+        return np.arange(len(self.column_names))[given if given.dtype == bool else given.astype(np.intp)]
 
     def endog(self, response: int) -> FloatArray:
         """Return a response: (n,) values or level codes from 0, or (n, 2) successes and failures."""
-        encoder = self._encoder.select((), [self._encoder.responses[response]])
-        return self._memory(encoder.columns).rows(encoder).endog(0)
+        encoder = self._encoder.select((), [self._lefts[response]])
+        return self._memory(encoder.raw_columns).rows(encoder).endog(0)
+
+    def _encoder_of(self, formula: Formula) -> Encoder:
+        return self._encoder.select(formula.blocks, [self._lefts[formula.response]])
+
+    def attach(self, model: Model, formula: Formula) -> None:
+        """Make a statsmodels model built from a formula's columns act as if made by ``from_formula``."""
+        encoder = self._encoder_of(formula)
+        raw = self._memory(encoder.raw_columns).table(encoder.raw_columns) if self.in_memory else None
+        terms = tuple(self.terms[self.blocks[block].term] for block in formula.blocks)
+        attach(model, formula.text, Attachment(encoder, terms, self.responses[formula.response]), raw)
+
+    # Arguments with one value per row
 
     def aligned(self, key: str) -> Any:
         """Return row-aligned values: float64 if they are numbers, and a DataFrame if one was given."""
-        return self._memory([self._source.rule.aligned[key]]).rows(self._encoder).aligned(key)
+        return self._memory([self._source.rule.arguments[key].column]).rows(self._encoder).aligned(key)
 
     def aligned_column(self, key: str) -> str | None:
         """Return the column's name, if a row-aligned argument was given as one."""
-        return self._named.get(key)
+        argument = self._source.rule.arguments.get(key)
+        return argument.column if argument and argument.is_named else None
 
     def argument(self, keyword: str, key: str) -> Any:
         """Return row-aligned values as a model takes them for `keyword`.
@@ -354,31 +253,10 @@ class Design:
             if keyword in (*SHIFTS, *PRECISIONS, *SECOND_PARTS)
         }
 
-    def transform(self, new: Any, columns: ArrayLike | None = None) -> FloatArray:
-        """Return the design's columns, or some of them, for new rows; NaN in a row that lacks a value.
-
-        Only the raw columns behind those asked for are needed.
-        """
-        if columns is None:
-            return self._encoder.select(range(len(self.blocks))).transform(new)
-        wanted = np.arange(len(self.column_names))[_indexer(columns)]
-        encoder, built = self._encoder_behind(wanted)
-        values = encoder.transform(new)
-        return values if np.array_equal(built, wanted) else values[:, _places(wanted, built)]
-
-    def attach(self, model: Model, formula: Formula) -> None:
-        """Make a statsmodels model built from a formula's columns act as if made by ``from_formula``."""
-        encoder, raw = self._encoder_of(formula), None
-        if self.in_memory:
-            raw = self._memory(encoder.columns).table(encoder.columns)
-        terms = tuple(self.terms[self.blocks[block].term] for block in formula.blocks)
-        attach(model, formula.text, Attachment(encoder, terms, self.responses[formula.response]), raw)
-
     # The scale of a response
 
-    def _scale(self, response: int) -> Scale:
-        left = self._encoder.responses[response]
-        return Scale.of(self.responses[response], self._encoder.factors[left[0]])
+    def _scale(self, response: int) -> ResponseScale:
+        return ResponseScale.of(self.responses[response], self._factors[self._lefts[response][0]])
 
     def original(self, response: int) -> Any:
         """Return the values of the raw column that a response is a function of."""
@@ -402,11 +280,11 @@ class Design:
         if scale.is_identity:
             return 0.0
 
-        def measure(rows: Rows) -> Slopes:
+        def measure(rows: Rows) -> JacobianSummary:
             freq = None if freq_key is None else rows.aligned(freq_key)
             return scale.measure(rows.fetch([column]).columns[column], rows.endog(response), freq)[0]
 
-        return scale.total(self.reduce(measure, Slopes.merge))
+        return scale.total(self.reduce(measure, JacobianSummary.merge))
 
     def invert(self, response: int, values: ArrayLike) -> FloatArray:
         """Return the y at which a response g(y) takes the given values, in their shape."""
@@ -417,20 +295,3 @@ def _first_rows(frame: Any, header: Header, name: str) -> Values:
     """Return a column of a frame in memory, or of a Dask frame's first partition."""
     column = frame[header.label(name)]
     return unwrap(column.partitions[0].compute() if is_dask(frame) else column)
-
-
-def _passed_over(names: Sequence[str]) -> str:
-    return (
-        f"'.' leaves out {listing(names)}, taken for a saved index or padding. End the formula with "
-        f"+ {quote(names[0])} to take a column in, or with - {quote(names[0])} to say that it stays out."
-    )
-
-
-def _indexer(columns: ArrayLike) -> Any:
-    array = np.asarray(columns)
-    return array if array.dtype == bool else array.astype(np.intp)
-
-
-def _places(wanted: IntArray, among: IntArray) -> IntArray:
-    order = np.argsort(among)
-    return order[np.searchsorted(among, wanted, sorter=order)]

@@ -1,4 +1,7 @@
-"""An offset, an exposure, weights or the columns of a model's second part, read for new rows."""
+"""Keywords with one value per row, such as an offset or weights, and how to find them for new rows.
+
+A model's second part is a regression for another of its parameters, such as the share of extra zeros.
+"""
 
 from __future__ import annotations
 
@@ -10,8 +13,9 @@ import numpy as np
 import pandas as pd
 
 from aicext._utils.types import FloatArray
+from aicext.design.frames.conversion import as_frame
 from aicext.design.frames.matching import match_rows
-from aicext.design.frames.table import Header, as_frame
+from aicext.design.frames.table import Header, numbers
 from aicext.errors import AicextError, listing
 
 SHIFTS = ("offset", "exposure")
@@ -92,8 +96,9 @@ class RowKeyword:
             source = {self.column: source}
         elif isinstance(source, pd.Series) and source.name is not None:
             source = source.to_frame()
-        if not isinstance(source, Mapping) and hasattr(source, "columns"):
-            source = source if isinstance(source, pd.DataFrame) else _as_arrays(as_frame(source))
+        if not isinstance(source, Mapping | pd.DataFrame) and hasattr(source, "columns"):
+            # A Polars frame has no row labels, so its columns become arrays, which go by position.
+            source = {name: column.array for name, column in as_frame(source).items()}
         if self.headings is not None and isinstance(source, Mapping | pd.DataFrame):
             return self._by_name(source, index)
         source = as_frame(source).to_numpy() if isinstance(source, Mapping) else source
@@ -119,22 +124,6 @@ class RowKeyword:
         return np.column_stack(columns)
 
 
-def _as_arrays(frame: pd.DataFrame) -> dict[Any, Any]:
-    """A Polars frame has no row labels, so its rows go by position."""
-    return {name: column.array for name, column in frame.items()}
-
-
 def _on_rows(keyword: str, source: Any, index: pd.Index[Any]) -> FloatArray:
     source = np.full(len(index), source) if np.ndim(source) == 0 else source
     return numbers(match_rows(keyword, source, index), keyword)
-
-
-def numbers(values: Any, what: str) -> FloatArray:
-    """Return values of any numeric dtype as floats, with NaN where one is missing."""
-    try:
-        floats = pd.DataFrame(values).apply(pd.to_numeric).to_numpy(np.float64, na_value=np.nan)
-    except (TypeError, ValueError) as error:
-        raise AicextError(f"{what} must hold numbers: {error}") from error
-    if np.isinf(floats).any():
-        raise AicextError(f"{what} holds an infinite value. Correct it, or leave that row out.")
-    return np.reshape(floats, np.shape(values))

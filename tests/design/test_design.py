@@ -21,14 +21,21 @@ def test_rows_are_fixed_once_for_all_formulas():
     assert (design.nobs, design.n_dropped, design.lost) == (77, 3, {"x": 2, "a": 2})
     assert list(design.dropped) == ["r1", "r2", "r5"]
     assert design.labels.equals(DATA.index.drop(design.dropped))
-    assert design.source_index.equals(DATA.index)
     assert design.loss() == "3 of 80 rows were left out. Rows lost by column: x: 2, a: 2."
+
+
+@pytest.mark.parametrize("nobs", [80, 2_200_000])
+def test_a_column_that_no_formula_names_can_be_read_at_any_size(nobs):
+    data = pd.DataFrame({"y": np.arange(nobs, dtype=np.float32), "g": np.arange(nobs, dtype=np.int32)})
+    np.testing.assert_array_equal(learn("y ~ 1", data).column("g"), data.g)
 
 
 def test_columns_that_no_formula_names_can_be_read_later_but_are_not_pickled():
     data = with_gaps(x=["r0", "r1"])
     design = learn("y ~ x", data)
-    data.loc[:, "a"] = "changed"
+    if COPY_ON_WRITE:
+        data.loc[:, "a"] = "overwritten"
+    data["a"] = "replaced"
     np.testing.assert_array_equal(design.positions, range(2, 80))
     np.testing.assert_array_equal(design.column("a"), DATA.a[2:])
     restored = pickle.loads(pickle.dumps(design))
@@ -170,7 +177,7 @@ def test_new_text_is_compared_in_the_fitted_order_of_categories():
 @pytest.mark.parametrize("large", [False, True])
 def test_later_changes_to_the_frame_do_not_reach_the_design(large, monkeypatch):
     if large:
-        monkeypatch.setattr("aicext.design.rows.memory.CELLS_WORTH_SHARING", 1)
+        monkeypatch.setattr("aicext.design.frames.snapshot.CELLS_WORTH_SHARING", 1)
     data = DATA.copy()
     design = learn("y ~ x + a + np.log(z)", data, aligned={"weights": "k"})
     pd.testing.assert_frame_equal(data, DATA)
@@ -189,7 +196,7 @@ def test_writing_to_the_array_behind_a_frame_never_goes_unnoticed(monkeypatch):
     array = DATA[["y", "x"]].to_numpy(copy=True)
     data = pd.DataFrame(array, columns=["y", "x"], copy=False)
     small = learn("y ~ x", data)
-    monkeypatch.setattr("aicext.design.rows.memory.CELLS_WORTH_SHARING", 1)
+    monkeypatch.setattr("aicext.design.frames.snapshot.CELLS_WORTH_SHARING", 1)
     large = learn("y ~ x", data)
     array[40, 1] += 1
     np.testing.assert_array_equal(small.exog()[:, 1], DATA.x)

@@ -1,8 +1,12 @@
 """Which columns a term gets, which in patsy depends on the terms before it.
 
-patsy groups terms by their numeric factors. Within a group, a term brings in each subset of its
-categorical factors that no earlier term has spanned. So its coding is a function of the spanned
-subsets alone, and few sets of them can occur.
+In ``1 + a + a:b``, the term ``a:b`` could bring in four things: the overall mean, the effect of a, that of b,
+and their interaction. These are the subsets of its categorical factors. The earlier terms have spanned the
+first two, so ``a:b`` gets columns for the other two only. Terms affect each other in this way only if they
+have the same numeric factors. See "How formulas work" in patsy's manual.
+
+So a term's coding depends only on which of its subsets are spanned already. Few such sets can occur, and a
+search can build every coding once, where patsy would build each candidate's columns anew.
 """
 
 from __future__ import annotations
@@ -14,16 +18,17 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-import patsy
-from patsy.redundancy import pick_contrasts_for_term
 
 from aicext._utils.types import FloatArray
+from aicext.design._compat import pick_contrasts
 from aicext.design.factors.factor import Factor
-from aicext.design.frames.table import Values
+from aicext.design.frames.conversion import Values
 from aicext.design.text.parsing import Product
 from aicext.design.values import check_width
 
 Spanned = frozenset[frozenset[str]]
+"""Some subsets of a term's categorical factors."""
+
 Subterm = tuple[tuple[str, bool | None], ...]
 """Factors, each with None if numeric, or else whether it is coded with a column for every level."""
 
@@ -82,7 +87,7 @@ def _names(factor: Factor, full: bool | None) -> list[str]:
     return [factor.name] if factor.width == 1 else [f"{factor.name}[{at}]" for at in range(factor.width)]
 
 
-class Coder:
+class TermCoder:
     """Codes terms, given which factors are categorical."""
 
     def __init__(self, factors: Mapping[str, Factor]) -> None:
@@ -121,28 +126,31 @@ class Coder:
                 yield code_term(product, numeric, subsets & spanned)
                 spanned |= subsets
 
-    def influences(
+    def spanned_by(
         self, product: Product, earlier: Sequence[Product]
     ) -> tuple[Spanned, dict[Spanned, list[Product]]]:
-        """Return what a term's margins span of it, and what each other earlier term would add."""
+        """Return what the earlier terms can span of a term.
+
+        Its margins are in every model that holds it, so what they span is certain. Each other term may
+        be absent. Those are returned by what they would span besides.
+        """
         subsets, factors = self.parts(product)[1], set(product)
         margins = (self.parts(other)[1] for other in earlier if factors.issuperset(other))
         certain: Spanned = frozenset().union(*margins)
-        rivals: dict[Spanned, list[Product]] = {}
-        for other in earlier if len(certain) < len(subsets) - 1 else ():
-            if added := (self.parts(other)[1] & subsets) - certain:
-                rivals.setdefault(added, []).append(other)
-        return certain, rivals
+        optional: dict[Spanned, list[Product]] = {}
+        # No earlier term spans the whole interaction, so nothing can be added if only that is left.
+        if len(certain) < len(subsets) - 1:
+            for other in earlier:
+                if added := (self.parts(other)[1] & subsets) - certain:
+                    optional.setdefault(added, []).append(other)
+        return certain, optional
 
 
 @lru_cache(maxsize=4096)
 def code_term(product: Product, numeric: frozenset[str], spanned: Spanned) -> Coding:
     """Code a term, given which subsets of its categorical factors earlier terms have spanned."""
-    used: set[object] = set()
-    for subset in spanned:
-        pick_contrasts_for_term(patsy.Term(subset), numeric, used)
     subterms = tuple(
         tuple((key, contrasts.get(key)) for key in product if key in numeric or key in contrasts)
-        for contrasts in pick_contrasts_for_term(patsy.Term(product), numeric, used)
+        for contrasts in pick_contrasts(product, numeric, spanned)
     )
     return Coding(product, subterms)

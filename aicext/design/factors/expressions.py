@@ -5,45 +5,30 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import CodeType
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import patsy.builtins
-from patsy.categorical import _CategoricalBox
 
 from aicext._utils.types import BoolArray
-from aicext.design._compat import Portable
-from aicext.design.factors.names import Binder, Scope
-from aicext.design.factors.stateful import BoundedSpline, TransformState, study
-from aicext.design.frames.levels import check_text, factorize
-from aicext.design.frames.table import Table, Values, unwrap
+from aicext.design._compat import CategoricalBox
+from aicext.design.factors.binding import Binder
+from aicext.design.factors.scope import Scope
+from aicext.design.factors.stateful import BoundedSpline, TransformState, transform_state
+from aicext.design.factors.steps import LearningStep, StepFinder, compile_tree
+from aicext.design.frames.conversion import Values, unwrap
+from aicext.design.frames.level_checks import check_text
+from aicext.design.frames.levels import factorize
+from aicext.design.frames.table import Table, alike, clean, is_numeric, missing
+from aicext.design.pickling import Portable
 from aicext.design.text.spelling import quote
-from aicext.design.values import check_width
-from aicext.errors import AicextError
+from aicext.errors import AicextError, listing
 
 State = Mapping[str, Any]
 """What an expression's steps have learnt, by their variables."""
-
-_SUMMARIES = {"mean", "median", "std", "var", "min", "max", "sum", "quantile", "percentile", "average", "ptp"}
-_MOST_BITS = 1024  # Of a float's exponent: any larger whole number overflows.
-_ROWWISE = (patsy.builtins.I, patsy.builtins.C, np.where, np.clip)
-
-
-@dataclass(frozen=True)
-class Step:
-    """A part of an expression that learns from the rows.
-
-    It is a call of the stateful `transform`, or else a summary such as ``x.mean()``, which is kept as
-    a constant. `depth` counts the steps nested inside it, which must learn first.
-    """
-
-    variable: str
-    code: CodeType
-    transform: type | None
-    depth: int
 
 
 @dataclass(frozen=True)
@@ -67,41 +52,44 @@ class Expression(Portable):
     lags : dict of str to Expression
         The parts of it that are computed on the frame as given, inner ones first.
     is_lag : bool
-        Whether it is such a part, and reads neighbouring rows.
+        Whether it is itself such a part, and reads neighbouring rows.
     is_column : bool
-        Whether it is just one of them.
-    opaque : bool
+        Whether it is just one of `columns`, as it stands.
+    may_mix_rows : bool
         Whether it calls something that may look at other rows. If not, any block of rows can be done alone.
     function : numpy.ufunc or None
         The function, if it is just one NumPy function of one column.
-    steps : tuple of Step
-        Inner ones first.
+    steps : tuple of LearningStep
+        The parts of it that learn from the rows, inner ones first.
     """
 
-    def __init__(self, code: str, scope: Scope, apart: bool = False) -> None:
+    def __init__(self, code: str, scope: Scope, as_column: bool = False) -> None:
         self.code = code
         self.lags: dict[str, Expression] = {}
-        self.steps: tuple[Step, ...] = ()
+        self.steps: tuple[LearningStep, ...] = ()
         self.columns: tuple[str, ...] = (code,)
-        self.is_column, self.opaque, self.is_lag = True, False, False
+        self.is_column, self.may_mix_rows, self.is_lag = True, False, False
         self.function: np.ufunc | None = None
         if not (code.isidentifier() and code in scope.header):
-            self._bind(ast.parse(code, mode="eval").body, scope, apart)
+            self._bind(ast.parse(code, mode="eval").body, scope, as_column)
 
     @property
     def sources(self) -> set[str]:
         """The columns and vectors that it reads, whether directly or through a lag."""
         return {name for each in (self, *self.lags.values()) for name in each.columns} - self.lags.keys()
 
-    def _bind(self, tree: ast.expr, scope: Scope, apart: bool) -> None:
-        binder = Binder(scope, tree, apart)
+    def _bind(self, tree: ast.expr, scope: Scope, as_column: bool) -> None:
+        binder = Binder(scope, tree, as_column)
         bound, self.is_lag = binder.visit(tree), binder.is_lag
         for code in binder.lags:
-            lag = Expression(code, scope, apart=True)
+            lag = Expression(code, scope, as_column=True)
             self.lags |= lag.lags | {code: lag}
         match bound:
             case ast.Call(func=ast.Name(id=name), args=[ast.Name(id=inner)], keywords=[]):
-                if binder.constants.get(name) is patsy.builtins.I and inner in binder.columns.values():
+                function = binder.constants.get(name)
+                if isinstance(function, np.ufunc):
+                    self.function = function
+                elif function is patsy.builtins.I and inner in binder.columns.values():
                     bound = bound.args[0]
         self.columns, self._variables = tuple(binder.columns), binder.columns
         self.is_column = isinstance(bound, ast.Name)
@@ -110,13 +98,13 @@ class Expression(Portable):
                 f"{scope.header.absent(self.code)} Nor is it a variable with one value for each row"
                 + (", which a Dask frame cannot use." if scope.index is None else ".")
             )
-        match bound:
-            case ast.Call(func=ast.Name(id=name), args=[ast.Name()], keywords=[]):
-                function = binder.constants.get(name)
-                self.function = function if isinstance(function, np.ufunc) else None
-        planner = _Planner(binder)
-        self._compiled = _compile(planner.visit(bound))
-        self._constants, self.steps, self.opaque = binder.constants, tuple(planner.steps), planner.opaque
+        finder = StepFinder(binder)
+        self._compiled = compile_tree(finder.visit(bound))
+        self._constants, self.steps, self.may_mix_rows = (
+            binder.constants,
+            tuple(finder.steps),
+            finder.may_mix_rows,
+        )
 
     def learn(self, table: Table) -> State:
         """Return what the steps learn from all the common rows."""
@@ -127,7 +115,7 @@ class Expression(Portable):
                     value = self._run(step.code, table, state)
                     state[step.variable] = value if np.ndim(value) == 0 else None
                 else:
-                    state[step.variable] = self.study(step, table, state, whole=True).finish()
+                    state[step.variable] = self.learn_transform(step, table, state, whole=True).finish()
         return state
 
     def summarises(self, table: Table, state: State) -> bool:
@@ -136,10 +124,12 @@ class Expression(Portable):
             summaries = (step for step in self.steps if step.transform is None)
             return any(np.ndim(self._run(step.code, table, state)) == 0 for step in summaries)
 
-    def study(self, step: Step, table: Table, state: State, *, whole: bool) -> TransformState:
-        """Return what a stateful transform learns from some rows."""
+    def learn_transform(
+        self, step: LearningStep, table: Table, state: State, *, whole: bool
+    ) -> TransformState:
+        """Return what a stateful transform learns from some rows; `whole` says that they are all the rows."""
         assert step.transform is not None
-        return study(step.transform, *self._run(step.code, table, state), whole=whole)
+        return transform_state(step.transform, *self._run(step.code, table, state), whole=whole)
 
     def within_splines(self, table: Table, state: State) -> BoolArray:
         """Mark the rows that lie within the range of each of its B-splines."""
@@ -157,7 +147,7 @@ class Expression(Portable):
             return Evaluated(table.columns[self.columns[0]])
         with self.explaining(table):
             result = self._run(self._compiled, table, state)
-            box = result if isinstance(result, _CategoricalBox) else None
+            box = result if isinstance(result, CategoricalBox) else None
             result = result if box is None else box.data
             if self.is_lag and _is_relabelled(result, table.index):
                 result = result.reindex(table.index)
@@ -173,6 +163,49 @@ class Expression(Portable):
                 "does, or return an array in the order of the rows."
             )
         return Evaluated(values) if box is None else Evaluated(values, True, box.contrast, box.levels)
+
+    def evaluate_clean(self, table: Table, state: State) -> Evaluated:
+        """Evaluate to clean values, refusing any that are missing, infinite or unusable."""
+        result = self.evaluate(table, state)
+        values = result.values
+        if not self.is_column:
+            self._refuse_rows(missing(values), table)
+            values = clean(values)
+        if values.dtype.kind == "c":
+            raise AicextError(f"{self.code!r} holds complex numbers. Use its real part, or its modulus.")
+        if values.ndim > 1 and (result.declared or not is_numeric(values)):
+            if values.shape[1] > 1 and (result.declared or values.dtype.kind != "b"):
+                raise AicextError(
+                    f"{self.code!r} has several columns, so it must hold numbers and cannot be a factor."
+                )
+            values = values[:, 0] if values.shape[1] == 1 else values.astype(np.float64)
+        if values.dtype.kind == "f" and not np.isfinite(values).all():
+            self._refuse_rows(~np.isfinite(values).reshape(len(values), -1).all(axis=1), table)
+        return result if values is result.values else replace(result, values=values)
+
+    def _refuse_rows(self, bad: Any, table: Table) -> None:
+        """Refuse the marked rows, if any, blaming a column that is infinite there or else the code."""
+        if not bad.any():
+            return
+        where = f"in {bad.sum():,} of {len(bad):,} rows (labelled {listing(table.index[bad][:3])})"
+        for name in self.columns:
+            values = table.columns[name]
+            if values.dtype.kind == "f" and np.isinf(values[bad]).any():
+                raise AicextError(
+                    f"The column {name!r} is infinite {where}. Correct those values, or set them to NaN "
+                    "to leave the rows out."
+                )
+        raise AicextError(
+            f"{self.code!r} is not finite or has no value {where}, although the data are present there. "
+            "Change the transform, or leave those rows out of the data."
+        )
+
+    def reproduces(self, table: Table, state: State, expected: Values) -> bool:
+        """Say whether it gives the expected values on these rows."""
+        try:
+            return alike(self.evaluate_clean(table, state).values, expected)
+        except AicextError:
+            return False
 
     def _run(self, code: CodeType, table: Table, state: State) -> Any:
         columns = {variable: table.series(name) for name, variable in self._variables.items()}
@@ -202,116 +235,17 @@ class Expression(Portable):
                 check_text(factorize(values, name)[1], quote(name))
 
 
-class _Planner(ast.NodeTransformer):
-    """Split off the steps of bound code, and notice whether each row's value depends on that row alone."""
-
-    def __init__(self, binder: Binder) -> None:
-        self.steps: list[Step] = []
-        self.opaque = False
-        self._binder = binder
-        self._exact = False
-
-    def visit_Name(self, node: ast.Name) -> ast.Name:
-        self.opaque |= not np.isscalar(self._binder.constants.get(node.id, 0))
-        return node
-
-    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
-        self.opaque = True
-        return self.generic_visit(node)
-
-    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
-        self.opaque = True
-        return self._keeping_integers(node)
-
-    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
-        self.generic_visit(node)
-        self.opaque |= isinstance(node.op, ast.MatMult)
-        if isinstance(node.op, ast.Pow | ast.Mult) and not self._exact:
-            node.left, node.right = (self._call(_widen, [side], []) for side in (node.left, node.right))
-        return self._call(_power, [node.left, node.right], []) if isinstance(node.op, ast.Pow) else node
-
-    def visit_Call(self, node: ast.Call) -> ast.expr:
-        callee, first = node.func, len(self.steps)
-        function = self._binder.constants.get(callee.id) if isinstance(callee, ast.Name) else None
-        if function is not None:
-            # Hidden during the visit, where it would be taken for a value that is not a scalar.
-            node.func = ast.Constant(None)
-        visit = self._keeping_integers if function is patsy.builtins.C else self.generic_visit
-        visit(node)
-        node.func = node.func if function is None else callee
-        transform = getattr(function, "__patsy_stateful_transform__", None)
-        if transform is not None:
-            self.opaque |= not transform.__module__.startswith("patsy.")
-            step = self._step(self._call(_arguments, node.args, node.keywords), transform, first)
-            return ast.Call(step, node.args, node.keywords)
-        is_ufunc = isinstance(function, np.ufunc) and function.signature is None
-        self.opaque |= not (is_ufunc or any(function is known for known in _ROWWISE))
-        name = callee.attr if isinstance(callee, ast.Attribute) else getattr(function, "__name__", "")
-        if name.endswith("vander") and function is not None:
-            return self._call(_polynomial_basis, [callee, *node.args], node.keywords)
-        names = {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)}
-        reads_rows = not names.isdisjoint(self._binder.columns.values())
-        if name.removeprefix("nan") in _SUMMARIES and reads_rows and not names & self._binder.local:
-            step = self._step(node, None, first)
-            return ast.IfExp(ast.Compare(step, [ast.Is()], [ast.Constant(None)]), node, step)
-        return node
-
-    def _keeping_integers(self, node: ast.expr) -> ast.AST:
-        """Visit code whose integers are levels or positions."""
-        before, self._exact = self._exact, True
-        self.generic_visit(node)
-        self._exact = before
-        return node
-
-    def _call(self, function: Any, args: list[ast.expr], keywords: list[ast.keyword]) -> ast.Call:
-        return ast.Call(self._binder.constant(function), args, keywords)
-
-    def _step(self, node: ast.expr, transform: type | None, first: int) -> ast.Name:
-        depth = max((step.depth + 1 for step in self.steps[first:]), default=0)
-        self.steps.append(Step(f"_step_{len(self.steps)}", _compile(node), transform, depth))
-        return ast.Name(self.steps[-1].variable, ast.Load())
-
-
 def _is_relabelled(result: Any, index: pd.Index[Any]) -> bool:
     """Say whether values carry the rows' own labels in another order, as those of a grouped window do."""
-    own = result.index if isinstance(result, pd.Series) else None
-    if (
-        own is None
-        or isinstance(own, pd.RangeIndex)
-        or own.dtype != index.dtype
-        or own.nlevels != index.nlevels
-    ):
+    if not isinstance(result, pd.Series) or isinstance(own := result.index, pd.RangeIndex):
         return False
-    return own.is_unique and index.is_unique
+    return own.dtype == index.dtype and own.nlevels == index.nlevels and own.is_unique and index.is_unique
 
 
-def _compile(node: ast.expr) -> CodeType:
-    return compile(ast.unparse(node), "<formula>", "eval")
-
-
-def _arguments(*args: Any, **keywords: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    return args, keywords
-
-
-def _power(base: Any, exponent: Any) -> Any:
-    """Python would work out a power of whole numbers to its last digit, however many there are."""
-    is_whole = isinstance(base, int) and isinstance(exponent, int)
-    if is_whole and (abs(base).bit_length() - 1) * exponent > _MOST_BITS:
-        raise AicextError(f"a power in it is past the limit of 2**{_MOST_BITS}. Use a smaller one")
-    return base**exponent
-
-
-def _polynomial_basis(function: Any, /, *args: Any, **keywords: Any) -> Any:
-    """Call ``np.vander`` or one of its kin, unless its degree asks for too many columns."""
-    for degree in (*args, *keywords.values()):
-        check_width(degree if isinstance(degree, int) else 0, "the polynomial")
-    return function(*args, **keywords)
-
-
-def _widen(operand: Any) -> Any:
-    """Make an operand of * or ** a float, since integers overflow and text repeats without a word."""
-    if not isinstance(operand, pd.Series | np.ndarray):
-        return operand
-    if operand.dtype.kind in "OU":
-        raise TypeError("text and categories cannot be multiplied")
-    return operand.astype(np.float64) if operand.dtype.kind in "iu" else operand
+def not_rowwise(code: str, where: str) -> AicextError:
+    """The error for an expression whose value in one row depends on the other rows."""
+    return AicextError(
+        f"{code!r} cannot be computed {where}: its value in a row depends on the other rows, or on something "
+        "that has changed. Use center(x) or standardize(x), which remember what they learnt, "
+        "or compute it as a column of the data first."
+    )

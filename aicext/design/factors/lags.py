@@ -6,17 +6,19 @@ computed first, and from then on is a raw column, named by its code, whose empty
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from aicext.design._compat import Portable
-from aicext.design.factors.expressions import Expression, State
-from aicext.design.factors.factor import alike, checked, not_rowwise
-from aicext.design.frames.table import Header, Table, Values, clean, is_numeric, missing, unwrap
+from aicext._utils.blocks import blocks
+from aicext._utils.types import BoolArray
+from aicext.design.factors.expressions import Expression, State, not_rowwise
+from aicext.design.frames.conversion import Values, unwrap
+from aicext.design.frames.table import Header, Table, alike, clean, complete, is_numeric, missing, with_gaps
+from aicext.design.pickling import Portable
 from aicext.errors import AicextError
 
 _PIECES_TRIED = 8
@@ -35,10 +37,8 @@ class Lag(Portable):
         raw = {name: read(name) for name in self._expression.columns}
         self._state = self._expression.learn(self._table(raw, index)[0])
         values = self._values(raw, index)
-        ends = np.unique(np.linspace(0, len(index), _PIECES_TRIED + 1).astype(int))
-        self._serves_new_rows = all(
-            self._agrees_alone(raw, index, values, slice(start, stop)) for start, stop in pairwise(ends)
-        )
+        pieces = blocks(len(index), math.ceil(len(index) / _PIECES_TRIED))
+        self._serves_new_rows = all(self._agrees_alone(raw, index, values, rows) for rows in pieces)
         return values
 
     def _agrees_alone(
@@ -58,17 +58,17 @@ class Lag(Portable):
         return not missing(expected).any() and alike(clean(alone[present]), clean(expected), rtol=1e-7)
 
     def of_new_rows(self, read: Callable[[str], Values], index: pd.Index[Any]) -> Values:
-        """Return the values on new rows, of which the first lack the rows that they would look back to."""
+        """Return the values on new rows. The first are missing, since they have no rows to look back to."""
         if not self._serves_new_rows:
             raise not_rowwise(self._expression.code, "for new rows")
         return self._values({name: read(name) for name in self._expression.columns}, index)
 
     def _table(self, raw: Mapping[str, Values], index: pd.Index[Any]) -> tuple[Table, Any]:
-        """A lag sees every row. What it is taken of is an ordinary transform, of the complete rows."""
-        keep = np.ones(len(index), dtype=bool)
-        for values in () if self._expression.is_lag else raw.values():
-            keep &= ~missing(values)
-        return Table(index[keep], {name: _with_gaps(values[keep]) for name, values in raw.items()}), keep
+        """Return the rows to evaluate on, and mark them: all for a lag, the complete ones for its operand."""
+        keep = complete(() if self._expression.is_lag else raw.values(), len(index))
+        return Table(
+            index[keep], {name: _clean_incomplete(values[keep]) for name, values in raw.items()}
+        ), keep
 
     def _values(self, raw: Mapping[str, Values], index: pd.Index[Any]) -> Values:
         table, keep = self._table(raw, index)
@@ -76,20 +76,14 @@ class Lag(Portable):
             return np.full(len(index), np.nan)
         if self._expression.is_lag:
             return self._expression.evaluate(table, self._state).values
-        return _among_gaps(checked(self._expression, table, self._state).values, keep)
+        return with_gaps(self._expression.evaluate_clean(table, self._state).values, keep)
 
 
-def _with_gaps(values: Values) -> Values:
+def _clean_incomplete(values: Values) -> Values:
     """Clean a column that may lack some values."""
     present = ~missing(values)
     cleaned = clean(values[present])
-    return _among_gaps(cleaned, present) if present.all() or is_numeric(cleaned) else values
-
-
-def _among_gaps(values: Values, present: Any) -> Values:
-    if present.all():
-        return values
-    return pd.api.extensions.take(values, np.where(present, present.cumsum() - 1, -1), allow_fill=True)
+    return with_gaps(cleaned, present) if present.all() or is_numeric(cleaned) else values
 
 
 def learn_lags(
@@ -109,8 +103,13 @@ def learn_lags(
     return lags
 
 
-def column_reader(frame: pd.DataFrame, lags: Mapping[str, Lag]) -> Callable[[str], Values]:
-    """Return a function that reads a column of new rows, and computes it if it is a lag that they lack."""
+def complete_rows(
+    frame: pd.DataFrame, names: Iterable[str], lags: Mapping[str, Lag]
+) -> tuple[Table, BoolArray]:
+    """Return some columns of new rows, on the rows that have them all, and mark those rows.
+
+    A lag is computed unless the frame has a column of its name.
+    """
     header = Header(frame.columns)
 
     def read(name: str) -> Values:
@@ -118,4 +117,6 @@ def column_reader(frame: pd.DataFrame, lags: Mapping[str, Lag]) -> Callable[[str
             return lags[name].of_new_rows(read, frame.index)
         return unwrap(frame[header.label(name)])
 
-    return read
+    raw = {name: read(name) for name in dict.fromkeys(names)}
+    keep = complete(raw.values(), len(frame))
+    return Table.of(raw, frame.index, keep), keep

@@ -1,7 +1,7 @@
 """What transforms such as ``center`` and ``bs`` learn from the common rows.
 
-Each kind of lesson is made from one call on some rows, merges with the lesson of other rows, and
-finishes as the function that formulas then call.
+A transform's state is made from one call on some rows. It merges with the state from other rows, and
+`finish` turns it into the function that the formula then calls.
 """
 
 from __future__ import annotations
@@ -16,12 +16,13 @@ import numpy as np
 import patsy
 
 from aicext._utils.types import BoolArray, FloatArray
+from aicext.design._compat import stateful_class
 from aicext.design.values import check_width
 from aicext.errors import AicextError
 
 _HIGHEST_DEGREE = 15
 _CENTER, _STANDARDIZE, _TENSOR, _BS, *_CUBIC_SPLINES = (
-    function.__patsy_stateful_transform__
+    stateful_class(function)
     for function in (patsy.center, patsy.standardize, patsy.te, patsy.bs, patsy.cr, patsy.cc)
 )
 _SPLINES = (_BS, *_CUBIC_SPLINES)
@@ -29,7 +30,10 @@ _SPLINES = (_BS, *_CUBIC_SPLINES)
 
 @dataclass(frozen=True)
 class Moments:
-    """The lesson of ``center`` and ``standardize``. patsy's own loops over rows and does not merge."""
+    """The state of ``center`` and ``standardize``: the mean, and the sum of squares about it.
+
+    patsy's own classes loop over the rows in Python, and their states cannot be merged.
+    """
 
     count: int
     mean: FloatArray
@@ -37,6 +41,7 @@ class Moments:
     rescales: bool
 
     def merge(self, other: Moments) -> Moments:
+        """Pool the moments by the usual split into sums of squares within and between the two sets."""
         count, gap = self.count + other.count, other.mean - self.mean
         squares = self.squares + other.squares + gap**2 * (self.count / count * other.count)
         return Moments(count, self.mean + gap * (other.count / count), squares, self.rescales)
@@ -53,14 +58,14 @@ class Moments:
 
 
 @dataclass(frozen=True)
-class Arguments:
-    """The lesson of any other stateful transform: the arguments that it will memorise."""
+class TransformArguments:
+    """The state of any other stateful transform: the arguments that it will memorise."""
 
     transform: type
     args: tuple[Any, ...]
     keywords: dict[str, Any]
 
-    def merge(self, other: Arguments) -> Arguments:
+    def merge(self, other: TransformArguments) -> TransformArguments:
         """Only splines with given knots are ever merged, and they learn just the range of the data."""
         return replace(self, args=(_extremes([*self.args[0], *other.args[0]]), *self.args[1:]))
 
@@ -99,21 +104,24 @@ class BoundedSpline:
         return self.basis(x, *args, **keywords)
 
 
-TransformState = Moments | Arguments
+TransformState = Moments | TransformArguments
 
 
-def study(transform: type, args: tuple[Any, ...], keywords: dict[str, Any], *, whole: bool) -> TransformState:
-    """Return what one call of a transform teaches; `whole` says that it saw all the rows."""
+def transform_state(
+    transform: type, args: tuple[Any, ...], keywords: dict[str, Any], *, whole: bool
+) -> TransformState:
+    """Return the state after one call of a transform; `whole` says that it saw all the rows."""
     if transform in (_CENTER, _STANDARDIZE):
         x = np.asarray(args[0] if args else keywords["x"], dtype=np.float64)
+        # Averaging the distances from the first value keeps the digits of data that lie far from zero.
         mean = x[0] + (x - x[0]).mean(axis=0)
         return Moments(len(x), mean, np.square(x - mean).sum(axis=0), transform is _STANDARDIZE)
     _check_size(transform, args, keywords)
     if whole:
-        return Arguments(transform, args, keywords)
+        return TransformArguments(transform, args, keywords)
     centred = isinstance(keywords.get("constraints"), str)
     if transform in _SPLINES and keywords.get("knots") is not None and not centred:
-        return Arguments(transform, (_extremes(args[0]), *args[1:]), keywords)
+        return TransformArguments(transform, (_extremes(args[0]), *args[1:]), keywords)
     raise AicextError(
         "it needs all the rows in memory. With a Dask frame use center, standardize, or a spline with "
         "knots= given and no constraints='center'"

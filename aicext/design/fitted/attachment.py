@@ -1,7 +1,7 @@
 """Make a model that was built from arrays act as if it came from ``from_formula``.
 
-statsmodels looks for patsy's DesignInfo on ``model.data``, and on unpickling makes a new one by running
-the formula again. Here it is a property, built from learnt factors that pickle, so nothing is run again.
+statsmodels needs patsy's DesignInfo for ``predict``, ``anova_lm`` and tests by term. Here one is built from
+the design's learnt factors. Unlike patsy's own they can be pickled, so the formula is never run again.
 """
 
 from __future__ import annotations
@@ -15,15 +15,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import patsy
-import statsmodels.formula
-from statsmodels.base.data import ModelData, PandasData
+from statsmodels.base.data import ModelData
 
 from aicext._utils.types import Model
-from aicext.design.columns.coding import subterm_width
+from aicext.design._compat import set_attachment
+from aicext.design.columns.coding import Subterm, subterm_width
+from aicext.design.columns.encoder import Encoder, usable_rows
 from aicext.design.factors.factor import Factor
 from aicext.design.factors.lags import Lag
-from aicext.design.frames.table import Table, as_frame
-from aicext.design.rows.block import Encoder, spread, usable_rows
+from aicext.design.frames.conversion import as_frame
+from aicext.design.frames.table import Table, with_gaps
 from aicext.design.values import INTERCEPT, Response, Term
 
 
@@ -36,6 +37,7 @@ class Attachment:
     response: Response
 
     def __reduce__(self) -> tuple[Any, ...]:
+        # Without the cached DesignInfo, which cannot be pickled.
         return Attachment, (self.encoder, self.terms, self.response)
 
     @cached_property
@@ -48,28 +50,26 @@ class Attachment:
         """patsy's description of the columns, whose factors encode new frames as the design does."""
         factors = self.right.factors
         stand_ins = {key: _PatsyFactor(factor, self.encoder.lags) for key, factor in factors.items()}
-        codings = OrderedDict(
-            (
-                patsy.Term([stand_ins[key] for key in coding.product]),
-                [
-                    patsy.SubtermInfo(
-                        [stand_ins[key] for key, _ in subterm],
-                        {
-                            stand_ins[key]: factors[key].contrast(full)
-                            for key, full in subterm
-                            if full is not None
-                        },
-                        subterm_width(subterm, factors),
-                    )
-                    for subterm in coding.subterms
-                ],
-            )
+
+        def describe(subterm: Subterm) -> Any:
+            contrasts = {
+                stand_ins[key]: factors[key].contrast(full) for key, full in subterm if full is not None
+            }
+            members = [stand_ins[key] for key, _ in subterm]
+            return patsy.SubtermInfo(members, contrasts, subterm_width(subterm, factors))
+
+        terms = OrderedDict(
+            (patsy.Term([stand_ins[key] for key in coding.product]), list(map(describe, coding.subterms)))
             for coding in self.right.codings
         )
         names = [name for coding in self.right.codings for name in coding.names(factors)]
-        return patsy.DesignInfo(
-            names, {stand_in: stand_in.info() for stand_in in stand_ins.values()}, codings
-        )
+        return patsy.DesignInfo(names, {each: each.info() for each in stand_ins.values()}, terms)
+
+    def formulaic_spec(self) -> Any:
+        """Return the same description in formulaic's form, for users who have chosen that engine."""
+        from aicext.design.fitted.formulaic_spec import formulaic_spec
+
+        return formulaic_spec(self.right, self.design_info)
 
 
 @dataclass(frozen=True)
@@ -97,36 +97,14 @@ class _PatsyFactor:
         table, keep = usable_rows(as_frame(data), [factor], self.lags)
         values = factor.encode_new(table) if len(table) else np.empty(0, dtype=np.intp)
         if factor.levels is None:
-            return spread(values.reshape(len(table), factor.width), keep, np.nan)
+            return with_gaps(values.reshape(len(table), factor.width).astype(np.float64), keep)
         levels = pd.Index(factor.levels, dtype=object, tupleize_cols=False)
-        return pd.Categorical.from_codes(spread(values, keep, -1), levels)
+        return with_gaps(pd.Categorical.from_codes(values, levels), keep)
 
 
-class _WithFormula:
-    attachment: Attachment
-
-    @property
-    def design_info(self) -> Any:
-        """Where statsmodels 0.14 looks."""
-        return self.attachment.design_info
-
-    @property
-    def model_spec(self) -> Any:
-        """Where statsmodels 0.15 looks, for an object of the formula engine that is in use."""
-        options = getattr(statsmodels.formula, "options", None)
-        if options is None or options.formula_engine == "patsy":
-            return self.design_info
-        from aicext.design.fitted.formulaic_spec import formulaic_spec
-
-        return formulaic_spec(self.attachment.right, self.design_info)
-
-
-class _FormulaPandasData(_WithFormula, PandasData):  # type: ignore[misc]
-    pass
-
-
-class _FormulaArrayData(_WithFormula, ModelData):  # type: ignore[misc]
-    pass
+def attachment_of(model: Model) -> Attachment | None:
+    """Return what `attach` gave a model, or None if its formula is statsmodels' own or it has none."""
+    return getattr(getattr(model, "data", None), "attachment", None)
 
 
 def attach(model: Model, text: str, attachment: Attachment, raw: Table | None) -> None:
@@ -135,15 +113,11 @@ def attach(model: Model, text: str, attachment: Attachment, raw: Table | None) -
         return  # Only statsmodels' models have a place for one.
     width = 0 if model.exog is None else model.exog.shape[1]
     if attachment.terms[:1] == (INTERCEPT,) and width == sum(attachment.encoder.widths) - 1:
-        # An ordered model has thresholds in place of the intercept.
+        # The model has dropped the intercept, as one with thresholds does.
         encoder = attachment.encoder.select(range(1, len(attachment.terms)), attachment.encoder.responses)
         attachment = replace(attachment, encoder=encoder, terms=attachment.terms[1:])
-    data = model.data
-    for name in ("design_info", "model_spec"):
-        vars(data).pop(name, None)
-    data.__class__ = _FormulaPandasData if isinstance(data, PandasData) else _FormulaArrayData
-    data.attachment = attachment
-    model.formula = data.formula = text
+    set_attachment(model.data, attachment)
+    model.formula = model.data.formula = text
     if raw is not None:
         columns = {name: values for name, values in raw.columns.items() if values.ndim == 1}
-        data.frame = pd.DataFrame(columns, index=raw.index, copy=True)
+        model.data.frame = pd.DataFrame(columns, index=raw.index, copy=True)

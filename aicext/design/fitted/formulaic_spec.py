@@ -12,8 +12,8 @@ from formulaic.formula import SimpleFormula
 from formulaic.parser.types import Factor, Term
 
 from aicext._utils.types import FloatArray
-from aicext.design.frames.table import as_frame
-from aicext.design.rows.block import Encoder
+from aicext.design.columns.encoder import Encoder
+from aicext.design.frames.conversion import as_frame
 
 
 @dataclass(frozen=True)

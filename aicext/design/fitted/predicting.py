@@ -14,31 +14,32 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from statsmodels.base.model import Results
-from statsmodels.genmod.generalized_linear_model import GLMResults
 
 from aicext._utils.types import Model, Result
-from aicext.design.fitted.left_side import fitted_exog
-from aicext.design.frames.table import new_frame
+from aicext.design._compat import replace_formula_transform, replace_method, unwrapped
+from aicext.design.fitted.new_rows import fitted_exog
+from aicext.design.frames.conversion import new_frame
 from aicext.design.row_keywords import PRECISIONS, RowKeyword
-
-_PREDICTING = ("predict", "get_prediction", "get_distribution")
 
 
 def keep_rows_in_place(result: Result, fitted_with: Collection[RowKeyword]) -> None:
     """Have the result of a model with an attached formula read new rows as the design does."""
-    results = getattr(result, "_results", result)
+    results = unwrapped(result)
     if not isinstance(results, Results):
         return
-    methods = {name: getattr(type(results), name, None) for name in _PREDICTING}
-    if methods["predict"] is Results.predict:
-        results._transform_predict_exog = partial(_predict_exog, results)
-        methods["get_prediction"] = methods["get_prediction"] and _get_prediction
-    if isinstance(results, GLMResults):
-        # It hands its exposure to predict in the place of transform=, so it cannot take a new frame at all.
-        del methods["get_distribution"]
+    cls = type(results)
+    methods = {name: getattr(cls, name) for name in ("predict", "get_prediction") if hasattr(cls, name)}
+    # Some classes' get_distribution has no transform=, and cannot take a new frame at all.
+    if hasattr(cls, "get_distribution") and "transform" in _parameters(cls.get_distribution):
+        methods["get_distribution"] = cls.get_distribution
+    # A class with a predict of its own is trusted to read new rows itself.
+    if cls.predict is Results.predict:
+        replace_formula_transform(results, _columns)
+        if "get_prediction" in methods:
+            methods["get_prediction"] = _get_prediction
     for name, method in methods.items():
-        if method is not None and (fitted_with or method is _get_prediction):
-            setattr(results, name, partial(_with_row_keywords, results, name, method, tuple(fitted_with)))
+        if fitted_with or method is _get_prediction:
+            replace_method(results, name, partial(_with_row_keywords, name, method, tuple(fitted_with)))
 
 
 def _parameters(function: Callable[..., Any]) -> list[str]:
@@ -48,10 +49,10 @@ def _parameters(function: Callable[..., Any]) -> list[str]:
 
 
 def _with_row_keywords(
-    results: Result,
     name: str,
     method: Callable[..., Any],
     fitted_with: Sequence[RowKeyword],
+    results: Result,
     /,
     *args: Any,
     **keywords: Any,
@@ -92,15 +93,11 @@ def _columns(model: Model, new: Any) -> pd.DataFrame:
     return pd.DataFrame(fitted_exog(model, frame), frame.index, copy=False)
 
 
-def _predict_exog(results: Result, exog: Any, transform: bool = True) -> Any:
-    columns = _columns(results.model, exog) if transform and exog is not None else exog
-    return type(results)._transform_predict_exog(results, columns, transform=False)
-
-
 def _get_prediction(results: Result, exog: Any = None, *args: Any, **keywords: Any) -> Any:
+    """Call the class's ``get_prediction`` on columns that have a row for every new row."""
     precisions = getattr(results.model, "_aicext_precisions", None)
     if exog is None and precisions is not None and keywords.get("weights") is None:
-        # The weights of this WLS include sampling weights, which say nothing of a row's precision.
+        # The weights of this model include sampling weights, which say nothing of a row's precision.
         keywords["weights"] = precisions
     if exog is not None and not isinstance(exog, np.ndarray) and keywords.get("transform", True):
         exog = _columns(results.model, exog)

@@ -1,39 +1,18 @@
-"""The levels of a factor, and values that only look like levels."""
+"""The levels of a factor: finding them, ordering them, and coding new values by them."""
 
-import datetime
-import re
-import unicodedata
-from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from patsy.util import SortAnythingKey
 
 from aicext._utils.types import IntArray
-from aicext.design.frames.table import Values
-from aicext.errors import AicextError, listing, warn
+from aicext.design._compat import SortAnythingKey
+from aicext.design.frames.conversion import Values
+from aicext.design.frames.table import clean, is_numeric
+from aicext.errors import AicextError, listing
 
 Levels = tuple[Hashable, ...]
-
-_NUMBER = re.compile(r"[-+−(\"'$€£¥\s]*[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?[-)%\"$€£¥\s]*")
-_MONTH = (
-    r"(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(tember)?|oct(ober)?"
-    r"|(nov|dec)(ember)?)\.?"
-)
-_DATE = re.compile(
-    r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}|\d\d?:\d\d|(19|20)\d\d-(0\d|1[012])$"
-    rf"|\d\d?[-. ]+{_MONTH}[-, ]+\d\d|{_MONTH}[- ]+\d\d)",
-    re.IGNORECASE,
-)
-_TIME_TYPES = (datetime.date, datetime.time, datetime.timedelta, pd.Period, np.datetime64, np.timedelta64)
-_ZERO_WIDTH = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060\ufeff]")
-# A space between digits tells "1 12" from "11 2".
-_IDLE_SPACE = re.compile(r"(?<!\d) | (?!\d)")
-_LEVELS_READ = 1_000
-_IDENTIFIER_SHARE = 0.8
-_FEW_LEVELS = 5
 
 
 def factorize(values: Values, name: str) -> tuple[IntArray, Levels]:
@@ -66,86 +45,20 @@ def recode(codes: IntArray, found: Levels, levels: Levels, name: str) -> Values:
     return np.array([place[value] for value in found], dtype=np.min_scalar_type(-len(levels) - 1))[codes]
 
 
-def check_text(levels: Levels, name: str) -> None:
-    """Refuse values that are more likely numbers or dates than labels."""
-    sample = levels[:_LEVELS_READ]
-    texts = [str(level) for level in sample]
-    as_factor = f"or write C({name}) if each value really is a level."
-    dates = [
-        v for v, text in zip(sample, texts, strict=True) if isinstance(v, _TIME_TYPES) or _DATE.match(text)
-    ]
-    if 2 * len(dates) > len(sample):
-        raise AicextError(
-            f"{name!r} holds dates or times, such as {str(dates[0])!r}. Turn it into "
-            f"a number (days since a start, say), leave it out, {as_factor}"
-        )
-    numerals = [text for text in texts if _NUMBER.fullmatch(text)]
-    if len(numerals) >= max(len(sample) / 2, min(len(sample), 2)):
-        raise AicextError(f"{name!r} holds numbers as text{_numeral_advice(texts, numerals)}, {as_factor}")
-    check_spacing(levels, name, f", {as_factor}")
-    # Short codes such as the genotypes AA, Aa and aa do differ by case.
-    words = Counter(text.casefold() for text in texts if len(text) > 2)
-    if twins := sorted(text for text in texts if words[text.casefold()] > 1):
-        warn(
-            f"{name!r} has separate levels that differ only by case: {listing(twins)}. "
-            f"Unify them with .str.lower(), {as_factor}"
-        )
+def conform(values: Values, dtype: Any, name: str) -> Values:
+    """Give a clean column of new rows the type that it had in the fitted rows."""
+    if isinstance(dtype, pd.CategoricalDtype):
+        return pd.Categorical.from_codes(level_codes(values, tuple(dtype.categories), name), dtype=dtype)
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        values = clean(np.asarray(values))
+    was, now = dtype.kind, values.dtype.kind
+    if was in "fiu" and now not in "fiub":
+        raise AicextError(f"The column {name!r} held numbers when fitted, but now holds {values[0]!r}.")
+    if was == "b" and is_numeric(values) and np.isin(values, (0, 1)).all():
+        return values.astype(np.bool_)
+    return values.astype(np.float64) if was == "f" or (was, now) == ("i", "b") else values
 
 
-def _without_spacing(text: str) -> str:
-    if text.isascii() and text.isalnum():
-        return text
-    return _IDLE_SPACE.sub("", " ".join(_ZERO_WIDTH.sub("", unicodedata.normalize("NFC", text)).split()))
-
-
-def spacing_twins(levels: Levels) -> list[str]:
-    """List the labels that differ from another only by spaces, or by how an accent is encoded."""
-    bare = {level: _without_spacing(level) for level in levels if isinstance(level, str)}
-    counts = Counter(bare.values())
-    return sorted(
-        (level for level in bare if counts[bare[level]] > 1), key=lambda level: (bare[level], level)
-    )
-
-
-def check_spacing(levels: Levels, name: str, ending: str = ".") -> None:
-    """Refuse labels that are blank, or that a reader would take for one label."""
-    if blanks := [level for level in levels if isinstance(level, str) and not _without_spacing(level)]:
-        raise AicextError(
-            f"{name!r} has levels that are blank: {listing(blanks)}. "
-            f"Mark them as missing with .mask(lambda column: column.isin({blanks!r})){ending}"
-        )
-    if not (twins := spacing_twins(levels)):
-        return
-    if len({unicodedata.normalize("NFC", text) for text in twins}) < len(twins):
-        raise AicextError(
-            f"{name!r} has levels that look alike but are encoded differently: {listing(twins)}. "
-            f"Unify them with .str.normalize('NFC'){ending}"
-        )
-    remedy = "Trim them with .str.strip()"
-    if spacing_twins(tuple({text.strip() for text in twins})):
-        spaces = sorted({mark for text in twins for mark in text if not _without_spacing(mark)})
-        pattern = f"[{''.join(spaces)}]"
-        remedy = f"Take the spaces out with .str.replace({pattern!r}, '', regex=True)"
-    raise AicextError(f"{name!r} has levels that differ only by spaces: {listing(twins)}. {remedy}{ending}")
-
-
-def _numeral_advice(texts: list[str], numerals: list[str]) -> str:
-    if commas := [text for text in numerals if "," in text]:
-        return f" with commas, such as {commas[0]!r}. Read the file with decimal=',' or thousands=','"
-    if strays := [text for text in texts if not _NUMBER.fullmatch(text)]:
-        return (
-            f", and also {listing(strays, 3)}. Name missing values with na_values= when reading the file, "
-            "convert the column with pd.to_numeric(..., errors='coerce')"
-        )
-    unread = np.isnan(pd.to_numeric(numerals, errors="coerce"))
-    first = "Remove or replace its signs and spaces, then convert" if unread.any() else "Convert"
-    return f", such as {numerals[unread.argmax()]!r}. {first} it with pd.to_numeric(..., errors='coerce')"
-
-
-def check_not_identifier(count: int, nobs: int, name: str) -> None:
-    """Refuse a factor with a level for nearly every row."""
-    if count > _FEW_LEVELS and count >= _IDENTIFIER_SHARE * nobs:
-        raise AicextError(
-            f"{name!r} has {count:,} levels in {nobs:,} rows, so it looks like an identifier. Leave it out "
-            f"(as in 'y ~ . - {name}'), or write C({name}) if each value really is a level."
-        )
+def level_codes(values: Values, levels: Levels, name: str) -> Values:
+    """Return each row's place among `levels`, refusing a value that is none of them."""
+    return recode(*factorize(values, name), levels, name)

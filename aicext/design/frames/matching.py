@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from aicext._utils.types import BoolArray, IntArray
-from aicext.design.frames.table import Values, unwrap
+from aicext.design.frames.conversion import Values, unwrap
 from aicext.errors import AicextError
 
 

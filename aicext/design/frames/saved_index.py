@@ -1,4 +1,8 @@
-"""Columns that are the row labels of a frame that was saved, and so no part of ``.``."""
+"""Recognise columns that only hold the row labels of a frame that was saved to a file.
+
+``.`` leaves them out: in data that are sorted by the response, a row number would be the best predictor.
+The less a column's name gives away, the more its values must look like row numbers.
+"""
 
 import re
 from collections.abc import Callable, Iterable
@@ -6,7 +10,8 @@ from collections.abc import Callable, Iterable
 import numpy as np
 import pandas as pd
 
-from aicext.design.frames.table import Values, clean, is_numeric, missing
+from aicext.design.frames.conversion import Values
+from aicext.design.frames.table import clean, is_numeric, missing
 
 # What pandas, Arrow, Polars, Spark and R call a column of row labels or one without a heading.
 _ONLY_LABELS = re.compile(r"|Unnamed(: 0|\.\.0)(\.\d+)*|(?i:row[._ ]?names?)|__index_level_\d+__|\.\.\.1|_c0")
@@ -20,17 +25,20 @@ def saved_indexes(names: Iterable[str], read: Callable[[str], Values]) -> list[s
     """List the columns, of all those in `names`, that plainly hold row labels."""
     found: list[str] = []
     for place, name in enumerate(names):
-        leads = place == len(found)
+        # An index is saved first, so only other levels of it can come before it.
+        is_first = place == len(found)
         if _ONLY_LABELS.fullmatch(name):
-            if not _are_measured(read(name)):
+            if not _are_measurements(read(name)):
                 found.append(name)
         elif _OFTEN_LABELS.fullmatch(name):
             values = read(name)
             # A comma at the end of each line makes an empty column without a heading.
             is_padding = name.startswith("Unnamed") and missing(values).all()
-            if is_padding or _counts_rows(values) or (leads and _tells_rows_apart(values)):
+            if is_padding or _counts_rows(values) or (is_first and _identifies_rows(values)):
                 found.append(name)
-        elif leads and _R_LABELS.fullmatch(name) and _counts_rows(values := read(name)) and values.min() > 0:
+        elif (
+            is_first and _R_LABELS.fullmatch(name) and _counts_rows(values := read(name)) and values.min() > 0
+        ):
             found.append(name)
     return found
 
@@ -53,11 +61,11 @@ def _counts_rows(values: Values) -> bool:
     return bool(numbers.min() == 0 and np.mean(np.diff(numbers) == 1) > 0.9)
 
 
-def _are_measured(values: Values) -> bool:
+def _are_measurements(values: Values) -> bool:
     """Say whether there are fractions or negative numbers, which row labels do not hold."""
     present = clean(values[~missing(values)])
     return is_numeric(present) and _whole_numbers(present) is None
 
 
-def _tells_rows_apart(values: Values) -> bool:
-    return not (_are_measured(values) or missing(values).any()) and pd.Index(values).is_unique
+def _identifies_rows(values: Values) -> bool:
+    return not (_are_measurements(values) or missing(values).any()) and pd.Index(values).is_unique

@@ -1,84 +1,26 @@
-"""Data as people hold it, turned into a few plain kinds of column."""
+"""Columns on the same rows, without missing values and in a few plain types.
+
+Formulas see only such columns, so the result does not depend on how the user's numbers were stored.
+"""
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from numbers import Number
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import infer_dtype, is_list_like
+from pandas.api.types import infer_dtype
 
-from aicext._utils.types import BoolArray
+from aicext._utils.types import BoolArray, FloatArray
+from aicext.design.frames.conversion import Values, unwrap
 from aicext.errors import AicextError, listing, suggestion
-
-# An ndarray with a row per observation, or a pandas extension array.
-Values: TypeAlias = Any
-
-
-def library_of(data: object) -> str:
-    """Name the package that an object's class comes from, without importing anything."""
-    return type(data).__module__.partition(".")[0]
-
-
-def is_dask(data: object) -> bool:
-    """Say whether `data` is a Dask collection."""
-    return hasattr(type(data), "__dask_graph__")
-
-
-def as_frame(data: Any) -> pd.DataFrame:
-    """Return a pandas or Polars frame, an Arrow table, a record array or a dict of arrays as pandas."""
-    if isinstance(data, pd.DataFrame):
-        return data
-    if is_dask(data) or (library_of(data) == "polars" and hasattr(data, "collect")):
-        raise AicextError("This needs the rows in memory. Call .compute() or .collect() on the frame first.")
-    if library_of(data) == "polars" and hasattr(data, "columns"):
-        return pd.DataFrame({name: _from_polars(data[name]) for name in data.columns})
-    if library_of(data) == "pyarrow" and hasattr(data, "columns"):
-        return _with_sorted_categories(data.to_pandas())
-    if isinstance(data, Mapping) or (isinstance(data, np.ndarray) and data.dtype.names):
-        one_row = isinstance(data, Mapping) and not any(map(is_list_like, data.values()))
-        try:
-            return pd.DataFrame(
-                [dict(data)] if one_row else dict(data) if isinstance(data, Mapping) else data
-            )
-        except (ValueError, TypeError) as error:
-            raise AicextError(f"The data must hold columns of one length. pandas says: {error}") from error
-    raise AicextError(
-        f"The data must be a pandas or Polars DataFrame or a dict of columns, not {type(data).__name__}."
-        + (" Read a file with pandas first." if isinstance(data, str) else "")
-    )
-
-
-def new_frame(data: Any) -> pd.DataFrame:
-    """Read rows to predict, which may also be one row or one column as a Series."""
-    if not isinstance(data, pd.Series):
-        return as_frame(data)
-    return data.to_frame().T.infer_objects() if data.index.inferred_type == "string" else data.to_frame()
-
-
-def _from_polars(column: Any) -> pd.Series[Any]:
-    """Convert one column. Polars' own ``to_pandas`` needs pyarrow, which its users need not have."""
-    kind = type(column.dtype).__name__
-    values = pd.Series(column.to_list() if column.dtype.is_nested() else column.to_numpy())
-    if kind == "Enum":
-        return values.astype(pd.CategoricalDtype(column.dtype.categories.to_list(), ordered=True))
-    return values.astype("category") if kind == "Categorical" else values
-
-
-def _with_sorted_categories(frame: pd.DataFrame) -> pd.DataFrame:
-    """Arrow lists unordered categories as they first appear, which would let row order pick the baseline."""
-    for place, dtype in enumerate(frame.dtypes):
-        if isinstance(dtype, pd.CategoricalDtype) and not dtype.ordered:
-            ordered = frame.iloc[:, place].cat.reorder_categories(dtype.categories.sort_values())
-            frame.isetitem(place, ordered.array)
-    return frame
 
 
 class Header:
-    """A frame's column labels, each known by its text."""
+    """A frame's column labels, each known by its text, since a label may be a number or a tuple."""
 
     def __init__(self, labels: Iterable[Hashable]) -> None:
         self.labels: dict[str, Hashable] = {}
@@ -116,8 +58,17 @@ class Table:
     index: pd.Index[Any]
     columns: dict[str, Values]
 
+    @classmethod
+    def of(cls, raw: Mapping[str, Values], index: pd.Index[Any], rows: Any) -> Table:
+        """Return raw columns on some rows, on which they must lack no value."""
+        return cls(index[rows], {name: clean(values[rows]) for name, values in raw.items()})
+
     def __len__(self) -> int:
         return len(self.index)
+
+    def only(self, names: Iterable[str]) -> Table:
+        """Return some of the columns."""
+        return Table(self.index, {name: self.columns[name] for name in names})
 
     def take(self, rows: Any) -> Table:
         """Return some of the rows."""
@@ -125,11 +76,9 @@ class Table:
 
     def stack(self, other: Table) -> Table:
         """Return these rows followed by those of `other`."""
-        index = pd.Index([*self.index, *other.index]) if self.index.dtype != other.index.dtype else None
-        return Table(
-            self.index.append(other.index) if index is None else index,
-            {name: _join(values, other.columns[name]) for name, values in self.columns.items()},
-        )
+        same_type = self.index.dtype == other.index.dtype
+        index = self.index.append(other.index) if same_type else pd.Index([*self.index, *other.index])
+        return Table(index, {name: _join(own, other.columns[name]) for name, own in self.columns.items()})
 
     def series(self, name: str) -> Any:
         """Return a column as formulas see it: a copy, since a caller's function may write to it."""
@@ -143,31 +92,6 @@ def _join(first: Values, second: Values) -> Values:
     return unwrap(pd.concat([pd.Series(first), pd.Series(second)]))
 
 
-def unwrap(values: Any) -> Values:
-    """Return the array behind a Series, a frame or a list, without copying where there is one."""
-    if library_of(values) == "polars":
-        values = as_frame(values) if hasattr(values, "columns") else _from_polars(values)
-    if library_of(values) == "pyarrow":
-        values = values.to_pandas()
-    if isinstance(values, pd.Series | pd.Index):
-        if isinstance(values.dtype, pd.ArrowDtype) and values.dtype.name.startswith("dictionary"):
-            return _from_dictionary(values.array)
-        plain = isinstance(values.dtype, np.dtype) and values.dtype.kind not in "mM"
-        return values.to_numpy() if plain else values.array
-    if isinstance(values, pd.api.extensions.ExtensionArray):
-        return values
-    if isinstance(values, np.ma.MaskedArray):
-        return np.ma.filled(values.astype(object), np.nan)
-    array = np.asarray(values)
-    # NumPy would turn a NaN in a list of text into the word "nan".
-    return np.asarray(values, dtype=object) if array.dtype.kind in "US" else array
-
-
-def _from_dictionary(values: Any) -> Values:
-    """Return an Arrow dictionary as a Categorical."""
-    return _with_sorted_categories(values.__arrow_array__().to_pandas().to_frame()).iloc[:, 0].array
-
-
 def missing(values: Values) -> BoolArray:
     """Mark the rows that lack a value."""
     if values.dtype.kind == "f":
@@ -178,6 +102,21 @@ def missing(values: Values) -> BoolArray:
     else:
         absent = np.asarray(pd.isna(values))
     return np.asarray(absent.any(axis=1) if absent.ndim > 1 else absent)
+
+
+def complete(columns: Iterable[Values], count: int) -> BoolArray:
+    """Mark those of `count` rows that have a value in every column."""
+    keep = np.ones(count, dtype=bool)
+    for values in columns:
+        keep &= ~missing(values)
+    return keep
+
+
+def with_gaps(values: Values, present: BoolArray) -> Values:
+    """Put the values of the rows marked as `present` back in their places, and leave the others missing."""
+    if present.all():
+        return values
+    return pd.api.extensions.take(values, np.where(present, present.cumsum() - 1, -1), allow_fill=True)
 
 
 def clean(values: Values) -> Values:
@@ -203,9 +142,7 @@ def _clean_objects(values: Values) -> Values:
         return values.astype(np.bool_)
     if held == "integer" and np.abs(values).max() <= np.iinfo(np.int64).max:
         return values.astype(np.int64)
-    if held != "string" and all(
-        isinstance(v, numbers.Number) and not isinstance(v, complex) for v in values.flat
-    ):
+    if held != "string" and all(isinstance(v, Number) and not isinstance(v, complex) for v in values.flat):
         return values.astype(np.float64)
     return values
 
@@ -213,3 +150,28 @@ def _clean_objects(values: Values) -> Values:
 def is_numeric(values: Values) -> bool:
     """Say whether clean values are real numbers."""
     return values.dtype.kind in "fiu"
+
+
+def check_numbers(key: str, values: Values) -> None:
+    """Refuse row-aligned values that are text, or have columns."""
+    if len(values) and (values.ndim > 1 or values.dtype.kind not in "fiub"):
+        raise AicextError(f"{key} must be one number for each row, not {values[0]!r}.")
+
+
+def numbers(values: Any, what: str) -> FloatArray:
+    """Return values of any numeric dtype as floats, with NaN where one is missing."""
+    try:
+        floats = pd.DataFrame(values).apply(pd.to_numeric).to_numpy(np.float64, na_value=np.nan)
+    except (TypeError, ValueError) as error:
+        raise AicextError(f"{what} must hold numbers: {error}") from error
+    if np.isinf(floats).any():
+        raise AicextError(f"{what} holds an infinite value. Correct it, or leave that row out.")
+    return np.reshape(floats, np.shape(values))
+
+
+def alike(first: Values, second: Values, rtol: float = 1e-11) -> bool:
+    """Say whether two evaluations agree, up to rounding."""
+    first, second = np.asarray(first), np.asarray(second)
+    if first.shape != second.shape or not (is_numeric(first) and is_numeric(second)):
+        return np.array_equal(first.astype(object), second.astype(object))
+    return bool(np.allclose(first, second, rtol=rtol, atol=1e-3 * rtol * np.abs(first).max(initial=0)))

@@ -1,4 +1,14 @@
-"""A response g(y) brought back to the scale of y: its Jacobian and its inverse."""
+"""A response g(y) brought back to the scale of y: its Jacobian and its inverse.
+
+If a model gives g(y) the density f, it gives y the density f(g(y)) |g'(y)|. So adding the sum of log|g'(y)|
+to its log likelihood makes it comparable with a model of y (Box and Cox, 1964). That holds only if g is
+smooth, strictly monotone and applied to each row alone. g is the user's code, so each is checked by
+calling it.
+
+References
+----------
+Box, G. E. P. and Cox, D. R. (1964). An analysis of transformations. JRSS B 26, 211-252.
+"""
 
 from __future__ import annotations
 
@@ -11,13 +21,16 @@ from numpy.typing import ArrayLike
 
 from aicext._utils.types import FloatArray
 from aicext.design.factors.expressions import Expression
-from aicext.design.factors.factor import Factor, alike
-from aicext.design.frames.table import Table, Values, is_numeric
-from aicext.design.scales.bisection import EPSILON, inverse, largest_jump, slopes
+from aicext.design.factors.factor import Factor
+from aicext.design.frames.conversion import Values
+from aicext.design.frames.table import Table, alike, is_numeric
+from aicext.design.scales.bisection import inverse, largest_jump
 from aicext.design.values import Response
 from aicext.errors import AicextError, IncomparableError
+from aicext.mle.differences import extrapolated_derivative
 
-_LANDMARKS = 256
+_EPSILON = float(np.finfo(np.float64).eps)
+_GRID_SIZE = 256
 _LARGEST_ERROR = 1e-7
 _LARGEST_JUMP = 1e-6
 _NOT_ELEMENTWISE = "its value in a row depends on the other rows, or on something that has changed"
@@ -25,37 +38,48 @@ _NOT_MONOTONE = "it is not strictly monotone over the range of the data"
 
 
 @dataclass(frozen=True)
-class Slopes:
+class JacobianSummary:
     """What some rows show of g. Two of these merge, so no step needs all the rows at once.
 
-    `landmarks` are sorted values of y that include the extremes, `at_minimum` is the mass of the lowest,
-    and `unsettled` is a y at which the slope is zero, infinite or undefined, if there is one.
+    Attributes
+    ----------
+    total : float
+        The sum of log|g'(y)|.
+    total_weight, at_minimum : float
+        The number of rows, and of those with the least y, counted by their frequency weights.
+    grid : ndarray
+        Some sorted values of y that include the extremes.
+    singular_at : float or None
+        A y at which g' is zero, infinite or undefined, if there is one.
     """
 
     total: float
-    mass: float
+    total_weight: float
     at_minimum: float
-    landmarks: FloatArray
-    unsettled: float | None
+    grid: FloatArray
+    singular_at: float | None
 
-    def merge(self, other: Slopes) -> Slopes:
-        landmarks = _thin(np.union1d(self.landmarks, other.landmarks))
-        at_minimum = sum(part.at_minimum for part in (self, other) if part.landmarks[0] == landmarks[0])
-        unsettled = other.unsettled if self.unsettled is None else self.unsettled
-        return Slopes(self.total + other.total, self.mass + other.mass, at_minimum, landmarks, unsettled)
+    def merge(self, other: JacobianSummary) -> JacobianSummary:
+        grid = _thin(np.union1d(self.grid, other.grid))
+        at_minimum = sum(part.at_minimum for part in (self, other) if part.grid[0] == grid[0])
+        singular_at = other.singular_at if self.singular_at is None else self.singular_at
+        return JacobianSummary(
+            self.total + other.total, self.total_weight + other.total_weight, at_minimum, grid, singular_at
+        )
 
     @property
     def piled_up(self) -> bool:
         """Whether more rows share the minimum than rounding explains. Two zeros are enough."""
-        return self.at_minimum >= (2 if self.landmarks[0] == 0 else 3 + 0.05 * self.mass)
+        return self.at_minimum >= (2 if self.grid[0] == 0 else 3 + 0.05 * self.total_weight)
 
 
 def _thin(ordered: FloatArray) -> FloatArray:
-    return ordered[np.linspace(0, ordered.size - 1, min(ordered.size, _LANDMARKS)).round().astype(np.intp)]
+    """Keep a few hundred evenly spaced entries, the first and last among them."""
+    return ordered[np.linspace(0, ordered.size - 1, min(ordered.size, _GRID_SIZE)).round().astype(np.intp)]
 
 
 @dataclass(frozen=True)
-class Scale:
+class ResponseScale:
     """A left side seen as a function g of one column. `expression` is None if it does not give numbers."""
 
     code: str
@@ -64,7 +88,7 @@ class Scale:
     is_identity: bool
 
     @classmethod
-    def of(cls, response: Response, factor: Factor) -> Scale:
+    def of(cls, response: Response, factor: Factor) -> ResponseScale:
         """Return the scale of a design's response, given its first factor."""
         numeric = response.levels is None
         is_identity = response.column is not None and factor.expression.is_column
@@ -102,18 +126,18 @@ class Scale:
         if self.is_identity:
             return np.zeros(len(y))
         found, logs = self.measure(y, transformed, None)
-        affine = self._judge(found)
+        affine = self._check_whole(found)
         return logs if affine is None else np.full(len(y), affine)
 
-    def total(self, found: Slopes) -> float:
+    def total(self, found: JacobianSummary) -> float:
         """Return the sum of log|g'(y)| over all the rows that were measured."""
-        affine = self._judge(found)
-        return found.total if affine is None else affine * found.mass
+        affine = self._check_whole(found)
+        return found.total if affine is None else affine * found.total_weight
 
     def measure(
         self, y: Values, transformed: FloatArray, freq: FloatArray | None
-    ) -> tuple[Slopes, FloatArray]:
-        """Return what some rows show of g, and their log|g'(y)|. It is not valid until all are judged."""
+    ) -> tuple[JacobianSummary, FloatArray]:
+        """Return what some rows show of g, and their log|g'(y)|. `_check_whole` has yet to pass."""
         if not is_numeric(y):
             raise self.refusal(f"the column {self.column!r} does not hold numbers")
         points, place = np.unique(np.asarray(y, dtype=np.float64), return_inverse=True)
@@ -121,48 +145,50 @@ class Scale:
         if not (alike(values[place], transformed) and self._is_elementwise(points, values)):
             raise self.refusal(_NOT_ELEMENTWISE)
         with np.errstate(all="ignore"):
-            slope, error = slopes(self, points)
-            logs = np.log(np.abs(slope))[place]
-        unsettled = ~(error < _LARGEST_ERROR)
-        if not unsettled.any():
-            self._check_monotone(values * np.sign(slope[0]), slope * slope[0] >= 0)
+            d1, error = extrapolated_derivative(self, points)
+            logs = np.log(np.abs(d1))[place]
+        singular = ~(error < _LARGEST_ERROR)
+        if not singular.any():
+            self._check_monotone(values * np.sign(d1[0]), d1 * d1[0] >= 0)
         freq = np.ones(len(y)) if freq is None else freq
-        total = np.nan if unsettled.any() else float((freq * logs).sum())
-        worst = float(points[unsettled.argmax()]) if unsettled.any() else None
-        return Slopes(total, float(freq.sum()), float(freq[place == 0].sum()), _thin(points), worst), logs
+        total = np.nan if singular.any() else float((freq * logs).sum())
+        singular_at = float(points[singular.argmax()]) if singular.any() else None
+        return JacobianSummary(
+            total, float(freq.sum()), float(freq[place == 0].sum()), _thin(points), singular_at
+        ), logs
 
     def _is_elementwise(self, ordered: FloatArray, values: FloatArray) -> bool:
         """Try g on two subsets, one without the least value and one, reversed, without the greatest."""
         return all(alike(self(ordered[some]), values[some]) for some in (np.s_[1::2], np.s_[-2::-2]))
 
-    def _check_monotone(self, rising: FloatArray, *also: Values) -> None:
-        noise = 8 * EPSILON * np.abs(rising).max()
-        if not ((np.diff(rising) >= -noise).all() and all(np.all(condition) for condition in also)):
+    def _check_monotone(self, increasing: FloatArray, *also: Values) -> None:
+        noise = 8 * _EPSILON * np.abs(increasing).max()
+        if not ((np.diff(increasing) >= -noise).all() and all(np.all(condition) for condition in also)):
             raise self.refusal(_NOT_MONOTONE)
 
-    def _judge(self, found: Slopes) -> float | None:
+    def _check_whole(self, found: JacobianSummary) -> float | None:
         """Refuse what only all rows together can show. Return log|g'| if g is affine."""
-        marks = found.landmarks
-        grid = np.union1d(marks, marks[:-1] + np.diff(marks) / np.e)
+        # Points between the data are tried too, at a share of each gap that is no round number.
+        grid = np.union1d(found.grid, found.grid[:-1] + np.diff(found.grid) / np.e)
         values = self(grid)
         rise = values[-1] - values[0]
         self._check_monotone(values * np.sign(rise), np.isfinite(values), rise != 0)
-        noise = 16 * EPSILON * np.abs(values).max()
+        noise = 16 * _EPSILON * np.abs(values).max()
         line = values[0] + rise * ((grid - grid[0]) / (grid[-1] - grid[0]))
-        # Over a very narrow range any g looks straight, and then the local slopes are more accurate.
-        secant_is_best = noise < 1e-13 * abs(rise) or found.unsettled is not None or found.piled_up
+        # Over a very narrow range any g looks straight, and then the derivatives are more accurate.
+        secant_is_best = noise < 1e-13 * abs(rise) or found.singular_at is not None or found.piled_up
         if np.abs(values - line).max() <= noise and secant_is_best:
             return float(np.log(abs(rise)) - np.log(grid[-1] - grid[0]))
         if found.piled_up:
             raise IncomparableError(
                 f"The left side {self.code!r} cannot be compared with a different one: {self.column!r} is "
-                f"piled up at its minimum ({found.at_minimum:,.0f} of {found.mass:,.0f} rows are "
-                f"{marks[0]:g}), so a transform such as log(y + c) would win just by shrinking c. Use a "
+                f"piled up at its minimum ({found.at_minimum:,.0f} of {found.total_weight:,.0f} rows are "
+                f"{grid[0]:g}), so a transform such as log(y + c) would win just by shrinking c. Use a "
                 "model for counts or for zeros (family=), or give all candidates the same left side."
             )
-        if found.unsettled is not None:
+        if found.singular_at is not None:
             raise self.refusal(
-                f"its slope is zero, infinite or undefined at {self.column} = {found.unsettled:g}"
+                f"its slope is zero, infinite or undefined at {self.column} = {found.singular_at:g}"
             )
         if not largest_jump(self, grid) <= _LARGEST_JUMP * abs(rise) + noise:
             raise self.refusal("it has a step")

@@ -1,4 +1,7 @@
-"""Which parts of a formula read neighbouring rows, as ``x.shift(1)`` and ``x.rolling(3).mean()`` do."""
+"""Recognise the parts of a formula that read neighbouring rows, such as ``x.rolling(3).mean()``.
+
+All of them are called lags here. They are known by the names of pandas' and NumPy's functions.
+"""
 
 import ast
 from collections.abc import Callable
@@ -48,7 +51,7 @@ def _names_a_lag(node: ast.expr, meanings: Meanings) -> bool:
     )
 
 
-def operand(lag: ast.Call, is_library: Callable[[ast.expr], bool]) -> ast.expr | None:
+def lag_operand(lag: ast.expr, is_library: Callable[[ast.expr], bool]) -> ast.expr | None:
     """Return what a lag is taken of, if that is computed: ``np.log(x)`` in ``np.log(x).diff()``."""
     inner: ast.expr = lag
     while (

@@ -13,9 +13,8 @@ from functools import lru_cache
 from typing import Any
 
 import patsy
-from patsy.desc import Evaluator, IntermediateExpr
-from patsy.parse_formula import parse_formula
 
+from aicext.design._compat import apply_operator, parse_tree, term_sum
 from aicext.design.text.spelling import canonical, check_operators, syntax_hint
 from aicext.design.values import MAX_COLUMNS, check_width
 from aicext.errors import AicextError, abridged
@@ -26,14 +25,17 @@ Product = tuple[str, ...]
 Dot = Callable[[], Sequence[Product]]
 """Lists the terms that ``.`` stands for."""
 
+# The most pairs of terms that one *, : or ** may multiply out.
 _MOST_PRODUCTS = 100 * MAX_COLUMNS
+# A sign, a bracket, or a whole quoted string, so that the signs within one are passed over.
 _MARKS = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[-+~()\[\]{}]""")
+# A dot that stands alone, unlike those of np.log or 0.5.
 _DOT = re.compile(r"(?<![\w)\]])\.(?!\w)")
 _UNREADABLE = (patsy.PatsyError, SyntaxError, tokenize.TokenError, AssertionError, RecursionError)
 
 
 @dataclass(frozen=True)
-class Sum:
+class TermSum:
     """The terms of a right side or of a part of one.
 
     Attributes
@@ -56,14 +58,14 @@ class Sum:
 
 def has_left_side(text: str) -> bool:
     """Say whether there is a ``~`` outside brackets and quotes."""
-    return len(list(_cut(text, "~"))) > 1
+    return len(list(_split_at(text, "~"))) > 1
 
 
 def split_formula(text: object) -> tuple[str, str]:
     """Return the left and right sides of a formula."""
     if not isinstance(text, str):
         raise AicextError(f"A formula must be text such as 'y ~ x', not {type(text).__name__}.")
-    sides = [piece for _, piece in _cut(text, "~")]
+    sides = [piece for _, piece in _split_at(text, "~")]
     if len(sides) > 2:
         raise AicextError(f"The formula {text!r} has more than one '~'.")
     if len(sides) < 2 or not sides[0]:
@@ -78,7 +80,7 @@ def split_formula(text: object) -> tuple[str, str]:
 @lru_cache(maxsize=256)
 def parse_left(text: str) -> dict[str, str]:
     """Return the one or two factors of a left side, from their canonical spelling to the one written."""
-    pieces = list(_cut(text, "+-"))
+    pieces = list(_split_at(text, "+-"))
     spellings: dict[str, str] = {}
     for sign, piece in pieces:
         code = None if sign == "-" else _single_factor(piece)
@@ -95,7 +97,7 @@ def _single_factor(text: str) -> str | None:
     if _is_name(text):
         return text
     try:
-        node = parse_formula(text).args[0]
+        node = parse_tree(text)
         if node.type != "PYTHON_EXPR":
             return None
         check_operators(node.token.extra)
@@ -104,12 +106,12 @@ def _single_factor(text: str) -> str | None:
     return str(node.token.extra)
 
 
-def parse_right(text: str, dot: Dot) -> Sum:
-    """Read a right side."""
+def parse_right(text: str, dot: Dot) -> TermSum:
+    """Read a right side. Its summands are added and taken away from left to right."""
     terms: dict[frozenset[str], Product] = {}
     spellings: dict[str, str] = {}
     intercept, dotted = None, False
-    for place, (sign, piece) in enumerate(_cut(text, "+-")):
+    for place, (sign, piece) in enumerate(_split_at(text, "+-")):
         part = _read(piece, dot) if "." in piece and _DOT.search(piece) else _read_without_dot(piece)
         dotted |= part.dotted
         for factor, code in part.spellings.items():
@@ -123,10 +125,10 @@ def parse_right(text: str, dot: Dot) -> Sum:
         if part.intercept is not None and (part.intercept or place == 0 or piece.strip("() ") == "0"):
             intercept = part.intercept != (sign == "-")
     check_width(len(terms), f"The right side {abridged(text)!r}")
-    return Sum(tuple(terms.values()), intercept, spellings, dotted)
+    return TermSum(tuple(terms.values()), intercept, spellings, dotted)
 
 
-def _cut(text: str, signs: str) -> Iterator[tuple[str, str]]:
+def _split_at(text: str, signs: str) -> Iterator[tuple[str, str]]:
     """Yield the pieces between binary `signs` outside brackets and quotes, each with the sign before it."""
     depth, start, sign = 0, 0, "+"
     for match in _MARKS.finditer(text):
@@ -148,22 +150,22 @@ def _is_name(text: str) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def _read_without_dot(text: str) -> Sum:
+def _read_without_dot(text: str) -> TermSum:
     if _is_name(text):
-        return Sum(((canonical(text),),), None, {canonical(text): text})
+        return TermSum(((canonical(text),),), None, {canonical(text): text})
     return _read(text, tuple)
 
 
-def _read(text: str, dot: Dot) -> Sum:
+def _read(text: str, dot: Dot) -> TermSum:
     if not text:
         raise AicextError("A + or - has no term after it.")
-    reader = _Reader(text, dot)
+    reader = _TermReader(text, dot)
     try:
-        value = reader.eval(parse_formula(" ".join(text.splitlines())).args[0])
+        value = reader.eval(parse_tree(" ".join(text.splitlines())))
     except _UNREADABLE as error:
         raise _unreadable(text, error) from None
     intercept = True if value.intercept else False if value.intercept_removed else None
-    return Sum(tuple(term.factors for term in value.terms), intercept, reader.spellings, reader.dotted)
+    return TermSum(tuple(term.factors for term in value.terms), intercept, reader.spellings, reader.dotted)
 
 
 def _unreadable(text: str, error: Exception) -> AicextError:
@@ -187,8 +189,11 @@ def _size_of_power(terms: Sequence[Any], power: int) -> int:
     return len(reached)
 
 
-class _Reader:
-    """patsy's term algebra on plain strings, with ``.``, a limit on size and no silent ``x**2``."""
+class _TermReader:
+    """Applies patsy's operators to factors that are plain strings.
+
+    Unlike patsy it knows ``.``, limits the number of terms, and refuses ``x**2``, which would mean ``x``.
+    """
 
     def __init__(self, text: str, dot: Dot) -> None:
         self.spellings: dict[str, str] = {}
@@ -197,6 +202,7 @@ class _Reader:
         self._values: dict[int, Any] = {}
 
     def eval(self, node: Any) -> Any:
+        """Return the terms of a node of patsy's tree."""
         # A long sum is nested to the left, so it is read from its first summand rather than by recursion.
         pending = [node]
         while pending[-1].type in ("+", "-") and id(pending[-1]) not in self._values:
@@ -216,20 +222,19 @@ class _Reader:
             check_operators(code)
             products = [(canonical(code),)]
             self.spellings.setdefault(products[0][0], code)
-        return IntermediateExpr(False, None, False, map(patsy.Term, products))
+        return term_sum(products)
 
     def _operation(self, node: Any) -> Any:
         if node.type == "~":
             raise patsy.PatsyError("'~' can be used only once")
         if node.type in ("*", ":", "**"):
             self._check_product(node)
-        evaluator = Evaluator()
-        operation, evaluator.eval = evaluator.eval, self.eval
-        value = operation(node)
+        value = apply_operator(node, self.eval)
         check_width(len(value.terms), repr(abridged(self._text)))
         return value
 
     def _check_product(self, node: Any) -> None:
+        """Refuse a term that is crossed with itself, and a product that is too large to multiply out."""
         left = self.eval(node.args[0]).terms
         if node.type == "**":
             power = node.args[1].token.extra if node.args[1].type == "NUMBER" else ""

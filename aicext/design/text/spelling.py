@@ -10,6 +10,7 @@ import numpy as np
 
 from aicext.errors import AicextError
 
+# A column with one of these names is quoted, so that it is not taken for the function or the intercept.
 _RESERVED = {"C", "I", "Q", "np", "Intercept"}
 _POWER = "Write I(x**2) for a power, and (a + b)**2 for all interactions of two terms."
 _FACTOR = "Write C(x) for a factor."
@@ -43,6 +44,7 @@ _R_SYNTAX = {
 
 def quote(name: str) -> str:
     """Write a column's name so that a formula reads it as that column, and never as code."""
+    # Python normalises identifiers, so an unquoted micro sign would be looked up as a Greek mu.
     plain = name.isidentifier() and not keyword.iskeyword(name) and unicodedata.is_normalized("NFKC", name)
     return name if plain and name not in _RESERVED else f"Q({name!r})"
 
@@ -74,6 +76,7 @@ def check_operators(code: str) -> None:
         raise AicextError(f"{code!r} is not a term. {_R_SYNTAX['|']} For 'or', write I(a | b).")
     for node in ast.walk(tree):
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitXor):
+            # Between two comparisons, as in I((a > 0) ^ (b > 0)), it is meant as exclusive or.
             operands = (node.left, node.right)
             if node is tree or not all(isinstance(side, ast.Compare) for side in operands):
                 raise AicextError(f"In {code!r}, ^ is Python's exclusive or. {_POWER}")

@@ -157,8 +157,8 @@ NOT_ROWWISE = [
 
 @pytest.mark.parametrize("term", REMEMBERED + NOT_ROWWISE)
 def test_whole_column_transforms_are_right_in_blocks_of_a_tall_frame(term, monkeypatch):
-    monkeypatch.setattr("aicext.design.rows.block._CELLS_PER_BLOCK", 1)
-    monkeypatch.setattr("aicext.design.rows.memory.CELLS_WORTH_SHARING", 1)
+    monkeypatch.setattr("aicext.design.columns.encoder._CELLS_PER_BLOCK", 1)
+    monkeypatch.setattr("aicext.design.frames.snapshot.CELLS_WORTH_SHARING", 1)
     design = learn(f"y ~ {term} + np.log(z):b + standardize(z)", GAPPY)
     assert design.reduce(lambda rows: 1, int.__add__) > 1
     expected = patsy.dmatrix(f"{term} + np.log(z):b + standardize(z)", GAPPY.dropna())

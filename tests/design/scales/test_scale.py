@@ -67,7 +67,7 @@ def test_the_jacobian_near_the_edge_of_a_domain(left, y, expected):
 
 
 def test_blocks_of_rows_give_the_same_sum_and_the_same_refusals(monkeypatch):
-    monkeypatch.setattr("aicext.design.rows.block._CELLS_PER_BLOCK", 90)
+    monkeypatch.setattr("aicext.design.columns.encoder._CELLS_PER_BLOCK", 90)
     assert learn("np.log(y) ~ x", DATA).jacobian_sum(0) == pytest.approx(-np.log(Y).sum(), abs=1e-9)
     with pytest.raises(IncomparableError, match="monotone"):
         learn("I(y**2) ~ x", DATA.assign(y=np.where(DATA.index < 150, -Y, Y))).jacobian_sum(0)

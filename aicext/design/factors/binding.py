@@ -1,82 +1,32 @@
-"""Decide what each name in a factor's code means: a column, a vector of the caller's, or anything else."""
+"""Decide what each name in a factor's code means.
+
+patsy looks names up whenever it evaluates a factor, so a column named ``C`` hides the function, and a
+variable that changes later changes the predictions. Here each name is resolved once, and the code is
+rewritten to read ``_column_0``, ``_constant_0`` and so on. A user's variable with one value for each row
+becomes a column, so that it loses the same rows as the data. Any other is a constant.
+"""
 
 from __future__ import annotations
 
 import ast
-import builtins
 import copy
-import inspect
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import patsy.builtins
 
+from aicext.design.factors.scope import PATSY_NAMES, Scope
 from aicext.design.frames.matching import match_rows
-from aicext.design.frames.table import Header, Values
-from aicext.design.text.lag_syntax import is_lag, operand
+from aicext.design.text.lag_syntax import is_lag, lag_operand
 from aicext.design.text.spelling import function_hint, quote, quoted_argument
 from aicext.errors import AicextError
 
-Environment = Sequence[Mapping[str, Any]]
-"""The caller's namespaces, innermost first."""
-
-_DEFAULTS = (
-    {name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__},
-    {"np": np},
-    vars(builtins),
-)
 _CONTAINERS = (np.ndarray, pd.Series, pd.DataFrame, pd.api.extensions.ExtensionArray, list, tuple, dict, set)
+# The arguments of these methods, and these keywords, are settings. They stay constants even if they happen
+# to be as long as the data.
 _LOOKUP_METHODS = {"isin", "map", "replace"}
 _SETTINGS = {"knots", "levels", "contrast", "bins", "labels", "constraints", "categories"}
-
-
-def capture(eval_env: object, depth: int = 0) -> Environment:
-    """Return the namespaces in which the user's formulas are evaluated.
-
-    Parameters
-    ----------
-    eval_env : int, mapping or patsy.EvalEnvironment
-        As in patsy, 0 is the user's frame and 1 its caller. As in statsmodels, -1 is an empty namespace.
-    depth : int
-        How many frames the user's is above the caller of this function: 1 if the user called it.
-    """
-    if isinstance(eval_env, patsy.EvalEnvironment):
-        return (eval_env.namespace,)
-    if isinstance(eval_env, Mapping):
-        return (eval_env,)
-    if not isinstance(eval_env, int | np.integer) or eval_env < -1:
-        raise AicextError(
-            f"eval_env must be a number of frames, a dict or an EvalEnvironment, not {eval_env!r}."
-        )
-    if eval_env == -1:
-        return ()
-    frame = inspect.currentframe()
-    for _ in range(int(eval_env) + depth + 1):
-        frame = frame and frame.f_back
-    if frame is None:
-        raise AicextError(f"eval_env={eval_env} is deeper than the call stack.")
-    return frame.f_locals, frame.f_globals
-
-
-@dataclass
-class Scope:
-    """Everything that names can refer to. It collects the caller's vectors as they are met.
-
-    `index` is None where the rows are not at hand, and then no variable is taken for a vector.
-    """
-
-    header: Header
-    environment: Environment
-    index: pd.Index[Any] | None
-    vectors: dict[str, Values] = field(default_factory=dict)
-
-    def meanings(self, name: str) -> list[Any]:
-        """Return the values that a name has outside the data, innermost first."""
-        return [space[name] for space in (*self.environment, *_DEFAULTS) if name in space]
 
 
 def _length(value: Any) -> int | None:
@@ -87,51 +37,72 @@ def _length(value: Any) -> int | None:
     return shape[0] if isinstance(shape, tuple) and shape else None
 
 
-class Binder(ast.NodeTransformer):
-    """Rewrite code so that every free name is a variable of its own, and cannot shadow another.
+def names_in(node: ast.AST) -> set[str]:
+    """Return the names that occur in some code."""
+    return {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)}
 
-    Each lag becomes a column named by its code, and is listed in `lags`. With `apart`, the code is itself
-    such a column: then it stays as it is, and if it is a lag, what it is taken of is set apart instead.
+
+def _lambda_parameters(node: ast.AST) -> set[str]:
+    return {inner.arg for inner in ast.walk(node) if isinstance(inner, ast.arg)}
+
+
+class Binder(ast.NodeTransformer):
+    """Rewrites code so that every free name is a variable of its own, and cannot shadow another.
+
+    A lag is computed before any row is dropped (see `lags`), so it becomes a column named by its code.
+    With `as_column`, the code being bound is such a column itself. If it is a lag, that lag is then left in
+    place, and what it is taken of, such as ``np.log(x)`` in ``np.log(x).diff()``, becomes a column instead.
+
+    Attributes
+    ----------
+    columns : dict
+        From each column that the code reads to its variable.
+    constants : dict
+        From each other variable to its value.
+    lags : list of str
+        The code of the columns that must be computed first.
+    local : set of str
+        The names that the code defines itself, in a lambda or a comprehension.
     """
 
-    def __init__(self, scope: Scope, tree: ast.expr, apart: bool = False) -> None:
-        self.lags: list[str] = []
-        self.is_lag = apart and is_lag(tree, scope.meanings)
+    def __init__(self, scope: Scope, tree: ast.expr, as_column: bool = False) -> None:
+        self.is_lag = as_column and is_lag(tree, scope.meanings)
         self.columns: dict[str, str] = {}
         self.constants: dict[str, Any] = {}
-        self._scope = scope
-        self._in_setting = False
-        self.local = {node.arg for node in ast.walk(tree) if isinstance(node, ast.arg)} | {
+        self.lags: list[str] = []
+        self.local = _lambda_parameters(tree) | {
             node.id
             for node in ast.walk(tree)
             if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
         }
-        self._operand = (
-            operand(tree, self._is_library) if self.is_lag and isinstance(tree, ast.Call) else None
-        )
-        # The calls from a lag down to its operand are one whole, as in x.shift().fillna(0).
-        inside = set(ast.walk(self._operand)) if self._operand else set()
-        self._kept = {node for node in ast.walk(tree) if self.is_lag and node not in inside}
+        self._scope, self._in_setting = scope, False
+        self._operand = lag_operand(tree, self._is_library) if self.is_lag else None
+        # All the calls from a lag down to its operand are computed together, as in x.shift().fillna(0).
+        self._left_in_place = set(ast.walk(tree)) if self.is_lag else set()
+        if self._operand:
+            self._left_in_place -= set(ast.walk(self._operand))
 
     def visit(self, node: ast.AST) -> Any:
-        if not isinstance(node, ast.expr) or self._scope.index is None or node in self._kept:
+        if not (isinstance(node, ast.expr) and self._is_computed_first(node)):
             return super().visit(node)
-        if not (is_lag(node, self._scope.meanings) or (node is self._operand and not quoted_argument(node))):
-            return super().visit(node)
-        names = {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)}
-        own = {inner.arg for inner in ast.walk(node) if isinstance(inner, ast.arg)}
-        if self._in_setting or names & self.local - own:
-            return super().visit(node)
-        code = ast.unparse(node)
+        code, names = ast.unparse(node), names_in(node)
         if code not in self._scope.header:
             outside = [value for name in names for value in self._scope.meanings(name)[:1]]
-            if names.isdisjoint(self._scope.header.labels) and any(
-                isinstance(v, pd.DataFrame) for v in outside
-            ):
-                # As in frame.groupby("g").x.shift(), which the caller's frame works out by itself.
+            reads_other_frame = any(isinstance(value, pd.DataFrame) for value in outside)
+            if reads_other_frame and names.isdisjoint(self._scope.header.labels):
+                # As in frame.groupby("g").x.shift(), which needs nothing from the data.
                 return self._outside(node)
             self.lags.append(code)
         return self._column(code)
+
+    def _is_computed_first(self, node: ast.expr) -> bool:
+        """Say whether this is a lag or the operand of one, and can be computed apart from the rest."""
+        if self._scope.index is None or self._in_setting or node in self._left_in_place:
+            return False
+        if not (is_lag(node, self._scope.meanings) or (node is self._operand and not quoted_argument(node))):
+            return False
+        # Inside a lambda, it may need that lambda's argument.
+        return names_in(node).isdisjoint(self.local - _lambda_parameters(node))
 
     def constant(self, value: Any) -> ast.Name:
         """Return a variable that holds `value`, out of reach of the caller's later changes."""
@@ -168,6 +139,7 @@ class Binder(ast.NodeTransformer):
                 return self._outside(ast.Name(name, ast.Load()))
             self._scope.header.label(name)
             return self._column(name)
+        # The arguments from this place on are settings, as the contrast is in C(x, contrast).
         settings_from = len(node.args)
         if isinstance(node.func, ast.Name) and node.func.id not in self.local:
             function: ast.expr = self._function(node.func.id)
@@ -183,7 +155,7 @@ class Binder(ast.NodeTransformer):
         return ast.Call(function, args, [self.visit_keyword(keyword) for keyword in node.keywords])
 
     def _function(self, name: str) -> ast.Name:
-        """A name that is called is never a column, nor a number that happens to be called I or scale."""
+        """Bind a name that is called, passing over any column or number that is named I or scale."""
         for value in self._scope.meanings(name):
             if callable(value):
                 return self.constant(value)
@@ -191,7 +163,7 @@ class Binder(ast.NodeTransformer):
 
     def _setting(self, node: ast.expr) -> ast.expr:
         """Bind knots, levels, a contrast or a look-up table, whose length says nothing about rows."""
-        if isinstance(node, ast.Name) and node.id in _DEFAULTS[0]:
+        if isinstance(node, ast.Name) and node.id in PATSY_NAMES:
             return self.constant(self._scope.meanings(node.id)[0])
         before, self._in_setting = self._in_setting, True
         bound: ast.expr = self.visit(node)
@@ -212,13 +184,13 @@ class Binder(ast.NodeTransformer):
 
     def _is_outside(self, node: ast.expr) -> bool:
         """Say whether this is a path such as ``other.x`` or ``matrix[:, 0]`` that involves no column."""
-        names = [inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)]
         return self._is_library(node) or not (
-            any(name in self._scope.header or name in self.local for name in names)
+            any(name in self._scope.header or name in self.local for name in names_in(node))
             or any(isinstance(inner, ast.Call) for inner in ast.walk(node))
         )
 
     def _outside(self, node: ast.expr) -> ast.Name:
+        """Bind a value from outside the data: as a column if it has one value per row, else as a constant."""
         value, name, index = self._evaluate(node), ast.unparse(node), self._scope.index
         if self._in_setting or index is None or _length(value) != len(index):
             return self.constant(value)
@@ -229,6 +201,7 @@ class Binder(ast.NodeTransformer):
         return self._column(name)
 
     def _evaluate(self, node: ast.expr) -> Any:
+        """Evaluate code that reads no column."""
         code, variables = ast.unparse(node), {}
         for inner in ast.walk(node):
             match inner:
