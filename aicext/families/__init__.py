@@ -1,1 +1,21 @@
-"""Log densities on arrays, with their derivatives, maxima and samples."""
+"""One module or folder for each kind of model, with its density, its adapter and its registration.
+
+`adapter` holds what they share. Importing a family registers its classes, so a new one is added below.
+"""
+
+from aicext.families import (  # noqa: F401
+    beta,
+    binary,
+    counts,
+    cox,
+    hurdle,
+    inflated,
+    least_squares,
+    mixed,
+    multinomial,
+    ordered,
+    truncated,
+)
+from aicext.families.arima import adapter as _arima  # noqa: F401
+from aicext.families.generic import adapter as _generic  # noqa: F401
+from aicext.families.glm import adapter as _glm  # noqa: F401

@@ -1,11 +1,20 @@
-"""The beta distribution, by its mean and precision."""
+"""statsmodels' BetaModel: shares, by their mean and precision (Ferrari and Cribari-Neto, 2004)."""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from statsmodels.othermod.betareg import BetaModel
 
-from aicext._utils.types import FloatArray
+from aicext._utils.types import FloatArray, Model
+from aicext.families.adapter import checks
+from aicext.families.adapter.parameter_map import ParameterMap, ParameterMapAdapter, Predictor
+from aicext.families.adapter.protocol import Adapter
+from aicext.families.adapter.registry import register
+from aicext.families.adapter.specification import Specification
+from aicext.families.generic.adapter import GenericAdapter
 from aicext.families.glm.links import Curve, Link, invert
 from aicext.mle.density import Predictors
 from aicext.mle.jet import Jet, JetDensity
@@ -56,3 +65,35 @@ class Beta(JetDensity):
 def _remainder(log_x: FloatArray) -> Curve:
     x = np.exp(log_x)
     return remainder(x), *remainder_slopes(x)
+
+
+class BetaAdapter(ParameterMapAdapter):
+    """The precision has a predictor of its own, whose parameters are not among the coefficients."""
+
+    def specification(self, model: Model) -> Specification:
+        return Specification.of(
+            model, exog_precision=model.exog_precision, link=model.link, link_precision=model.link_precision
+        )
+
+    def check_support(self, spec: Specification) -> None:
+        way_out = (
+            "Move shares off the ends, as in 'I(0.001 + 0.998 * y) ~ x', or give successes and failures to a "
+            "Binomial GLM."
+        )
+        endog = spec.response
+        checks.check_response(spec, (endog > 0) & (endog < 1), "values strictly between 0 and 1", way_out)
+
+    def parameter_map(self, spec: Specification) -> ParameterMap:
+        exog = spec.design
+        precision = Predictor.at(exog.shape[1], spec.second_design("exog_precision"), shape=True)
+        density = Beta(spec.setting("link"), spec.setting("link_precision"))
+        return ParameterMap(density, spec.response, [Predictor.at(0, exog), precision])
+
+    def link_of(self, spec: Specification) -> Link:
+        return spec.setting("link")
+
+    def for_changed_subclass(self) -> Adapter:
+        return GenericAdapter(parent=self)
+
+
+register(BetaModel, BetaAdapter())

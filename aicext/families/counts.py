@@ -1,12 +1,29 @@
-"""Counts with an estimated dispersion. The first predictor is the log of the mean."""
+"""statsmodels' Poisson, negative binomial and generalised Poisson models.
+
+The first predictor is the log of the mean. Zero-inflated, truncated and hurdle models are built on these.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import special
+from statsmodels.discrete import discrete_model
+from statsmodels.genmod.families import links
 
-from aicext._utils.types import FloatArray
+from aicext._utils.types import FloatArray, Model, Result
+from aicext.errors import check_choice
+from aicext.families.adapter import checks
+from aicext.families.adapter.parameter_map import ParameterMap, ParameterMapAdapter, Predictor
+from aicext.families.adapter.protocol import POSITIVE
+from aicext.families.adapter.registry import register
+from aicext.families.adapter.specification import Specification
+from aicext.families.adapter.traits import keywords_in_words
+from aicext.families.glm import densities as glm
+from aicext.families.glm.links import Link
 from aicext.mle.density import Density, Predictors
 from aicext.mle.jet import Jet, JetDensity, Slopes
 from aicext.mle.stirling import log_factorial_excess, remainder, remainder_slopes
@@ -144,3 +161,84 @@ def sample_by_inversion(
     if (again := np.isnan(draws)).any():
         draws[again] = sample_by_inversion(density, [values[again] for values in flat], least, rng)
     return draws.reshape(shape)
+
+
+def poisson(spec: Specification) -> Density:
+    """Return the density of a class of Poisson counts."""
+    return glm.Poisson()
+
+
+def negative_binomial_p(spec: Specification) -> Density:
+    """Return the density of a class of negative binomial counts that takes a power ``p``."""
+    return NegativeBinomialP(spec.setting("p"))
+
+
+def generalized_poisson(spec: Specification) -> Density:
+    """Return the density of a class of generalised Poisson counts."""
+    return GeneralizedPoisson(spec.setting("p"))
+
+
+def _negative_binomial(spec: Specification) -> Density:
+    densities = {
+        "nb2": NegativeBinomialP(2),
+        "nb1": NegativeBinomialP(1),
+        "geometric": glm.NegativeBinomial(),
+    }
+    check_choice("loglike_method", spec.setting("loglike_method"), densities)
+    return densities[spec.setting("loglike_method")]
+
+
+def count_map(spec: Specification, density: Density) -> ParameterMap:
+    """Return the map of a count density: a coefficient for each column, and then alpha if it has one."""
+    endog, exog = spec.response, spec.design
+    checks.check_counts(spec, endog)
+    predictors = [Predictor.at(0, exog)]
+    if isinstance(density, NegativeBinomialP | GeneralizedPoisson):
+        logged = isinstance(density, NegativeBinomialP)
+        predictors.append(Predictor.at(exog.shape[1], np.ones((len(endog), 1)), shape=True, logged=logged))
+    return ParameterMap(density, endog, predictors)
+
+
+def count_keywords(model: Model) -> dict[str, Any]:
+    """Read back the keyword, if any, that chose the density of a count model or of its count part."""
+    model = getattr(model, "model_main", model)
+    if isinstance(model, discrete_model.NegativeBinomial):
+        return {"loglike_method": model.loglike_method}
+    if isinstance(model, discrete_model.GeneralizedPoisson):
+        return {"p": model.parameterization + 1}
+    return {"p": model.parameterization} if isinstance(model, discrete_model.NegativeBinomialP) else {}
+
+
+@dataclass(frozen=True)
+class CountAdapter(ParameterMapAdapter):
+    """A model of counts. `density_of` gives its density, or that of the counts behind its other parts."""
+
+    density_of: Callable[[Specification], Density]
+
+    def specification(self, model: Model) -> Specification:
+        return Specification.of(model, **count_keywords(model))
+
+    def parameter_map(self, spec: Specification) -> ParameterMap:
+        return count_map(spec, self.density_of(spec))
+
+    def mean_range(self, model: Model) -> tuple[float, float]:
+        return POSITIVE
+
+    def traits(self, model: Model) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(keywords_in_words(count_keywords(model)) + super().traits(model)))
+
+
+class PlainCountAdapter(CountAdapter):
+    """A model of counts with no other part, so that the log of its mean is the linear predictor."""
+
+    def link_of(self, spec: Specification) -> Link:
+        return links.Log()
+
+    def pearson(self, result: Result) -> tuple[float, float, str] | None:
+        return (*self.peak_of(result).pearson(), "Poisson") if self.density_of is poisson else None
+
+
+register(discrete_model.Poisson, PlainCountAdapter(poisson))
+register(discrete_model.NegativeBinomial, PlainCountAdapter(_negative_binomial))
+register(discrete_model.NegativeBinomialP, PlainCountAdapter(negative_binomial_p))
+register(discrete_model.GeneralizedPoisson, PlainCountAdapter(generalized_poisson))

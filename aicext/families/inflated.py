@@ -1,28 +1,82 @@
-"""Zero-inflated counts."""
+"""statsmodels' zero-inflated models: a count, or with some chance an extra zero (Lambert, 1992)."""
 
-from collections.abc import Mapping
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from statsmodels.discrete import count_model
+from statsmodels.genmod.families import links
 
 from aicext._utils.types import FloatArray, Model, Result
+from aicext.errors import check_choice
+from aicext.families import _compat, counts
 from aicext.families.adapter.copies import covariance_options_of
 from aicext.families.adapter.covariance import observed_twin
-from aicext.families.adapter.discrete import FormAdapter, exported
+from aicext.families.adapter.parameter_map import ParameterMap, Predictor
+from aicext.families.adapter.peak import RegressionPeak, null_llf
 from aicext.families.adapter.registry import register
-from aicext.families.adapter.regression import Peak, null_llf
-from aicext.families.zeros import Inflated
+from aicext.families.adapter.specification import Specification
+from aicext.families.counts import CountAdapter
+from aicext.families.glm.links import Link, invert
+from aicext.mle.density import Density, Predictors
+from aicext.mle.jet import Jet, JetDensity
 from aicext.mle.regression import Regression
-from aicext.mle.rowwise import RowFit
 
 _SHARES_OF_EXTRA_ZEROS = (0.5, 0.05, 1.0)
+_LINKS = {"logit": links.Logit, "probit": links.Probit}
 
 
-class InflatedAdapter(FormAdapter):
-    """The likelihood may have a peak with few extra zeros and one with many."""
+@dataclass(frozen=True)
+class Inflated(JetDensity):
+    """Predictors: the first of `base`, the chance of an extra zero through `link`, and the rest of `base`."""
+
+    base: Density
+    link: Link
+    measure = "mass"
+
+    def terms(self, endog: FloatArray, eta: Sequence[Jet]) -> Jet:
+        inverse = invert(self.link)
+        ordinary = eta[1].apply(inverse.log_complement) + Jet.of(self.base, endog, [eta[0], *eta[2:]])
+        return ordinary.log_add(eta[1].apply(inverse.log_mean)).where(endog == 0, ordinary)
+
+    def start(self, endog: FloatArray, weights: FloatArray | None) -> list[FloatArray]:
+        return self.rough(endog, 0.5)
+
+    def rough(self, endog: FloatArray, share: float) -> list[FloatArray]:
+        """Return starting predictors on the guess that this share of the zeros are extra."""
+        zero = endog == 0
+        typical = endog[~zero].mean() if endog.any() else 0.0
+        first, *others = self.base.start(np.where(zero, share * typical, endog), None)
+        chance = share * (zero + zero.mean() + 0.02) / 2.1
+        return [first, invert(self.link).predictor(chance), *others]
+
+    def mean(self, eta: Predictors) -> FloatArray:
+        return np.exp(invert(self.link).log_complement(eta[1])[0]) * self.base.mean([eta[0], *eta[2:]])
+
+    def sample(self, eta: Predictors, weights: FloatArray | None, rng: np.random.Generator) -> FloatArray:
+        counts = self.base.sample([eta[0], *eta[2:]], None, rng)
+        return np.where(np.log(rng.random(counts.shape)) < invert(self.link).log_mean(eta[1])[0], 0.0, counts)
+
+
+class InflatedAdapter(CountAdapter):
+    """The parameters of the inflation come first in ``params``, and then those of the count."""
+
+    def specification(self, model: Model) -> Specification:
+        keywords = counts.count_keywords(model)
+        return Specification.of(model, exog_infl=model.exog_infl, inflation=model.inflation, **keywords)
+
+    def parameter_map(self, spec: Specification) -> ParameterMap:
+        check_choice("inflation", spec.setting("inflation"), _LINKS)
+        base, inflation = super().parameter_map(spec), Predictor.at(0, spec.second_design("exog_infl"))
+        first, *shapes = (predictor.moved(inflation.places.size) for predictor in base.predictors)
+        density = Inflated(base.density, _LINKS[spec.setting("inflation")]())
+        return ParameterMap(density, base.endog, [first, inflation, *shapes])
 
     def starts(self, regression: Regression) -> list[FloatArray]:
+        # The likelihood may have one peak with few extra zeros, and another with many.
         density = regression.density
         assert isinstance(density, Inflated)
         bases = [factor.basis for factor in regression.factors]
@@ -56,17 +110,17 @@ class InflatedAdapter(FormAdapter):
             return super().covariance(result)
         # statsmodels' Hessian lacks the block between the two parts.
         peak = self.peak_of(result)
-        twin = observed_twin(RowFit(peak.conditioned, peak.params), covariance_options_of(result))
-        jacobian = exported(result.model, peak)[1]
+        twin = observed_twin(peak.row_fit, covariance_options_of(result))
+        jacobian = self.jacobian(result, peak)
         return np.asarray(jacobian @ twin.cov_params() @ jacobian.T)
 
-    def result_at(self, model: Model, peak: Peak, fit_kwargs: Mapping[str, Any]) -> Result:
+    def result_at(self, model: Model, peak: RegressionPeak, fit_kwargs: Mapping[str, Any]) -> Result:
         result = super().result_at(model, peak, fit_kwargs)
-        # For the summary, statsmodels would fit it from a start that strays out of range.
-        result._cache["llnull"] = null_llf(peak.original)
+        # For the summary, statsmodels would fit the null model with an optimiser that leaves the valid range.
+        _compat.record(result, llnull=null_llf(peak.original))
         return result
 
 
-register(count_model.ZeroInflatedPoisson, InflatedAdapter())
-register(count_model.ZeroInflatedNegativeBinomialP, InflatedAdapter())
-register(count_model.ZeroInflatedGeneralizedPoisson, InflatedAdapter())
+register(count_model.ZeroInflatedPoisson, InflatedAdapter(counts.poisson))
+register(count_model.ZeroInflatedNegativeBinomialP, InflatedAdapter(counts.negative_binomial_p))
+register(count_model.ZeroInflatedGeneralizedPoisson, InflatedAdapter(counts.generalized_poisson))

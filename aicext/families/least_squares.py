@@ -16,11 +16,14 @@ from statsmodels.regression.linear_model import (
 )
 
 from aicext._utils.types import FloatArray, Model, Result
+from aicext.families import _compat
 from aicext.families.adapter import checks
 from aicext.families.adapter.covariance import carry_over, covariance_options
-from aicext.families.adapter.protocol import Adapter, LeastSquaresRules, Observations
+from aicext.families.adapter.peak import RegressionPeak
+from aicext.families.adapter.protocol import Adapter, ArrayForm, LeastSquaresRules, Observations
 from aicext.families.adapter.registry import register
-from aicext.families.adapter.regression import Peak, RegressionAdapter, llf_at
+from aicext.families.adapter.regression import RegressionAdapter
+from aicext.families.adapter.specification import Specification
 from aicext.families.adapter.weights import (
     not_a_sum,
     sampling_weights,
@@ -33,40 +36,46 @@ from aicext.mle.rowwise import RowFit
 class LeastSquaresAdapter(RegressionAdapter):
     """The normal likelihood with its scale counted. Correlated rows are scored once whitened."""
 
-    def on_arrays(self, model: Model) -> Regression:
-        checks.check_response(model, [model.endog.ndim == 1], "one column", "Fit each column on its own.")
-        weights = _precision(model)
-        checks.check_finite(model, response=model.endog, weights=weights, freq=sampling_weights(model))
+    def specification(self, model: Model) -> Specification:
+        return Specification.of(model, weights=_precision(model))
+
+    def regression_of(self, spec: Specification) -> Regression:
+        endog, exog, weights = spec.response, spec.design, spec.numbers("weights")
+        checks.check_response(spec, [endog.ndim == 1], "one column", "Fit each column on its own.")
+        checks.check_finite(spec, response=endog, weights=weights)
         if weights is not None:
-            checks.check_response(model, weights >= 0, "weights of at least 0", "Correct the weights.")
-        endog, exog = (model.wendog, model.wexog) if _correlated(model) else (model.endog, model.exog)
-        return Regression(
-            Gaussian(), endog, (exog, np.ones((len(endog), 1))), weights=weights, freq=sampling_weights(model)
-        )
+            checks.check_response(spec, weights >= 0, "weights of at least 0", "Correct the weights.")
+        if _correlated(spec.model):
+            endog, exog = spec.model.wendog, spec.model.wexog
+        exogs = exog, np.ones((len(endog), 1))
+        return Regression(Gaussian(), endog, exogs, weights=weights, freq=spec.sampling_weights)
 
     def regression(self, model: Model) -> Regression | None:
         return None if _correlated(model) else self.on_arrays(model)
 
-    def observations(self, model: Model) -> Observations:
-        checks.check_data(model)
-        weights = self.on_arrays(model).weights
-        return checks.observed(model, model.endog, "density", used=None if weights is None else weights > 0)
+    def observations_of(self, spec: Specification, regression: Regression) -> Observations:
+        used = None if regression.weights is None else regression.weights > 0
+        return checks.observed(spec, spec.response, "density", used=used)
+
+    def from_arrays(self, spec: Specification) -> ArrayForm:
+        # A GLS takes sigma in several shapes, which only its constructor tells apart.
+        return Adapter.from_arrays(self, spec) if "sigma" in spec.keywords else super().from_arrays(spec)
 
     def check_result(self, result: Result) -> None:
         model = result.model
         checks.check_unchanged(model, model.wendog, model.whiten(model.endog))
 
-    def peak_of(self, result: Result) -> Peak:
-        peak = super().peak_of(result)
-        # OLS keeps no copy to check against, but it has no optimiser to fall short: only rounding can.
+    def peak_and_reached(self, result: Result) -> tuple[RegressionPeak, float]:
+        peak, reached = super().peak_and_reached(result)
+        # OLS keeps no copy of its data to check against. But it has no optimiser that could stop early, so
+        # estimates that miss the peak by more than rounding explains show that the data have changed.
         factor = peak.original.factors[0]
         if factor.basis.kept.size:
-            # Columns in very different units can make it infinite, which is no tolerance.
+            # Columns in very different units can make the condition number infinite, which is no tolerance.
             condition = min(np.linalg.cond(factor.uncentred[:, factor.basis.kept]), np.float64(1e100))
             rounding = 1e-14 * condition * np.linalg.norm(result.model.wendog) / np.exp(peak.params[-1])
-            reached = llf_at(peak, checks.params_of(result))
             checks.check_unchanged(result.model, reached, peak.llf, slack=1e-7 + rounding + rounding**2)
-        return peak
+        return peak, reached
 
     def constant(self, model: Model) -> float:
         return -0.5 * float(np.linalg.slogdet(model.sigma)[1]) if _correlated(model) else 0.0
@@ -85,7 +94,7 @@ class LeastSquaresAdapter(RegressionAdapter):
         weighted._aicext_precisions = regression.mass
         return super().with_sampling_weights(weighted, weights)
 
-    def link(self, model: Model) -> links.Link:
+    def link_of(self, spec: Specification) -> links.Link:
         return links.Identity()
 
     def least_squares(
@@ -102,7 +111,7 @@ class LeastSquaresAdapter(RegressionAdapter):
             values["weights"] = _precision(model)
         return {keyword: each for keyword, each in values.items() if each is not None}
 
-    def result_at(self, model: Model, peak: Peak, fit_kwargs: Mapping[str, Any]) -> Result:
+    def result_at(self, model: Model, peak: RegressionPeak, fit_kwargs: Mapping[str, Any]) -> Result:
         change, params = peak.original.to_original[:-1, :-1], peak.params[:-1]
         model.rank = params.size
         model.df_model, model.df_resid = float(model.rank - model.k_constant), model.nobs - model.rank
@@ -117,8 +126,7 @@ class LeastSquaresAdapter(RegressionAdapter):
         results_class = OLSResults if isinstance(model, OLS) else RegressionResults
         fitted = results_class(twin, params, twin.normalized_cov_params, **covariance_options(fit_kwargs))
         result = results_class(model, peak.original_params[:-1], model.normalized_cov_params)
-        result._cache["wresid"] = fitted.wresid
-        result._cache["llf"] = peak.llf + self.constant(model)
+        _compat.record(result, wresid=fitted.wresid, llf=peak.llf + self.constant(model))
         carry_over(fitted, result, change)
         return RegressionResultsWrapper(result)
 

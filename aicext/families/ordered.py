@@ -1,14 +1,27 @@
-"""Ordered labels: a latent variable, cut at increasing thresholds."""
+"""statsmodels' OrderedModel: a latent variable, cut into ordered labels at increasing thresholds."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from statsmodels.miscmodels.ordinal_model import OrderedModel
 
-from aicext._utils.types import FloatArray
+from aicext._utils.types import BoolArray, FloatArray, Model, Result
+from aicext.errors import AicextError, check_choice, listing
+from aicext.families.adapter.arguments import holds_labels
+from aicext.families.adapter.parameter_map import LabelAdapter, ParameterMap, Predictor
+from aicext.families.adapter.protocol import Adapter, ArrayForm
+from aicext.families.adapter.registry import register
+from aicext.families.adapter.regression import widened
+from aicext.families.adapter.specification import Specification
+from aicext.families.generic.adapter import GenericAdapter
 from aicext.mle.density import Predictors
 from aicext.mle.jet import Jet, JetDensity, Slopes
+from aicext.mle.regression import Regression
 
 _STEP = 1e-4
 
@@ -75,3 +88,66 @@ class Ordered(JetDensity):
     def sample(self, eta: Predictors, weights: FloatArray | None, rng: np.random.Generator) -> FloatArray:
         below = self._below(eta)
         return np.asarray((rng.random(below.shape[1:]) >= below).sum(axis=0), dtype=np.float64)
+
+
+class OrderedAdapter(LabelAdapter):
+    """The thresholds stand in for the intercept, so the model is built without that column."""
+
+    absorbs_intercept = True
+
+    def specification(self, model: Model) -> Specification:
+        return Specification.of(model, distr=model.distr)
+
+    def checked_response(self, spec: Specification) -> Any:
+        endog = super().checked_response(spec)
+        if not holds_labels(endog):
+            return endog
+        if len(endog.cat.categories) > 2 and not endog.cat.ordered:
+            raise AicextError(
+                f"The labels of {endog.name!r} ({listing(endog.cat.categories)}) have no order. "
+                "Give them one with pd.Categorical(..., categories=[...], ordered=True)."
+            )
+        return endog.cat.as_ordered()
+
+    def construct(self, spec: Specification) -> Model:
+        if isinstance(spec.keywords.get("distr"), str):
+            check_choice("distr", spec.keywords["distr"], ("probit", "logit"))
+        varying = ~(spec.design == 1).all(axis=0)
+        columns = spec.exog.loc[:, varying] if isinstance(spec.exog, pd.DataFrame) else spec.exog[:, varying]
+        # Columns that span a constant are aliased with the thresholds, which the fit allows for.
+        return spec.model_class(
+            spec.endog, columns if varying.any() else None, hasconst=False, **spec.keywords
+        )
+
+    def parameter_map(self, spec: Specification) -> ParameterMap:
+        (codes, levels), width = self.codes(spec), spec.design.shape[1]
+        ones = np.ones((codes.size, 1))
+        # The first threshold, which statsmodels puts after the coefficients, enters as a negative intercept.
+        # The rule for aliasing and the conditioning of the columns then allow for it.
+        location = Predictor(np.hstack([-ones, spec.design]), np.roll(np.arange(width + 1), 1))
+        gaps = [Predictor.at(width + level, ones, shape=True) for level in range(1, levels - 1)]
+        return ParameterMap(Ordered(spec.setting("distr"), levels), codes, [location, *gaps])
+
+    def from_arrays(self, spec: Specification) -> ArrayForm:
+        return Adapter.from_arrays(self, spec)
+
+    def regression(self, model: Model) -> Regression | None:
+        # The first predictor's columns are not the formula's, so a search cannot put others in their place.
+        return None
+
+    def for_changed_subclass(self) -> Adapter:
+        return GenericAdapter(parent=self)
+
+    def outcomes(self, model: Model) -> tuple[Hashable, ...]:
+        return tuple(model.labels)
+
+    def widen(self, model: Model, params: FloatArray, held: BoolArray) -> FloatArray | None:
+        if held.size == model.k_vars:
+            return widened(params, np.append(True, held))
+        return widened(params, held) if held.size == model.k_vars + 1 and held[0] else None
+
+    def coefficients(self, result: Result) -> BoolArray:
+        return np.asarray(np.arange(np.size(result.params)) < result.model.k_vars)
+
+
+register(OrderedModel, OrderedAdapter())

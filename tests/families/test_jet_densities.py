@@ -9,8 +9,10 @@ from aicext.families.beta import Beta
 from aicext.families.counts import GeneralizedPoisson, NegativeBinomialP
 from aicext.families.glm.densities import Poisson
 from aicext.families.glm.tweedie import Tweedie
+from aicext.families.hurdle import Hurdle
+from aicext.families.inflated import Inflated
 from aicext.families.ordered import Ordered
-from aicext.families.zeros import Hurdle, Inflated, Truncated
+from aicext.families.truncated import Truncated
 
 DENSITIES = [
     (NegativeBinomialP(2), [1.0, -0.5]),

@@ -4,15 +4,6 @@ from aicext.families.adapter.protocol import Adapter, ArrayForm, LeastSquaresRul
 from aicext.families.adapter.registry import adapter_for, likelihood, register
 from aicext.families.adapter.specification import ROW_ROLES, Role, Specification
 
-# isort: split
-# Importing a family registers its classes.
-import aicext.families.arima.adapter
-import aicext.families.cox
-import aicext.families.glm.adapter
-import aicext.families.inflated
-import aicext.families.least_squares
-import aicext.families.mixed  # noqa: F401
-
 __all__ = [
     "ROW_ROLES",
     "Adapter",

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -11,9 +9,10 @@ from scipy.optimize import Bounds
 
 from aicext._utils.types import BoolArray, FloatArray, Model, Result
 from aicext.errors import AicextError, FitError
+from aicext.families import _compat
 from aicext.families.adapter.copies import private_copy
 from aicext.families.adapter.protocol import Likelihood, Observations, distance
-from aicext.families.adapter.weights import sampling_weights
+from aicext.families.adapter.specification import Specification, specified
 from aicext.mle.density import Measure
 from aicext.mle.status import Status, describe, failed
 
@@ -26,7 +25,7 @@ _PLAINLY_SHORT = 0.5  # The estimates are then a standard error from the maximum
 
 
 def observed(
-    model: Model,
+    model: Model | Specification,
     response: ArrayLike,
     measure: Measure | None,
     *,
@@ -37,29 +36,26 @@ def observed(
     nominal: bool = False,
 ) -> Observations:
     """Return the `used` rows of a statsmodels model, from arrays that cover all of its rows."""
-    values = np.asarray(response)
+    spec, values = specified(model), np.asarray(response)
     used = np.ones(len(values), dtype=bool) if used is None else used
-    dropped = getattr(model.data, "missing_row_idx", [])
+    if spec.model is None:
+        dropped, labels = [], getattr(spec.endog, "index", None)
+    else:
+        dropped, labels = getattr(spec.model.data, "missing_row_idx", []), spec.model.data.row_labels
     kept = np.ones(len(values) + len(dropped), dtype=bool)
     kept[dropped] = False
     kept[kept] = used
-    labels = _labels(model)
     return Observations(
         values[used],
         measure,
-        labels if labels is None or used.all() else labels[used],
-        _unless_ones(sampling_weights(model) if freq is None else freq, used),
+        (labels if used.all() else labels[used]) if isinstance(labels, pd.Index) else None,
+        _unless_ones(spec.sampling_weights if freq is None else freq, used),
         _unless_ones(trials, used),
         conditioning,
         nominal,
         kept,
-        type(model).__name__,
+        spec.model_class.__name__,
     )
-
-
-def _labels(model: Model) -> pd.Index[Any] | None:
-    labels = model.data.row_labels
-    return labels if isinstance(labels, pd.Index) else None
 
 
 def _unless_ones(values: FloatArray | None, used: BoolArray) -> FloatArray | None:
@@ -68,8 +64,7 @@ def _unless_ones(values: FloatArray | None, used: BoolArray) -> FloatArray | Non
 
 def params_of(result: Result) -> FloatArray:
     """Return a flat copy of the estimates, from behind the wrapper: labelling can turn them into NaN."""
-    inner: Result = getattr(result, "_results", result)
-    return np.array(inner.params, dtype=np.float64).ravel(order="F")
+    return np.array(_compat.unwrapped(result).params, dtype=np.float64).ravel(order="F")
 
 
 def check_data(model: Model) -> None:
@@ -81,22 +76,23 @@ def check_data(model: Model) -> None:
         )
 
 
-def check_finite(model: Model, **arrays: ArrayLike | None) -> None:
+def check_finite(model: Model | Specification, **arrays: ArrayLike | None) -> None:
     """Refuse arrays with missing or infinite values, which statsmodels keeps by default."""
     for name, values in arrays.items():
         if values is not None and not np.isfinite(values).all():
             raise AicextError(
-                f"The {name} of this {type(model).__name__} has missing or infinite values. Drop those rows "
-                "from all candidates, or pass formulas and the data."
+                f"The {name} of this {specified(model).model_class.__name__} has missing or infinite values. "
+                "Drop those rows from all candidates, or pass formulas and the data."
             )
 
 
-def check_response(model: Model, valid: ArrayLike, needs: str, way_out: str) -> None:
+def check_response(model: Model | Specification, valid: ArrayLike, needs: str, way_out: str) -> None:
     """Refuse a response unless it is `valid` on every row."""
     if invalid := np.size(valid) - np.count_nonzero(valid):
+        spec = specified(model)
         raise AicextError(
-            f"The response {model.endog_names!r} has no likelihood under this {type(model).__name__}, which "
-            f"needs {needs}; {invalid:,} of its {np.size(valid):,} values are not. {way_out}"
+            f"The response {spec.response_name!r} has no likelihood under this {spec.model_class.__name__}, "
+            f"which needs {needs}; {invalid:,} of its {np.size(valid):,} values are not. {way_out}"
         )
 
 
@@ -105,28 +101,22 @@ def is_count(values: FloatArray) -> BoolArray:
     return np.asarray((values >= 0) & (np.abs(values - np.rint(values)) <= np.minimum(2e-7 * values, 1e-3)))
 
 
-def check_counts(model: Model, values: FloatArray) -> None:
+def check_counts(spec: Specification, values: FloatArray) -> None:
     """Refuse a response unless it is counts."""
     way_out = (
         "For rates, model the counts with exposure=; for amounts, use the Gamma family or "
         "Tweedie(var_power=1.5)."
     )
-    if np.any(getattr(model, "var_weights", 1) != 1):
+    if (weights := spec.numbers("var_weights")) is not None and (weights != 1).any():
         way_out = (
             f"Its var_weights multiply the response: give survey weights as sampling_weights=. {way_out}"
         )
-    check_response(model, is_count(values), "whole numbers of at least 0", way_out)
-
-
-def check_exposure(exposure: ArrayLike) -> None:
-    """Refuse an exposure that has no log."""
-    if not (np.asarray(exposure) > 0).all():
-        raise AicextError("exposure must be positive on every row. Drop the rows that had no exposure.")
+    check_response(spec, is_count(values), "whole numbers of at least 0", way_out)
 
 
 def check_unpenalised(result: Result) -> None:
     """Refuse the result of ``fit_regularized``."""
-    inner = getattr(result, "_results", result)
+    inner = _compat.unwrapped(result)
     optimizer = str(getattr(inner, "mle_settings", {}).get("optimizer"))
     named = type(inner).__name__.startswith(("L1", "Regularized"))
     if named or optimizer.startswith("l1") or getattr(inner, "regularized", False):

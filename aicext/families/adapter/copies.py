@@ -8,6 +8,7 @@ from statsmodels.base.model import Model as StatsmodelsModel
 from statsmodels.genmod.families import Family
 
 from aicext._utils.types import Model, Result
+from aicext.families import _compat
 
 _Owner = TypeVar("_Owner")
 
@@ -22,9 +23,7 @@ def private_copy(model: Model) -> Model:
             vars(twin)[name] = _clone(value)
         elif isinstance(value, StatsmodelsModel):
             vars(twin)[name] = private_copy(value)
-    if getattr(twin, "_transparams", False):
-        # A count model reads its last parameter as log(alpha) during a fit, and again once it is unpickled.
-        twin._transparams = False
+    _compat.read_alpha_unlogged(twin)
     return twin
 
 

@@ -26,6 +26,7 @@ from aicext.families.adapter.arguments import (
 )
 from aicext.families.adapter.clustered import cannot_cluster, clustered_by_statsmodels
 from aicext.families.adapter.specification import ROW_ROLES, Role, Specification
+from aicext.families.adapter.stock import adds_constructor
 from aicext.families.adapter.traits import link_name, settings_of
 from aicext.families.adapter.weights import not_a_sum
 from aicext.mle.density import Measure
@@ -204,11 +205,13 @@ class Adapter(ABC):
     def from_arrays(self, spec: Specification) -> ArrayForm:
         """Return what a search needs, or refuse what `build` and `observations` would.
 
-        By default the model is built for the purpose.
+        By default the model is built for the purpose. There is no `regression` for a subclass with its own
+        constructor, since that may change whatever columns it is given.
         """
         model = self.build(spec.model_class, spec.endog, spec.exog, spec.keywords)
         self.configure(model, spec.fit_kwargs)
-        observations, regression = self.observations(model), self.regression(model)
+        observations = self.observations(model)
+        regression = None if adds_constructor(spec.model_class) else self.regression(model)
         if (weights := spec.sampling_weights) is not None and (weights != 1).any():
             observations = replace(observations, freq=weights)
             regression = regression and replace(regression, freq=weights)

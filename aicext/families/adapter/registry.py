@@ -1,8 +1,5 @@
 """Which adapter serves which class of models. Each family registers its own classes."""
 
-from inspect import getattr_static
-
-from statsmodels.base._penalized import PenalizedMixin
 from statsmodels.genmod.generalized_estimating_equations import GEE
 from statsmodels.regression.linear_model import GLSAR
 from statsmodels.regression.quantile_regression import QuantReg
@@ -10,10 +7,11 @@ from statsmodels.robust.robust_linear_model import RLM
 
 from aicext._utils.types import Model, Result
 from aicext.errors import AicextError, listing
+from aicext.families._compat import PenalizedMixin
 from aicext.families.adapter import checks
 from aicext.families.adapter.protocol import Adapter, Likelihood
 from aicext.families.adapter.protocol import is_built_in as is_built_in
-from aicext.families.adapter.stock import check_model, overridden
+from aicext.families.adapter.stock import adds_constructor, check_model, overridden
 
 _REGISTERED: dict[type, Adapter] = {}
 
@@ -89,10 +87,7 @@ def _known_parent(model_class: type) -> type | None:
 
 def has_own_constructor(model_class: type) -> bool:
     """Tell whether a subclass of a known class has its own ``__init__``, which may change the columns."""
-    parent = _known_parent(model_class)
-    return parent is not None and getattr_static(parent, "__init__") is not getattr_static(
-        model_class, "__init__"
-    )
+    return _known_parent(model_class) is not None and adds_constructor(model_class)
 
 
 def likelihood(result: Result) -> Likelihood:

@@ -9,8 +9,10 @@ from statsmodels.regression.linear_model import OLS
 
 from aicext._utils.types import Model, Result
 from aicext.errors import AicextError, listing
+from aicext.families import _compat
 from aicext.families.adapter.arguments import named_keywords
 
+_LIBRARIES = ("statsmodels", "aicext")
 # A subclass may replace these, since no likelihood depends on them or the built model shows what they did.
 _HARMLESS = frozenset({"from_formula", "summary", "_abc_impl", "_formula_max_endog"})
 _VARIANCE_POWERS = {
@@ -27,6 +29,14 @@ def overridden(model_class: type, parent: type) -> list[str]:
     return sorted({name for name in names if hasattr(parent, name) and not name.startswith("__")} - _HARMLESS)
 
 
+def adds_constructor(model_class: type) -> bool:
+    """Tell whether a user's subclass has a constructor of its own, which may change the columns."""
+    return any(
+        "__init__" in vars(base) and base.__module__.partition(".")[0] not in (*_LIBRARIES, "builtins")
+        for base in model_class.__mro__
+    )
+
+
 def check_model(model: Model, parent: type) -> None:
     """Refuse a model of a known class that has a method replaced, or a keyword that its class ignores."""
     name = type(model).__name__
@@ -37,7 +47,7 @@ def check_model(model: Model, parent: type) -> None:
         )
     honoured = named_keywords(parent)
     given = {keyword for keyword in ("offset", "exposure") if getattr(model, keyword, None) is not None}
-    for keyword in {"weights", "var_weights", "freq_weights"}.intersection(getattr(model, "_init_keys", ())):
+    for keyword in {"weights", "var_weights", "freq_weights"}.intersection(_compat.given_keywords(model)):
         if getattr(model, keyword, None) is not None:
             given.add(keyword)
     if parent is OLS and np.any(model.weights != 1):
@@ -87,7 +97,7 @@ def _replaced_methods(owner: object) -> list[str]:
 
     def is_foreign(value: object) -> bool:
         module = getattr(getattr(value, "func", value), "__module__", None) or ""
-        return callable(value) and module.partition(".")[0] not in ("statsmodels", "aicext")
+        return callable(value) and module.partition(".")[0] not in _LIBRARIES
 
     return [
         name

@@ -1,6 +1,6 @@
 """What tells a model from its rivals of the same class, in words for a label."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from statsmodels.genmod import families
@@ -8,20 +8,22 @@ from statsmodels.genmod import families
 from aicext._utils.types import Model
 from aicext.families.adapter.arguments import named_keywords
 
-# The keywords that statsmodels stores under other names.
-_ATTRIBUTES = {"p": "parameterization"}
-
 
 def settings_of(model: Model) -> tuple[str, ...]:
     """Return the constructor's numbers, names, links and distributions, as "keyword=value"."""
     values = {
-        keyword: getattr(model, keyword, getattr(model, _ATTRIBUTES.get(keyword, keyword), None))
+        keyword: getattr(model, keyword, None)
         for keyword in named_keywords(type(model), inherited=True)
         if keyword not in ("use_sqrt", "check_rank")
     }
     if isinstance(family := values.pop("family", None), families.Family):
         values |= {name: getattr(family, name, None) for name in ("alpha", "var_power")}
         values |= _link_settings(family.link)
+    return keywords_in_words(values)
+
+
+def keywords_in_words(values: Mapping[str, object]) -> tuple[str, ...]:
+    """Write "keyword=value" for each value that `in_words` can name."""
     return tuple(f"{keyword}={words}" for keyword, value in values.items() if (words := in_words(value)))
 
 

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -15,19 +16,21 @@ from statsmodels.tools.sm_exceptions import DomainWarning, SpecificationWarning
 from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray, Model, Result
 from aicext.errors import AicextError, quiet
+from aicext.families import _compat
 from aicext.families.adapter import checks
-from aicext.families.adapter.arguments import as_numbers, check_keywords
 from aicext.families.adapter.covariance import carry_over, covariance_options, inverse
+from aicext.families.adapter.peak import RegressionPeak, null_llf
 from aicext.families.adapter.protocol import POSITIVE, UNIT, LeastSquaresRules, Observations
 from aicext.families.adapter.registry import register
-from aicext.families.adapter.regression import Peak, RegressionAdapter, null_llf, pearson_of, total_offset
-from aicext.families.adapter.stock import check_family, has_fixed_scale
-from aicext.families.adapter.weights import check_frequencies, sampling_weights
-from aicext.families.glm.densities import GlmDensity, density_of
-from aicext.families.glm.tweedie import Tweedie
+from aicext.families.adapter.regression import RegressionAdapter
+from aicext.families.adapter.specification import Specification
+from aicext.families.adapter.stock import has_fixed_scale
+from aicext.families.adapter.weights import check_frequencies
+from aicext.families.glm.densities import density_of
 from aicext.mle.regression import Regression
 
 _DISCRETE = (families.Binomial, families.Poisson, families.NegativeBinomial)
+_WEIGHTS = ("freq_weights", "var_weights")
 
 
 class GlmAdapter(RegressionAdapter):
@@ -36,59 +39,68 @@ class GlmAdapter(RegressionAdapter):
     fit_keywords = ("scale", *RegressionAdapter.fit_keywords)
     expected_information = True
 
-    def build(self, model_class: type, endog: Any, exog: Any, keywords: Mapping[str, Any]) -> Model:
-        check_keywords(model_class.__name__, keywords, self.keywords(model_class))
-        family = _fresh(keywords.get("family") or families.Gaussian())
-        if keywords.get("exposure") is not None:
-            if not isinstance(family.link, families.links.Log):
-                raise AicextError("exposure= needs the log link. With another link, use offset=.")
-            checks.check_exposure(keywords["exposure"])
-        if endog.ndim == 1 or not isinstance(family, families.Binomial):
-            endog = as_numbers(endog, model_class)
+    def checked(self, spec: Specification) -> Specification:
+        family = _fresh(spec.keywords.get("family") or families.Gaussian())
+        if spec.keywords.get("exposure") is not None and not isinstance(family.link, families.links.Log):
+            raise AicextError("exposure= needs the log link. With another link, use offset=.")
+        checked = super().checked(spec)
+        return replace(checked, keywords={**checked.keywords, "family": family})
+
+    def checked_response(self, spec: Specification) -> Any:
+        has_failures = spec.endog.shape[1:] == (2,) and isinstance(
+            spec.keywords.get("family"), families.Binomial
+        )
+        return spec.endog if has_failures else super().checked_response(spec)
+
+    def construct(self, spec: Specification) -> Model:
         with quiet(DomainWarning):
             # The fit keeps every mean in range, whatever the link.
-            return model_class(endog, exog, **{**keywords, "family": family})
+            return super().construct(spec)
 
-    def on_arrays(self, model: Model) -> Regression:
-        family = model.family
-        freq, weights = (
-            np.asarray(each, dtype=np.float64) for each in (model.freq_weights, model.var_weights)
-        )
-        checks.check_finite(model, freq_weights=freq, var_weights=weights)
-        checks.check_response(model, (freq >= 0) & (weights >= 0), "weights of at least 0", "Correct them.")
-        if sampling_weights(model) is None:
+    def specification(self, model: Model) -> Specification:
+        keywords = {
+            name: getattr(model, name) for name in ("family", "freq_weights", "var_weights", "n_trials")
+        }
+        return replace(Specification.of(model, **keywords), fit_kwargs={"scale": model.scaletype})
+
+    def regression_of(self, spec: Specification) -> Regression:
+        family, ones = spec.keywords["family"], np.ones(len(spec.endog))
+        freq, weights = (ones if each is None else each for each in map(spec.numbers, _WEIGHTS))
+        checks.check_finite(spec, freq_weights=freq, var_weights=weights)
+        checks.check_response(spec, (freq >= 0) & (weights >= 0), "weights of at least 0", "Correct them.")
+        if spec.sampling_weights is None:
             check_frequencies(freq)
-        checks.check_response(model, [model.endog.ndim == 1], "one column", "Use the Binomial family.")
+        else:
+            freq = spec.sampling_weights
+        endog = spec.response
         if isinstance(family, families.Binomial):
-            weights = _trials(model, weights)
-        endog = _response(model, weights, used=freq * weights > 0)
-        density = _density(family)
-        exogs: tuple[FloatArray, ...] = (model.exog,)
-        if density.has_dispersion and isinstance(model.scaletype, float):
+            endog, weights = _shares_and_trials(spec, weights)
+        checks.check_response(spec, [endog.ndim == 1], "one column", "Use the Binomial family.")
+        endog = _in_support(spec, endog, weights, used=freq * weights > 0)
+        density, scale = density_of(family), spec.fit_kwargs.get("scale")
+        exogs: tuple[FloatArray, ...] = (spec.design,)
+        if density.has_dispersion and isinstance(scale, Real):
             # A row's dispersion is the scale over its weight, so a fixed scale is a change of weights.
-            exogs, weights = (model.exog, np.empty((len(endog), 0))), weights / model.scaletype
+            exogs, weights = (*exogs, np.empty((len(endog), 0))), weights / float(scale)
         elif density.has_dispersion:
-            exogs = (model.exog, np.ones((len(endog), 1)))
-        return Regression(
-            density, endog, exogs, total_offset(model), None if (weights == 1).all() else weights, freq
-        )
+            exogs = (*exogs, ones[:, None])
+        return Regression(density, endog, exogs, spec.offset, None if (weights == 1).all() else weights, freq)
 
-    def observations(self, model: Model) -> Observations:
-        checks.check_data(model)
-        regression = self.on_arrays(model)
+    def observations_of(self, spec: Specification, regression: Regression) -> Observations:
         response, freq, measure = regression.endog, regression.freq, regression.density.measure
         weights = np.ones(len(response)) if regression.weights is None else regression.weights
         used = freq * weights > 0
-        if isinstance(model.family, families.Binomial):
+        if isinstance(spec.keywords["family"], families.Binomial):
             nominal = bool((weights[used] == 1).all())
             return checks.observed(
-                model, response, measure, used=used, freq=freq, trials=weights, nominal=nominal
+                spec, response, measure, used=used, freq=freq, trials=weights, nominal=nominal
             )
         if measure == "mass":
             response = np.rint(response * weights)
         elif measure == "mixed" and response[used].all():
+            # Without zeros a Tweedie likelihood holds densities alone, and so compares with other densities.
             measure = "density"
-        return checks.observed(model, response, measure, used=used, freq=freq)
+        return checks.observed(spec, response, measure, used=used, freq=freq)
 
     def check_fit(self, model: Model, fit_kwargs: Mapping[str, Any]) -> None:
         super().check_fit(model, fit_kwargs)
@@ -151,18 +163,18 @@ class GlmAdapter(RegressionAdapter):
         freq = regression.freq[regression.mass > 0]
         return bool((np.abs(freq @ scores) <= 1e-4 * np.sqrt(freq @ scores**2) + 1e-5).all())
 
-    def link(self, model: Model) -> families.links.Link:
-        return model.family.link
+    def link_of(self, spec: Specification) -> families.links.Link:
+        return spec.keywords["family"].link
 
     def least_squares(
         self, model_class: type, family: families.Family | None, fit_kwargs: Mapping[str, Any]
     ) -> LeastSquaresRules | None:
         if model_class is not GLM or isinstance(fit_kwargs.get("scale"), Real):
             return None
-        return LeastSquaresRules(use_t=False) if family is None or _density(_fresh(family)).linear else None
+        return LeastSquaresRules(use_t=False) if family is None or density_of(_fresh(family)).linear else None
 
     def is_normal_linear(self, model: Model) -> bool:
-        return _density(model.family).linear
+        return density_of(model.family).linear
 
     def mean_range(self, model: Model) -> tuple[float, float]:
         by_link = super().mean_range(model)
@@ -177,20 +189,17 @@ class GlmAdapter(RegressionAdapter):
     def pearson(self, result: Result) -> tuple[float, float, str] | None:
         family = type(result.model.family)
         grouped = family is families.Binomial and self.observations(result.model).trials is not None
-        return (
-            pearson_of(self.peak_of(result), family.__name__)
-            if grouped or family is families.Poisson
-            else None
-        )
+        if not (grouped or family is families.Poisson):
+            return None
+        return *self.peak_of(result).pearson(), family.__name__
 
     def family_notes(self, family: families.Family | None) -> tuple[str, ...]:
         if isinstance(family, families.NegativeBinomial):
             return (f"alpha is fixed at {family.alpha:g}, where model=sm.NegativeBinomial estimates it",)
         return ()
 
-    def result_at(self, model: Model, peak: Peak, fit_kwargs: Mapping[str, Any]) -> Result:
-        twin = copy.copy(model)
-        twin.exog, twin._tmp_like_exog = peak.columns, np.empty_like(peak.columns)
+    def result_at(self, model: Model, peak: RegressionPeak, fit_kwargs: Mapping[str, Any]) -> Result:
+        twin = _compat.glm_with_columns(model, peak.columns)
         rank = twin.exog.shape[1]
         change, params = peak.original.to_original[: model.exog.shape[1], :rank], peak.params[:rank]
         options = covariance_options(fit_kwargs)
@@ -207,7 +216,7 @@ class GlmAdapter(RegressionAdapter):
             information = twin.exog.T * np.nan_to_num(weights, posinf=0.0) @ twin.exog
             fitted = GLMResults(twin, params, inverse(information), model.scale, **options)
         result = MaximumResults(model, peak.original_params[: len(change)], None, model.scale)
-        result._cache["llf"] = peak.llf
+        _compat.record(result, llf=peak.llf)
         result.method, result.converged = "Newton", True
         result.fit_history, result.mle_settings = {"iteration": 0}, {"optimizer": "Newton"}
         carry_over(fitted, result, change)
@@ -243,18 +252,6 @@ def _fresh(family: families.Family) -> families.Family:
     return family
 
 
-def _density(family: families.Family) -> GlmDensity:
-    check_family(family)
-    if type(family) is not families.Tweedie:
-        return density_of(family)
-    if not 1 < family.var_power < 2:
-        raise AicextError(
-            f"The Tweedie likelihood is known for 1 < var_power < 2, not {family.var_power:g}. "
-            "The powers 0, 1, 2 and 3 are the Gaussian, Poisson, Gamma and InverseGaussian families."
-        )
-    return Tweedie(family.link, float(family.var_power))
-
-
 def _check_not_quasi(model: Model, scale: object) -> None:
     if isinstance(model.family, _DISCRETE) and scale is not None and scale != 1:
         raise AicextError(
@@ -264,34 +261,39 @@ def _check_not_quasi(model: Model, scale: object) -> None:
         )
 
 
-def _trials(model: Model, var_weights: FloatArray) -> FloatArray:
-    trials = np.asarray(model.n_trials * var_weights, dtype=np.float64)
+def _shares_and_trials(spec: Specification, var_weights: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Return a binomial response as shares of successes, with the number of trials behind each."""
+    shares, trials = spec.response, spec.keywords.get("n_trials", 1.0)
+    if shares.ndim == 2:
+        trials = shares.sum(axis=1)
+        with np.errstate(invalid="ignore"):
+            shares = shares[:, 0] / trials
     way_out = (
         "Give survey weights as sampling_weights= to aicext.compare, and counts of rows as freq_weights=."
     )
-    checks.check_response(model, checks.is_count(trials), "whole numbers of trials", way_out)
-    return np.rint(trials)
+    checks.check_response(spec, checks.is_count(trials * var_weights), "whole numbers of trials", way_out)
+    return shares, np.rint(trials * var_weights)
 
 
-def _response(model: Model, weights: FloatArray, used: BoolArray) -> FloatArray:
+def _in_support(spec: Specification, endog: FloatArray, weights: FloatArray, used: BoolArray) -> FloatArray:
     """Return the response as the family's density takes it, or refuse one outside its support."""
-    family = model.family
-    endog = np.where(used, model.endog, 1.0).astype(np.float64)
-    checks.check_finite(model, response=endog)
+    # A row of weight 0 may hold anything, so it gets a value that every family allows.
+    family, endog = spec.keywords["family"], np.where(used, endog, 1.0)
+    checks.check_finite(spec, response=endog)
     if isinstance(family, families.Binomial):
         valid = (checks.is_count(endog * weights) & (endog <= 1))[used]
         way_out = "Give successes and failures, or the trials as var_weights; for a fraction use BetaModel."
-        checks.check_response(model, valid, "0 and 1, or whole numbers of successes", way_out)
+        checks.check_response(spec, valid, "0 and 1, or whole numbers of successes", way_out)
         return np.rint(endog * weights)
     if isinstance(family, _DISCRETE):
-        checks.check_counts(model, (endog * weights)[used])
+        checks.check_counts(spec, (endog * weights)[used])
         return np.where(used, np.rint(endog * weights) / np.where(used, weights, 1.0), 1.0)
     if isinstance(family, families.Gamma | families.InverseGaussian):
         checks.check_response(
-            model, endog[used] > 0, "positive values", "With zeros, use Tweedie(var_power=1.5)."
+            spec, endog[used] > 0, "positive values", "With zeros, use Tweedie(var_power=1.5)."
         )
     elif isinstance(family, families.Tweedie):
-        checks.check_response(model, endog[used] >= 0, "values of at least 0", "Use the Gaussian family.")
+        checks.check_response(spec, endog[used] >= 0, "values of at least 0", "Use the Gaussian family.")
     return endog
 
 

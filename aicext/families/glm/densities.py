@@ -1,17 +1,16 @@
 """The densities of statsmodels' GLM families, with any link."""
 
-from typing import Any, TypeAlias
-
 from statsmodels.genmod import families
 
 from aicext.errors import AicextError
+from aicext.families.adapter.stock import check_family
 from aicext.families.glm.amounts import Gamma, InverseGaussian, LinkedGaussian
 from aicext.families.glm.counts import Binomial, NegativeBinomial, Poisson
-from aicext.families.glm.density import Expanded, GlmDensity
+from aicext.families.glm.density import GlmDensity
+from aicext.families.glm.tweedie import Tweedie
 
 __all__ = [
     "Binomial",
-    "Expanded",
     "Gamma",
     "GlmDensity",
     "InverseGaussian",
@@ -20,8 +19,6 @@ __all__ = [
     "Poisson",
     "density_of",
 ]
-
-Family: TypeAlias = Any
 
 _DENSITIES: dict[type, type[GlmDensity]] = {
     families.Binomial: Binomial,
@@ -32,13 +29,16 @@ _DENSITIES: dict[type, type[GlmDensity]] = {
 }
 
 
-def density_of(family: Family) -> GlmDensity:
-    """Return the density of a statsmodels family, with its link. Tweedie's is elsewhere."""
-    if type(family) is families.NegativeBinomial:
+def density_of(family: families.Family) -> GlmDensity:
+    """Return the density of a statsmodels family, with its link, or refuse a family that has none."""
+    check_family(family)
+    if isinstance(family, families.NegativeBinomial):
         return NegativeBinomial(family.link, float(family.alpha))
-    if type(family) not in _DENSITIES:
+    if not isinstance(family, families.Tweedie):
+        return _DENSITIES[type(family)](family.link)
+    if not 1 < family.var_power < 2:
         raise AicextError(
-            f"The likelihood of the family {type(family).__name__} is not known. "
-            "Use one of statsmodels' own families."
+            f"The Tweedie likelihood is known for 1 < var_power < 2, not {family.var_power:g}. "
+            "The powers 0, 1, 2 and 3 are the Gaussian, Poisson, Gamma and InverseGaussian families."
         )
-    return _DENSITIES[type(family)](family.link)
+    return Tweedie(family.link, float(family.var_power))

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from aicext._utils.types import FloatArray
-from aicext.families.glm.densities import Expanded, GlmDensity
+from aicext.families.glm.density import Expanded, GlmDensity
 from aicext.mle.density import Predictors
 
 _HALF_WINDOW = 50

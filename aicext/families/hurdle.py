@@ -1,0 +1,146 @@
+"""statsmodels' HurdleCountModel: one count decides whether the response is 0, and another its size."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+from statsmodels.discrete import truncated_model
+
+from aicext._utils.types import FloatArray, Model, Result
+from aicext.errors import AicextError, check_choice
+from aicext.families import _compat, counts
+from aicext.families.adapter.parameter_map import ParameterMap, ParameterMapAdapter
+from aicext.families.adapter.protocol import POSITIVE
+from aicext.families.adapter.registry import register
+from aicext.families.adapter.specification import Specification
+from aicext.families.adapter.traits import keywords_in_words
+from aicext.families.counts import count_map
+from aicext.families.glm import densities as glm
+from aicext.families.truncated import Truncated
+from aicext.mle.density import Density, Predictors
+from aicext.mle.jet import Jet, JetDensity
+
+_Predictor = TypeVar("_Predictor")
+_ZERO = np.zeros(1)
+
+
+@dataclass(frozen=True)
+class Hurdle(JetDensity):
+    """One count decides whether the response is 0, and `positive` its value otherwise.
+
+    Predictors: the first of `positive`, the first of `gate`, and then any dispersion of each in turn.
+    """
+
+    positive: Truncated
+    gate: Density
+    positive_shapes: int
+    measure = "mass"
+
+    @property
+    def n_equations(self) -> int:
+        return 2
+
+    def _split(self, eta: Sequence[_Predictor]) -> tuple[list[_Predictor], list[_Predictor]]:
+        end: int = 2 + self.positive_shapes
+        return [eta[0], *eta[2:end]], [eta[1], *eta[end:]]
+
+    def terms(self, endog: FloatArray, eta: Sequence[Jet]) -> Jet:
+        positive, gate = self._split(eta)
+        zero = Jet.of(self.gate, _ZERO, gate)
+        return zero.where(
+            endog == 0, zero.log_complement() + self.positive.terms(np.maximum(endog, 1), positive)
+        )
+
+    def start(self, endog: FloatArray, weights: FloatArray | None) -> list[FloatArray]:
+        positive = self.positive.start(
+            np.where(endog > 0, endog, endog.sum() / max(np.count_nonzero(endog), 1)), None
+        )
+        gate = self.gate.start(np.minimum(endog, 1) * 1.5, None)
+        return [positive[0], gate[0], *positive[1:], *gate[1:]]
+
+    def mean(self, eta: Predictors) -> FloatArray:
+        positive, gate = self._split(eta)
+        return -np.expm1(self.gate.logpdf(_ZERO, gate, None)) * self.positive.mean(positive)
+
+    def sample(self, eta: Predictors, weights: FloatArray | None, rng: np.random.Generator) -> FloatArray:
+        positive, gate = self._split(eta)
+        counts = self.positive.sample(positive, None, rng)
+        return np.where(np.log(rng.random(counts.shape)) < self.gate.logpdf(_ZERO, gate, None), 0.0, counts)
+
+
+class HurdleAdapter(ParameterMapAdapter):
+    """The parameters of the zero part come first in ``params``, and then those of the positive part."""
+
+    def specification(self, model: Model) -> Specification:
+        keywords = {}
+        for dist, power, part in (("zerodist", "pzero", model.model1), ("dist", "p", model.model2)):
+            keywords[power] = counts.count_keywords(part).get("p")
+            keywords[dist] = "poisson" if keywords[power] is None else "negbin"
+        return Specification.of(model, **keywords)
+
+    def checked(self, spec: Specification) -> Specification:
+        spec = super().checked(spec)
+        if spec.offset is not None:
+            raise AicextError(
+                "statsmodels' HurdleCountModel has no offset or exposure. Use a zero-inflated model."
+            )
+        if spec.keywords.get("pzero", 2) != 2:
+            raise AicextError("statsmodels' HurdleCountModel ignores pzero. Leave it out.")
+        return spec
+
+    def parameter_map(self, spec: Specification) -> ParameterMap:
+        zero, positive = _part(spec, "zerodist", "pzero"), _part(spec, "dist", "p")
+        first, *shapes = (predictor.moved(zero.places.size) for predictor in positive.predictors)
+        density = Hurdle(Truncated(positive.density), zero.density, len(shapes))
+        return ParameterMap(density, zero.endog, [first, zero.predictors[0], *shapes, *zero.predictors[1:]])
+
+    def check_result(self, result: Result) -> None:
+        """Check nothing: the result records the objective of its zero part alone."""
+
+    def mean_range(self, model: Model) -> tuple[float, float]:
+        return POSITIVE
+
+    def traits(self, model: Model) -> tuple[str, ...]:
+        parts = {"zerodist": model.model1.model_main, "dist": model.model2.model_main}
+        return tuple(
+            " ".join([f"{keyword}={type(part).__name__}", *keywords_in_words(counts.count_keywords(part))])
+            for keyword, part in parts.items()
+        )
+
+    def parameter_names(self, result: Result) -> list[str]:
+        # statsmodels' own fit numbers the coefficients x1, x2, ..., whatever the columns are called.
+        return _parameter_names(result.model, list(self.column_names(result.model)))
+
+    def result_without_fit(self, model: Model, params: FloatArray) -> Result:
+        """Join the results of both parts, as the class's ``fit`` does after it has fitted each."""
+        width = model.exog.shape[1]
+        split = width + model.k_extra1
+        zero = _compat.result_without_fit(model.model1, params[:split])
+        count = _compat.result_without_fit(model.model2, params[split:])
+        joined = copy.copy(_compat.unwrapped(zero))
+        _compat.forget(joined)
+        joined.model, joined.params, joined.df_model = model, params, zero.df_model + count.df_model
+        model.k_extra = model.k_extra1 + model.k_extra2 + 1
+        # If the model was fitted before, the names of the zero part already come first.
+        first = split if len(model.data.xnames) == params.size else 0
+        model.data.xnames = _parameter_names(model, model.data.xnames[first : first + width])
+        return model.result_class_wrapper(model.result_class(model, joined, zero, count))
+
+
+def _part(spec: Specification, dist: str, power: str) -> ParameterMap:
+    """Return the map of the part whose distribution and power are chosen by these two keywords."""
+    check_choice(dist, spec.setting(dist), ("poisson", "negbin"))
+    is_poisson = spec.setting(dist) == "poisson"
+    return count_map(spec, glm.Poisson() if is_poisson else counts.NegativeBinomialP(spec.setting(power)))
+
+
+def _parameter_names(model: Model, columns: list[str]) -> list[str]:
+    zero, positive = (columns + ["alpha"] * shapes for shapes in (model.k_extra1, model.k_extra2))
+    return [f"zm_{name}" for name in zero] + positive
+
+
+register(truncated_model.HurdleCountModel, HurdleAdapter())

@@ -1,0 +1,41 @@
+"""statsmodels' MNLogit, whose density is that of the package's own CategoricalModel."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+import numpy as np
+from statsmodels.discrete import discrete_model
+
+from aicext._utils.types import Model
+from aicext.families import _compat
+from aicext.families.adapter import checks
+from aicext.families.adapter.parameter_map import LabelAdapter, ParameterMap, Predictor
+from aicext.families.adapter.registry import register
+from aicext.families.adapter.specification import Specification
+from aicext.families.categorical import Categorical
+
+
+class MultinomialAdapter(LabelAdapter):
+    """Each label but the first has an equation for its log odds against the first."""
+
+    def check_support(self, spec: Specification) -> None:
+        if spec.model is None:
+            # The constructor would make an indicator for each distinct value of a measurement.
+            self.codes(spec)
+        else:
+            # statsmodels codes a missing label as the first, so only its indicators show one.
+            indicators = np.asarray(spec.model.wendog, dtype=np.float64)
+            single = (indicators.max(axis=1) == 1) & (indicators.sum(axis=1) == 1)
+            checks.check_response(spec, single, "one label in each row", "Drop the rows that have none.")
+
+    def parameter_map(self, spec: Specification) -> ParameterMap:
+        (codes, levels), exog = self.codes(spec), spec.design
+        predictors = [Predictor.at(equation * exog.shape[1], exog) for equation in range(levels - 1)]
+        return ParameterMap(Categorical((0.0,) * levels), codes, predictors)
+
+    def outcomes(self, model: Model) -> tuple[Hashable, ...]:
+        return _compat.multinomial_labels(model)
+
+
+register(discrete_model.MNLogit, MultinomialAdapter())
