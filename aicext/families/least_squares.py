@@ -89,9 +89,11 @@ class LeastSquaresAdapter(RegressionAdapter):
         if regression is None:
             raise not_a_sum(model)
         kind = WLS if isinstance(model, OLS | GLS) else type(model)
-        weighted = kind(model.data.orig_endog, model.data.orig_exog, weights=regression.mass * weights)
+        weighted = kind(
+            model.data.orig_endog, model.data.orig_exog, weights=regression.combined_weights * weights
+        )
         # get_prediction reads these for the intervals of a new observation on the fitted rows.
-        weighted._aicext_precisions = regression.mass
+        weighted._aicext_precisions = regression.combined_weights
         return super().with_sampling_weights(weighted, weights)
 
     def link_of(self, spec: Specification) -> links.Link:

@@ -38,7 +38,7 @@ def test_arguments_give_the_models_likelihood_without_the_model(
     data, monkeypatch, model_class, response, keywords
 ):
     data = data.set_axis(data.index[::-1])
-    keywords = {word: data[value] if value in data else value for word, value in keywords.items()}
+    keywords = {word: data.get(value, value) for word, value in keywords.items()}
     arguments = model_class, data[response], data[["one", "x"]], keywords
     adapter = adapter_for(model_class)
     model = adapter.build(*arguments)

@@ -75,7 +75,7 @@ class RegressionPeak:
     def llf_at(self, given: FloatArray) -> float:
         """Return the log likelihood at a user's estimates, with the best dispersion if they lack one."""
         regression, params = self.original, self.completed(given)
-        used = regression.mass > 0
+        used = regression.combined_weights > 0
         with np.errstate(invalid="ignore"):
             # Estimates whose predictors differ from the peak's by rounding alone are at the peak. Their own
             # llf may be far lower, next to a limit of the link or where huge coefficients cancel.
@@ -121,7 +121,7 @@ def corrected_for_rounding(regression: Regression, found: Maxima) -> Maxima:
     """
     if not regression.density.linear or regression.exogs[1].shape[1] != 1 or failed(found.status[0]):
         return found
-    weights, offset = regression.mass, 0.0 if regression.offset is None else regression.offset
+    weights, offset = regression.combined_weights, 0.0 if regression.offset is None else regression.offset
     nobs, endog = (
         float(regression.freq @ (weights > 0)),
         np.where(weights > 0, regression.endog - offset, 0.0),

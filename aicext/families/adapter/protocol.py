@@ -151,10 +151,13 @@ class LeastSquaresRules:
         Whether its tests and intervals use the t distribution, and not the normal.
     unbiased_scale : bool
         Whether its error variance is RSS over the residual degrees of freedom, and not over n.
+    lists_scale : bool
+        Whether its `params` end in the standard deviation of the errors.
     """
 
     use_t: bool
     unbiased_scale: bool = True
+    lists_scale: bool = False
 
 
 class Adapter(ABC):
@@ -405,6 +408,12 @@ class Adapter(ABC):
             offset = row_values.get("offset", 0.0) + np.log(row_values.get("exposure", 1.0))
             mean = link.inverse(exog @ params[self.coefficients(result)] + offset)
         return np.reshape(np.asarray(mean), (len(exog), -1))
+
+    def prediction_variance(
+        self, result: Result, exog: FloatArray, row_values: Mapping[str, FloatArray]
+    ) -> FloatArray | None:
+        """Return the variances of `predict` at the estimates; None leaves them to finite differences."""
+        return None
 
     def pearson(self, result: Result) -> tuple[float, float, str] | None:
         """Return Pearson's χ², its degrees of freedom and the family, if it can be overdispersed."""

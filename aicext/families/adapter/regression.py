@@ -234,7 +234,7 @@ class RegressionAdapter(Adapter):
         return Likelihood.flagged(
             llf + constant,
             k,
-            round(float(regression.freq @ (regression.mass > 0))),
+            round(float(regression.freq @ (regression.combined_weights > 0))),
             status,
             reached=None if reached is None else reached + constant,
             notes=self.family_notes(getattr(model, "family", None)),

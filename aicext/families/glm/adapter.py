@@ -159,8 +159,8 @@ class GlmAdapter(RegressionAdapter):
         if not isinstance(result.model.family, families.Binomial):
             return False
         regression = self.on_arrays(result.model)
-        scores = regression.score_obs(checks.params_of(result))[regression.mass > 0]
-        freq = regression.freq[regression.mass > 0]
+        scores = regression.score_obs(checks.params_of(result))[regression.combined_weights > 0]
+        freq = regression.freq[regression.combined_weights > 0]
         return bool((np.abs(freq @ scores) <= 1e-4 * np.sqrt(freq @ scores**2) + 1e-5).all())
 
     def link_of(self, spec: Specification) -> families.links.Link:
