@@ -11,8 +11,8 @@ from aicext._utils.parallel import parallel_map
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.mell import linear, newton_step
 from aicext.mell.curvature import at_end_of_range, ruled_out
-from aicext.mell.leverage import unpredictable
 from aicext.mell.units import CELLS_PER_TASK, BiasEstimate, FitWithUnits, ResamplingOptions, Units
+from aicext.mell.unpredictable import unpredictable
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import RowFit
 from aicext.mle.status import Status, StatusArray, failed

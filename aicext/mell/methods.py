@@ -11,7 +11,7 @@ import pandas as pd
 
 from aicext._utils.types import BoolArray, FloatArray, IntArray, Result
 from aicext.errors import AicextError, check_choice, listing
-from aicext.mell import leave_out, parametric, resampled, takeuchi
+from aicext.mell import eic, leave_out, parametric, takeuchi
 from aicext.mell.levels import rare_levels
 from aicext.mell.linear import Residuals
 from aicext.mell.units import BiasEstimate, FitWithUnits, ResamplingOptions, Units
@@ -118,7 +118,7 @@ METHODS = {
             small_samples=False,
             nonnegative=True,
         ),
-        BiasMethod("eic", "EIC (bootstrap)", resampled.estimate, instead=("loo", "parametric"), draws=True),
+        BiasMethod("eic", "EIC (bootstrap)", eic.estimate, instead=("loo", "parametric"), draws=True),
         BiasMethod(
             "parametric",
             "parametric bootstrap",

@@ -15,9 +15,9 @@ from aicext._utils.types import Result, Seed
 from aicext.engines.fitted import FittedCandidate
 from aicext.errors import AicextError, check_count, warn
 from aicext.mell.clusters import clusters_of, implied_clusters, is_sampled
-from aicext.mell.leverage import too_many, unpredictable
 from aicext.mell.methods import BiasMethod, independence, left_out, method_named
 from aicext.mell.units import FitWithUnits, ResamplingOptions, Units
+from aicext.mell.unpredictable import too_many, unpredictable
 
 
 @dataclass(frozen=True, repr=False)

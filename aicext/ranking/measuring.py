@@ -14,10 +14,10 @@ from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.engines.protocol import CandidateSet
 from aicext.errors import abridged, warn
 from aicext.mell.candidates import Candidates, check_measurable
-from aicext.mell.leverage import too_many, unpredictable
 from aicext.mell.linear import is_linear, subset_residuals
 from aicext.mell.methods import BiasMethod, independence, left_out, method_named
 from aicext.mell.units import BiasEstimate, FitWithUnits, ResamplingOptions, Units
+from aicext.mell.unpredictable import too_many, unpredictable
 from aicext.ranking.problem import CandidateGroup, Problem
 from aicext.search.enumerate import RuledSearch
 from aicext.search.scoring import Criterion

@@ -8,7 +8,7 @@ from joblib import parallel_config
 
 import aicext
 from aicext import AicextError, AicextWarning
-from aicext.mell import resampled
+from aicext.mell import eic
 from aicext.mell.replicates import mean_of
 from tests.mell import oracles
 from tests.mell.oracles import matrix, sample
@@ -24,9 +24,9 @@ def test_each_replicate_equals_a_plain_refit(response, clustered, monkeypatch):
         result, terms = sm.WLS(endog, exog, weights).fit(), oracles.linear(exog, endog, weights)
     else:
         result, terms = sm.Poisson(endog, exog).fit(disp=0), oracles.poisson(exog, endog)
-    drawn, seen, draw = [], [], resampled.draw_counts
-    monkeypatch.setattr(resampled, "draw_counts", lambda *task: drawn.append(draw(*task)) or drawn[-1])
-    monkeypatch.setattr(resampled, "mean_of", lambda values, noise: seen.append(values) or mean_of(values))
+    drawn, seen, draw = [], [], eic.draw_counts
+    monkeypatch.setattr(eic, "draw_counts", lambda *task: drawn.append(draw(*task)) or drawn[-1])
+    monkeypatch.setattr(eic, "mean_of", lambda values, noise: seen.append(values) or mean_of(values))
     aicext.bias(result, "eic", reps=10, rng=0, cluster=data.c if clustered else None)
     rows = np.arange(60)
     expected = [
@@ -46,7 +46,7 @@ def test_the_noise_that_is_taken_off_has_mean_zero(response, clustered, monkeypa
     ).fit()
     options = {"reps": 6000, "rng": 0, "cluster": "c" if clustered else None}
     reduced = aicext.bias(result, "eic", **options)
-    monkeypatch.setattr(resampled, "mean_of", lambda values, noise: mean_of(values))
+    monkeypatch.setattr(eic, "mean_of", lambda values, noise: mean_of(values))
     plain = aicext.bias(result, "eic", **options)
     assert reduced.estimate == pytest.approx(plain.estimate, abs=3.5 * plain.se)
     assert reduced.se < plain.se

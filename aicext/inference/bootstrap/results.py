@@ -21,10 +21,10 @@ from aicext.inference.bootstrap.coefficients import Coefficients, Estimator, Poo
 from aicext.inference.bootstrap.reselection import Reselector, Winner, whole_problem
 from aicext.inference.facts import facts
 from aicext.mell import parametric
+from aicext.mell.eic import draw_counts, drawn_rows
 from aicext.mell.levels import rare_levels
 from aicext.mell.methods import ROWS_INDEPENDENT
 from aicext.mell.replicates import Task, in_batches, mean_of
-from aicext.mell.resampled import draw_counts, drawn_rows
 from aicext.mell.units import BiasEstimate, ResamplingOptions, Units
 from aicext.ranking.measuring import EvaluationRows
 from aicext.ranking.problem import Problem, Ranking

@@ -21,8 +21,8 @@ from aicext.errors import FitError
 from aicext.inference.bootstrap.reselection import Reselector, Winner
 from aicext.mell.candidates import Candidates
 from aicext.mell.curvature import ruled_out
+from aicext.mell.eic import drawn_rows
 from aicext.mell.replicates import unusable
-from aicext.mell.resampled import drawn_rows
 from aicext.mell.units import FitWithUnits, Units
 from aicext.ranking.problem import CandidateGroup
 
