@@ -5,20 +5,20 @@ from __future__ import annotations
 import html
 import textwrap
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from aicext._utils.parallel import MOST_REPS, check_jobs, fixed_seed
+from aicext._utils.parallel import check_jobs
+from aicext._utils.random import MOST_REPS, fixed_seed
 from aicext._utils.types import FloatArray, IntArray, Seed
 from aicext.criteria import aicc_penalty
 from aicext.errors import AicextError, abridged, check_count, listing, warn
-from aicext.mell.clusters import clusters_of
+from aicext.mell.evaluation import EvaluationRows
 from aicext.mell.methods import BiasMethod, method_named
 from aicext.mell.units import ResamplingOptions
-from aicext.ranking.measuring import EvaluationRows, MeasuredBias
+from aicext.ranking.measuring import candidates_of, evaluation_rows
 from aicext.ranking.problem import Ranking
 from aicext.search.scoring import best_first
 
@@ -59,21 +59,22 @@ def bias_table(
     if top is not None:
         check_count("top", top)
     problem, rows = ranking.problem, np.arange(len(ranking))[:top]
-    bench = _bench(ranking, rows, cluster, any(method.predicts for method in chosen))
-    draws = ResamplingOptions(
+    evaluation = _evaluation_rows(ranking, rows, cluster, any(method.predicts for method in chosen))
+    for method in chosen:
+        method.check(evaluation.units)
+    options = ResamplingOptions(
         reps, fixed_seed(problem.rng if rng is None else rng), problem.n_jobs if n_jobs is None else n_jobs
     )
     labels, k = ranking.labels(rows), ranking.k[rows]
     columns: dict[str, Any] = {"model": labels, "k": k, "aicc_penalty": aicc_penalty(ranking.nobs, k)}
-    notes = bench.notes()
+    doubts = evaluation.left_out()
     for method in chosen:
-        method.check(bench.units)
-    for method in chosen:
-        estimates, remarks = _columns(ranking, rows, bench, method, draws)
+        estimates, remarks = _columns(ranking, rows, evaluation, method, options)
         columns |= estimates
-        notes += remarks
-    if notes[1:]:
-        warn(" ".join(notes[1:]))
+        doubts += remarks
+    if doubts:
+        warn(" ".join(doubts))
+    notes = [evaluation.independence, *doubts]
     if len(rows) < len(ranking) or ranking.partial:
         notes.append(f"Ranks are among these {len(rows):,} models only.")
     table = BiasTable(columns)
@@ -81,44 +82,47 @@ def bias_table(
     return table
 
 
-def _bench(ranking: Ranking, rows: IntArray, cluster: Any, predicts: bool) -> EvaluationRows:
-    problem = ranking.problem
-    bench = EvaluationRows.of(problem, [part for part, _, _ in ranking.groups(rows)])
+def _evaluation_rows(ranking: Ranking, rows: IntArray, cluster: Any, predicts: bool) -> EvaluationRows:
+    """Return the data on which the models in `rows` of the table are measured."""
+    problem, groups = ranking.problem, list(ranking.groups(rows))
+    ranked_by = problem.measured_bias
+    if predicts and cluster is None and ranked_by is not None and ranked_by.method.predicts:
+        # The estimates must be those of the ranking, which may have left out rows for other candidates.
+        return ranked_by.rows
+    clusters = None if cluster is None else problem.parts[0].fits.clusters_of(cluster)
+    evaluation = evaluation_rows(problem, [part for part, _, _ in groups], clusters)
     if cluster is None:
         problem.check_units()
-    else:
-        bench = replace(
-            bench, units=replace(bench.units, clusters=clusters_of(problem.parts[0].fits, cluster))
-        )
-    if not predicts:
-        return bench
-    ranked_by = problem.measured_bias
-    if isinstance(ranked_by, MeasuredBias) and ranked_by.method.predicts and cluster is None:
-        return ranked_by.bench
-    return bench.predicting([(part, masks) for part, masks, _ in ranking.groups(rows)])
+    return evaluation.predictable_by([(candidates_of(part), masks) for part, masks, _ in groups if predicts])
 
 
 def _columns(
-    ranking: Ranking, rows: IntArray, bench: EvaluationRows, method: BiasMethod, draws: ResamplingOptions
+    ranking: Ranking,
+    rows: IntArray,
+    evaluation: EvaluationRows,
+    method: BiasMethod,
+    options: ResamplingOptions,
 ) -> tuple[dict[str, Any], list[str]]:
     """Return one method's three columns, and its remarks."""
     value, se, unscored_llf = np.empty((3, rows.size))
-    remarkable = []
+    doubtful = []
     for part, masks, places in ranking.groups(rows):
-        measured = bench.measure(part, masks, method, draws)
+        candidates = candidates_of(part)
+        measured = evaluation.measure(candidates, masks, method, options)
         value[places], se[places], unscored_llf[places] = measured.value, measured.se, measured.unscored_llf
-        remarkable += [
-            (places[at], part, masks[at], estimate) for at, estimate in measured.remarkable.items()
-        ]
-    remarkable.sort(key=lambda entry: (not entry[3].reason, entry[0]))
+        doubtful += [(places[at], candidates, masks[at], each) for at, each in measured.doubtful.items()]
+    # Missing estimates are explained first, and models that share a remark are named together.
+    doubtful.sort(key=lambda entry: (not entry[3].reason, entry[0]))
     by_words: dict[str, list[int]] = {}
-    for place, part, mask, estimate in remarkable[:_MOST_REMARKS]:
-        by_words.setdefault(bench.remarks(part, mask, method, estimate), []).append(place)
+    for place, candidates, mask, estimate in doubtful[:_MOST_REMARKS]:
+        by_words.setdefault(" ".join(evaluation.remarks(candidates, mask, method, estimate)), []).append(
+            place
+        )
     remarks = [
         f'"{method.name}" for {listing(map(abridged, ranking.labels(rows[places])), most=10)}: {words}'
         for words, places in by_words.items()
     ]
-    if more := len(remarkable[_MOST_REMARKS:]):
+    if more := len(doubtful[_MOST_REMARKS:]):
         remarks.append(
             f'"{method.name}" has remarks on {more:,} more models; aicext.bias gives those of each.'
         )

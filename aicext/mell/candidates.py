@@ -1,4 +1,4 @@
-"""Many candidates as sums over rows, without a statsmodels result for each."""
+"""The candidates of one `CandidateSet` as sums over rows, on the rows that they share with their rivals."""
 
 from __future__ import annotations
 
@@ -8,9 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from aicext._utils.types import BoolArray, FloatArray, IntArray
-from aicext.engines.glm.engine import GlmEngine
-from aicext.engines.linear.engine import LinearEngine
-from aicext.engines.protocol import CandidateSet, Engine
+from aicext.engines.protocol import CandidateSet
 from aicext.errors import AicextError, FitError
 from aicext.mle.conditioning import Coordinates
 from aicext.mle.regression import Regression
@@ -24,70 +22,66 @@ class Candidates:
 
     Attributes
     ----------
-    rows, freq : ndarray or None
-        The rows to take, and how often each occurs.
+    rows : ndarray of int or None
+        The set's rows to take; None for all, in its own order.
+    row_jacobian : ndarray or None
+        For each of the set's own rows, what brings its log likelihood to the rivals' response scale.
+    freq : ndarray or None
+        How often each of `rows` occurs.
     endog : ndarray or None
-        A simulated response for those rows.
+        A simulated response for `rows`.
     resampled : bool
-        Whether these are other data than those of the fits, so that the maxima differ.
+        Whether these are other data than the set was fitted to, so that the maxima differ.
     """
 
     fits: CandidateSet
     rows: IntArray | None = None
+    row_jacobian: FloatArray | None = None
     freq: FloatArray | None = None
     endog: FloatArray | None = None
     resampled: bool = False
 
     def regression(self, masks: BoolArray) -> tuple[Regression, BoolArray] | None:
-        """Return the likelihood of every column in use and each candidate's columns, if it is that simple."""
-        if not isinstance(self.fits, LinearEngine | GlmEngine) or self.fits.subject.regression is None:
+        """Return the likelihood of every column in use, and each candidate's columns, if there is one."""
+        found = self.fits.regression_of(masks)
+        if found is None:
             return None
-        subject = self.fits.subject
-        columns = subject.design.column_masks(masks)
-        used = columns.any(axis=0)
-        assert subject.regression is not None
-        model = self._arranged(subject.regression.with_exog(subject.design.exog_of(np.flatnonzero(used))))
+        model = self._arranged(found[0])
         assert isinstance(model, Regression)
-        return (model, columns[:, used]) if used.any() else None
+        return model, found[1]
 
     def fitted(self, masks: BoolArray) -> Iterator[RowFit]:
-        """Yield each candidate at its maximum."""
-        simple = self.regression(masks)
-        if simple is None:
+        """Yield each candidate at its maximum.
+
+        Subsets of one regression are maximised together, with no statsmodels result for each. Any other
+        candidate, and any that this fails for, is fitted by its adapter.
+        """
+        found = self.regression(masks)
+        if found is None:
             yield from map(self._through_adapter, masks)
             return
-        model, columns = simple
+        model, columns = found
         equations = model.density.n_equations
-        width = equations * columns.shape[1]
+        n_coefficients = equations * columns.shape[1]
         free = np.ones((len(masks), model.size), dtype=bool)
-        free[:, :width] = np.tile(columns, equations)
+        free[:, :n_coefficients] = np.tile(columns, equations)
         maxima = model.maximize(masks=free)
         for mask, held, params, status in zip(masks, columns, maxima.params, maxima.status, strict=True):
             if status & Status.NO_MAXIMUM:
                 yield self._through_adapter(mask)
                 continue
             basis = Coordinates.orthogonal(model.exogs[0], model.factors[0], held)
-            coefficients = params[:width].reshape(equations, -1) @ basis.from_original.T
-            yield RowFit(model.with_exog(basis.exog), np.append(coefficients, params[width:]))
+            coefficients = params[:n_coefficients].reshape(equations, -1) @ basis.from_original.T
+            yield RowFit(model.with_exog(basis.exog), np.append(coefficients, params[n_coefficients:]))
 
-    def designs(self, mask: BoolArray) -> list[FloatArray]:
-        """Return the design matrices behind a mask, which need not be one that could be fitted."""
-        if isinstance(self.fits, Engine):
-            subject = self.fits.subject
-            further = (
-                () if (model := subject.regression) is None else model.exogs[model.density.n_equations :]
-            )
-            exogs = [subject.design.exog_of(subject.columns(mask)), *further]
-        else:
-            exogs = list(self.fits.rowwise(mask).model.exogs)
-        return exogs if self.rows is None else [exog[self.rows] for exog in exogs]
+    def on_rows(self, values: FloatArray) -> FloatArray:
+        """Return values of the set's own rows on `rows`."""
+        return values if self.rows is None else values[self.rows]
 
     def _through_adapter(self, mask: BoolArray) -> RowFit:
         fit = self.fits.rowwise(mask)
         model = self._arranged(fit.model)
-        if not self.resampled:
-            return RowFit(model, fit.params)
-        return refitted(model, fit.params)
+        return refitted(model, fit.params) if self.resampled else RowFit(model, fit.params)
 
     def _arranged(self, model: RowModel) -> RowModel:
         model = model if self.rows is None else model.take(self.rows, self.freq)
@@ -101,7 +95,7 @@ class Candidates:
 
 
 def refitted(model: RowModel, start: FloatArray) -> RowFit:
-    """Return the maximum on other rows than those that gave `start`, which may have lost a column."""
+    """Return the maximum on other rows than those that gave `start`. A regression drops any lost column."""
     if isinstance(model, Regression):
         fit, maxima = model.fit(start)
     else:
@@ -110,16 +104,3 @@ def refitted(model: RowModel, start: FloatArray) -> RowFit:
     if failed(maxima.status)[0]:
         raise FitError("The likelihood has no maximum on these rows.")
     return fit
-
-
-def check_measurable(fits: CandidateSet) -> None:
-    """Refuse fits whose rows are not independent, or not in memory."""
-    if isinstance(fits, Engine):
-        if not fits.subject.design.in_memory:
-            raise AicextError(
-                "A measured bias or a bootstrap needs the rows in memory, but the data are a Dask frame. "
-                "Pass data.compute(), or a sample that fits."
-            )
-        if fits.subject.regression is not None:
-            return
-    fits.adapter.rowwise(fits.containing(None))

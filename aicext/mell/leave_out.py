@@ -1,4 +1,16 @@
-"""The bias as llf less the leave-one-out log likelihood."""
+"""The bias as llf less the leave-one-out log likelihood.
+
+A unit is new data to the fit that left it out. So the sum of the units' log likelihoods under those fits
+is unbiased for the MELL of a sample that is one unit smaller, whether the model is right or not. The bias
+is the sum of the rows' *losses*: what each row's log likelihood falls by when its unit is left out.
+
+Refitting for every unit is slow, so the losses are first found in closed form (`linear`) or approximated
+(`newton_step`), and only the units for which that may be inaccurate are refitted.
+
+References
+----------
+Stone (1977), An asymptotic equivalence of choice of model by cross-validation and Akaike's criterion.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -8,9 +20,10 @@ import pandas as pd
 
 from aicext._utils.blocks import blocks
 from aicext._utils.parallel import parallel_map
-from aicext._utils.types import BoolArray, FloatArray, IntArray
-from aicext.mell import linear, newton_step
-from aicext.mell.curvature import at_end_of_range, ruled_out
+from aicext._utils.types import FloatArray, IntArray
+from aicext.mell import linear
+from aicext.mell.newton_step import NewtonStep, newton_step
+from aicext.mell.refits import at_end_of_range, ruled_out
 from aicext.mell.units import CELLS_PER_TASK, BiasEstimate, FitWithUnits, ResamplingOptions, Units
 from aicext.mell.unpredictable import unpredictable
 from aicext.mle.regression import Regression
@@ -21,7 +34,7 @@ _CHEAP_CELLS = 1 << 16  # Up to this many units times rows, every unit is refitt
 _INFLUENTIAL_LOSS = 0.1
 _INFLUENTIAL_LEVERAGE = 0.1
 _FIRST_REFITS = 16
-_TOLERANCE = 2e-3
+_TOLERANCE = 2e-3  # The relative error of the estimate at which refitting stops.
 _CERTAIN = 1e-4  # A row whose log likelihood is this close to 0 is predicted with certainty.
 _ON_A_BOUNDARY = (
     "The maximum lies on a boundary, which the approximation of the refits ignores, so the estimate may be "
@@ -30,10 +43,10 @@ _ON_A_BOUNDARY = (
 
 
 @dataclass(frozen=True)
-class _Refits:
-    """The rows of some units that were refitted.
+class _RefittedRows:
+    """The rows of the units that were left out in some refits, each with its loss and its refit's status.
 
-    `losses` is NaN for a failed refit, and inf where the refit calls the row impossible.
+    A loss is NaN if the refit failed, and inf if the refit calls the row impossible.
     """
 
     rows: IntArray
@@ -41,74 +54,74 @@ class _Refits:
     status: StatusArray
 
 
-def estimate(case: FitWithUnits, draws: ResamplingOptions) -> BiasEstimate:
-    """Leave out each row, or each cluster, in turn."""
-    units, model = case.units, case.model
-    if case.fit.params.size == 0:
-        return BiasEstimate(0.0)
+def estimate(fit: FitWithUnits, options: ResamplingOptions) -> BiasEstimate:
+    """Leave out each unit in turn."""
+    units, model = fit.units, fit.model
     if linear.is_linear(model):
-        rough = linear.losses(case, model)
-        refits = _refit(case, np.unique(units.codes[np.isnan(rough) & (units.scored > 0)]), draws)
-    elif isinstance(model, Regression):
-        if units.clusters is None and (kinds := _kinds(model, units)).max() + 1 < kinds.size:
-            return _of_distinct_rows(case, kinds, draws)
-        step = newton_step.step(case, model)
-        rough, refits = step.losses, list(_refit_until_accurate(case, step, draws))
-        if not case.curvature.stationary and not _refits_all(case):
-            return replace(_combine(case, rough, refits), doubts=(_ON_A_BOUNDARY,))
-    else:
-        rough = ((case.scores @ case.curvature.whitening) ** 2).sum(axis=1)
-        refits = _refit(case, np.arange(units.count), draws)
-    return _combine(case, rough, refits)
+        losses = linear.losses(fit, model)
+        inaccurate = np.unique(units.codes[np.isnan(losses) & (units.scored > 0)])
+        return _combine(fit, losses, _refit(fit, inaccurate, options))
+    if not isinstance(model, Regression):
+        # Every unit is refitted. The first-order losses only stand in where a refit gives no finite one.
+        gradients = fit.score_obs @ fit.curvature.whitening
+        first_order = np.vecdot(gradients, units.spread(units.total(gradients)))
+        return _combine(fit, first_order, _refit(fit, np.arange(units.count), options))
+    if units.clusters is None and (patterns := _row_patterns(model, units)).max() + 1 < patterns.size:
+        return _of_distinct_rows(fit, patterns, options)
+    step = newton_step(fit, model)
+    no_curvature = fit.curvature.whitening.size + fit.curvature.flat.size == 0
+    if no_curvature or units.count * units.freq.size <= _CHEAP_CELLS:
+        return _combine(fit, step.losses, _refit(fit, np.arange(units.count), options))
+    found = _combine(fit, step.losses, list(_refit_until_accurate(fit, step, options)))
+    return found if fit.curvature.stationary else replace(found, doubts=(_ON_A_BOUNDARY,))
 
 
 def of_linear(residuals: linear.Residuals, units: Units) -> FloatArray:
-    """Return the estimate of many linear models by row; NaN for those that need a refit."""
+    """Return the estimate of many linear models whose units are rows; NaN for those that need a refit."""
     return np.asarray(np.where(units.scored > 0, residuals.losses(units.removed), 0.0) @ units.scored)
 
 
-def _kinds(model: Regression, units: Units) -> IntArray:
-    """Number the distinct rows. Conditioning may have given equal ones different rounding errors."""
+def _row_patterns(model: Regression, units: Units) -> IntArray:
+    """Give equal rows the same code. Conditioning may have left different rounding errors in them."""
     exact = (values for values in (model.endog, model.offset, model.weights) if values is not None)
+    # Adding 0 turns -0.0 into 0.0, whose hash differs.
     rounded = ((exog / np.abs(exog).max(axis=0)).round(11) + 0.0 for exog in model.exogs)
     columns = np.column_stack([*exact, units.scored > 0, *rounded])
     return pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(columns, copy=False), index=False))[0]
 
 
-def _of_distinct_rows(case: FitWithUnits, kinds: IntArray, draws: ResamplingOptions) -> BiasEstimate:
-    """Equal rows share one refit, so that expanded data give just what their frequency weights do."""
-    first, freq = np.unique(kinds, return_index=True)[1], np.bincount(kinds, case.units.freq).astype(float)
-    units = Units(freq, unscored=case.units.scored[first] == 0)
-    found = estimate(FitWithUnits(RowFit(case.model.take(first, freq), case.fit.params), units), draws)
+def _of_distinct_rows(fit: FitWithUnits, patterns: IntArray, options: ResamplingOptions) -> BiasEstimate:
+    """Let equal rows share one refit, so that expanded data give just what their frequency weights do."""
+    first = np.unique(patterns, return_index=True)[1]
+    freq = np.bincount(patterns, fit.units.freq).astype(float)
+    units = Units(freq, unscored=fit.units.scored[first] == 0)
+    found = estimate(FitWithUnits(RowFit(fit.model.take(first, freq), fit.params), units), options)
     if found.approximated is None:
         return found
-    return replace(found, approximated=np.flatnonzero(np.isin(kinds, found.approximated)))
-
-
-def _refits_all(case: FitWithUnits) -> bool:
-    no_curvature = case.curvature.whitening.size + case.curvature.flat.size == 0
-    return case.units.count * case.units.freq.size <= _CHEAP_CELLS or no_curvature
+    return replace(found, approximated=np.flatnonzero(np.isin(patterns, found.approximated)))
 
 
 def _refit_until_accurate(
-    case: FitWithUnits, step: newton_step.Step, draws: ResamplingOptions
-) -> Iterator[_Refits]:
-    """Refit the most influential units first, until their errors show that the rest need no refit."""
-    units = case.units
-    if _refits_all(case):
-        yield from _refit(case, np.arange(units.count), draws)
-        return
-    size = np.abs(units.total(step.losses))
-    certain = np.union1d(np.flatnonzero(step.leverage > 0.5), _nearest_the_divide(case))
-    yield from _refit(case, certain, draws)
-    influence = np.maximum(size / _INFLUENTIAL_LOSS, step.leverage / _INFLUENTIAL_LEVERAGE)
-    influence[certain] = 0
+    fit: FitWithUnits, step: NewtonStep, options: ResamplingOptions
+) -> Iterator[_RefittedRows]:
+    """Refit the most influential units first, in batches that double, until the rest need no refit.
+
+    The units that wait are less influential than the last batch. So that batch's relative error, applied
+    to their approximate losses, is a cautious guess at the error that remains.
+    """
+    units = fit.units
+    always = np.union1d(np.flatnonzero(step.leverage > 0.5), _closest_to_separation(fit))
+    yield from _refit(fit, always, options)
+    influence = np.maximum(
+        np.abs(units.total(step.losses)) / _INFLUENTIAL_LOSS, step.leverage / _INFLUENTIAL_LEVERAGE
+    )
+    influence[always] = 0
     waiting = np.argsort(-influence, kind="stable")[: np.count_nonzero(influence > 1)]
     shares = np.abs(np.bincount(units.codes, step.losses * units.scored))
     batch = _FIRST_REFITS
     while waiting.size:
         chosen, waiting = waiting[:batch], waiting[batch:]
-        refits = _refit(case, chosen, draws)
+        refits = _refit(fit, chosen, options)
         yield from refits
         errors = np.zeros(units.freq.size)
         for each in refits:
@@ -119,81 +132,77 @@ def _refit_until_accurate(
         batch *= 2
 
 
-def _nearest_the_divide(case: FitWithUnits) -> IntArray:
-    """Return the units that may hold up a separation. They have no gradient to show their influence."""
-    flat = case.curvature.flat
-    pull = np.linalg.norm(case.units.total(case.scores @ flat), axis=1)
-    return np.argsort(-pull, kind="stable")[: 4 * flat.shape[1] + 8 * bool(flat.size)]
+def _closest_to_separation(fit: FitWithUnits) -> IntArray:
+    """Return the few units nearest to a separating plane, if there is one.
+
+    Without one of them the plane may move far, yet their gradients are too small for a Newton step to
+    show it. They are the units with the largest gradients along the flat directions.
+    """
+    flat = fit.curvature.flat
+    sizes = np.linalg.norm(fit.units.total(fit.score_obs @ flat), axis=1)
+    return np.argsort(-sizes, kind="stable")[: 4 * flat.shape[1] + 8 * bool(flat.size)]
 
 
-def _refit(case: FitWithUnits, chosen: IntArray, draws: ResamplingOptions) -> list[_Refits]:
-    tasks = [chosen[task] for task in blocks(chosen.size, CELLS_PER_TASK // case.units.freq.size)]
-    return list(parallel_map(_without, case, tasks, draws.n_jobs)) if tasks else []
+def _refit(fit: FitWithUnits, chosen: IntArray, options: ResamplingOptions) -> list[_RefittedRows]:
+    tasks = [chosen[task] for task in blocks(chosen.size, CELLS_PER_TASK // fit.units.freq.size)]
+    return list(parallel_map(_without, fit, tasks, options.n_jobs)) if tasks else []
 
 
-def _without(case: FitWithUnits, chosen: IntArray) -> _Refits:
-    units, model = case.units, case.model
+def _without(fit: FitWithUnits, chosen: IntArray) -> _RefittedRows:
+    """Refit once without each of the `chosen` units, and predict that unit's rows."""
+    units, model = fit.units, fit.model
     absent = units.codes == chosen[:, None]
     counts = units.freq - absent * units.removed
-    # Infinite estimates would stay where they are, though the unit that put them there is gone.
-    start = None if case.curvature.n_flat else case.fit.params
-    maxima = model.maximize(start, counts=counts)
-    fits, rows = np.nonzero(absent)
+    maxima = model.maximize(fit.start, counts=counts)
+    refit_of_row, rows = np.nonzero(absent)
+    status = maxima.status[refit_of_row]
     with np.errstate(all="ignore"):
-        losses = case.terms[rows] - model.take(rows).loglikeobs(maxima.params)[fits, np.arange(rows.size)]
-    losses[np.isnan(losses) | at_end_of_range(model, maxima.status[fits], losses)] = np.inf
-    for fit in np.flatnonzero(maxima.status & Status.SEPARATED):
-        own = fits == fit
-        every = np.zeros(units.freq.size)
-        every[rows[own]] = losses[own]
-        losses[own] = np.where(
-            ruled_out(model, maxima.params[fit], counts[fit], every)[rows[own]], np.inf, losses[own]
-        )
-    losses[failed(maxima.status)[fits]] = np.nan
-    return _Refits(rows, losses, maxima.status[fits])
+        predicted = model.take(rows).loglikeobs(maxima.params)[refit_of_row, np.arange(rows.size)]
+        losses = fit.loglikeobs[rows] - predicted
+    losses[np.isnan(losses) | at_end_of_range(model, status, losses)] = np.inf
+    for refit in np.flatnonzero(maxima.status & Status.SEPARATED):
+        own, on_all_rows = np.flatnonzero(refit_of_row == refit), np.zeros(units.freq.size)
+        on_all_rows[rows[own]] = losses[own]
+        impossible = ruled_out(model, maxima.params[refit], counts[refit], on_all_rows)
+        losses[own[impossible[rows[own]]]] = np.inf
+    losses[failed(status)] = np.nan
+    return _RefittedRows(rows, losses, status)
 
 
-def _combine(case: FitWithUnits, rough: FloatArray, refits: list[_Refits]) -> BiasEstimate:
-    units = case.units
-    losses, perfect = rough.copy(), np.zeros(rough.size, dtype=bool)
+def _combine(fit: FitWithUnits, approximate: FloatArray, refits: list[_RefittedRows]) -> BiasEstimate:
+    """Sum the losses, taking a refit's where there is one, or say why the sum would mean nothing."""
+    units, scored = fit.units, fit.units.scored > 0
+    losses, perfect = approximate.copy(), np.zeros(approximate.size, dtype=bool)
     for each in refits:
         losses[each.rows], perfect[each.rows] = each.losses, each.status & Status.PERFECT_FIT
-    counted = units.scored > 0
-    if any((each.status & Status.ALIASED).any() for each in refits):
-        lonely = unpredictable(case.model.exogs, units) & counted
-        if lonely.any():
-            return BiasEstimate.missing(
-                f"{units.freq @ lonely:,.0f} of {units.freq.sum():,.0f} rows cannot be predicted from the "
-                f"other {units.word}s"
-            )
-    n_failed = _count_units(case, np.isnan(losses) & counted)
-    if (perfect & counted).any():
+    lost_rank = any((each.status & Status.ALIASED).any() for each in refits)
+    if lost_rank and (marked := unpredictable(fit.model.exogs, units) & scored).any():
+        return BiasEstimate.missing(
+            f"{units.freq @ marked:,.0f} of {units.freq.sum():,.0f} rows cannot be predicted from the "
+            f"other {units.word}s"
+        )
+    n_failed, total = units.count_among(np.isnan(losses) & scored), units.count_among()
+    if (perfect & scored).any():
         return BiasEstimate.missing(
             f"without one of the {units.word}s the model fits the rest perfectly", n_failed
         )
-    total = _count_units(case, np.ones(rough.size, dtype=bool))
     if n_failed > total / 10:
         return BiasEstimate.missing(
             f"{n_failed:,} of {total:,} refits without one {units.word} found no maximum", n_failed
         )
-    approximated = ~np.isfinite(losses) & counted
-    value = np.where(approximated, _stand_ins(case, rough), losses)[counted] @ units.scored[counted]
+    replaced = ~np.isfinite(losses) & scored
+    value = np.where(replaced, _finite_losses(fit, approximate), losses)[scored] @ units.scored[scored]
     return BiasEstimate(
-        float(value), 0.0, n_failed, approximated=np.flatnonzero(approximated) if approximated.any() else None
+        float(value), 0.0, n_failed, approximated=np.flatnonzero(replaced) if replaced.any() else None
     )
 
 
-def _stand_ins(case: FitWithUnits, rough: FloatArray) -> FloatArray:
-    """Return finite losses for rows that their refit calls impossible.
+def _finite_losses(fit: FitWithUnits, approximate: FloatArray) -> FloatArray:
+    """Return the losses that stand in for those of rows which their refit calls impossible.
 
-    Dropping them would reward the very model that fails to predict them. The Newton step is finite, and
-    for the only event in a level it charges about 1. It does not move a row that the full fit has
-    separated already; an outcome that n rows seemed to rule out gets the probability 1/n.
+    Dropping those rows would reward the very model that fails to predict them. The Newton step is finite,
+    and for the only event in a level it charges about 1. But it does not move a row that the full fit has
+    separated already. There, an outcome that n rows seemed to rule out gets the probability 1/n.
     """
-    separated = (np.abs(case.terms) < _CERTAIN) & (case.curvature.n_flat > 0)
-    return np.where(separated, np.log(case.units.freq.sum()), rough)
-
-
-def _count_units(case: FitWithUnits, rows: BoolArray) -> int:
-    units = case.units
-    return round(units.freq[rows].sum()) if units.clusters is None else np.unique(units.clusters[rows]).size
+    separated = (np.abs(fit.loglikeobs) < _CERTAIN) & (fit.curvature.n_flat > 0)
+    return np.where(separated, np.log(fit.units.freq.sum()), approximate)

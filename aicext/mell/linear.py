@@ -1,7 +1,11 @@
-"""Leave-one-out predictions of Gaussian linear models in closed form, the scale re-estimated too.
+"""Closed forms for Gaussian linear models, with the scale re-estimated in every refit.
 
 With weighted residuals e and orthonormal weighted columns Q, the rows c of a unit are predicted by the
-others with errors r = (I − Q_c Q_c')⁻¹ e_c, and the others' residual sum of squares is RSS − e_c'r.
+other units with the errors r = (I − Q_c Q_c')⁻¹ e_c, and the others' residual sum of squares (RSS) is
+RSS − e_c'r. For one row with the leverage h, r is the familiar e / (1 − h). See Cook and Weisberg (1982),
+Residuals and Influence in Regression.
+
+Sums of squares are in units of the full fit's variance, so that the full fit's own RSS is n.
 """
 
 from __future__ import annotations
@@ -15,9 +19,9 @@ import numpy as np
 
 from aicext._utils.blocks import blocks
 from aicext._utils.linalg import QRFactor
+from aicext._utils.matrices import exceeds, solve
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.mell.units import CELLS_PER_TASK, FitWithUnits
-from aicext.mle.batch import exceeds, solve
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import RowModel
 
@@ -35,16 +39,17 @@ def is_linear(model: RowModel | None) -> TypeGuard[Regression]:
 
 @dataclass(frozen=True)
 class Residuals:
-    """Linear models of the same rows, by row.
+    """The residuals of several linear models of the same rows.
 
     Attributes
     ----------
-    standardised, leverage : ndarray, shape (models, n)
+    squares, leverage : ndarray, shape (models, n)
         Of one copy of each row: the squared weighted residual over the fitted variance, and the hat value.
     variance : ndarray, shape (models, 1)
+    freq : ndarray, shape (n,)
     """
 
-    standardised: FloatArray
+    squares: FloatArray
     leverage: FloatArray
     variance: FloatArray
     freq: FloatArray
@@ -58,69 +63,78 @@ class Residuals:
         """Return each model's log likelihood of the rows, each counted `counts` times."""
         constant = np.log(2 * np.pi * self.variance[:, 0]) * counts.sum()
         log_weights = 0.0 if weights is None else np.log(weights) @ counts
-        return np.asarray(0.5 * (log_weights - constant - self.standardised @ counts))
+        return np.asarray(0.5 * (log_weights - constant - self.squares @ counts))
 
     def losses(self, removed: FloatArray | float = 1.0) -> FloatArray:
         """Return what each row's log likelihood falls by without `removed` copies; NaN asks for a refit."""
         leverage = self.leverage * removed
-        spare = np.where(leverage < 1 - _LEAST_LEFT, 1 - leverage, np.nan)
-        taken = self.standardised / spare
-        return _losses(self.standardised, taken / spare, taken * removed, removed, self.nobs)
+        complement = np.where(leverage < 1 - _LEAST_LEFT, 1 - leverage, np.nan)
+        products = self.squares / complement
+        return _losses(self.squares, products / complement, products * removed, removed, self.nobs)
 
 
 def _losses(
-    fitted: FloatArray, predicted: FloatArray, taken: FloatArray, copies: FloatArray | float, nobs: float
+    squared_residuals: FloatArray,
+    squared_errors: FloatArray,
+    rss_removed: FloatArray,
+    rows_removed: FloatArray | float,
+    nobs: float,
 ) -> FloatArray:
-    """From squared errors in and out of the sample, and the RSS that a unit takes, over the variance."""
-    left = nobs - taken
-    variance = np.where(left > _LEAST_LEFT * nobs, left, np.nan) / (nobs - copies)
-    return np.asarray(0.5 * (np.log(variance) + predicted / variance - fitted))
+    """Return each row's loss from its e² and r², and from the RSS and the rows that go with its unit."""
+    rss = nobs - rss_removed
+    variance = np.where(rss > _LEAST_LEFT * nobs, rss, np.nan) / (nobs - rows_removed)
+    return np.asarray(0.5 * (np.log(variance) + squared_errors / variance - squared_residuals))
 
 
 def optimism(
-    before: FloatArray, added: FloatArray, variance: FloatArray, drawn: FloatArray | float, nobs: float
+    rss_before: FloatArray,
+    rss_added: FloatArray,
+    variance: FloatArray,
+    drawn: FloatArray | float,
+    nobs: float,
 ) -> FloatArray:
-    """Return what a refit gains over a fit of variance 1 on its own `drawn` rows, and loses on `nobs` others.
+    """Return a refit's gain over the full fit on its own `drawn` rows, plus its loss on `nobs` others.
 
-    `before` is the fit's RSS on the refit's rows, `variance` the refit's, and `added` what its other
-    coefficients add to the RSS of the other rows.
+    `rss_before` is the full fit's RSS on the refit's rows, and `variance` is the refit's. `rss_added` is
+    what the change in the coefficients adds to the RSS of the other rows.
     """
-    gained = before - drawn * (1 + np.log(variance))
-    lost = nobs * (np.log(variance) - 1) + (nobs + added) / variance
+    gained = rss_before - drawn * (1 + np.log(variance))
+    lost = nobs * (np.log(variance) - 1) + (nobs + rss_added) / variance
     return np.asarray((gained + lost) / 2)
 
 
-def subset_residuals(model: Regression, masks: BoolArray) -> Iterator[Residuals]:
-    """Yield, batch by batch, the residuals of subsets of the columns. No mask may hold aliased ones.
+def subset_residuals(model: Regression, masks: BoolArray) -> Iterator[tuple[slice, Residuals]]:
+    """Yield the residuals of subsets of the columns, for a slice of `masks` at a time.
 
-    The rows are factorised once. Each subset then needs the QR of a small triangle and one product.
+    No mask may hold aliased columns. The rows are factorised once, as [X y] = QR. Each subset is then a
+    regression among the columns of the small R, and one product with Q brings it back to the rows.
     """
     root = _root_weights(model)
     target = model.endog if model.offset is None else model.endog - model.offset
     columns, factor = np.column_stack([model.exogs[0], target]), model.factors[0]
     if factor.intercept is not None and masks[:, factor.intercept].all():
+        # Centring changes no fit that has the intercept, and keeps the digits of columns far from zero.
         centre = np.append(factor.mean, np.average(target, weights=model.freq * root**2))
         centre[factor.intercept] = 0
         columns -= centre
-    copies = np.sqrt(model.freq)[:, None]
-    rows, triangle = np.linalg.qr(columns * root[:, None] * copies)
-    rows /= copies
-    for batch in blocks(len(masks), CELLS_PER_TASK // (4 * max(len(rows), triangle.shape[0] ** 2 // 8))):
+    root_freq = np.sqrt(model.freq)[:, None]
+    q, r = np.linalg.qr(columns * root[:, None] * root_freq)
+    q /= root_freq
+    for batch in blocks(len(masks), CELLS_PER_TASK // (4 * max(len(q), len(r) ** 2 // 8))):
         held = masks[batch]
         widths = held.sum(axis=1)
-        # Each subset's columns come first, so the leading columns of its Q span them.
+        # Each subset's columns come first, so the leading columns of its own basis span them.
         first = np.argsort(~held, axis=1, kind="stable")[:, : widths.max()]
-        bases = np.linalg.qr(triangle.T[first].mT)[0]
+        bases = np.linalg.qr(r.T[first].mT)[0]
         bases *= np.arange(bases.shape[2]) < widths[:, None, None]
-        left = triangle[:, -1] - (bases @ (triangle[:, -1] @ bases)[:, :, None])[:, :, 0]
-        variance = np.vecdot(left, left)[:, None] / model.freq.sum()
-        spanned = bases.mT @ rows.T
-        yield Residuals(
-            (left @ rows.T) ** 2 / variance, np.einsum("mji,mji->mi", spanned, spanned), variance, model.freq
-        )
+        unexplained = r[:, -1] - (bases @ (r[:, -1] @ bases)[:, :, None])[:, :, 0]
+        variance = np.vecdot(unexplained, unexplained)[:, None] / model.freq.sum()
+        on_rows = bases.mT @ q.T
+        leverage = np.einsum("mji,mji->mi", on_rows, on_rows)
+        yield batch, Residuals((unexplained @ q.T) ** 2 / variance, leverage, variance, model.freq)
 
 
-class Standardised(NamedTuple):
+class StandardisedFit(NamedTuple):
     """Orthonormal weighted columns, and the weighted residuals over the root of their `variance`."""
 
     basis: FloatArray
@@ -128,29 +142,30 @@ class Standardised(NamedTuple):
     variance: FloatArray
 
 
-def standardised(case: FitWithUnits, model: Regression) -> Standardised:
+def standardised(fit: FitWithUnits, model: Regression) -> StandardisedFit:
     """Return a fit as an unweighted one of variance 1."""
     root = _root_weights(model)
-    residuals = root * (model.endog - model.predictors(case.fit.params)[0])
+    residuals = root * (model.endog - model.predictors(fit.params)[0])
     variance = np.asarray(np.average(residuals**2, weights=model.freq))
     basis = orthonormal(model.exogs[0] * root[:, None], model.freq)
-    return Standardised(basis, residuals / np.sqrt(variance), variance)
+    return StandardisedFit(basis, residuals / np.sqrt(variance), variance)
 
 
 def _root_weights(model: Regression) -> FloatArray:
     return np.ones(model.endog.size) if model.weights is None else np.sqrt(model.weights)
 
 
-def losses(case: FitWithUnits, model: Regression) -> FloatArray:
+def losses(fit: FitWithUnits, model: Regression) -> FloatArray:
     """Return what each row's log likelihood falls by without its unit; NaN where that needs a refit."""
-    units, nobs = case.units, float(model.freq.sum())
-    basis, residuals, variance = standardised(case, model)
+    units, nobs = fit.units, float(model.freq.sum())
+    basis, residuals, variance = standardised(fit, model)
     if units.clusters is None:
         return Residuals(residuals**2, np.vecdot(basis, basis), variance, model.freq).losses()
-    copies = np.sqrt(model.freq)
-    errors = _cluster_errors(basis * copies[:, None], residuals * copies, units.clusters) / copies
-    taken, gone = (units.spread(units.total(each)) for each in (residuals * errors, np.ones(copies.size)))
-    return _losses(residuals**2, errors**2, taken, gone, nobs)
+    root_freq = np.sqrt(model.freq)
+    errors = _cluster_errors(basis * root_freq[:, None], residuals * root_freq, units.clusters) / root_freq
+    rss_removed = units.spread(units.total(residuals * errors))
+    rows_removed = units.spread(units.total(np.ones(errors.size)))
+    return _losses(residuals**2, errors**2, rss_removed, rows_removed, nobs)
 
 
 def orthonormal(exog: FloatArray, freq: FloatArray) -> FloatArray:
@@ -161,27 +176,30 @@ def orthonormal(exog: FloatArray, freq: FloatArray) -> FloatArray:
 
 
 def _cluster_errors(basis: FloatArray, residuals: FloatArray, clusters: IntArray) -> FloatArray:
-    """Return r, for the clusters of one size at a time."""
+    """Return the prediction errors r. Clusters of one size are stacked, and solved together."""
     errors, sizes = np.empty_like(residuals), np.bincount(clusters)
     by_cluster, starts = np.argsort(clusters, kind="stable"), np.cumsum(sizes) - sizes
     for size in np.unique(sizes):
         alike = np.flatnonzero(sizes == size)
         for batch in blocks(alike.size, CELLS_PER_TASK // (size * basis.shape[1] + 1)):
             rows = by_cluster[starts[alike[batch], None] + np.arange(size)]
-            errors[rows] = _errors(basis[rows], residuals[rows])
+            errors[rows] = _stacked_errors(basis[rows], residuals[rows])
     return errors
 
 
-def _errors(basis: FloatArray, residuals: FloatArray) -> FloatArray:
-    """Solve for a stack of clusters, in whichever is smaller: their rows or their columns."""
+def _stacked_errors(basis: FloatArray, residuals: FloatArray) -> FloatArray:
+    """Solve for r in a stack of clusters; NaN for a cluster whose system is nearly singular.
+
+    Where a cluster has more rows than columns, (I − QQ')⁻¹ = I + Q (I − Q'Q)⁻¹ Q' gives a smaller system.
+    """
     _, size, width = basis.shape
     if width == 0:
         return residuals
-    spare = np.eye(min(size, width)) - (basis @ basis.mT if size <= width else basis.mT @ basis)
-    sound = exceeds(spare, _LEAST_LEFT)
-    spare[~sound] = np.eye(min(size, width))
+    systems = np.eye(min(size, width)) - (basis @ basis.mT if size <= width else basis.mT @ basis)
+    solvable = exceeds(systems, _LEAST_LEFT)
+    systems[~solvable] = np.eye(min(size, width))
     if size <= width:
-        errors = solve(spare, residuals)
+        errors = solve(systems, residuals)
     else:
-        errors = residuals + np.vecdot(basis, solve(spare, (residuals[:, None] @ basis)[:, 0])[:, None])
-    return np.where(sound[:, None], errors, np.nan)
+        errors = residuals + np.vecdot(basis, solve(systems, (residuals[:, None] @ basis)[:, 0])[:, None])
+    return np.where(solvable[:, None], errors, np.nan)

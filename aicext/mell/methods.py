@@ -1,20 +1,19 @@
-"""The estimators by name, and their remarks in words. A new estimator is one file and one line here."""
-
-from __future__ import annotations
+"""One record for each estimator of the bias. A new estimator is one file and one entry in `METHODS`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from aicext._utils.types import BoolArray, FloatArray, IntArray, Result
-from aicext.errors import AicextError, check_choice, listing
+from aicext._utils.types import FloatArray
+from aicext.errors import AicextError, check_choice
 from aicext.mell import eic, leave_out, parametric, takeuchi
-from aicext.mell.levels import rare_levels
 from aicext.mell.linear import Residuals
 from aicext.mell.units import BiasEstimate, FitWithUnits, ResamplingOptions, Units
+
+
+def _always(fit: FitWithUnits) -> bool:
+    return True
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,8 @@ class BiasMethod:
         The estimators to recommend where it has no estimate.
     of_linear : callable or None
         A closed form for many linear models whose units are rows. Where that gives NaN, `run` decides.
+    applies : callable
+        Whether it is worth recommending for a fit.
     is_criterion : bool
         Whether ``criterion=`` accepts its name, and then ranks by −2 (llf − bias).
     small_samples : bool
@@ -50,6 +51,7 @@ class BiasMethod:
     run: Callable[[FitWithUnits, ResamplingOptions], BiasEstimate]
     instead: tuple[str, ...]
     of_linear: Callable[[Residuals, Units], FloatArray] | None = None
+    applies: Callable[[FitWithUnits], bool] = _always
     is_criterion: bool = True
     small_samples: bool = True
     nonnegative: bool = False
@@ -59,44 +61,25 @@ class BiasMethod:
 
     def check(self, units: Units) -> None:
         """Refuse units that it would ignore."""
-        if units.clusters is not None and not self.clusters:
+        if not (self.clusters or units.as_modelled):
             ignored = "sampling weights" if units.sampled else "clusters"
             raise AicextError(
                 f'"{self.name}" draws independent rows from the model, so it cannot allow for the {ignored}. '
                 'Use "loo", "tic" or "eic".'
             )
 
-    def way_out(self, result: Result, units: Units) -> str:
+    def estimate(self, fit: FitWithUnits, options: ResamplingOptions) -> BiasEstimate:
+        """Run the estimator. It judges for itself what is not finite, so NumPy's warnings are off."""
+        if fit.k == 0:
+            return BiasEstimate(0.0)
+        with np.errstate(all="ignore"):
+            return self.run(fit, options)
+
+    def way_out(self, fit: FitWithUnits) -> str:
         """Say what to try where it has no estimate."""
-        usable = (name for name in self.instead if name != "parametric" or parametric.serves(result, units))
-        others = " or ".join(f'"{name}"' for name in usable)
+        others = " or ".join(f'"{name}"' for name in self.instead if METHODS[name].applies(fit))
         return f"Try {others}, or a smaller model." if others else "Try a smaller model."
 
-    def estimate(self, case: FitWithUnits, draws: ResamplingOptions) -> BiasEstimate:
-        """Run it. What is not finite is the estimator's to judge, so NumPy keeps quiet."""
-        with np.errstate(all="ignore"):
-            return self.run(case, draws)
-
-    def remarks(
-        self, estimate: BiasEstimate, result: Callable[[], Result], units: Units, labels: pd.Index[Any] | None
-    ) -> list[str]:
-        """Put into sentences why an estimate is missing, or what is doubtful about it."""
-        if estimate.reason:
-            fitted = result()
-            rare = rare_levels(fitted, units)
-            return [f"No estimate, because {estimate.reason}.{rare} {self.way_out(fitted, units)}"]
-        remarks = list(estimate.doubts)
-        if estimate.approximated is not None:
-            remarks.append(
-                f"For {named_rows(estimate.approximated, labels)} the other {units.word}s give no finite "
-                "prediction, as when they are separated, so a finite approximation stands in."
-            )
-        if remarks and estimate.n_failed:
-            remarks[-1] += rare_levels(result(), units)
-        return remarks
-
-
-ROWS_INDEPENDENT = "Rows are assumed independent. If they come in groups, give cluster=."
 
 METHODS = {
     method.name: method
@@ -124,6 +107,7 @@ METHODS = {
             "parametric bootstrap",
             parametric.estimate,
             instead=("loo",),
+            applies=parametric.applies,
             is_criterion=False,
             draws=True,
             clusters=False,
@@ -137,25 +121,3 @@ def method_named(name: str) -> BiasMethod:
     known = name.lower() if isinstance(name, str) else name
     check_choice("method", known, METHODS)
     return METHODS[known]
-
-
-def independence(units: Units) -> str:
-    """Say what the estimates take to be independent."""
-    if units.by_row:
-        return ROWS_INDEPENDENT
-    return f"The {units.count:,} clusters are assumed independent, not the rows within them."
-
-
-def left_out(unscored: BoolArray, units: Units, labels: pd.Index[Any] | None, of_rivals: bool) -> str:
-    """Count and name the rows that "loo" does not score."""
-    return (
-        f'"loo" leaves out {named_rows(np.flatnonzero(unscored), labels)}'
-        f"{' for every candidate' if of_rivals else ''}, which no other {units.word} can predict, as with "
-        "the only one of a factor's level. To keep them, merge rare levels."
-    )
-
-
-def named_rows(rows: IntArray, labels: pd.Index[Any] | None) -> str:
-    """Count some rows and name the first few, by label or else by position."""
-    names = listing(rows if labels is None else labels[rows], most=10)
-    return f"{rows.size:,} {'row' if rows.size == 1 else 'rows'} ({names})"

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import textwrap
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from aicext._utils.parallel import MOST_REPS, check_jobs, fixed_seed
+from aicext._utils.parallel import check_jobs
+from aicext._utils.random import MOST_REPS, fixed_seed
 from aicext._utils.types import Result, Seed
 from aicext.engines.fitted import FittedCandidate
 from aicext.errors import AicextError, check_count, warn
-from aicext.mell.clusters import clusters_of, implied_clusters, is_sampled
-from aicext.mell.methods import BiasMethod, independence, left_out, method_named
-from aicext.mell.units import FitWithUnits, ResamplingOptions, Units
-from aicext.mell.unpredictable import too_many, unpredictable
+from aicext.mell.candidates import Candidates
+from aicext.mell.evaluation import EvaluationRows
+from aicext.mell.methods import BiasMethod, method_named
+from aicext.mell.units import ResamplingOptions
 
 
 @dataclass(frozen=True, repr=False)
@@ -145,34 +145,26 @@ def tic(result: Result) -> float:
 
 
 def _measure(
-    result: Result, method: BiasMethod, cluster: Any, draws: ResamplingOptions
+    result: Result, method: BiasMethod, cluster: Any, options: ResamplingOptions
 ) -> tuple[Bias, list[str]]:
+    """Measure a result as a table of one candidate. Return its bias, and what to warn of."""
     fits = FittedCandidate(result)
-    fit, scores = fits.rowwise(FittedCandidate.MASKS[0]), fits.score(FittedCandidate.MASKS)
-    clusters = implied_clusters(fits) if cluster is None else clusters_of(fits, cluster)
-    units = Units.of(fit.model.freq, clusters, is_sampled(fits))
-    method.check(units)
-    labels = fits.observations.labels
-    labels = pd.RangeIndex(units.freq.size) if labels is None else labels
-    unscored, doubts = np.zeros(units.freq.size, dtype=bool), []
-    if (
-        method.predicts
-        and (marked := unpredictable(fit.model.exogs, units)).any()
-        and not too_many(marked, units)
-    ):
-        unscored, units = marked, replace(units, unscored=marked)
-        doubts.append(left_out(marked, units, labels, of_rivals=False))
-    estimate = method.estimate(FitWithUnits(fit, units), draws)
-    doubts += method.remarks(estimate, lambda: result, units, labels)
+    alone, (mask,) = Candidates(fits), fits.masks
+    rows = EvaluationRows.of(fits, fits.implied_clusters() if cluster is None else fits.clusters_of(cluster))
+    method.check(rows.units)
+    if method.predicts:
+        rows = rows.predictable_by([(alone, fits.masks)])
+    estimate = method.estimate(rows.fit(alone, mask), options)
+    doubts = rows.left_out(for_all=False) + rows.remarks(alone, mask, method, estimate)
     measured = Bias(
         method.name,
         estimate.value,
         estimate.se,
-        int(scores.k[0]),
-        float(scores.llf[0]),
+        fits.likelihood.k,
+        fits.likelihood.llf,
         estimate.n_failed,
         doubts[-1] if estimate.reason else "",
-        labels[unscored],
-        (independence(units), *doubts),
+        rows.labels[rows.units.scored < rows.units.freq],
+        (rows.independence, *doubts),
     )
     return measured, doubts

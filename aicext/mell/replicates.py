@@ -1,4 +1,4 @@
-"""What the two bootstraps share: batches of replicates, their failures, and when a mean can be trusted."""
+"""Run Monte Carlo replicates in reproducible batches, and average them where a mean can be trusted."""
 
 from collections.abc import Callable
 from typing import TypeAlias, TypeVar
@@ -6,56 +6,52 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 
 from aicext._utils.blocks import blocks
-from aicext._utils.parallel import Advance, ignore, parallel_map, spawn_seeds
-from aicext._utils.types import BoolArray, FloatArray
-from aicext.mell.units import CELLS_PER_TASK, BiasEstimate, FitWithUnits, ResamplingOptions
-from aicext.mle.rowwise import Maxima
-from aicext.mle.status import Status, failed
+from aicext._utils.parallel import parallel_map
+from aicext._utils.progress import Advance, ignore
+from aicext._utils.random import spawn_seeds
+from aicext._utils.types import FloatArray
+from aicext.mell.units import CELLS_PER_TASK, BiasEstimate, ResamplingOptions
 
 Shared = TypeVar("Shared")
 Answer = TypeVar("Answer")
+
 Task: TypeAlias = tuple[np.random.SeedSequence, int]
+"""The seed of a batch, and its number of replicates."""
 
 
 def replicate(
-    function: Callable[[Shared, Task], FloatArray], shared: Shared, rows: int, draws: ResamplingOptions
+    function: Callable[[Shared, Task], FloatArray], shared: Shared, rows: int, options: ResamplingOptions
 ) -> FloatArray:
     """Join the answers for batches of replicates, along the last axis.
 
-    The batches depend on the number of rows alone, so candidates and workers see the same draws.
+    The batches depend on the number of rows alone, so all candidates and all workers see the same draws.
     """
-    answers = in_batches(function, shared, CELLS_PER_TASK // rows, draws)
-    return np.concatenate(answers, axis=-1)
+    return np.concatenate(in_batches(function, shared, CELLS_PER_TASK // rows, options), axis=-1)
 
 
 def in_batches(
     function: Callable[[Shared, Task], Answer],
     shared: Shared,
-    step: int,
-    draws: ResamplingOptions,
+    most: int,
+    options: ResamplingOptions,
     advance: Advance = ignore,
 ) -> list[Answer]:
-    """Give each batch of up to `step` replicates its own seed, so that any worker may run it."""
-    sizes = [batch.stop - batch.start for batch in blocks(draws.reps, step)]
-    tasks = list(zip(spawn_seeds(draws.rng, len(sizes)), sizes, strict=True))
+    """Give each batch of at `most` so many replicates its own seed, so that any worker may run it."""
+    sizes = [batch.stop - batch.start for batch in blocks(options.reps, most)]
+    tasks = list(zip(spawn_seeds(options.rng, len(sizes)), sizes, strict=True))
     answers = []
-    for answer, size in zip(parallel_map(function, shared, tasks, draws.n_jobs), sizes, strict=True):
+    for answer, size in zip(parallel_map(function, shared, tasks, options.n_jobs), sizes, strict=True):
         answers.append(answer)
         advance(size)
     return answers
 
 
-def unusable(case: FitWithUnits, maxima: Maxima, rules_out_a_row: Callable[[int], bool]) -> BoolArray:
-    """Mark the refits that failed, lost rank, or call a possible outcome impossible."""
-    lost = failed(maxima.status) | (maxima.k < case.fit.params.size)
-    for fit in np.flatnonzero((maxima.status & Status.SEPARATED > 0) & ~lost):
-        # A separation that the fit itself has is harmless: the data never contradict it.
-        lost[fit] = not case.curvature.n_flat or rules_out_a_row(int(fit))
-    return lost
-
-
 def mean_of(values: FloatArray, noise: FloatArray | float = 0.0) -> BiasEstimate:
-    """Average the replicates that are finite. `noise` has mean 0 over all of them, and is taken off."""
+    """Average the replicates that are finite.
+
+    `noise` is a control variate, which is subtracted. Its mean is 0 over all replicates but not over those
+    that succeed, so it is used only if none has failed.
+    """
     valid = np.isfinite(values)
     reps, n_failed = values.size, int((~valid).sum())
     failures = f"{n_failed:,} of {reps:,} replicates lost rank, fitted perfectly or had no finite value"
@@ -71,14 +67,15 @@ def mean_of(values: FloatArray, noise: FloatArray | float = 0.0) -> BiasEstimate
 
 
 def _dominance(values: FloatArray) -> str:
-    """Say so if one replicate, or the top hundredth, makes up too much of the sum for a mean to settle.
+    """Say so if one replicate, or the top hundredth, makes up too much of the sum for a mean to converge.
 
-    The largest of n chi-squared values is about 2 log n times their mean, and their top hundredth 8%.
+    Well-behaved replicates are like χ² values. The largest of n such values is about 2 log n times their
+    mean, and their top hundredth is 8% of their sum. The limits leave ample room above both.
     """
     reps, sums = values.size, np.cumsum(np.sort(np.abs(values))[::-1])
-    chance, few = 4 * np.log(reps) / reps, max(reps // 100, 1)
-    for count, share in ((1, 0.1), (few, 0.25)):
-        if sums[count - 1] > (share + chance) * sums[-1] + 1e-6:
+    by_chance, hundredth = 4 * np.log(reps) / reps, max(reps // 100, 1)
+    for count, share in ((1, 0.1), (hundredth, 0.25)):
+        if sums[count - 1] > (share + by_chance) * sums[-1] + 1e-6:
             who = "one replicate dominates" if count == 1 else f"{count:,} replicates dominate"
             return f"{who} the sum of all {reps:,}, with {sums[count - 1] / sums[-1]:.0%} of it"
     return ""

@@ -1,4 +1,9 @@
-"""The rows that no other unit can predict, such as the only one of a factor's level."""
+"""The rows that no other unit can predict, such as the only one of a factor's level.
+
+Without such a row's unit the design loses rank, in a direction that the row's prediction needs. With
+orthonormal columns, that is a direction in which the unit's rows have a singular value of 1: for a single
+row, a leverage of 1.
+"""
 
 from collections.abc import Sequence
 
@@ -8,6 +13,7 @@ from aicext._utils.types import BoolArray, FloatArray
 from aicext.mell.linear import orthonormal
 from aicext.mell.units import Units
 
+_NEARLY_ONE = 1 - 1e-6
 _ROUNDING = 1e-8
 
 
@@ -16,23 +22,20 @@ def unpredictable(exogs: Sequence[FloatArray], units: Units) -> BoolArray:
     marked = np.zeros(units.freq.size, dtype=bool)
     for exog in {id(exog): exog for exog in exogs}.values():
         basis = orthonormal(exog, units.freq)
-        # Leverages sum to the rank, so few units can reach 1.
-        for unit in np.flatnonzero(units.total(np.vecdot(basis, basis)) > 1 - 1e-6):
+        # Leverages sum to the rank, so few units can reach 1, and only those need a closer look.
+        for unit in np.flatnonzero(units.total(np.vecdot(basis, basis)) > _NEARLY_ONE):
             own = units.codes == unit
-            marked[own] |= _alone(basis, own, units)
-    return marked
+            marked[own] |= _within_unit(basis, own, units)
+    # The rows of a group share one term of the likelihood, which is predicted whole or not at all.
+    return marked if units.groups is None else np.isin(units.groups, units.groups[marked])
 
 
-def _alone(basis: FloatArray, own: BoolArray, units: Units) -> BoolArray:
-    """What the other rows have of a direction is summed, since 1 less a leverage has half the digits."""
+def _within_unit(basis: FloatArray, own: BoolArray, units: Units) -> BoolArray:
+    """Tell which rows of one unit, `own`, are unpredictable."""
     rows = basis[own]
-    _, shares, directions = np.linalg.svd(rows * np.sqrt(units.removed[own])[:, None], full_matrices=False)
-    directions = directions[shares > 1 - 1e-6]
+    _, singular, directions = np.linalg.svd(rows * np.sqrt(units.removed[own])[:, None], full_matrices=False)
+    directions = directions[singular > _NEARLY_ONE]
+    # The other rows' share of a direction is summed afresh, since 1 less a leverage has only half the digits.
     elsewhere = (units.freq - own * units.removed) @ (basis @ directions.T) ** 2
     lost = directions[np.sqrt(elsewhere) < _ROUNDING]
     return np.asarray(np.linalg.norm(rows @ lost.T, axis=1) > 100 * _ROUNDING * np.linalg.norm(rows, axis=1))
-
-
-def too_many(marked: BoolArray, units: Units) -> bool:
-    """Tell whether the rows that are left would no longer stand for the data."""
-    return bool(units.freq @ marked > units.freq.sum() / 2)

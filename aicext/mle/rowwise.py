@@ -1,4 +1,7 @@
-"""A likelihood of independent rows, on arrays: all that the bias estimators ask of a model."""
+"""A log likelihood that is a sum of independent terms: all that the bias estimators ask of a model.
+
+The terms are usually the rows. Where they are groups of rows, `grouped.GroupedRows` presents them by row.
+"""
 
 from dataclasses import dataclass
 from typing import Protocol, Self
@@ -32,26 +35,18 @@ class Maxima:
         self.k[fits], self.status[fits] = other.k, other.status
 
 
-class RowModel(Protocol):
-    """A log likelihood that is a sum over rows, as a smooth function of all its free parameters."""
-
-    @property
-    def endog(self) -> FloatArray:
-        """The response: successes for a binomial, codes from 0 for labels."""
-
-    @property
-    def exogs(self) -> tuple[FloatArray, ...]:
-        """The design matrix of each linear predictor."""
+class SumOfTerms(Protocol):
+    """A log likelihood that is a sum of n independent terms, as a smooth function of its free parameters."""
 
     @property
     def freq(self) -> FloatArray:
-        """How often each row occurs; all 1 without frequency weights."""
+        """How often each term occurs; all 1 without frequency weights."""
 
     def loglikeobs(self, params: FloatArray, endog: FloatArray | None = None) -> FloatArray:
-        """Return each row's term, not times `freq`: shape (n,), or (batch, n) for batched arguments."""
+        """Return each term, not times `freq`: shape (n,), or (batch, n) for batched arguments."""
 
     def score_obs(self, params: FloatArray) -> FloatArray:
-        """Return the (n, size) gradients of the rows' terms, not times `freq`."""
+        """Return the (n, size) gradients of the terms, not times `freq`."""
 
     def hessian(self, params: FloatArray) -> FloatArray:
         """Return the observed Hessian of the whole log likelihood."""
@@ -69,10 +64,22 @@ class RowModel(Protocol):
         """
 
     def sample(self, params: FloatArray, rng: np.random.Generator, reps: int) -> FloatArray:
-        """Draw (reps, n) responses, or raise `AicextError` if the model cannot."""
+        """Draw `reps` responses, one to a row of the answer, or raise `AicextError` if the model cannot."""
 
-    def take(self, rows: IntArray, freq: FloatArray | None = None) -> Self:
-        """Return the model of these rows, repeats allowed, with the same parameters and new `freq` (or 1)."""
+    def take(self, rows: IntArray, freq: FloatArray | None = None, /) -> Self:
+        """Return the model of these terms, repeats allowed, with the same parameters and `freq` (or 1)."""
+
+
+class RowModel(SumOfTerms, Protocol):
+    """A `SumOfTerms` with one term for each row of the data."""
+
+    @property
+    def endog(self) -> FloatArray:
+        """The response: successes for a binomial, codes from 0 for labels."""
+
+    @property
+    def exogs(self) -> tuple[FloatArray, ...]:
+        """The design matrix of each linear predictor."""
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ import aicext
 from aicext import AicextError, AicextWarning, Candidate
 from aicext.inference.bootstrap import reselection, search_bias
 from aicext.inference.bootstrap import results as bootstrap
+from aicext.mell.resampling import subsamples
 from aicext.mell.units import Units
 from aicext.ranking.problem import Resample
 
@@ -45,7 +46,7 @@ def data():
 def drawn(monkeypatch):
     """The row counts of the resamples and subsamples that a bootstrap uses."""
     seen = {"resamples": [], "subsamples": []}
-    resamples, subsamples = bootstrap.draw_counts, search_bias.subsamples
+    resamples = bootstrap.draw_counts
 
     def record_resamples(*args):
         seen["resamples"].extend(counts := resamples(*args))
@@ -203,9 +204,7 @@ def test_clusters_are_drawn_whole(data):
 
 
 def test_subsamples_weigh_the_units_in_and_out_alike():
-    counts, ratios = search_bias.subsamples(
-        Units(np.array([1.0, 5, 2, 3])), 1 / 3, np.random.default_rng(0), 50
-    )
+    counts, ratios = subsamples(Units(np.array([1.0, 5, 2, 3])), 1 / 3, np.random.default_rng(0), 50)
     assert set(counts.sum(axis=1)) == {7}
     assert set(ratios) == {7 / 4}
     assert (counts <= [1, 5, 2, 3]).all()

@@ -1,4 +1,8 @@
-"""The winners' coefficients over resamples, and percentile intervals from them."""
+"""The winners' coefficients over resamples, and percentile intervals from them.
+
+A winner that lacks a term estimates its coefficient as 0, so the intervals allow for the selection itself
+(Buckland, Burnham and Augustin, 1997, Model selection: an integral part of inference).
+"""
 
 from __future__ import annotations
 
@@ -11,18 +15,18 @@ import pandas as pd
 
 from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray, IntArray
-from aicext.engines.protocol import Engine
+from aicext.design import Design
 from aicext.inference.alignment import CoefficientAlignment, split_equation
 from aicext.inference.bootstrap.reselection import Winner
-from aicext.inference.regressors import Regressors, dependent, distinct
+from aicext.inference.regressors import dependent
 from aicext.ranking.problem import CandidateGroup, Problem
 
-_RUNAWAY = 50
-_FEWEST = 20
+_INFINITE_SE = 50
+_FEWEST = 20  # resamples for an interval
 
 
 @dataclass(frozen=True)
-class Coefficients:
+class WinnerCoefficients:
     """A winner's coefficients on one resample.
 
     Attributes
@@ -40,59 +44,65 @@ class Coefficients:
 
 
 @dataclass(frozen=True, eq=False)
-class Estimator:
+class CoefficientEstimator:
     """Estimates the coefficients of one part's winners."""
 
     part: CandidateGroup
-    engine: Engine
 
-    def __call__(self, winner: Winner, common_counts: FloatArray) -> Coefficients | None:
-        """Return None if no coefficient has its usual meaning."""
-        mask, counts = winner.mask, self.part.own_order(common_counts)
+    def __call__(self, winner: Winner, common_counts: FloatArray) -> WinnerCoefficients | None:
+        """Return None if no coefficient has its usual meaning, as when the resample lacks an outcome."""
+        counts = self.part.own_order(common_counts)
         if self._outcome_codes is not None and not np.bincount(self._outcome_codes, counts).all():
             return None
-        unidentified = [] if winner.intact else self._unidentified(mask, counts)
+        unidentified = [] if winner.intact else self._unidentified(winner.mask, counts)
         if winner.params is not None and self._outcome_codes is None:
-            subject = self.engine.subject
-            names = [subject.design.column_names[column] for column in subject.columns(mask)]
-            return Coefficients(names, winner.params[: len(names)], unidentified)
-        estimates = distinct(self.engine.estimates(mask[None], counts))
+            columns = np.flatnonzero(self._design.column_masks(winner.mask))
+            names = [self._design.column_names[column] for column in columns]
+            return WinnerCoefficients(names, winner.params[: len(names)], unidentified)
+        estimates = self.part.fits.estimates(winner.mask[None], counts).distinct()
         if np.isnan(estimates.df_resid[0]):
             return None
         held = np.flatnonzero(estimates.held[0])
         names, params = [estimates.names[place] for place in held], estimates.params[0, held]
         if winner.separated:
-            runaway = self._runaway(names, estimates.cov[0, held, held]) & (params != 0)
-            params = np.where(runaway, np.copysign(np.inf, params), params)
-        return Coefficients(names, params, unidentified)
+            infinite = self._infinite(names, estimates.cov[0, held, held]) & (params != 0)
+            params = np.where(infinite, np.copysign(np.inf, params), params)
+        return WinnerCoefficients(names, params, unidentified)
 
-    def _runaway(self, names: Sequence[str], variances: FloatArray) -> BoolArray:
-        """Under separation a fit stops at an arbitrary value, and only a vast variance shows where.
+    @cached_property
+    def _design(self) -> Design:
+        assert self.part.fits.design is not None
+        return self.part.fits.design
 
-        Such models have a predictor without units, so the error of a coefficient times its column's
-        spread has none either.
+    def _infinite(self, names: Sequence[str], variances: FloatArray) -> BoolArray:
+        """Tell which coefficients of a separated fit are really infinite.
+
+        The fit stops at an arbitrary value, and only a vast standard error shows it. Such models have a
+        predictor without units, so the error times its column's spread has none, and one limit serves.
         """
-        design = self.engine.subject.design
-        spread = design.exog().std(axis=0)
-        spreads = dict(zip(design.column_names, np.where(spread > 0, spread, 1.0), strict=True))
+        spread = self._design.exog().std(axis=0)
+        spreads = dict(zip(self._design.column_names, np.where(spread > 0, spread, 1.0), strict=True))
         scales = np.array([spreads.get(split_equation(name, spreads)[1], 1.0) for name in names])
-        return np.asarray(~(np.abs(variances) * scales**2 < _RUNAWAY**2))
+        return np.asarray(~(np.abs(variances) * scales**2 < _INFINITE_SE**2))
 
     @cached_property
     def _outcome_codes(self) -> IntArray | None:
-        """The labels of a response whose coefficients compare each label with another."""
-        subject = self.engine.subject
-        if not Regressors(self.part).outcomes:
+        """Each row's label, if the coefficients compare each label of the response with another."""
+        fits = self.part.fits
+        if not fits.regressors().outcomes:
             return None
-        return np.unique(subject.design.endog(subject.response), return_inverse=True)[1]
+        return np.unique(fits.observations.response, return_inverse=True)[1]
 
     @cached_property
     def _dependent_in_data(self) -> BoolArray:
-        return dependent(QRFactor.of(self.engine.subject.design.exog()))
+        return dependent(QRFactor.of(self._design.exog()))
 
     def _unidentified(self, mask: BoolArray, counts: FloatArray) -> list[str]:
-        """A term that has lost its rows cannot win, and its absence says nothing of its coefficient."""
-        design = self.engine.subject.design
+        """Name the columns that have become dependent on others in a resample, held by the winner or not.
+
+        A term that has lost its rows cannot win, so its absence says nothing of its coefficient.
+        """
+        design = self._design
         factor = QRFactor.of(design.exog(), counts)
         if factor.independent().all():
             return []
@@ -100,14 +110,14 @@ class Estimator:
         if np.count_nonzero(counts) > held.size:
             lost = dependent(factor) & ~self._dependent_in_data
         else:
-            # With so few rows all columns depend on each other, so only those left constant are blamed.
+            # With so few rows all columns depend on each other, so only those left constant are named.
             lost = ~factor.centred.any(axis=0) & (np.ptp(design.exog(), axis=0) > 0)
         lost[held] |= dependent(factor.take(held))
         return [design.column_names[column] for column in np.flatnonzero(lost)]
 
 
 @dataclass(frozen=True)
-class Pooled:
+class PooledCoefficients:
     """One row of coefficients for each resample that had a winner.
 
     Attributes
@@ -126,25 +136,27 @@ class Pooled:
     doubts: dict[str, str] = field(default_factory=dict)
 
 
-def pooled(problem: Problem, winners: Sequence[Winner], found: Sequence[Coefficients | None]) -> Pooled:
+def pooled(
+    problem: Problem, winners: Sequence[Winner], found: Sequence[WinnerCoefficients | None]
+) -> PooledCoefficients:
     """Line up the coefficients of the resamples' winners."""
     parts = problem.parts
-    pool = CoefficientAlignment.of(
+    alignment = CoefficientAlignment.of(
         (part, np.array([winner.mask for winner in winners if winner.part == place]))
         for place, part in enumerate(parts)
     )
-    if pool.refusal:
-        return Pooled(refusal=pool.refusal.replace("averaged", "pooled"))
-    columns = _candidate_columns(problem, pool)
+    if alignment.refusal:
+        return PooledCoefficients(refusal=alignment.refusal.replace("averaged", "pooled"))
+    columns = _candidate_columns(problem, alignment)
     held = [
-        pool.rename(parts[winner.part], each.names) if each else []
+        alignment.rename(parts[winner.part], each.names) if each else []
         for winner, each in zip(winners, found, strict=True)
     ]
     seen = dict.fromkeys(name for names in held for name in names)
     # Where each label has its own equation, a column's name alone is no coefficient.
     labelled = any(split_equation(name, columns)[0] for name in seen)
     # A column that winners hold without a coefficient is the intercept of an ordered model.
-    plain = {name: None for name in columns if name in seen or name not in pool.names}
+    plain = {name: None for name in columns if name in seen or name not in alignment.names}
     names = pd.Index(list(seen if labelled else plain | seen), dtype=object)
     column_of = pd.Index([split_equation(name, columns)[1] for name in names], dtype=object)
     params = np.zeros((len(winners), len(names)))
@@ -155,20 +167,20 @@ def pooled(problem: Problem, winners: Sequence[Winner], found: Sequence[Coeffici
             continue
         params[row, [place_of[name] for name in own]] = each.params
         if each.unidentified:
-            params[row, column_of.isin(pool.rename(parts[winner.part], each.unidentified))] = np.nan
-    doubts = pool.doubts(names)
+            params[row, column_of.isin(alignment.rename(parts[winner.part], each.unidentified))] = np.nan
+    doubts = alignment.doubts(names)
     params[:, names.isin(doubts)] = np.nan
-    return Pooled(pd.DataFrame(params, columns=list(names)), None, doubts)
+    return PooledCoefficients(pd.DataFrame(params, columns=list(names)), None, doubts)
 
 
-def _candidate_columns(problem: Problem, pool: CoefficientAlignment) -> dict[str, None]:
+def _candidate_columns(problem: Problem, alignment: CoefficientAlignment) -> dict[str, None]:
     """Name the columns that any candidate holds, chosen or not."""
     names: dict[str, None] = {}
     for part in problem.parts:
-        regressors = Regressors(part)
+        regressors = part.regressors
         used = regressors.used(part.search.widest(part.scorer(problem.criterion)))
-        names |= dict.fromkeys(pool.rename(part, [regressors.names[column] for column in used]))
-    return names | dict.fromkeys(pool.names)
+        names |= dict.fromkeys(alignment.rename(part, [regressors.names[column] for column in used]))
+    return names | dict.fromkeys(alignment.names)
 
 
 def percentiles(table: pd.DataFrame, alpha: float) -> pd.DataFrame:
@@ -177,6 +189,7 @@ def percentiles(table: pd.DataFrame, alpha: float) -> pd.DataFrame:
     for place, column in enumerate(table.to_numpy().T):
         values = column[~np.isnan(column)]
         if values.size >= min(_FEWEST, len(table)):
+            # Interpolating beside an infinite value gives NaN, so the outer neighbour is taken there.
             outer = (
                 np.quantile(values, alpha / 2, method="lower"),
                 np.quantile(values, 1 - alpha / 2, method="higher"),

@@ -1,17 +1,22 @@
-"""The winners of a selection on other row counts."""
+"""The winners of a selection on other row counts, such as those of resamples.
+
+An engine fits many candidates to one resample at once. Where there are only a few candidates, and few
+rows, it is quicker to fit each candidate to many resamples at once. That shortcut decides only the plain
+cases. Any fit that is doubtful, and any tie, is left to the problem's own engine and ranking, so the
+winners are the same either way.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from aicext._utils.types import BoolArray, FloatArray
-from aicext.engines.fitted import FittedCandidate
-from aicext.engines.protocol import Engine, Scores
+from aicext.engines.protocol import Scores
 from aicext.errors import AicextError
-from aicext.mell.candidates import Candidates
 from aicext.mle.rowwise import Maxima, RowModel
 from aicext.mle.status import Status
 from aicext.ranking.problem import CandidateGroup, Problem, Ranking, Resample
@@ -32,6 +37,10 @@ class Winner:
     ----------
     part, item : int
         A place in the problem's parts, and in what that part's search found.
+    mask, terms : ndarray of bool
+        What picks it from its part, and which of the ranking's terms it holds.
+    separated, timed_out : bool
+        Whether it has infinite estimates, and whether a search stopped before it had proved its answer.
     intact : bool
         Whether every candidate is known to have kept all its columns.
     params : ndarray or None
@@ -74,23 +83,19 @@ def whole_problem(ranking: Ranking) -> Problem:
 
 def _quickest(part: CandidateGroup) -> Search:
     search = part.search
+    # `count` is a number of subsets, and whether that number is exact.
     if isinstance(search, AllSubsets | BestSubsets) and search.count[1] and search.space <= _FEW:
-        assert isinstance(part.fits, Engine)
-        return GivenCandidates(part.fits.subject.design.code(search.subsets))
+        return GivenCandidates(part.fits.code(search.subsets))
     return replace(search, top=1, delta=None) if isinstance(search, BestSubsets) else search
 
 
 @dataclass(frozen=True, eq=False)
 class Reselector:
-    """Solves a problem on many row counts.
-
-    An engine fits many candidates to one resample at once. Where there are only a few, and few rows,
-    it is quicker to fit each to many resamples at once, and to rank in full only the first time that each
-    one plainly wins.
-    """
+    """Solves a problem on many row counts."""
 
     problem: Problem
-    _met: dict[tuple[int, int], Winner] = field(default_factory=dict)
+    # By part and item, the candidates that have plainly won before. Only their estimates differ next time.
+    _described: dict[tuple[int, int], Winner] = field(default_factory=dict)
 
     def __call__(self, counts: FloatArray) -> list[Winner | str]:
         """Return the winner for each row of `counts`, or the reason that there is none."""
@@ -100,18 +105,19 @@ class Reselector:
         ]
         winners: list[Winner | str] = []
         for rep, (own, leader) in enumerate(zip(counts, self._leaders(counts, fitted), strict=True)):
-            if leader in self._met:
-                winners.append(replace(self._met[leader], params=fitted[leader[0]][leader[1]].params[rep]))
+            if leader in self._described:
+                part, item = leader
+                winners.append(replace(self._described[leader], params=fitted[part][item].params[rep]))
                 continue
             winners.append(winner := self._winner(own, fitted, rep))
             if leader is not None and isinstance(winner, Winner):
-                self._met[leader] = winner
+                self._described[leader] = winner
         return winners
 
-    def row_terms(self, winner: Winner) -> FloatArray:
-        """Return each row's log likelihood under a winner that has its `params`, in its part's order."""
-        assert winner.params is not None
-        return self._few_models[winner.part][winner.item][0].loglikeobs(winner.params)
+    def loglikeobs(self, winners: Sequence[Winner]) -> FloatArray:
+        """Return each row's log likelihood, in its part's order, under several `params` of one candidate."""
+        model, _ = self._few_models[winners[0].part][winners[0].item]
+        return model.loglikeobs(np.array([winner.params for winner in winners]))
 
     def _leaders(self, counts: FloatArray, fitted: list[list[Maxima]]) -> list[tuple[int, int] | None]:
         """Return the part and item that win, where every fit is regular and there is no tie to break."""
@@ -140,6 +146,7 @@ class Reselector:
         return list(map(_few_models, self.problem.parts))
 
     def _winner(self, counts: FloatArray, fitted: list[list[Maxima]], rep: int) -> Winner | str:
+        """Rank in full on one resample, without fitting again what `fitted` holds."""
         known = [_found(part, maxima, rep) for part, maxima in zip(self.problem.parts, fitted, strict=True)]
         try:
             ranking = self.problem.solve(Resample(counts), known)
@@ -155,17 +162,15 @@ def _few_models(part: CandidateGroup) -> list[tuple[RowModel, FloatArray | None]
     """Return the likelihood of each candidate with a start, or nothing if its engine should fit them."""
     if not isinstance(part.search, GivenCandidates) or not 0 < len(part.search.masks) <= _FEW:
         return []
-    if isinstance(part.fits, FittedCandidate):
-        fit = part.fits.rowwise(FittedCandidate.MASKS[0])
-        return [(fit.model, fit.params)]
-    if len(part.fits.observations.response) > _MOST_ROWS_BATCHED:
+    fits, masks = part.fits, part.search.masks
+    if fits.design is None:
+        # A result that was fitted elsewhere has no engine that could do better.
+        return [(fit.model, fit.params) for fit in map(fits.rowwise, masks)]
+    found = fits.regression_of(masks) if fits.n_rows <= _MOST_ROWS_BATCHED else None
+    if found is None:
         return []
-    simple = Candidates(part.fits).regression(part.search.masks)
-    return (
-        []
-        if simple is None
-        else [(simple[0].with_exog(simple[0].exogs[0][:, held]), None) for held in simple[1]]
-    )
+    model, columns = found
+    return [(model.with_exog(model.exogs[0][:, held]), None) for held in columns]
 
 
 def _found(part: CandidateGroup, maxima: list[Maxima], rep: int) -> SearchResult | None:

@@ -1,32 +1,41 @@
-"""The bootstrap of a whole selection."""
+"""The bootstrap of a whole selection: how often each model and term wins, and what the search costs in bias.
+
+Each replicate repeats the selection twice. A resample, drawn with replacement, gives the frequencies and
+the coefficients. A subsample, drawn without, gives the bias; `search_bias` says why.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from aicext._utils.parallel import check_jobs, progress_bar
+from aicext._utils.parallel import check_jobs
+from aicext._utils.progress import progress_bar
 from aicext._utils.types import FloatArray, Seed
 from aicext.display.report import Report
-from aicext.engines.protocol import Engine
 from aicext.errors import AicextError, check_alpha, check_count, listing, warn
-from aicext.inference.bootstrap import search_bias
-from aicext.inference.bootstrap.coefficients import Coefficients, Estimator, Pooled, percentiles, pooled
+from aicext.inference.bootstrap.coefficients import (
+    CoefficientEstimator,
+    PooledCoefficients,
+    WinnerCoefficients,
+    percentiles,
+    pooled,
+)
 from aicext.inference.bootstrap.reselection import Reselector, Winner, whole_problem
+from aicext.inference.bootstrap.search_bias import Subsampling
 from aicext.inference.facts import facts
-from aicext.mell import parametric
-from aicext.mell.eic import draw_counts, drawn_rows
-from aicext.mell.levels import rare_levels
-from aicext.mell.methods import ROWS_INDEPENDENT
+from aicext.mell.evaluation import ROWS_INDEPENDENT, EvaluationRows
+from aicext.mell.methods import METHODS
 from aicext.mell.replicates import Task, in_batches, mean_of
+from aicext.mell.resampling import draw_counts, drawn_rows
 from aicext.mell.units import BiasEstimate, ResamplingOptions, Units
-from aicext.ranking.measuring import EvaluationRows
+from aicext.ranking.measuring import candidates_of, evaluation_rows
 from aicext.ranking.problem import Problem, Ranking
 
 if TYPE_CHECKING:
@@ -82,7 +91,7 @@ class SelectionBootstrap:
     n_ranked: int
     notes: tuple[str, ...]
     _facts: dict[str, str]
-    _draws: Pooled
+    _pooled: PooledCoefficients
 
     @property
     def coefficients(self) -> pd.DataFrame:
@@ -91,9 +100,9 @@ class SelectionBootstrap:
         A coefficient is 0 where the winner lacks it, and infinite under separation. It is NaN where the
         resample cannot identify it, or has lost the level that it is measured from.
         """
-        if self._draws.refusal:
-            raise AicextError(self._draws.refusal)
-        return self._draws.table.copy()
+        if self._pooled.refusal:
+            raise AicextError(self._pooled.refusal)
+        return self._pooled.table.copy()
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return percentile intervals of `coefficients`, with the bounds in columns 0 and 1.
@@ -134,29 +143,29 @@ class _Replicate:
     """A resample's winner, or the reason that it has none, and a subsample's optimism."""
 
     winner: Winner | str
-    coefficients: Coefficients | None
+    coefficients: WinnerCoefficients | None
     optimism: float
 
 
 @dataclass(frozen=True, eq=False)
 class _Job:
-    """All that a worker needs. `plan` is None if the bias is not wanted."""
+    """All that a worker needs. `subsampling` is None if the bias is not wanted."""
 
     reselect: Reselector
     units: Units
-    plan: search_bias.Plan | None
+    subsampling: Subsampling | None
 
     @cached_property
-    def estimators(self) -> list[Estimator | None]:
+    def estimators(self) -> list[CoefficientEstimator | None]:
         parts = self.reselect.problem.parts
-        return [Estimator(part, part.fits) if isinstance(part.fits, Engine) else None for part in parts]
+        return [CoefficientEstimator(part) if part.fits.can_resample_estimates else None for part in parts]
 
     def run(self, task: Task) -> list[_Replicate]:
         seed, reps = task
         rng = np.random.default_rng(seed)
         resamples, optimisms = draw_counts(self.units, rng, reps), np.full(reps, np.nan)
-        if self.plan is not None:
-            optimisms = search_bias.optimisms(self.reselect, self.units, self.plan, rng, reps)
+        if self.subsampling is not None:
+            optimisms = self.subsampling.optimisms(self.reselect, self.units, rng, reps)
         return list(map(self._replicate, self.reselect(resamples), resamples, optimisms))
 
     def _replicate(self, winner: Winner | str, counts: FloatArray, optimism: float) -> _Replicate:
@@ -173,16 +182,15 @@ def bootstrap(
     check_count("reps", reps, least=2, most=_MOST_RESAMPLES)
     check_jobs(n_jobs)
     problem, best = whole_problem(ranking), Winner.of(ranking)
-    units = resampled_units(problem)
-    plan = search_bias.Plan.of(problem.parts[best.part], best, units) if bias else None
-    job = _Job(Reselector(problem), units, plan)
-    replicates = _run(
-        job,
-        int(reps),
-        problem.rng if rng is None else rng,
-        problem.n_jobs if n_jobs is None else n_jobs,
-        problem.progress if progress is None else progress,
+    rows = resampled_rows(problem)
+    units = rows.units
+    job = _Job(
+        Reselector(problem), units, Subsampling.of(problem.parts[best.part], best, units) if bias else None
     )
+    options = ResamplingOptions(
+        int(reps), problem.rng if rng is None else rng, problem.n_jobs if n_jobs is None else n_jobs
+    )
+    replicates = _run(job, options, problem.progress if progress is None else progress)
     ranked = [(each.winner, each.coefficients) for each in replicates if isinstance(each.winner, Winner)]
     if not ranked:
         raise AicextError(
@@ -190,15 +198,16 @@ def bootstrap(
         )
     winners, found = zip(*ranked, strict=True)
     resampled = all(job.estimators[winner.part] for winner in winners)
-    draws = pooled(problem, winners, found) if resampled else Pooled(refusal=_FITTED_ELSEWHERE)
+    coefficients = (
+        pooled(problem, winners, found) if resampled else PooledCoefficients(refusal=_FITTED_ELSEWHERE)
+    )
     estimate = BiasEstimate(np.nan, np.nan, reps - len(winners))
     if bias:
         estimate = mean_of(np.array([each.optimism for each in replicates]))
-    doubts = [*_selection_doubts(replicates, winners), *_bias_doubts(estimate, job, replicates)]
+    doubts = [*_selection_doubts(replicates, winners), *_bias_doubts(estimate, problem, rows, winners)]
     if doubts:
         warn(f"Bootstrap of the selection: {' '.join(doubts)}")
-    count = units.freq.sum() if units.clusters is None else units.count
-    resamples = f"{reps:,}, each of {count:,.0f} {units.word}s; intervals are their percentiles"
+    resamples = f"{reps:,}, each of {units.count_among():,} {units.word}s; intervals are their percentiles"
     return SelectionBootstrap(
         model_frequency=_model_frequency(problem, winners),
         term_frequency=_term_frequency(ranking, winners),
@@ -210,27 +219,28 @@ def bootstrap(
         reps=int(reps),
         n_failed=estimate.n_failed,
         n_ranked=len(winners),
-        notes=(*doubts, *_interval_notes(draws), *_assumptions(problem, units)),
+        notes=(*doubts, *_interval_notes(coefficients), *_assumptions(problem, units)),
         _facts=facts(ranking, errors=False) | {"Resamples": resamples},
-        _draws=draws,
+        _pooled=coefficients,
     )
 
 
-def resampled_units(problem: Problem) -> Units:
-    """Return the units that a bootstrap draws, or refuse a problem that has none."""
-    units = EvaluationRows.of(problem, problem.parts).units
+def resampled_rows(problem: Problem) -> EvaluationRows:
+    """Return the rows and units that a bootstrap draws, or refuse a problem that has none."""
+    rows = evaluation_rows(problem, problem.parts)
     problem.check_units()
-    return units
+    return rows
 
 
-def _run(job: _Job, reps: int, rng: Seed, n_jobs: int | None, progress: bool | None) -> list[_Replicate]:
-    step = min(_CELLS_PER_TASK // drawn_rows(job.units), _REPS_PER_TASK)
-    with progress_bar("resamples", reps, progress) as advance:
-        batches = in_batches(_Job.run, job, step, ResamplingOptions(reps, rng, n_jobs), advance)
+def _run(job: _Job, options: ResamplingOptions, progress: bool | None) -> list[_Replicate]:
+    per_task = min(_CELLS_PER_TASK // drawn_rows(job.units), _REPS_PER_TASK)
+    with progress_bar("resamples", options.reps, progress) as advance:
+        batches = in_batches(_Job.run, job, per_task, options, advance)
     return [replicate for batch in batches for replicate in batch]
 
 
 def _model_frequency(problem: Problem, winners: Sequence[Winner]) -> pd.Series[float]:
+    # Candidates that the user listed are shown even if they never win.
     wins = Counter(
         {part.prefix + name + part.suffix: 0 for part in problem.parts for name in part.names or ()}
     )
@@ -242,6 +252,7 @@ def _model_frequency(problem: Problem, winners: Sequence[Winner]) -> pd.Series[f
 
 def _term_frequency(ranking: Ranking, winners: Sequence[Winner]) -> pd.Series[float]:
     shares: FloatArray = np.mean([winner.terms for winner in winners], axis=0)
+    # The intercept is worth a line only if some winner lacks it.
     shown = [bool(term.factors) or share < 1 for term, share in zip(ranking.terms, shares, strict=True)]
     names = pd.Index([term.name for term in ranking.terms], name="term")
     return pd.Series(shares, names, name="frequency").loc[np.array(shown, dtype=bool)]
@@ -259,32 +270,32 @@ def _selection_doubts(replicates: Sequence[_Replicate], winners: Sequence[Winner
     return doubts
 
 
-def _bias_doubts(estimate: BiasEstimate, job: _Job, replicates: Sequence[_Replicate]) -> list[str]:
-    if not (estimate.reason or estimate.doubts):
+def _bias_doubts(
+    estimate: BiasEstimate, problem: Problem, rows: EvaluationRows, winners: Sequence[Winner]
+) -> list[str]:
+    if not estimate.needs_remark:
         return []
-    winners = (each.winner for each in replicates if isinstance(each.winner, Winner))
+    # The largest winner is the likeliest to hold the levels that made replicates fail.
     largest = max(winners, key=lambda winner: winner.k)
-    part, units = job.reselect.problem.parts[largest.part], job.units
-    own = replace(units, clusters=None if units.clusters is None else part.own_order(units.clusters))
-    result = part.fits.result(largest.mask)
-    rare = rare_levels(result, own)
+    candidates = candidates_of(problem.parts[largest.part])
+    rare = rows.rare_levels(candidates, largest.mask)
     if not estimate.reason:
         return [f"For the bias, {estimate.doubts[0]}{rare}"]
-    method = "parametric" if parametric.serves(result, own) else "loo"
+    method = "parametric" if METHODS["parametric"].applies(rows.fit(candidates, largest.mask)) else "loo"
     return [
         f"There is no estimate of the bias, because {estimate.reason}.{rare} The frequencies and intervals "
         f'still hold. For each model\'s own bias, without the search, try .bias("{method}").'
     ]
 
 
-def _interval_notes(draws: Pooled) -> list[str]:
-    if draws.refusal:
-        return [f"There are no intervals. {draws.refusal}"]
+def _interval_notes(coefficients: PooledCoefficients) -> list[str]:
+    if coefficients.refusal:
+        return [f"There are no intervals. {coefficients.refusal}"]
     notes = []
-    for reason in dict.fromkeys(draws.doubts.values()):
-        names = [name for name, own in draws.doubts.items() if own == reason]
+    for reason in dict.fromkeys(coefficients.doubts.values()):
+        names = [name for name, own in coefficients.doubts.items() if own == reason]
         notes.append(f"There are no intervals for {listing(names)}: {reason}.")
-    gaps = draws.table.drop(columns=list(draws.doubts)).isna().sum()
+    gaps = coefficients.table.drop(columns=list(coefficients.doubts)).isna().sum()
     if gaps.any():
         notes.append(
             f"Up to {gaps.max():,} resamples could not identify {listing(gaps.index[gaps > 0])}, as when a "

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from aicext.errors import AicextError
 from aicext.inference.averaging.coefficients import pool_of
-from aicext.inference.bootstrap.results import resampled_units
+from aicext.inference.bootstrap.results import resampled_rows
 from aicext.inference.members import members_of
 from aicext.inference.prediction.averaged import AveragedPredictor
 from aicext.ranking.problem import Ranking
@@ -32,7 +32,7 @@ def either(*ways: str, start: str = "Use") -> str:
 def bootstrap(ranking: Ranking) -> str:
     """Offer the bootstrap of the selection, if its rows can be resampled."""
     problem = ranking.problem.narrowed_from or ranking.problem
-    return ".bootstrap(), which repeats the search" if works(lambda: resampled_units(problem)) else ""
+    return ".bootstrap(), which repeats the search" if works(lambda: resampled_rows(problem)) else ""
 
 
 def average(ranking: Ranking) -> str:
@@ -53,7 +53,7 @@ def average(ranking: Ranking) -> str:
 
 def leave_out(ranking: Ranking) -> str:
     """Offer the ranks by cross-validation. Unlike ``rerank("loo")``, they serve every kind of search."""
-    if not works(lambda: resampled_units(ranking.problem)):
+    if not works(lambda: resampled_rows(ranking.problem)):
         return ""
     return '.bias("loo") to see how cross-validation ranks the best models'
 

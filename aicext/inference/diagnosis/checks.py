@@ -14,9 +14,8 @@ from aicext.errors import listing
 from aicext.inference.diagnosis import advice
 from aicext.inference.facts import criterion_label
 from aicext.inference.sample_size import trials_of
-from aicext.mell.candidates import check_measurable
 from aicext.mell.units import FitWithUnits
-from aicext.ranking.measuring import EvaluationRows
+from aicext.ranking.measuring import candidates_of, evaluation_rows
 from aicext.ranking.problem import CandidateGroup, Ranking
 from aicext.search.enumerate import RuledSearch
 from aicext.search.stepwise import neighbours
@@ -99,7 +98,7 @@ class CheckContext:
     @cached_property
     def rows_independent(self) -> bool:
         """Whether the best model's likelihood is a sum over independent rows that are at hand."""
-        return advice.works(lambda: check_measurable(self.part.fits))
+        return advice.works(self.part.fits.check_rowwise)
 
     @cached_property
     def size(self) -> tuple[float, str]:
@@ -128,9 +127,7 @@ class CheckContext:
         """Return a row's model as a sum over rows in the common order, or raise if it is none."""
         problem = self.ranking.problem
         part = problem.parts[self.ranking.part[row]]
-        bench = EvaluationRows.of(problem, [part])
-        (fit,) = bench.candidates(part).fitted(self.ranking.mask(row)[None])
-        return FitWithUnits(fit, bench.units)
+        return evaluation_rows(problem, [part]).fit(candidates_of(part), self.ranking.mask(row))
 
 
 def many_parameters(inquiry: CheckContext) -> CheckResult:

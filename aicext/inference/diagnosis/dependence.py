@@ -143,7 +143,7 @@ def _residuals(inquiry: CheckContext) -> _Residuals:
         case = inquiry.winner
         if not isinstance(case.model, Regression):
             # Any function of a row that has a mean of 0 will do, and the scores have.
-            return _Residuals(_standardised(case.scores[:, :1]))
+            return _Residuals(_standardised(case.score_obs[:, :1]))
         model = case.model
         with np.errstate(all="ignore"):
             slopes, _ = model.density.derivatives(

@@ -13,7 +13,8 @@ from aicext.inference.diagnosis import advice
 from aicext.inference.diagnosis.checks import CheckContext, CheckResult
 from aicext.mell.calibration import simulated_excess
 from aicext.mell.clusters import standard_errors
-from aicext.mell.methods import METHODS, ROWS_INDEPENDENT
+from aicext.mell.evaluation import ROWS_INDEPENDENT
+from aicext.mell.methods import METHODS
 from aicext.mell.units import FitWithUnits, ResamplingOptions
 from aicext.mle.regression import Regression
 

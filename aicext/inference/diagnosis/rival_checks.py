@@ -302,5 +302,5 @@ def _standard_error(inquiry: CheckContext, row: int) -> float:
 
 def _terms(inquiry: CheckContext, row: int) -> FloatArray:
     part = inquiry.ranking.problem.parts[inquiry.ranking.part[row]]
-    terms = (inquiry.case(row) if row else inquiry.winner).terms
+    terms = (inquiry.case(row) if row else inquiry.winner).loglikeobs
     return terms + part.common_order(part.row_jacobian) if part.transformed else terms
