@@ -16,8 +16,10 @@ import numpy as np
 from aicext._utils.types import FloatArray
 from aicext.mell.linear import Residuals
 from aicext.mell.units import BiasEstimate, FitWithUnits, ResamplingOptions, Units
+from aicext.mell.unpredictable import unpredictable
 
 _ROUNDING = 1e-10
+_NEGLIGIBLE_SHARE = 1e-4
 
 
 def estimate(fit: FitWithUnits, options: ResamplingOptions) -> BiasEstimate:
@@ -65,8 +67,19 @@ def _resting_on_one_unit(fit: FitWithUnits, covariance: FloatArray) -> int:
     """Count the parameters that a single unit determines.
 
     At the maximum, that unit's score for such a parameter is 0 whatever its variance, so K is singular.
+    K can also be singular because responses are tied, as in a normal model of 0s and 1s, and the trace is
+    right there. The two differ in whether the other rows hold any information on the parameter.
     """
-    return int(np.count_nonzero(np.linalg.eigvalsh(covariance) < _ROUNDING))
+    variances, directions = np.linalg.eigh(covariance)
+    constant = fit.curvature.whitening @ directions[:, variances < _ROUNDING]
+    if constant.size == 0:
+        return 0
+    others = np.flatnonzero(~unpredictable(fit.model.exogs, fit.units))
+    if others.size == 0:
+        return int(constant.shape[1])
+    information = -fit.model.take(others, fit.units.freq[others]).hessian(fit.params)
+    shares = np.linalg.eigvalsh(constant.T @ information @ constant)
+    return int(np.count_nonzero(np.abs(shares) < _NEGLIGIBLE_SHARE))
 
 
 def of_linear(residuals: Residuals, units: Units) -> FloatArray:

@@ -106,3 +106,17 @@ def test_a_level_of_one_row_is_charged_as_in_aic():
     assert table.tic["y ~ g"] == pytest.approx(-2 * fit.llf + 2 * (trace + 1))
     with pytest.warns(AicextWarning, match="each counts 1"):
         assert aicext.bias(fit, "tic").estimate == pytest.approx(trace + 1)
+
+
+def test_tied_responses_are_not_taken_for_a_parameter_of_one_row():
+    # With two values, the scale's score is a multiple of the mean's, so their covariance is singular.
+    data = sample(7, 40)
+    trace = 1 + (np.mean((data.hit - data.hit.mean()) ** 4) / data.hit.var(ddof=0) ** 2 - 1) / 2
+    assert aicext.bias(smf.ols("hit ~ 1", data).fit(), "tic").estimate == pytest.approx(trace)
+    assert aicext.compare(["hit ~ 1"], data).bias("tic").tic[0] == pytest.approx(trace)
+
+
+def test_each_effect_of_a_cluster_is_charged_as_in_aic():
+    data = sample(8, 60).assign(c=np.arange(60) // 3, pair=lambda data: np.minimum(data.c, 2))
+    with pytest.warns(AicextWarning, match="2 of the 4 parameters rest on a single cluster"):
+        aicext.bias(smf.ols("y ~ C(pair)", data).fit(), "tic", cluster="c")
