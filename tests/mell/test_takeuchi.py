@@ -113,7 +113,7 @@ def test_tied_responses_are_not_taken_for_a_parameter_of_one_row():
     data = sample(7, 40)
     trace = 1 + (np.mean((data.hit - data.hit.mean()) ** 4) / data.hit.var(ddof=0) ** 2 - 1) / 2
     assert aicext.bias(smf.ols("hit ~ 1", data).fit(), "tic").estimate == pytest.approx(trace)
-    assert aicext.compare(["hit ~ 1"], data).bias("tic").tic[0] == pytest.approx(trace)
+    assert aicext.compare(["hit ~ 1"], data, model=sm.OLS).bias("tic").tic[0] == pytest.approx(trace)
 
 
 def test_each_effect_of_a_cluster_is_charged_as_in_aic():
