@@ -63,7 +63,8 @@ def quiet(category: type[Warning] = Warning) -> Iterator[None]:
     finally:
         # Another thread's catch_warnings may have copied the list, and the copy must stop matching too.
         pattern.thread = None
-        for held in (filters, warnings.filters):
+        current: Any = warnings.filters
+        for held in (filters, current):
             with suppress(ValueError):
                 held.remove(entry)
 

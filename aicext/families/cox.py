@@ -1,8 +1,7 @@
-"""Cox's proportional hazards model."""
+"""Cox's proportional hazards model, as fitted by statsmodels' PHReg."""
 
 import numpy as np
 import pandas as pd
-from scipy import optimize
 from statsmodels.duration.hazard_regression import PHReg, PHRegResults
 
 from aicext._utils.linalg import QRFactor
@@ -11,7 +10,7 @@ from aicext.families.adapter import checks
 from aicext.families.adapter.covariance import inverse
 from aicext.families.adapter.protocol import FittedOnlyAdapter, Likelihood, Observations
 from aicext.families.adapter.registry import register
-from aicext.mle.numerical import finite_or_lowest
+from aicext.mle.numerical import finite_or_lowest, maximize_numerically
 from aicext.mle.status import Status
 
 
@@ -69,9 +68,18 @@ class CoxAdapter(FittedOnlyAdapter):
         with np.errstate(all="ignore"):
             # statsmodels' Newton steps can diverge, and then 0 is the better start.
             start = max(np.zeros(given.size), given, key=finite_or_lowest(model.loglike))
-            params, status = _cox_maximum(model, start, change)
-        checks.check_status(model, status)
-        return params, change, status | (Status.ALIASED if change.shape[1] < given.size else Status.OK)
+        optimum = maximize_numerically(
+            model.loglike, start, change, lambda params: (model.score(params), model.hessian(params))
+        )
+        checks.check_status(model, Status.OK if optimum.converged else Status.NO_MAXIMUM)
+        # On columns of mean square 1, only a diverging coefficient has a standard error this large.
+        errors = np.linalg.svd(np.linalg.pinv(change, rtol=0) @ optimum.basis, compute_uv=False)
+        status = Status.SEPARATED if (errors > 100).any() else Status.OK
+        return (
+            optimum.params,
+            change,
+            status | (Status.ALIASED if change.shape[1] < given.size else Status.OK),
+        )
 
 
 def _strata_codes(model: Model) -> FloatArray:
@@ -82,28 +90,6 @@ def _strata_codes(model: Model) -> FloatArray:
     table = pd.DataFrame({"time": model.endog, "status": model.status, "row": rows, "stratum": strata})
     first_seen = table.sort_values(["time", "status", "row"]).stratum.unique()
     return np.argsort(first_seen)[strata].astype(np.float64)
-
-
-def _cox_maximum(model: Model, start: FloatArray, change: FloatArray) -> tuple[FloatArray, np.uint8]:
-    if not change.size:
-        return start, Status.OK
-
-    def loss(move: FloatArray) -> float:
-        return -float(model.loglike(start + change @ move))
-
-    def slope(move: FloatArray) -> FloatArray:
-        return np.asarray(-model.score(start + change @ move) @ change)
-
-    def bend(move: FloatArray) -> FloatArray:
-        return np.asarray(-change.T @ model.hessian(start + change @ move) @ change)
-
-    found = optimize.minimize(
-        loss, np.zeros(change.shape[1]), method="trust-exact", jac=slope, hess=bend, tol=1e-6
-    )
-    params = start + change @ found.x
-    if not np.abs(found.jac).max() < 1e-3:
-        return params, Status.NO_MAXIMUM
-    return params, Status.SEPARATED if np.linalg.eigvalsh(found.hess)[0] < 1e-4 else Status.OK
 
 
 register(PHReg, CoxAdapter())

@@ -21,6 +21,7 @@ from statsmodels.regression.mixed_linear_model import (
 from aicext._utils.linalg import QRFactor, triangle
 from aicext._utils.types import BoolArray, FloatArray, IntArray, Model, Result
 from aicext.errors import AicextError, IncomparableError
+from aicext.families import _compat
 from aicext.families.adapter import checks
 from aicext.families.adapter.arguments import (
     OPTIMIZER_KEYWORDS,
@@ -34,7 +35,8 @@ from aicext.families.adapter.copies import private_copy
 from aicext.families.adapter.covariance import inverse
 from aicext.families.adapter.protocol import Adapter, Likelihood, Observations
 from aicext.families.adapter.registry import register
-from aicext.families.gaussian import fits_perfectly, profile_llf
+from aicext.mle.differences import jacobian
+from aicext.mle.least_squares import fits_perfectly, profile_llf
 from aicext.mle.numerical import STEP, Optimum, maximize_numerically
 from aicext.mle.sandwich import cluster_correction, sandwich
 from aicext.mle.status import Status
@@ -70,8 +72,8 @@ class MixedAdapter(Adapter):
         )
         profile = _Profile(model, _free_entries(result))
         given = profile.roots_of(result.params_object)
-        summit = profile.maximize(given)
-        found = profile.likelihood(summit, reached=profile.llf_at(np.asarray(result.fe_params), given))
+        optimum = profile.maximize(given)
+        found = profile.likelihood(optimum, reached=profile.llf_at(np.asarray(result.fe_params), given))
         # Only the model records fe_pen, and for its latest fit. A penalty that acted leaves this one short.
         if getattr(model, "fe_pen", None) is not None and found.shortfall > 1e-6:
             raise AicextError("A MixedLM with fe_pen maximises a penalised likelihood. Fit it without.")
@@ -81,9 +83,9 @@ class MixedAdapter(Adapter):
         model = private_copy(result.model)
         profile = _Profile(model, _free_entries(result))
         starts = [result.params_object] + ([] if submodel is None else [_ratios_within(submodel, model)])
-        summits = [profile.maximize(profile.roots_of(ratios)) for ratios in starts]
-        finished = _result(model, profile, max(summits, key=lambda each: each.llf))
-        finished._results.freepat = result.freepat
+        optima = [profile.maximize(profile.roots_of(ratios)) for ratios in starts]
+        finished = _result(model, profile, max(optima, key=lambda each: each.llf))
+        _compat.unwrapped(finished).freepat = result.freepat
         return finished
 
     def nests(self, result: Result, submodel: Result) -> bool:
@@ -121,8 +123,8 @@ class MixedAdapter(Adapter):
     ) -> tuple[Likelihood, np.uint8, FloatArray]:
         self.check_fit(model, fit_kwargs)
         profile = _Profile(model)
-        summit = profile.maximize(start)
-        return profile.likelihood(summit), profile.status(summit), summit.params
+        optimum = profile.maximize(start)
+        return profile.likelihood(optimum), profile.status(optimum), optimum.params
 
     def widen(self, model: Model, params: FloatArray, held: BoolArray) -> FloatArray | None:
         return params
@@ -157,12 +159,12 @@ class MixedAdapter(Adapter):
         of_effects = sandwich(bread, columns[:, :-1] * solved[:, -1:], np.ones(nobs), clusters)
         of_effects *= cluster_correction(clusters, nobs, len(bread))
         of_variances = np.asarray(result.cov_params())[model.k_fe :, model.k_fe :]
-        jacobian = block_diag(basis.to_original, np.eye(len(of_variances)))
+        to_params = block_diag(basis.to_original, np.eye(len(of_variances)))
         covariance = block_diag(of_effects, np.nan_to_num(of_variances))
-        new = with_covariance(result, jacobian, covariance, clusters)
-        cache = new._results._cache
-        cache["bse"][model.k_fe :][np.isnan(of_variances.diagonal())] = np.nan
-        cache["bse_fe"] = cache["bse"][: model.k_fe]
+        new = with_covariance(result, to_params, covariance, clusters)
+        errors = np.array(new.bse)
+        errors[model.k_fe :][np.isnan(of_variances.diagonal())] = np.nan
+        _compat.record(new, bse=errors, bse_fe=errors[: model.k_fe])
         return new
 
     def link(self, model: Model) -> links.Link:
@@ -228,6 +230,7 @@ class _Profile:
         self._rotate(np.column_stack([self.columns, model.endog - self.columns @ self.least_squares]))
 
     def _rotate(self, fixed: FloatArray) -> None:
+        """Replace each group's rows of [random effects, `fixed`] by their triangular factor."""
         model, components = self.model, self.model.exog_vc.mats
         self.widths = [max(matrix.shape[1] for matrix in matrices) for matrices in components]
         self.units = np.array(
@@ -291,16 +294,16 @@ class _Profile:
         if fits_perfectly(self.solve(0 * ones).rss, norm):
             checks.check_status(self.model, Status.PERFECT_FIT)
         guesses = [ones * size for size in (0.02, 0.1, 0.3, 1, 3, 10, 100)]
-        heights = np.array([-np.inf, *map(self.llf, guesses), -np.inf])
-        peaks = np.flatnonzero((heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:]))
+        llfs = np.array([-np.inf, *map(self.llf, guesses), -np.inf])
+        peaks = np.flatnonzero((llfs[1:-1] > llfs[:-2]) & (llfs[1:-1] >= llfs[2:]))
         starts = [guesses[place] for place in peaks] + ([] if start is None or ones.size == 1 else [start])
-        summit = max(
+        optimum = max(
             (maximize_numerically(self.llf, first, directions) for first in starts), key=lambda each: each.llf
         )
-        if fits_perfectly(self.solve(summit.params).rss, 1e3 * norm):
+        if fits_perfectly(self.solve(optimum.params).rss, 1e3 * norm):
             checks.check_status(self.model, Status.PERFECT_FIT)
-        checks.check_status(self.model, Status.OK if summit.reached else Status.NO_MAXIMUM)
-        return summit
+        checks.check_status(self.model, Status.OK if optimum.converged else Status.NO_MAXIMUM)
+        return optimum
 
     def roots_of(self, ratios: MixedLMParams) -> FloatArray:
         """Return the parameters that stand for statsmodels' variance ratios."""
@@ -319,10 +322,10 @@ class _Profile:
             vcomp=(roots[self.model.k_re2 :] ** 2 + 1e-12) / self.units**2,
         )
 
-    def status(self, summit: Optimum) -> np.uint8:
+    def status(self, optimum: Optimum) -> np.uint8:
         """Return the flags of a maximum."""
-        deviations = np.linalg.svd(self._factor(summit.params), compute_uv=False)
-        singular = (np.append(deviations, summit.params[self.model.k_re2 :]) ** 2 < _ZERO_VARIANCE).any()
+        deviations = np.linalg.svd(self._factor(optimum.params), compute_uv=False)
+        singular = (np.append(deviations, optimum.params[self.model.k_re2 :]) ** 2 < _ZERO_VARIANCE).any()
         aliased = self.basis.kept.size < self.model.k_fe or self.variances <= self.free.sum()
         return (Status.BOUNDARY if singular else Status.OK) | (Status.ALIASED if aliased else Status.OK)
 
@@ -349,10 +352,10 @@ class _Profile:
         norms = np.sqrt(np.maximum(products.diagonal(), np.finfo(float).tiny))
         return int((np.linalg.eigvalsh(products / norms / norms[:, None]) > _ALIASED_VARIANCE).sum())
 
-    def likelihood(self, summit: Optimum, reached: float | None = None) -> Likelihood:
+    def likelihood(self, optimum: Optimum, reached: float | None = None) -> Likelihood:
         """Return a maximum with its counts."""
         k = self.basis.kept.size + self.variances
-        return Likelihood.flagged(summit.llf, k, self.nobs, self.status(summit), reached=reached)
+        return Likelihood.flagged(optimum.llf, k, self.nobs, self.status(optimum), reached=reached)
 
 
 def _random_change(model: Model, *, mix: bool) -> FloatArray:
@@ -367,26 +370,24 @@ def _random_change(model: Model, *, mix: bool) -> FloatArray:
     return factor.basis.to_original if mix else np.diag(np.sqrt(factor.mass) / factor.norms)
 
 
-def _result(model: Model, profile: _Profile, summit: Optimum) -> Result:
-    """Return what ``fit(reml=False)`` would, had it reached `summit`."""
+def _result(model: Model, profile: _Profile, optimum: Optimum) -> Result:
+    """Return what ``fit(reml=False)`` would, had it reached `optimum`."""
 
     def packed(roots: FloatArray) -> FloatArray:
         return np.asarray(profile.ratios(roots).get_packed(use_sqrt=False, has_fe=True))
 
-    solution, ratios = profile.solve(summit.params), profile.ratios(summit.params)
+    solution, ratios = profile.solve(optimum.params), profile.ratios(optimum.params)
     scale = solution.rss / profile.nobs
     # The covariance at known variance ratios, plus what their own uncertainty adds.
     known = profile.basis.to_original @ np.linalg.inv(solution.root[:-1, :-1])
-    slopes = np.array(
-        [packed(summit.params + move) - packed(summit.params - move) for move in STEP * summit.basis.T]
-    )
-    normalized = block_diag(known @ known.T, np.zeros((summit.params.size,) * 2))
-    normalized += slopes.T @ slopes / (2 * STEP) ** 2 / scale
-    if profile.status(summit) & Status.BOUNDARY or profile.variances <= profile.free.sum():
+    by_roots = jacobian(packed, optimum.params, optimum.basis, STEP)
+    normalized = block_diag(known @ known.T, np.zeros((optimum.params.size,) * 2))
+    normalized += by_roots @ by_roots.T / scale
+    if profile.status(optimum) & Status.BOUNDARY or profile.variances <= profile.free.sum():
         normalized[model.k_fe :] = normalized[:, model.k_fe :] = np.nan
 
     model.__dict__.update(reml=False, cov_pen=None, fe_pen=None, _freepat=None, _cov_sing=0)
-    result = MixedLMResults(model, packed(summit.params), normalized)
+    result = MixedLMResults(model, packed(optimum.params), normalized)
     vars(result).update(
         {
             name: getattr(model, name)
@@ -405,7 +406,7 @@ def _result(model: Model, profile: _Profile, summit: Optimum) -> Result:
         freepat=None,
     )
     errors = np.sqrt(scale * np.where(normalized.diagonal() > 0, normalized.diagonal(), np.nan))
-    result._cache = {"llf": summit.llf, "bse": errors, "bse_fe": errors[: model.k_fe]}
+    _compat.record(result, llf=optimum.llf, bse=errors, bse_fe=errors[: model.k_fe])
     return MixedLMResultsWrapper(result)
 
 

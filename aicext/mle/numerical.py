@@ -1,7 +1,8 @@
-"""The maximum of a log likelihood that is known only by its values, whatever the scale of its parameters.
+"""The maximum of one log likelihood, perhaps known only by its values, whatever the scale of its parameters.
 
-Newton's method works in a basis that it keeps stretching until the curvature is 1 in every direction.
-A unit is then a standard error, so one step size suits all differences.
+Newton's method works in a basis that it rescales at every step, so that the curvature becomes 1 in every
+direction. A unit is then a standard error: one step size suits all finite differences, and the Newton step is
+simply the gradient. Where it stalls, as at a kink, the Nelder–Mead simplex takes over for a round.
 """
 
 from __future__ import annotations
@@ -9,54 +10,59 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import combinations
 from typing import TypeAlias
 
 import numpy as np
 from scipy import optimize
 
 from aicext._utils.types import FloatArray
+from aicext.mle.differences import Objective, gradient_and_hessian
 
-Objective: TypeAlias = Callable[[FloatArray], float]
+GradientAndHessian: TypeAlias = Callable[[FloatArray], tuple[FloatArray, FloatArray]]
 
 STEP = 3e-3
 """The step of a difference, in standard errors."""
 
 _MOST_STEPS = 150
 _MOST_ROUNDS = 4
-_GAIN = 1e-8
-_MOST_STRETCH = 30.0
-_NOISE = 1e-4
+_GAIN = 1e-8  # The rise in log likelihood at which to stop.
+_MOST_RESCALING = 30.0  # In one step.
+_GAIN_OF_A_SIMPLEX = 1e-4  # If a simplex adds less than this to a stalled fit, that was at its maximum.
 
 
 @dataclass(frozen=True, eq=False)
 class Optimum:
-    """Where a climb ended.
+    """Where a maximisation ended.
 
     Attributes
     ----------
     basis : ndarray, shape (size, free)
         The free directions, scaled so that ``basis @ basis.T`` is the inverse information.
-    reached : bool
+    converged : bool
         Whether no more was to be gained.
-    edges : int
-        How many of the directions, from the last, end at once at the limit of the parameters' range.
+    n_boundaries : int
+        How many of the directions, from the last, are of parameters on a boundary of their range.
     """
 
     params: FloatArray
     llf: float
     basis: FloatArray
-    reached: bool
-    edges: int = 0
+    converged: bool
+    n_boundaries: int = 0
+
+    @property
+    def jacobian(self) -> FloatArray:
+        """`basis` for use in a covariance: a parameter on a boundary has no standard error, so it gets 0."""
+        return np.asarray(self.basis * (np.arange(self.basis.shape[1])[::-1] >= self.n_boundaries))
 
     def is_reached_from(self, loglike: Objective, start: FloatArray) -> bool:
         """Tell whether this is a proper peak, and the straight way from `start` to it is uphill all along."""
         sides = np.array([loglike(self.params + move) for move in np.vstack([self.basis.T, -self.basis.T])])
-        # A standard error to either side costs about a half, unless the top is a plateau or an edge.
-        if not (self.reached and (np.abs(self.llf - sides - 0.5) < 0.4).all()):
+        # A standard error to either side costs about a half, unless the likelihood is flat or ends there.
+        if not (self.converged and (np.abs(self.llf - sides - 0.5) < 0.4).all()):
             return False
-        heights = [loglike(point) for point in np.linspace(start, self.params, 12)]
-        return bool((np.diff(heights) > -_GAIN).all())
+        along = [loglike(point) for point in np.linspace(start, self.params, 12)]
+        return bool((np.diff(along) > -_GAIN).all())
 
 
 def finite_or_lowest(loglike: Objective) -> Objective:
@@ -72,72 +78,65 @@ def finite_or_lowest(loglike: Objective) -> Objective:
     return guarded
 
 
-def maximize_numerically(loglike: Objective, start: FloatArray, basis: FloatArray) -> Optimum:
-    """Maximise `loglike` from `start`, moving only along the columns of `basis`, of any lengths."""
-    guarded = finite_or_lowest(loglike)
-    with np.errstate(all="ignore"):
-        here = Optimum(start, guarded(start), basis, reached=False)
-        if not (np.isfinite(here.llf) and basis.size):
-            return Optimum(start, here.llf, basis, bool(np.isfinite(here.llf)))
-        return _ascend(guarded, here)
+@np.errstate(all="ignore")
+def maximize_numerically(
+    loglike: Objective, start: FloatArray, basis: FloatArray, derivatives: GradientAndHessian | None = None
+) -> Optimum:
+    """Maximise `loglike` from `start`, moving only along the columns of `basis`, of any lengths.
 
-
-def _ascend(loglike: Objective, here: Optimum) -> Optimum:
+    `derivatives`, a function of the parameters, takes the place of finite differences.
+    """
+    loglike = finite_or_lowest(loglike)
+    here = Optimum(start, loglike(start), basis, converged=False)
+    if not (np.isfinite(here.llf) and basis.size):
+        return replace(here, converged=bool(np.isfinite(here.llf)))
     for _ in range(_MOST_ROUNDS):
-        here = _newton(loglike, here)
-        if here.reached:
+        here = _newton(loglike, here, derivatives)
+        if here.converged:
             break
-        # Newton's method stalls at a kink or an edge, where a simplex does not.
         before, here = here.llf, _simplex(loglike, here)
-        if here.llf - before < _NOISE:
-            return replace(here, reached=True)
+        if here.llf - before < _GAIN_OF_A_SIMPLEX:
+            return replace(here, converged=True)
     return here
 
 
-def derivatives(
-    loglike: Objective, params: FloatArray, basis: FloatArray, step: float = STEP
-) -> tuple[FloatArray, FloatArray]:
-    """Return the gradient and Hessian along the columns of `basis`, by central differences."""
-    moves, centre = step * basis.T, loglike(params)
-    up, down = (np.array([loglike(params + sign * move) - centre for move in moves]) for sign in (1, -1))
-    hessian = np.diag(up + down)
-    for i, j in combinations(range(len(moves)), 2):
-        both = sum(loglike(params + sign * (moves[i] + moves[j])) - centre for sign in (1, -1))
-        hessian[i, j] = hessian[j, i] = (both - hessian[i, i] - hessian[j, j]) / 2
-    return (up - down) / (2 * step), hessian / step**2
-
-
-def _newton(loglike: Objective, here: Optimum) -> Optimum:
+def _newton(loglike: Objective, here: Optimum, derivatives: GradientAndHessian | None) -> Optimum:
     params, llf, basis = here.params, here.llf, here.basis
     for taken in range(_MOST_STEPS):
-        step = _step(llf)
-        basis = np.column_stack([_unit(loglike, params, llf, step * column) / step for column in basis.T])
-        gradient, hessian = derivatives(loglike, params, basis, step)
+        if derivatives is None:
+            step = _step(llf)
+            moves = [_calibrated(loglike, params, llf, step * column) for column in basis.T]
+            basis = np.column_stack(moves) / step
+            gradient, hessian = gradient_and_hessian(loglike, params, basis, step)
+        else:
+            gradient, hessian = derivatives(params)
+            gradient, hessian = gradient @ basis, basis.T @ hessian @ basis
         if not np.isfinite(hessian).all():
             break
         values, vectors = np.linalg.eigh(-hessian)
-        stretch = vectors / np.sqrt(np.maximum(np.abs(values), _MOST_STRETCH**-2))
-        basis, slope = basis @ stretch, gradient @ stretch
-        # At a saddle the gradient shows no way off; the directions that curve upwards do.
-        move = np.where((values < -0.01) & (np.abs(slope) < 0.1), np.copysign(0.1, slope), slope)
+        rescaling = vectors / np.sqrt(np.maximum(np.abs(values), _MOST_RESCALING**-2))
+        basis, gradient = basis @ rescaling, gradient @ rescaling
+        # At a saddle point the gradient is 0, so step along the directions that curve upwards.
+        move = np.where((values < -0.01) & (np.abs(gradient) < 0.1), np.copysign(0.1, gradient), gradient)
         params, higher = _line_search(loglike, params, llf, basis @ move)
         gained, llf = higher - llf, higher
-        # A direction that looks flat gets a few rounds of stretching before it is believed.
+        # A direction may look flat only because its unit is still too small, so it gets a few more steps.
         if gained < _GAIN + 1e-14 * abs(llf) and (np.abs(values).min() > 1e-3 or taken > 3):
-            return Optimum(params, llf, basis, reached=bool(slope @ slope < 1e-5))
-    return Optimum(params, llf, basis, reached=False)
+            return Optimum(params, llf, basis, converged=bool(gradient @ gradient < 1e-5))
+    return Optimum(params, llf, basis, converged=False)
 
 
 def _step(llf: float) -> float:
+    """Return `STEP`, or more where a large llf would otherwise round its second differences away."""
     return max(STEP, math.sqrt(1e-10 * abs(llf)))
 
 
-def _unit(loglike: Objective, params: FloatArray, llf: float, move: FloatArray) -> FloatArray:
+def _calibrated(loglike: Objective, params: FloatArray, llf: float, move: FloatArray) -> FloatArray:
     """Rescale a move until its second difference is about that of `STEP` standard errors."""
     target, ceiling, size = _step(llf) ** 2, np.inf, 1.0
     for _ in range(12):
         up, down = loglike(params + size * move) - llf, loglike(params - size * move) - llf
-        # On a straight slope the first difference sets the size.
+        # Where the likelihood is nearly linear, the first difference sets the size.
         change = max(abs(up + down), 1e-4 * abs(up - down))
         if not change < 30 * target:
             ceiling = size
@@ -176,4 +175,4 @@ def _simplex(loglike: Objective, here: Optimum) -> Optimum:
     move, lowest, *_ = optimize.fmin(
         loss, origin, xtol=1e-6, ftol=1e-9, full_output=True, disp=0, initial_simplex=corners
     )
-    return Optimum(here.params + here.basis @ move, -float(lowest), here.basis, reached=False)
+    return Optimum(here.params + here.basis @ move, -float(lowest), here.basis, converged=False)

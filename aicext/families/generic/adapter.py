@@ -15,6 +15,7 @@ from statsmodels.base.model import GenericLikelihoodModel
 from aicext._utils.linalg import RANK_TOLERANCE
 from aicext._utils.types import BoolArray, FloatArray, IntArray, Model, Result
 from aicext.errors import AicextError, FitError, quiet
+from aicext.families import _compat
 from aicext.families.adapter import checks
 from aicext.families.adapter.arguments import (
     COVARIANCE_KEYWORDS,
@@ -35,16 +36,17 @@ from aicext.families.adapter.weights import (
     record_sampling_weights,
     sampling_weights,
 )
-from aicext.families.generic.parameters import Layout
-from aicext.mle.boundaries import climb_to_edges
-from aicext.mle.numerical import Objective, Optimum, finite_or_lowest
-from aicext.mle.numerical_rows import NumericalRows
+from aicext.families.generic.parameters import ParameterLayout
+from aicext.families.generic.rows import NumericalRows
+from aicext.mle.boundaries import maximize_with_boundaries
+from aicext.mle.differences import Objective
+from aicext.mle.numerical import Optimum, finite_or_lowest
 from aicext.mle.rowwise import RowFit
 from aicext.mle.status import Status
 
 
 class GenericAdapter(Adapter):
-    """Climbs on from the class's own fit.
+    """Runs the class's own fit, and maximises numerically from where that stops.
 
     `parent` is the adapter of a known class whose likelihood the user's class has changed. It still knows
     how that class is built, and what its response is.
@@ -67,9 +69,11 @@ class GenericAdapter(Adapter):
         return checks.observed(model, model.endog, None)
 
     def likelihood(self, result: Result) -> Likelihood:
-        summit = self._summit_of(result)
+        optimum = self._optimum_of(result)
         with np.errstate(all="ignore"):
-            return _counted(result.model, summit, float(result.model.loglike(checks.params_of(result))))
+            return _likelihood_at(
+                result.model, optimum, float(result.model.loglike(checks.params_of(result)))
+            )
 
     def finish(self, result: Result, submodel: Result | None = None) -> Result | None:
         model, hint = private_copy(result.model), None
@@ -80,14 +84,14 @@ class GenericAdapter(Adapter):
                 held = np.isin(np.arange(model.exog.shape[1]), places)
                 hint = self.widen(model, checks.params_of(submodel), held)
         # The class's own fit would start afresh, and may add to the names of the parameters.
-        inner: Result = copy.copy(getattr(result, "_results", result))
+        inner: Result = copy.copy(_compat.unwrapped(result))
         inner.model = model
         inner.__dict__.pop("cov_params_default", None)
         _move_to(inner, _highest(result, hint), covariance_options_of(result))
-        return type(result)(inner) if hasattr(result, "_results") else inner
+        return _compat.wrapped_like(result, inner)
 
     def rowwise(self, result: Result) -> RowFit:
-        return _rowwise(result.model, self._summit_of(result))
+        return _rowwise(result.model, self._optimum_of(result))
 
     def with_sampling_weights(self, model: Model, weights: FloatArray) -> Model:
         record_sampling_weights(model, weights)
@@ -97,10 +101,8 @@ class GenericAdapter(Adapter):
     def with_clusters(self, result: Result, clusters: IntArray) -> Result:
         fit = self._rowwise_for_clusters(result)
         assert isinstance(fit.model, NumericalRows)
-        summit, size = fit.model.summit, fit.params.size
-        # A parameter at its limit has no standard error.
-        jacobian = summit.basis * (np.arange(size)[::-1] >= summit.edges)
-        return with_covariance(result, jacobian, clustered_covariance(fit, result, clusters, size), clusters)
+        covariance = clustered_covariance(fit, result, clusters, fit.params.size)
+        return with_covariance(result, fit.model.optimum.jacobian, covariance, clusters)
 
     def build(self, model_class: type, endog: Any, exog: Any, keywords: Mapping[str, Any]) -> Model:
         if self._parent is not None:
@@ -120,15 +122,15 @@ class GenericAdapter(Adapter):
         check_cov_type(fit_kwargs)
 
     def fit(self, model: Model, start: FloatArray | None, fit_kwargs: Mapping[str, Any]) -> Result:
-        result, summit = self._fit(model, start, fit_kwargs)
-        _move_to(getattr(result, "_results", result), summit, fit_kwargs)
+        result, optimum = self._fit(model, start, fit_kwargs)
+        _move_to(_compat.unwrapped(result), optimum, fit_kwargs)
         return result
 
     def maximum(
         self, model: Model, start: FloatArray | None, fit_kwargs: Mapping[str, Any]
     ) -> tuple[Likelihood, np.uint8, FloatArray]:
-        summit = self._fit(model, start, fit_kwargs)[1]
-        return _counted(model, summit), _status(model, summit), summit.params
+        optimum = self._fit(model, start, fit_kwargs)[1]
+        return _likelihood_at(model, optimum), _status(model, optimum), optimum.params
 
     def widen(self, model: Model, params: FloatArray, held: BoolArray) -> FloatArray | None:
         # The coefficients lie together, so the submodel's parameters only need zeros among them.
@@ -143,7 +145,7 @@ class GenericAdapter(Adapter):
 
     def coefficients(self, result: Result) -> BoolArray:
         model, params = result.model, checks.params_of(result)
-        places = Layout.of(model, params).places[:1].ravel()
+        places = ParameterLayout.of(model, params).places[:1].ravel()
         if places.size and places[0] > 0:
             columns = handle_data(model.data.orig_endog, model.data.orig_exog, "none", False).xnames
             if model.exog_names[: places.size] == columns:
@@ -158,58 +160,57 @@ class GenericAdapter(Adapter):
     ) -> tuple[Result, Optimum]:
         self.check_fit(model, fit_kwargs)
         options = {name: value for name, value in fit_kwargs.items() if name not in COVARIANCE_KEYWORDS}
-        result = _own_fit(model, _silent(model) | (options or _brief(model)))
+        result = _own_fit(model, _no_printing(model) | (options or _few_iterations(model)))
         return result, _highest(result, start)
 
-    def _summit_of(self, result: Result) -> Optimum:
+    def _optimum_of(self, result: Result) -> Optimum:
         checks.check_data(result.model)
         checks.check_unpenalised(result)
         checks.check_objective(result)
         return _highest(result, None)
 
 
-def _move_to(result: Result, summit: Optimum, fit_kwargs: Mapping[str, Any]) -> None:
-    """Give an unwrapped result the estimates at `summit`, with the covariance asked for."""
-    result.params, result._cache = summit.params, {}
-    result.mle_retvals = {"converged": True, "fopt": -summit.llf / len(result.model.endog)}
+def _move_to(result: Result, optimum: Optimum, fit_kwargs: Mapping[str, Any]) -> None:
+    """Give an unwrapped result the estimates at `optimum`, with the covariance asked for."""
+    result.params = optimum.params
+    _compat.forget(result)
+    result.mle_retvals = {"converged": True, "fopt": -optimum.llf / len(result.model.endog)}
     if fit_kwargs.get("cov_type", "nonrobust") == "nonrobust":
-        twin = inverse_twin(np.eye(summit.basis.shape[1]), fit_kwargs)
+        twin = inverse_twin(np.eye(optimum.basis.shape[1]), fit_kwargs)
     else:
-        twin = observed_twin(_rowwise(result.model, summit), fit_kwargs)
-    # A parameter at its limit has no standard error.
-    inside = np.arange(summit.basis.shape[1])[::-1] >= summit.edges
-    carry_over(twin, result, summit.basis * inside)
+        twin = observed_twin(_rowwise(result.model, optimum), fit_kwargs)
+    carry_over(twin, result, optimum.jacobian)
 
 
-def _counted(model: Model, summit: Optimum, reached: float | None = None) -> Likelihood:
-    status = _status(model, summit)
-    return Likelihood.flagged(summit.llf, summit.basis.shape[1], len(model.endog), status, reached=reached)
+def _likelihood_at(model: Model, optimum: Optimum, reached: float | None = None) -> Likelihood:
+    status = _status(model, optimum)
+    return Likelihood.flagged(optimum.llf, optimum.basis.shape[1], len(model.endog), status, reached=reached)
 
 
 def _is_perfect(model: Model, llf: float) -> bool:
-    """Only a density whose scale is rounding error gets this high."""
+    """Tell a perfect fit by its llf: only a density whose scale is rounding error gets this high."""
     endog = np.asarray(model.endog)
     size = np.sqrt(np.mean(np.square(endog, dtype=np.float64))) if endog.dtype.kind in "iuf" else 0.0
     return bool(size and llf > -len(endog) * np.log(10 * RANK_TOLERANCE * size))
 
 
-def _status(model: Model, summit: Optimum) -> np.uint8:
-    if _is_perfect(model, summit.llf):
+def _status(model: Model, optimum: Optimum) -> np.uint8:
+    if _is_perfect(model, optimum.llf):
         return Status.PERFECT_FIT
-    if not summit.reached:
+    if not optimum.converged:
         return Status.NO_MAXIMUM
-    aliased = summit.basis.shape[1] < summit.params.size
-    return (Status.ALIASED if aliased else Status.OK) | (Status.BOUNDARY if summit.edges else Status.OK)
+    status = Status.ALIASED if optimum.basis.shape[1] < optimum.params.size else Status.OK
+    return status | (Status.BOUNDARY if optimum.n_boundaries else Status.OK)
 
 
-def _brief(model: Model) -> dict[str, Any]:
+def _few_iterations(model: Model) -> dict[str, Any]:
     """Return the keywords that cut short a fit by statsmodels' default simplex, which is slow and inexact."""
     named = inspect.signature(model.fit).parameters
     simplex = "method" not in named or named["method"].default == "nm"
     return {"maxiter": 1} if simplex and "maxiter" in named else {}
 
 
-def _silent(model: Model) -> dict[str, Any]:
+def _no_printing(model: Model) -> dict[str, Any]:
     """Return the keyword that keeps statsmodels' optimisers from printing, if ``fit`` takes it."""
     return {"disp": 0} if "disp" in named_keywords(type(model), "fit", inherited=True) else {}
 
@@ -227,29 +228,30 @@ def _own_fit(model: Model, options: Mapping[str, Any]) -> Result:
 
 
 def _highest(result: Result, hint: FloatArray | None) -> Optimum:
-    """Return the highest summit above a fit or `hint` and above least squares, or raise `FitError`."""
+    """Maximise from the better of a fit and `hint`, and from least squares. Return the higher, or raise."""
     model, first = result.model, checks.params_of(result)
     loglike = _within_bounds(result)
     with quiet():
-        # Trial steps leave the range of the user's formula.
-        height = finite_or_lowest(loglike)
-        first = first if hint is None or hint.shape != first.shape else max(first, hint, key=height)
-        layout = Layout.of(model, first)
-        climb_from = partial(
-            climb_to_edges, loglike, basis=layout.directions(model), bounded=layout.others.size
+        # Trial steps leave the range of the user's formula, which may warn or have no value there.
+        llf = finite_or_lowest(loglike)
+        first = first if hint is None or hint.shape != first.shape else max(first, hint, key=llf)
+        layout = ParameterLayout.of(model, first)
+        maximize_from = partial(
+            maximize_with_boundaries, loglike, basis=layout.directions(model), n_bounded=layout.others.size
         )
         best, *others = sorted(
-            [layout.without_aliased(first), *layout.guess(model, first)], key=height, reverse=True
+            [layout.without_aliased(first), *layout.guess(model, first)], key=llf, reverse=True
         )
-        if _is_perfect(model, height(best)):
+        if _is_perfect(model, llf(best)):
             checks.check_status(model, Status.PERFECT_FIT)
-        summits = [climb_from(best)]
+        optima = [maximize_from(best)]
         for start in others:
-            if not summits[0].is_reached_from(height, start):
-                summits.append(climb_from(start))
-    summit = max(summits, key=lambda each: each.llf + 1e-3 * each.reached)
-    checks.check_status(model, _status(model, summit))
-    return summit
+            if not optima[0].is_reached_from(llf, start):
+                optima.append(maximize_from(start))
+    # Of two that are about as high, the one that converged is taken.
+    optimum = max(optima, key=lambda each: each.llf + 1e-3 * each.converged)
+    checks.check_status(model, _status(model, optimum))
+    return optimum
 
 
 def _within_bounds(result: Result) -> Objective:
@@ -271,21 +273,21 @@ def _within_bounds(result: Result) -> Objective:
     return lambda params: -np.inf if ((params < low) | (params > high)).any() else loglike(params)
 
 
-def _rowwise(model: Model, summit: Optimum) -> RowFit:
+def _rowwise(model: Model, optimum: Optimum) -> RowFit:
     nobs, weights = len(model.endog), sampling_weights(model)
     freq = np.ones(nobs) if weights is None else weights
     try:
-        terms = np.asarray(model.loglikeobs(summit.params))
+        terms = np.asarray(model.loglikeobs(optimum.params))
     except (AttributeError, NotImplementedError):
         terms = np.empty(0)
-    if terms.shape != (nobs,) or not np.isclose(terms @ freq, summit.llf):
+    if terms.shape != (nobs,) or not np.isclose(terms @ freq, optimum.llf):
         raise AicextError(
             f"{type(model).__name__} has no loglikeobs with one term per row that adds up to its loglike. "
             "Define one, if its rows are independent."
         )
-    columns = Layout.of(model, summit.params).conditioned
-    rows = NumericalRows(model, summit, columns, np.arange(nobs), freq)
-    return RowFit(rows, np.zeros(summit.basis.shape[1]))
+    columns = ParameterLayout.of(model, optimum.params).conditioned
+    rows = NumericalRows(model, optimum, columns, np.arange(nobs), freq)
+    return RowFit(rows, np.zeros(optimum.basis.shape[1]))
 
 
 register(GenericLikelihoodModel, GenericAdapter())

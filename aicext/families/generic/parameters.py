@@ -16,7 +16,7 @@ from aicext.mle.numerical import finite_or_lowest
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class ParameterLayout:
     """The places of a model's coefficients among its parameters.
 
     Attributes
@@ -35,7 +35,7 @@ class Layout:
 
     @classmethod
     @np.errstate(all="ignore")
-    def of(cls, model: Model, params: FloatArray) -> Layout:
+    def of(cls, model: Model, params: FloatArray) -> ParameterLayout:
         """Find the run of parameters that undoes a change in the columns' units. `params` is any point."""
         if model.exog is None or not np.any(model.exog):
             return cls(np.empty((len(model.endog), 0)), np.empty((0, 0), dtype=np.intp), params.size)

@@ -11,7 +11,8 @@ import numpy as np
 from aicext._utils.linalg import QRFactor
 from aicext._utils.types import FloatArray, IntArray, Model
 from aicext.errors import AicextError
-from aicext.mle.numerical import STEP, Optimum, derivatives, maximize_numerically
+from aicext.mle.differences import gradient_and_hessian, jacobian
+from aicext.mle.numerical import STEP, Optimum, maximize_numerically
 from aicext.mle.rowwise import Maxima
 from aicext.mle.status import Status
 
@@ -21,7 +22,7 @@ class NumericalRows:
     """The `RowModel` of a model's ``loglikeobs``. Its parameters are standard errors from the maximum."""
 
     model: Model
-    summit: Optimum
+    optimum: Optimum
     columns: FloatArray
     rows: IntArray
     freq: FloatArray
@@ -43,17 +44,16 @@ class NumericalRows:
         if params.ndim == 2:
             return np.array([self.loglikeobs(one) for one in params]).reshape(len(params), self.rows.size)
         with np.errstate(all="ignore"):
-            terms = self.model.loglikeobs(self.summit.params + self.summit.basis @ params)
+            terms = self.model.loglikeobs(self.optimum.params + self.optimum.basis @ params)
         return np.asarray(terms, dtype=np.float64)[self.rows]
 
     def score_obs(self, params: FloatArray) -> FloatArray:
         """Return the gradients of the rows' terms."""
-        moves = STEP * np.eye(params.size)
-        return (self.loglikeobs(params + moves) - self.loglikeobs(params - moves)).T / (2 * STEP)
+        return jacobian(self.loglikeobs, params, np.eye(params.size), STEP)
 
     def hessian(self, params: FloatArray) -> FloatArray:
         """Return the observed Hessian."""
-        return derivatives(partial(self._loglike, self.freq), params, np.eye(params.size))[1]
+        return gradient_and_hessian(partial(self._loglike, self.freq), params, np.eye(params.size), STEP)[1]
 
     def maximize(
         self,
@@ -66,19 +66,19 @@ class NumericalRows:
         if endog is not None:
             raise self._cannot_simulate()
         every_count, (exog,) = np.atleast_2d(self.freq if counts is None else counts), self.exogs
-        size = self.summit.basis.shape[1]
+        size = self.optimum.basis.shape[1]
         starts = np.broadcast_to(0.0 if start is None else start, (len(every_count), size))
-        summits = [
+        optima = [
             maximize_numerically(partial(self._loglike, count), first, np.eye(size))
             for count, first in zip(every_count, starts, strict=True)
         ]
-        lost = np.array([(~QRFactor.of(exog, count).independent()).sum() for count in every_count])
-        reached = np.array([summit.reached for summit in summits])
+        n_aliased = np.array([(~QRFactor.of(exog, count).independent()).sum() for count in every_count])
+        converged = np.array([optimum.converged for optimum in optima])
         return Maxima(
-            np.array([summit.params for summit in summits]),
-            np.where(reached, [summit.llf for summit in summits], np.nan),
-            size - lost,
-            np.where(reached, np.where(lost > 0, Status.ALIASED, Status.OK), Status.NO_MAXIMUM),
+            np.array([optimum.params for optimum in optima]),
+            np.where(converged, [optimum.llf for optimum in optima], np.nan),
+            size - n_aliased,
+            np.where(converged, np.where(n_aliased > 0, Status.ALIASED, Status.OK), Status.NO_MAXIMUM),
         )
 
     def sample(self, params: FloatArray, rng: np.random.Generator, reps: int) -> FloatArray:
