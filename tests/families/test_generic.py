@@ -194,8 +194,13 @@ def test_coefficients_are_found_behind_other_parameters(data):
     pd.testing.assert_frame_equal(found.coefficients, plain.coefficients, rtol=1e-4)
     assert aicext.compare(["y ~ x + I(2 * x)"], data, model=ScaleFirst).table.k[0] == 3
     misnamed = aicext.compare(["y ~ x"], data, model=ScaleFirst, fit_kwargs={"name": None})
-    with pytest.raises(AicextError, match="not its first parameters"):
+    with pytest.raises(AicextError, match="parameters without names"):
         misnamed.average().summary()
+
+
+def test_aliased_columns_are_refused_where_their_names_are_not_on_their_coefficients(data):
+    with pytest.raises(AicextError, match="k is not known"):
+        aicext.compare(["y ~ x + I(2 * x)"], data, model=ScaleFirst, fit_kwargs={"name": None})
 
 
 def test_each_equation_loses_its_aliased_columns(data):

@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from statsmodels.base.data import handle_data
 from statsmodels.base.model import GenericLikelihoodModel
 
 from aicext._utils.linalg import RANK_TOLERANCE
@@ -36,7 +35,7 @@ from aicext.families.adapter.weights import (
     record_sampling_weights,
     sampling_weights,
 )
-from aicext.families.generic.parameters import ParameterLayout
+from aicext.families.generic.parameters import ParameterLayout, first_coefficient
 from aicext.families.generic.rows import NumericalRows
 from aicext.mle.boundaries import maximize_with_boundaries
 from aicext.mle.differences import Objective
@@ -143,17 +142,22 @@ class GenericAdapter(Adapter):
         except (ValueError, IndexError):
             return None  # The model has more than one coefficient for a column, or none.
 
+    def first_column(self, model: Model) -> int:
+        return first_coefficient(model)
+
     def coefficients(self, result: Result) -> BoolArray:
-        model, params = result.model, checks.params_of(result)
-        places = ParameterLayout.of(model, params).places[:1].ravel()
-        if places.size and places[0] > 0:
-            columns = handle_data(model.data.orig_endog, model.data.orig_exog, "none", False).xnames
-            if model.exog_names[: places.size] == columns:
-                raise AicextError(
-                    f"The coefficients of {type(model).__name__} are not its first parameters, yet those "
-                    "bear the columns' names. Put the others last, or insert their names in exog_names."
-                )
-        return np.isin(np.arange(params.size), places)
+        model, size = result.model, np.size(result.params)
+        layout = ParameterLayout.of(model, size)
+        # statsmodels calls the parameters that the class left unnamed par0, par1, …, wherever they are.
+        if "par0" not in (model.exog_names or ()):
+            return np.isin(np.arange(size), layout.places)
+        if np.ptp(layout.exog, axis=0).any():
+            raise AicextError(
+                f"{type(model).__name__} has parameters without names, so its coefficients are not known. If "
+                "these come first, name the rest with extra_params_names. Otherwise insert the names of the "
+                "rest in exog_names, each in its place."
+            )
+        return np.zeros(size, dtype=bool)
 
     def _fit(
         self, model: Model, start: FloatArray | None, fit_kwargs: Mapping[str, Any]
@@ -235,12 +239,13 @@ def _highest(result: Result, hint: FloatArray | None) -> Optimum:
         # Trial steps leave the range of the user's formula, which may warn or have no value there.
         llf = finite_or_lowest(loglike)
         first = first if hint is None or hint.shape != first.shape else max(first, hint, key=llf)
-        layout = ParameterLayout.of(model, first)
+        layout = ParameterLayout.of(model, first.size)
+        guesses = layout.guesses(np.asarray(model.endog), first)
+        starts = sorted([first, *([max(guesses, key=llf)] if guesses else [])], key=llf, reverse=True)
+        layout = layout.with_every_aliased_equation(llf, starts[0], type(model).__name__)
+        best, *others = map(layout.without_aliased, starts)
         maximize_from = partial(
-            maximize_with_boundaries, loglike, basis=layout.directions(model), n_bounded=layout.others.size
-        )
-        best, *others = sorted(
-            [layout.without_aliased(first), *layout.guess(model, first)], key=llf, reverse=True
+            maximize_with_boundaries, loglike, basis=layout.directions, n_bounded=layout.others.size
         )
         if _is_perfect(model, llf(best)):
             checks.check_status(model, Status.PERFECT_FIT)
@@ -285,7 +290,7 @@ def _rowwise(model: Model, optimum: Optimum) -> RowFit:
             f"{type(model).__name__} has no loglikeobs with one term per row that adds up to its loglike. "
             "Define one, if its rows are independent."
         )
-    columns = ParameterLayout.of(model, optimum.params).conditioned
+    columns = ParameterLayout.of(model, optimum.params.size).conditioned
     rows = NumericalRows(model, optimum, columns, np.arange(nobs), freq)
     return RowFit(rows, np.zeros(optimum.basis.shape[1]))
 
