@@ -75,11 +75,8 @@ class CoxAdapter(FittedOnlyAdapter):
         # On columns of mean square 1, only a diverging coefficient has a standard error this large.
         errors = np.linalg.svd(np.linalg.pinv(change, rtol=0) @ optimum.basis, compute_uv=False)
         status = Status.SEPARATED if (errors > 100).any() else Status.OK
-        return (
-            optimum.params,
-            change,
-            status | (Status.ALIASED if change.shape[1] < given.size else Status.OK),
-        )
+        status |= Status.ALIASED if change.shape[1] < given.size else Status.OK
+        return optimum.params, change, status
 
 
 def _strata_codes(model: Model) -> FloatArray:

@@ -90,8 +90,11 @@ def maximize_numerically(
     here = Optimum(start, loglike(start), basis, converged=False)
     if not (np.isfinite(here.llf) and basis.size):
         return replace(here, converged=bool(np.isfinite(here.llf)))
+    if derivatives is not None:
+        # A smooth likelihood has no kinks, so a stall there is a failure that a simplex would only hide.
+        return _newton(loglike, here, derivatives)
     for _ in range(_MOST_ROUNDS):
-        here = _newton(loglike, here, derivatives)
+        here = _newton(loglike, here, None)
         if here.converged:
             break
         before, here = here.llf, _simplex(loglike, here)
@@ -118,7 +121,7 @@ def _newton(loglike: Objective, here: Optimum, derivatives: GradientAndHessian |
         basis, gradient = basis @ rescaling, gradient @ rescaling
         # At a saddle point the gradient is 0, so step along the directions that curve upwards.
         move = np.where((values < -0.01) & (np.abs(gradient) < 0.1), np.copysign(0.1, gradient), gradient)
-        params, higher = _line_search(loglike, params, llf, basis @ move)
+        params, higher = _line_search(loglike, params, llf, basis @ move, 10 if derivatives is None else 0)
         gained, llf = higher - llf, higher
         # A direction may look flat only because its unit is still too small, so it gets a few more steps.
         if gained < _GAIN + 1e-14 * abs(llf) and (np.abs(values).min() > 1e-3 or taken > 3):
@@ -149,13 +152,13 @@ def _calibrated(loglike: Objective, params: FloatArray, llf: float, move: FloatA
 
 
 def _line_search(
-    loglike: Objective, params: FloatArray, llf: float, move: FloatArray
+    loglike: Objective, params: FloatArray, llf: float, move: FloatArray, most_doublings: int
 ) -> tuple[FloatArray, float]:
     """Halve a move until it gains, or double it while that gains more."""
     for halvings in range(40):
         higher = loglike(params + move)
         if higher > llf:
-            for _ in range(0 if halvings else 10):
+            for _ in range(0 if halvings else most_doublings):
                 if not (further := loglike(params + 2 * move)) > higher + _GAIN:
                     break
                 move, higher = 2 * move, further
