@@ -73,11 +73,15 @@ def test_an_autoreg_applied_to_other_data_is_fitted_to_them(series):
     assert aicext.compare([applied]).best.params == pytest.approx(AutoReg(series, 2).fit().params)
 
 
-def test_an_autoreg_that_closes_up_gaps_says_so(series):
+def test_an_autoreg_that_closes_up_gaps_is_refused(series):
     series[0] = np.nan
     assert not likelihood(AutoReg(series, 1, missing="drop").fit()).notes
     series[50] = np.nan
-    assert "reach across" in likelihood(AutoReg(series, 1, missing="drop").fit()).notes[0]
+    for lags, trend in [(1, "c"), (0, "ct")]:
+        with pytest.raises(AicextError, match=r"row 50 .*ARIMA"):
+            likelihood(AutoReg(series, lags, trend, missing="drop").fit())
+    assert likelihood(AutoReg(series, 0, missing="drop").fit()).nobs == 118
+    assert likelihood(ARIMA(series, order=(1, 0, 0)).fit()).nobs == 118
 
 
 @pytest.mark.parametrize(("trend", "k"), [("c", 4), ("n", 3)])

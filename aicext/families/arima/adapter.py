@@ -9,7 +9,7 @@ from statsmodels.tsa.arima.model import ARIMA
 from statsmodels.tsa.statespace.sarimax import SARIMAX
 
 from aicext._utils.types import BoolArray, FloatArray, Model, Result
-from aicext.errors import quiet
+from aicext.errors import AicextError, quiet
 from aicext.families.adapter import checks, copies
 from aicext.families.adapter.protocol import FittedOnlyAdapter, Likelihood, Observations
 from aicext.families.adapter.registry import register
@@ -23,7 +23,6 @@ _SAME_CONDITIONING = (
     "initialization at their defaults, or give the longest to all, as SARIMAX's loglikelihood_burn= or "
     "AutoReg's hold_back=."
 )
-_CLOSED_GAPS = 'its lags reach across rows that missing="drop" took out: ARIMA keeps NaN as a gap'
 _REDUNDANT_NOISE = "its measurement error adds nothing to its moving average, and is not counted"
 
 
@@ -38,15 +37,13 @@ class AutoRegAdapter(FittedOnlyAdapter):
     def likelihood(self, result: Result) -> Likelihood:
         model = result.model
         checks.check_data(model)
+        _check_consecutive(model)
         endog, exog = model._y.ravel(), model._x
         checks.check_finite(model, response=endog, design=exog)
         found = Regression(Gaussian(), endog, (exog, np.ones((endog.size, 1)))).fit()[1]
         checks.check_status(model, found.status[0])
         reached = float(profile_llf(np.sum((endog - exog @ checks.params_of(result)) ** 2), endog.size))
-        notes = (_CLOSED_GAPS,) if model.ar_lags and _closes_gaps(model) else ()
-        return Likelihood.flagged(
-            found.llf[0], found.k[0], endog.size, found.status[0], reached=reached, notes=notes
-        )
+        return Likelihood.flagged(found.llf[0], found.k[0], endog.size, found.status[0], reached=reached)
 
     def finish(self, result: Result, submodel: Result | None = None) -> Result | None:
         # Only append() and apply() give a result that is short, by carrying estimates over to other data.
@@ -145,11 +142,17 @@ def _maximum(result: Result, translation: sarimax.Translation, submodel: Result 
     return fit
 
 
-def _closes_gaps(model: Model) -> bool:
-    """Tell whether ``missing="drop"`` took rows out from between others."""
+def _check_consecutive(model: Model) -> None:
+    """Refuse an AutoReg that took the rows on both sides of a gap for neighbours."""
     dropped = getattr(model.data, "missing_row_idx", [])
     rows = np.delete(np.arange(len(model.endog) + len(dropped)), dropped)
-    return bool((np.diff(rows) > 1).any())
+    before_gaps = rows[:-1][np.diff(rows) > 1]
+    if before_gaps.size and (model.ar_lags or model.seasonal or "t" in model.trend):
+        raise AicextError(
+            f'missing="drop" took row {before_gaps[0] + 1:,} out of the middle of this AutoReg\'s series, so '
+            "its lags, trend or seasons are out of step from there on. Fit ARIMA(y, order=(p, 0, 0)) to the "
+            "series with its NaN, which it treats as gaps."
+        )
 
 
 def _written(lags: Sequence[int]) -> str:
