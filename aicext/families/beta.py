@@ -23,7 +23,12 @@ from aicext.mle.stirling import remainder, remainder_slopes
 
 @dataclass(frozen=True)
 class Beta(JetDensity):
-    """Predictors: the mean and the precision, each through its link."""
+    """Predictors: the mean and the precision, each through its link.
+
+    With mean μ and precision φ, the shapes are a = μφ and b = (1 − μ)φ. Stirling's formula for the three
+    gamma functions turns the log density into ½ log(φ μ (1 − μ) / 2π) − a log(μ / y)
+    − b log((1 − μ) / (1 − y)) − log(y (1 − y)), plus their remainders. That keeps its digits for a large φ.
+    """
 
     link: Link
     precision_link: Link
@@ -63,6 +68,7 @@ class Beta(JetDensity):
 
 
 def _remainder(log_x: FloatArray) -> Curve:
+    """Return the remainder of Stirling's formula for log Γ(x), as a curve in log x."""
     x = np.exp(log_x)
     return remainder(x), *remainder_slopes(x)
 

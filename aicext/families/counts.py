@@ -40,27 +40,30 @@ class NegativeBinomialP(JetDensity):
     fits_in_batches = True
 
     def terms(self, endog: FloatArray, eta: Sequence[Jet]) -> Jet:
+        # With the size r = μ^(2 − power) / α, Stirling's formula turns the log mass into
+        # (y + r) log((y + r) / (μ + r)) + y log(μ / y) + `_gamma_terms`. Both ratios are near 1 for large
+        # counts and in the Poisson limit, so neither case loses digits.
         log_size = eta[1] * -1.0 if self.power == 2 else eta[0] * (2.0 - self.power) - eta[1]
-        # Written in ratios near 1, so that neither large counts nor the Poisson limit lose digits.
         mean, size = np.exp(eta[0].value), np.exp(log_size.value)
-        pooled = mean + size
-        excess = (mean - endog) / pooled
-        total = endog + size
+        mean_total, total = mean + size, endog + size
+        excess = (mean - endog) / mean_total
         log_ratio = np.asarray(np.log1p(-excess))
         if (far := excess >= 0.5).any():
-            np.log(total / pooled, out=log_ratio, where=far)
-        gap = eta[0].value - np.log(np.maximum(endog, 1))
-        counts, spread = _tabulate(endog, size)
+            np.log(total / mean_total, out=log_ratio, where=far)
+        counts, to_rows = _tabulate(endog, size)
 
-        def slopes() -> Slopes:
-            slope, bend = map(spread, _gamma_slopes(counts, size))
-            misfit, by_mean = size * (log_ratio + excess), -size * excess
-            share = mean / pooled
-            cross, bend = by_mean * share, bend + misfit + by_mean**2 / total
-            return [by_mean, slope + misfit], [[-size * share * (total / pooled), cross], [cross, bend]]
+        def partials() -> Slopes:
+            """Return the derivatives by log μ and log r."""
+            d1, d2 = map(to_rows, _gamma_derivatives(counts, size))
+            by_mean, by_size, share = -size * excess, size * (log_ratio + excess), mean / mean_total
+            by_mean_twice, mixed = -size * share * (total / mean_total), by_mean * share
+            return [by_mean, d1 + by_size], [
+                [by_mean_twice, mixed],
+                [mixed, d2 + by_size + by_mean**2 / total],
+            ]
 
-        terms = total * log_ratio + endog * gap + spread(_gamma_terms(counts, size))
-        return Jet.chain([eta[0], log_size], terms, slopes)
+        terms = total * log_ratio + endog * (eta[0].value - np.log(np.maximum(endog, 1)))
+        return Jet.chain([eta[0], log_size], terms + to_rows(_gamma_terms(counts, size)), partials)
 
     def start(self, endog: FloatArray, weights: FloatArray | None) -> list[FloatArray]:
         mean = endog.mean() + 0.01
@@ -78,9 +81,9 @@ class NegativeBinomialP(JetDensity):
 
 
 def _tabulate(endog: FloatArray, size: FloatArray) -> tuple[FloatArray, Callable[[FloatArray], FloatArray]]:
-    """Return the counts at which to evaluate a costly function of them and `size`, and the way to the rows.
+    """Return the counts at which to evaluate a costly function of them and `size`, and a lookup by row.
 
-    Where all rows share a size, those are the few whole numbers that can occur.
+    Where all rows share a size and the counts are small, a table of 0, 1, 2, ... is shorter than the rows.
     """
     if size.ndim == 2 and size.shape[1] == 1 and endog.ndim and 2 * (most := endog.max()) < endog.shape[-1]:
         whole = endog.astype(np.intp)
@@ -97,33 +100,36 @@ def _gamma_terms(count: FloatArray, size: FloatArray) -> FloatArray:
     )
 
 
-def _gamma_slopes(count: FloatArray, size: FloatArray) -> tuple[FloatArray, FloatArray]:
+def _gamma_derivatives(count: FloatArray, size: FloatArray) -> tuple[FloatArray, FloatArray]:
     """Return the first two derivatives of `_gamma_terms` by the log of the size."""
     total = count + size
     share, rest = size / total, count / total
-    total_slope, total_bend = remainder_slopes(total)
-    size_slope, size_bend = remainder_slopes(size)
+    total_d1, total_d2 = remainder_slopes(total)
+    size_d1, size_d2 = remainder_slopes(size)
     return (
-        share * total_slope - size_slope + 0.5 * rest,
-        share * (share * total_bend + rest * (total_slope - 0.5)) - size_bend,
+        share * total_d1 - size_d1 + 0.5 * rest,
+        share * (share * total_d2 + rest * (total_d1 - 0.5)) - size_d2,
     )
 
 
 @dataclass(frozen=True)
 class GeneralizedPoisson(JetDensity):
-    """Variance μ(1 + αμ^(power − 1))². The second predictor is α, which is negative for underdispersion."""
+    """Variance μ(1 + αμ^(power − 1))². The second predictor is α, which is negative for underdispersion.
+
+    With a = αμ^(power − 1) and λ = μ + ay, the mass is μ λ^(y − 1) exp(−λ / (1 + a)) / ((1 + a)^y y!).
+    """
 
     power: float = 1.0
     measure = "mass"
     fits_in_batches = True
 
     def terms(self, endog: FloatArray, eta: Sequence[Jet]) -> Jet:
-        spread = eta[1] if self.power == 1 else eta[1] * (eta[0] * (self.power - 1.0)).exp()
-        rate = eta[0].exp() + spread * endog
-        log_rate, log_stretch = rate.log(), (spread + 1.0).log()
-        terms = eta[0] - log_rate + (log_rate - log_stretch) * endog - (log_rate - log_stretch).exp()
+        dispersion = eta[1] if self.power == 1 else eta[1] * (eta[0] * (self.power - 1.0)).exp()
+        rate = eta[0].exp() + dispersion * endog
+        log_rate, log_divisor = rate.log(), (dispersion + 1.0).log()
+        terms = eta[0] - log_rate + (log_rate - log_divisor) * endog - (log_rate - log_divisor).exp()
         terms -= special.gammaln(endog + 1)
-        return terms.where((rate.value > 0) & (spread.value > -1), Jet(np.full((), -np.inf)))
+        return terms.where((rate.value > 0) & (dispersion.value > -1), Jet(np.full((), -np.inf)))
 
     def start(self, endog: FloatArray, weights: FloatArray | None) -> list[FloatArray]:
         mean = endog.mean() + 0.01
@@ -146,6 +152,7 @@ def sample_by_inversion(
     draws, uniform = np.full(flat[0].size, np.nan), rng.random(flat[0].size)
     summed, rows, count = np.zeros(draws.size), np.arange(draws.size), least
     while rows.size:
+        # The counts that are tried at once double in number, as far as memory allows.
         counts = count + np.arange(float(np.clip(_CELLS_PER_BLOCK // rows.size, 1, max(count, 4))))
         with np.errstate(all="ignore"):
             masses = np.nan_to_num(
@@ -154,9 +161,10 @@ def sample_by_inversion(
         running = summed[rows, None] + masses.cumsum(axis=1)
         passed = running[:, -1] > uniform[rows]
         draws[rows[passed]] = count + (running[passed] <= uniform[rows[passed], None]).sum(axis=1)
-        spent = (running[:, -1] == summed[rows]) & (summed[rows] > 0)
+        # A row is given up when further counts add nothing to its sum.
+        exhausted = (running[:, -1] == summed[rows]) & (summed[rows] > 0)
         summed[rows] = running[:, -1]
-        rows, count = rows[~passed & ~spent], count + counts.size
+        rows, count = rows[~passed & ~exhausted], count + counts.size
     # The probabilities of an underdispersed generalised Poisson add up to a little less than 1.
     if (again := np.isnan(draws)).any():
         draws[again] = sample_by_inversion(density, [values[again] for values in flat], least, rng)

@@ -30,13 +30,13 @@ _ZERO = np.zeros(1)
 
 @dataclass(frozen=True)
 class Hurdle(JetDensity):
-    """One count decides whether the response is 0, and `positive` its value otherwise.
+    """The response is 0 if the count `zero_part` is, and otherwise is `positive` (Mullahy, 1986).
 
-    Predictors: the first of `positive`, the first of `gate`, and then any dispersion of each in turn.
+    Predictors: the first of `positive`, the first of `zero_part`, and then any dispersion of each in turn.
     """
 
     positive: Truncated
-    gate: Density
+    zero_part: Density
     positive_shapes: int
     measure = "mass"
 
@@ -49,8 +49,8 @@ class Hurdle(JetDensity):
         return [eta[0], *eta[2:end]], [eta[1], *eta[end:]]
 
     def terms(self, endog: FloatArray, eta: Sequence[Jet]) -> Jet:
-        positive, gate = self._split(eta)
-        zero = Jet.of(self.gate, _ZERO, gate)
+        positive, zero_part = self._split(eta)
+        zero = Jet.of(self.zero_part, _ZERO, zero_part)
         return zero.where(
             endog == 0, zero.log_complement() + self.positive.terms(np.maximum(endog, 1), positive)
         )
@@ -59,17 +59,19 @@ class Hurdle(JetDensity):
         positive = self.positive.start(
             np.where(endog > 0, endog, endog.sum() / max(np.count_nonzero(endog), 1)), None
         )
-        gate = self.gate.start(np.minimum(endog, 1) * 1.5, None)
-        return [positive[0], gate[0], *positive[1:], *gate[1:]]
+        zero_part = self.zero_part.start(np.minimum(endog, 1) * 1.5, None)
+        return [positive[0], zero_part[0], *positive[1:], *zero_part[1:]]
 
     def mean(self, eta: Predictors) -> FloatArray:
-        positive, gate = self._split(eta)
-        return -np.expm1(self.gate.logpdf(_ZERO, gate, None)) * self.positive.mean(positive)
+        positive, zero_part = self._split(eta)
+        return -np.expm1(self.zero_part.logpdf(_ZERO, zero_part, None)) * self.positive.mean(positive)
 
     def sample(self, eta: Predictors, weights: FloatArray | None, rng: np.random.Generator) -> FloatArray:
-        positive, gate = self._split(eta)
+        positive, zero_part = self._split(eta)
         counts = self.positive.sample(positive, None, rng)
-        return np.where(np.log(rng.random(counts.shape)) < self.gate.logpdf(_ZERO, gate, None), 0.0, counts)
+        return np.where(
+            np.log(rng.random(counts.shape)) < self.zero_part.logpdf(_ZERO, zero_part, None), 0.0, counts
+        )
 
 
 class HurdleAdapter(ParameterMapAdapter):

@@ -43,9 +43,9 @@ class Inflated(JetDensity):
         return ordinary.log_add(eta[1].apply(inverse.log_mean)).where(endog == 0, ordinary)
 
     def start(self, endog: FloatArray, weights: FloatArray | None) -> list[FloatArray]:
-        return self.rough(endog, 0.5)
+        return self.guess(endog, 0.5)
 
-    def rough(self, endog: FloatArray, share: float) -> list[FloatArray]:
+    def guess(self, endog: FloatArray, share: float) -> list[FloatArray]:
         """Return starting predictors on the guess that this share of the zeros are extra."""
         zero = endog == 0
         typical = endog[~zero].mean() if endog.any() else 0.0
@@ -83,10 +83,10 @@ class InflatedAdapter(CountAdapter):
         columns = [basis.apply(exog) for basis, exog in zip(bases, regression.exogs, strict=True)]
         starts = []
         for share in _SHARES_OF_EXTRA_ZEROS:
-            rough = density.rough(regression.endog, share)
-            rough[0] = rough[0] - (0.0 if regression.offset is None else regression.offset)
+            guess = density.guess(regression.endog, share)
+            guess[0] = guess[0] - (0.0 if regression.offset is None else regression.offset)
             # Conditioned columns are orthogonal, so that this is least squares.
-            fits = zip(bases, rough, columns, strict=True)
+            fits = zip(bases, guess, columns, strict=True)
             starts.append(np.concatenate([basis.to_original @ (eta @ x) / len(x) for basis, eta, x in fits]))
         return starts
 

@@ -23,14 +23,14 @@ from aicext.mle.density import Predictors
 from aicext.mle.jet import Jet, JetDensity, Slopes
 from aicext.mle.regression import Regression
 
-_STEP = 1e-4
+_STEP = 1e-4  # Of the central difference for the derivative of the latent log density.
 
 
 @dataclass(frozen=True)
 class Ordered(JetDensity):
     """The response is a label's code from 0, and `latent` is a SciPy distribution.
 
-    Predictors: the latent location less the first threshold, and the log of each later threshold's rise.
+    Predictors: the latent location less the first threshold, and the log of each gap between thresholds.
     """
 
     latent: Any
@@ -38,12 +38,13 @@ class Ordered(JetDensity):
     measure = "mass"
 
     def terms(self, endog: FloatArray, eta: Sequence[Jet]) -> Jet:
+        # A row's mass is F(upper) − F(lower), at the thresholds around its label less the location.
         upper = lower = eta[0] * -1.0
-        for code, log_rise in enumerate(eta[1:], start=1):
-            rise = log_rise.exp()
+        for code, log_gap in enumerate(eta[1:], start=1):
+            gap = log_gap.exp()
             upper, lower = (
-                upper + rise * (endog >= code).astype(float),
-                lower + rise * (endog > code).astype(float),
+                upper + gap * (endog >= code).astype(float),
+                lower + gap * (endog > code).astype(float),
             )
         high = np.where(endog < self.levels - 1, upper.value, np.inf)
         low = np.where(endog > 0, lower.value, -np.inf)
@@ -54,22 +55,22 @@ class Ordered(JetDensity):
         near[~right], far[~right] = self.latent.logcdf(high[~right]), self.latent.logcdf(low[~right])
         log_mass = near + np.log(-np.expm1(far - near))
 
-        def slopes() -> Slopes:
-            (above, above_slope), (below, below_slope) = (self._edge(end, log_mass) for end in (high, low))
+        def partials() -> Slopes:
+            (above, above_d1), (below, below_d1) = (self._at_threshold(end, log_mass) for end in (high, low))
             cross = above * below
             return [above, -below], [
-                [above * (above_slope - above), cross],
-                [cross, -below * (below_slope + below)],
+                [above * (above_d1 - above), cross],
+                [cross, -below * (below_d1 + below)],
             ]
 
-        return Jet.chain([upper, lower], log_mass, slopes)
+        return Jet.chain([upper, lower], log_mass, partials)
 
-    def _edge(self, end: FloatArray, log_mass: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """Return the latent density at one end over the mass, and the slope of its log."""
+    def _at_threshold(self, end: FloatArray, log_mass: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Return the latent density at one end over the mass, and the derivative of its log."""
         finite = np.isfinite(end)
         before, at, after = self.latent.logpdf(np.add.outer([-_STEP, 0, _STEP], np.where(finite, end, 0.0)))
-        slope = (after - before) / (2 * _STEP)
-        return np.where(finite, np.exp(at - log_mass), 0.0), np.where(np.isfinite(slope), slope, 0.0)
+        d1 = (after - before) / (2 * _STEP)
+        return np.where(finite, np.exp(at - log_mass), 0.0), np.where(np.isfinite(d1), d1, 0.0)
 
     def start(self, endog: FloatArray, weights: FloatArray | None) -> list[FloatArray]:
         counts = np.bincount(endog.astype(np.intp), minlength=self.levels) + 0.1

@@ -41,6 +41,7 @@ class Truncated(JetDensity):
         return [Jet.of(self.base, np.full(1, float(count)), eta) for count in range(start, stop)]
 
     def _log_tail(self, eta: Sequence[Jet]) -> Jet:
+        """Return log P(Y > cut), as log P(Y > 0) + log P(Y > cut | Y > 0)."""
         zero, *others = self._log_masses(eta, 0, self.cut + 1)
         positive = zero.log_complement()
         if not others:
@@ -48,7 +49,8 @@ class Truncated(JetDensity):
         above = (reduce(Jet.log_add, others) - positive).log_complement()
         if (above.value > -7).all():
             return positive + above
-        # Subtraction leaves no digits of a thin tail, but a thin tail is soon summed.
+        # One minus a probability near 1 has lost its digits. The masses of so thin a tail fall quickly, so
+        # they are added up instead, wherever the last of them is negligible.
         masses = self._log_masses(eta, self.cut + 1, self.cut + 1 + _TAIL_TERMS)
         summed = reduce(Jet.log_add, masses)
         return summed.where(masses[-1].value < summed.value - 25, positive + above)

@@ -1,4 +1,8 @@
-"""The GLM families of counts."""
+"""The GLM families of counts.
+
+Factorials enter through `log_factorial_excess`, so that the large parts of a term cancel on paper and not in
+floating point.
+"""
 
 from __future__ import annotations
 
@@ -50,24 +54,27 @@ class Binomial(GlmDensity):
     ) -> FloatArray:
         # One trial's curvature has one peak, but a mixture of successes and failures may have two.
         failures = (1.0 if weights is None else weights) - endog
-        miss, hit = super().least_curvature(np.array([[0.0], [1.0]]), eta, None, radius)
+        of_failure, of_success = super().least_curvature(np.array([[0.0], [1.0]]), eta, None, radius)
         return np.asarray(
-            np.where(endog > 0, endog * hit, 0.0) + np.where(failures > 0, failures * miss, 0.0)
+            np.where(endog > 0, endog * of_success, 0.0) + np.where(failures > 0, failures * of_failure, 0.0)
         )
 
     def expand(self, endog: FloatArray, eta: Predictors, weights: FloatArray | None) -> Expanded:
         failures = (1.0 if weights is None else weights) - endog
-        terms, slope, bend = (_logit if self.canonical else self._any_link)(endog, failures, eta[0], weights)
+        terms, d1, d2 = (_logit if self.canonical else self._any_link)(endog, failures, eta[0], weights)
         if weights is not None:
             terms += _log_choose(endog, failures)
-        return terms, ([slope], [[bend]])
+        return terms, ([d1], [[d2]])
 
     def _any_link(self, successes: FloatArray, failures: FloatArray, eta: FloatArray, _: object) -> Curve:
-        terms, slope, bend = (
-            np.where(successes > 0, successes * hit, 0.0) + np.where(failures > 0, failures * miss, 0.0)
-            for hit, miss in zip(self.inverse.log_mean(eta), self.inverse.log_complement(eta), strict=True)
+        terms, d1, d2 = (
+            np.where(successes > 0, successes * of_success, 0.0)
+            + np.where(failures > 0, failures * of_failure, 0.0)
+            for of_success, of_failure in zip(
+                self.inverse.log_mean(eta), self.inverse.log_complement(eta), strict=True
+            )
         )
-        return self._within(eta, terms), slope, bend
+        return self._within(eta, terms), d1, d2
 
     def variance(self, eta: Predictors) -> FloatArray:
         return np.exp(self.inverse.log_complement(eta[0])[0] - self.inverse.log_mean(eta[0])[0])
@@ -88,20 +95,24 @@ class Binomial(GlmDensity):
 
 
 def _logit(successes: FloatArray, failures: FloatArray, eta: FloatArray, trials: FloatArray | None) -> Curve:
-    """The logit's terms from one exponential, exact in both tails."""
-    size = np.abs(eta)
-    odds = np.exp(-size)
+    """Return the logit's terms without the binomial coefficient, and their derivatives.
+
+    They are written for the outcome that is less likely on each row. Its odds, exp(−|η|), cannot overflow,
+    and its probability keeps its digits in both tails.
+    """
+    distance = np.abs(eta)
+    odds = np.exp(-distance)
     total = 1 + odds
-    rare = odds / total
-    # The count of the less likely outcome, found without subtraction.
-    against = (eta > 0) * failures + (eta <= 0) * successes
-    expected = weighted(rare, trials)
-    slope = expected - against
-    slope *= 2.0 * (eta > 0) - 1
-    return -against * size - weighted(np.log1p(odds), trials), slope, -expected / total
+    unlikely = odds / total
+    unlikely_count = (eta > 0) * failures + (eta <= 0) * successes
+    expected = weighted(unlikely, trials)
+    d1 = expected - unlikely_count
+    d1 *= 2.0 * (eta > 0) - 1
+    return -unlikely_count * distance - weighted(np.log1p(odds), trials), d1, -expected / total
 
 
 def _log_choose(successes: FloatArray, failures: FloatArray) -> FloatArray:
+    """Return the log of the binomial coefficient."""
     trials = successes + failures
     share = successes / np.where(trials > 0, trials, 1.0)
     excess = log_factorial_excess(trials) - log_factorial_excess(successes) - log_factorial_excess(failures)
@@ -127,14 +138,14 @@ class Poisson(GlmDensity):
 
     def expand(self, endog: FloatArray, eta: Predictors, weights: FloatArray | None) -> Expanded:
         log_mean = self.inverse.log_mean(eta[0])
-        count, pivot = weighted(endog, weights), np.where(endog > 0, endog, 1.0)
-        # Measured from the saturated fit, where large counts cancel exactly.
-        gap = log_mean[0] - np.log(pivot)
-        expected = np.exp(gap) * weighted(pivot, weights)
-        slope = count - expected
-        terms = count * gap + slope - log_factorial_excess(count)
-        terms, slope, bend = self._chain(eta[0], terms, log_mean, slope, -expected)
-        return terms, ([slope], [[bend]])
+        count, positive = weighted(endog, weights), np.where(endog > 0, endog, 1.0)
+        # The term is that of the saturated fit, μ = y, less half the deviance.
+        log_ratio = log_mean[0] - np.log(positive)
+        expected = np.exp(log_ratio) * weighted(positive, weights)
+        d1 = count - expected
+        terms = count * log_ratio + d1 - log_factorial_excess(count)
+        terms, d1, d2 = self._chain(eta[0], terms, log_mean, d1, -expected)
+        return terms, ([d1], [[d2]])
 
     def variance(self, eta: Predictors) -> FloatArray:
         return 1 / self.mean(eta)
@@ -165,14 +176,16 @@ class NegativeBinomial(GlmDensity):
         count = weighted(endog, weights)
         size = weighted(np.full(endog.shape, 1 / self.alpha), weights)
         # As a function of the mean it is a binomial likelihood with odds αμ.
-        terms, slope, bend = _logit(count, size, log_mean[0] + np.log(self.alpha), count + size)
+        terms, d1, d2 = _logit(count, size, log_mean[0] + np.log(self.alpha), count + size)
         terms += _log_choose(count, size) - np.log1p(count / size)
-        terms, slope, bend = self._chain(eta[0], terms, log_mean, slope, bend)
-        return terms, ([slope], [[bend]])
+        terms, d1, d2 = self._chain(eta[0], terms, log_mean, d1, d2)
+        return terms, ([d1], [[d2]])
 
     def variance(self, eta: Predictors) -> FloatArray:
         return 1 / self.mean(eta) + self.alpha
 
     def sample(self, eta: Predictors, weights: FloatArray | None, rng: np.random.Generator) -> FloatArray:
-        pooled = 1.0 if weights is None else weights
-        return np.asarray(rng.poisson(rng.gamma(pooled / self.alpha, self.alpha * self.mean(eta))) / pooled)
+        averaged = 1.0 if weights is None else weights
+        return np.asarray(
+            rng.poisson(rng.gamma(averaged / self.alpha, self.alpha * self.mean(eta))) / averaged
+        )

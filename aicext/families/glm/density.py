@@ -10,7 +10,7 @@ from typing import ClassVar, TypeAlias
 import numpy as np
 
 from aicext._utils.types import FloatArray
-from aicext.families.glm.links import Curve, InverseLink, Link, invert
+from aicext.families.glm.links import Curve, InverseLink, Link, chained, invert
 from aicext.mle.density import Density, Derivatives, Predictors
 
 Expanded: TypeAlias = tuple[FloatArray, Derivatives]
@@ -60,12 +60,14 @@ class GlmDensity(Density):
     ) -> FloatArray:
         """Return the curvature of the tightest tangent parabola that lies above `logpdf` within `radius`.
 
-        With `unimodal_curvature`, it touches at the centre or at an end.
+        The parabola meets the term at a distance h if its curvature is 2 (tangent − term) / h², a weighted
+        mean of the term's own curvature on the way there. With `unimodal_curvature` that mean is least at
+        h = 0 or at an end of the interval, so those three values are enough.
         """
-        terms, ((slope,), ((bend,),)) = self.expand(endog, [eta], weights)
-        least = -bend
+        terms, ((d1,), ((d2,),)) = self.expand(endog, [eta], weights)
+        least = -d2
         for step in (-radius, radius):
-            gap = terms + slope * step - self.logpdf(endog, [eta + step], weights)
+            gap = terms + d1 * step - self.logpdf(endog, [eta + step], weights)
             least = np.minimum(least, 2 * gap / radius**2)
         return least
 
@@ -97,17 +99,28 @@ class GlmDensity(Density):
         return weighted((endog / self.mean(eta) - 1) ** 2 / self.variance(eta), weights)
 
     def _chain(
-        self, eta: FloatArray, terms: FloatArray, log_mean: Curve, slope: FloatArray, bend: FloatArray
+        self, eta: FloatArray, terms: FloatArray, log_mean: Curve, d1: FloatArray, d2: FloatArray
     ) -> Curve:
         """Turn derivatives by log μ into derivatives by the predictor."""
-        value, inner_slope, inner_bend = log_mean
-        if value is eta:
-            return terms, slope, bend
-        return self._within(eta, terms), slope * inner_slope, bend * inner_slope**2 + slope * inner_bend
+        if log_mean[0] is eta:
+            return terms, d1, d2  # Under the log link they are the same.
+        return chained((self._within(eta, terms), d1, d2), log_mean)
 
     def _within(self, eta: FloatArray, terms: FloatArray) -> FloatArray:
+        """Put −inf in the place of the terms whose predictor is outside the `limits`."""
         low, high = self.limits
         return terms if np.isinf([low, high]).all() else np.where((eta > low) & (eta < high), terms, -np.inf)
+
+
+def with_dispersion(by_predictor: Curve, d1: FloatArray, d2: FloatArray) -> Expanded:
+    """Join the terms and their derivatives by the first predictor to `d1` and `d2`, by the second.
+
+    The mean enters an exponential family's term only through a part that is divided by the dispersion,
+    exp(2 η₂). So the mixed derivative is −2 times the derivative by the first predictor.
+    """
+    terms, by_mean, by_mean_twice = by_predictor
+    mixed = -2 * by_mean
+    return terms, ([by_mean, d1], [[by_mean_twice, mixed], [mixed, d2]])
 
 
 def weighted(values: FloatArray, weights: FloatArray | None) -> FloatArray:

@@ -1,4 +1,8 @@
-"""The inverses of statsmodels' links on the log scale, where tiny means need no clipping."""
+"""The inverses of statsmodels' links on the log scale, where tiny means need no clipping.
+
+statsmodels clips a probability at 2e-16, which flattens the likelihood of a separated or extreme row. Here
+each link gives log μ and log(1 − μ) directly. Each is a `Curve`: its value with two derivatives by η.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -54,7 +58,8 @@ def invert(link: Link) -> InverseLink:
     """Return the inverse of one of statsmodels' links, or of a link of the user's own."""
     if isinstance(link, links.Power):
         return _invert_power(link)
-    # The inverse alone makes the model. Probit and Cauchy are only CDFLink with a default distribution.
+    # The likelihood depends on the inverse alone, so a link is known by the class that defines its inverse.
+    # Probit and Cauchy inherit theirs from CDFLink, and differ only in their default distribution.
     kind = _owner(link, "inverse")
     if kind is links.CDFLink:
         kind = _KNOWN_DISTRIBUTIONS.get(type(link.dbn))
@@ -67,6 +72,12 @@ def invert(link: Link) -> InverseLink:
     log_mean = partial(_log_of, mean)
     unitless = isinstance(link, links.Logit)
     return InverseLink(log_mean, partial(_complement, log_mean), link, unitless=unitless, mean=mean)
+
+
+def chained(outer: Curve, inner: Curve) -> Curve:
+    """Return the curve f(g(η)) by the chain rule, given f at g(η) as `outer` and g at η as `inner`."""
+    (value, d1, d2), (_, inner_d1, inner_d2) = outer, inner
+    return value, d1 * inner_d1, d2 * inner_d1**2 + d1 * inner_d2
 
 
 def _owner(link: Link, method: str) -> Any:
@@ -91,8 +102,8 @@ def _power(power: float, mean: FloatArray) -> FloatArray:
 
 
 def _log_power(power: float, eta: FloatArray) -> Curve:
-    slope = 1 / (power * eta)
-    return np.log(eta) / power, slope, -slope / eta
+    d1 = 1 / (power * eta)
+    return np.log(eta) / power, d1, -d1 / eta
 
 
 def _log_exp(eta: FloatArray) -> Curve:
@@ -100,25 +111,26 @@ def _log_exp(eta: FloatArray) -> Curve:
 
 
 def _log_negative_binomial(alpha: float, eta: FloatArray) -> Curve:
-    value, slope, bend = log_one_minus_exp(eta)
-    return eta - value - np.log(alpha), 1 - slope, -bend
+    value, d1, d2 = log_one_minus_exp(eta)
+    return eta - value - np.log(alpha), 1 - d1, -d2
 
 
 def _log_logistic(eta: FloatArray) -> Curve:
-    slope = special.expit(-eta)
-    return special.log_expit(eta), slope, -slope * special.expit(eta)
+    d1 = special.expit(-eta)
+    return special.log_expit(eta), d1, -d1 * special.expit(eta)
 
 
 def _log_normal(eta: FloatArray) -> Curve:
-    slope = np.sqrt(2 / np.pi) / special.erfcx(-eta / np.sqrt(2))
-    return special.log_ndtr(eta), slope, -slope * (slope + eta)
+    # This is the density over the distribution function, in a form that neither tail underflows.
+    d1 = np.sqrt(2 / np.pi) / special.erfcx(-eta / np.sqrt(2))
+    return special.log_ndtr(eta), d1, -d1 * (d1 + eta)
 
 
 def _log_cauchy(eta: FloatArray) -> Curve:
     tail = np.arctan2(1, np.abs(eta)) / np.pi
     spread = 1 + eta**2
-    slope = 1 / (np.pi * spread * np.where(eta < 0, tail, 1 - tail))
-    return np.where(eta < 0, np.log(tail), np.log1p(-tail)), slope, -slope * (slope + 2 * eta / spread)
+    d1 = 1 / (np.pi * spread * np.where(eta < 0, tail, 1 - tail))
+    return np.where(eta < 0, np.log(tail), np.log1p(-tail)), d1, -d1 * (d1 + 2 * eta / spread)
 
 
 def _log_gumbel_survival(eta: FloatArray) -> Curve:
@@ -130,12 +142,15 @@ def _log_gumbel(eta: FloatArray) -> Curve:
     # Beyond these ends the curve is η, or 0, to the last digit.
     inner = np.clip(eta, -40, 6.5)
     hazard = np.exp(inner)
-    slope = hazard / np.expm1(hazard)
-    return log_one_minus_exp(-hazard)[0] + np.minimum(eta - inner, 0), slope, slope * (1 - hazard - slope)
+    d1 = hazard / np.expm1(hazard)
+    return log_one_minus_exp(-hazard)[0] + np.minimum(eta - inner, 0), d1, d1 * (1 - hazard - d1)
 
 
 def _own_mean(link: Link, eta: FloatArray) -> Curve:
-    """Return the inverse of a link with its derivatives. Inherited ones are those of another curve."""
+    """Return the inverse of a user's link with its derivatives.
+
+    A subclass that replaces ``inverse`` alone inherits the derivative of another curve, which is not used.
+    """
     owner, step = _owner(link, "inverse"), _STEP * (1 + np.abs(eta))
 
     inherited = _owner(link, "inverse_deriv") is not owner
@@ -144,19 +159,20 @@ def _own_mean(link: Link, eta: FloatArray) -> Curve:
 
 
 def _log_of(curve: Callable[[FloatArray], Curve], eta: FloatArray) -> Curve:
-    mean, slope, bend = curve(eta)
-    return np.log(mean), slope / mean, bend / mean - (slope / mean) ** 2
+    mean, d1, d2 = curve(eta)
+    return np.log(mean), d1 / mean, d2 / mean - (d1 / mean) ** 2
 
 
 def _mirrored(curve: Callable[[FloatArray], Curve], eta: FloatArray) -> Curve:
-    value, slope, bend = curve(-eta)
-    return value, -slope, bend
+    """Return a curve at −η. For a symmetric distribution that turns log μ into log(1 − μ)."""
+    value, d1, d2 = curve(-eta)
+    return value, -d1, d2
 
 
 def _complement(log_mean: Callable[[FloatArray], Curve], eta: FloatArray) -> Curve:
-    inner, inner_slope, inner_bend = log_mean(eta)
-    value, slope, bend = log_one_minus_exp(inner)
-    return value, slope * inner_slope, bend * inner_slope**2 + slope * inner_bend
+    """Turn the curve log μ into log(1 − μ)."""
+    inner = log_mean(eta)
+    return chained(log_one_minus_exp(inner[0]), inner)
 
 
 _KNOWN: dict[type, InverseLink] = {

@@ -6,10 +6,10 @@ import numpy as np
 from scipy import special
 
 from aicext._utils.types import FloatArray
-from aicext.families.glm.density import Expanded, GlmDensity
+from aicext.families.glm.density import Expanded, GlmDensity, with_dispersion
 from aicext.mle.density import Predictors
 
-_HALF_WINDOW = 50
+_HALF_WINDOW = 50  # The most terms of the series on each side of the largest.
 
 
 @dataclass(frozen=True)
@@ -23,31 +23,32 @@ class Tweedie(GlmDensity):
     def expand(self, endog: FloatArray, eta: Predictors, weights: FloatArray | None) -> Expanded:
         power, log_mean = self.power, self.inverse.log_mean(eta[0])
         log_precision = -2 * eta[1] + (0.0 if weights is None else np.log(weights))
+        # The exponent is (yθ − κ(θ)) / φ, with θ = μ^(1 − p) / (1 − p) and κ(θ) = μ^(2 − p) / (2 − p).
         expected = np.exp(log_precision + (2 - power) * log_mean[0])
-        seen = endog * np.exp(log_precision + (1 - power) * log_mean[0])
-        exponent = -seen / (power - 1) - expected / (2 - power)
+        observed = endog * np.exp(log_precision + (1 - power) * log_mean[0])
+        exponent = -observed / (power - 1) - expected / (2 - power)
         log_sum, count, variance = self._series(endog, log_precision)
-        bend = (1 - power) * seen - (2 - power) * expected
-        terms, slope, bend = self._chain(eta[0], exponent + log_sum, log_mean, seen - expected, bend)
-        by_scale, cross = -2 * (exponent + count / (power - 1)), -2 * slope
-        return terms, (
-            [slope, by_scale],
-            [[bend, cross], [cross, 4 * (exponent + variance / (power - 1) ** 2)]],
+        d1, d2 = observed - expected, (1 - power) * observed - (2 - power) * expected
+        return with_dispersion(
+            self._chain(eta[0], exponent + log_sum, log_mean, d1, d2),
+            -2 * (exponent + count / (power - 1)),
+            4 * (exponent + variance / (power - 1) ** 2),
         )
 
     def _series(self, endog: FloatArray, log_precision: FloatArray) -> FloatArray:
         """Return the log of the sum over the number of amounts, and that number's mean and variance.
 
-        Only the terms around the largest matter (Dunn and Smyth, 2005). Where they are many they form a
-        smooth bell, of which an even sample gives the sum to the last digit.
+        Only the terms around the largest matter (Dunn and Smyth, 2005). Where they are many they lie on a
+        smooth bell-shaped curve, and three of them per standard deviation give the sum to the last digit.
+        The mean and variance are what the derivatives by the dispersion need.
         """
         endog, log_precision = np.broadcast_arrays(endog, log_precision)
         positive, power = endog > 0, self.power
         log_endog, shape = np.log(endog[positive]), (2 - power) / (power - 1)
-        log_peak = log_precision[positive] + (2 - power) * log_endog - np.log(2 - power)
-        log_base = log_peak / (power - 1) + shape * np.log(shape)
-        peak = np.maximum(np.rint(np.exp(log_peak)), 1)
-        stride = np.maximum(np.floor(np.sqrt(peak * (power - 1)) / 3), 1)
+        log_mode = log_precision[positive] + (2 - power) * log_endog - np.log(2 - power)
+        log_base = log_mode / (power - 1) + shape * np.log(shape)
+        mode = np.maximum(np.rint(np.exp(log_mode)), 1)
+        stride = np.maximum(np.floor(np.sqrt(mode * (power - 1)) / 3), 1)
 
         def log_term(number: FloatArray) -> FloatArray:
             return np.asarray(
@@ -55,21 +56,21 @@ class Tweedie(GlmDensity):
             )
 
         largest = np.maximum(
-            log_term(np.maximum(peak - 1, 1)), np.maximum(log_term(peak), log_term(peak + 1))
+            log_term(np.maximum(mode - 1, 1)), np.maximum(log_term(mode), log_term(mode + 1))
         )
-        moments = np.zeros((3, peak.size))
+        moments = np.zeros((3, mode.size))
         for direction, first in ((1, 0), (-1, 1)):
             for step in range(first, _HALF_WINDOW + 1):
                 shift = direction * step * stride
                 term = np.where(
-                    peak + shift >= 1, np.exp(log_term(np.maximum(peak + shift, 1)) - largest), 0.0
+                    mode + shift >= 1, np.exp(log_term(np.maximum(mode + shift, 1)) - largest), 0.0
                 )
                 moments += term, term * shift, term * shift**2
                 if step and not (term > 1e-17).any():
                     break
         mean, square = moments[1:] / moments[0]
         series = np.zeros((3, *endog.shape))
-        series[:, positive] = largest + np.log(moments[0] * stride) - log_endog, peak + mean, square - mean**2
+        series[:, positive] = largest + np.log(moments[0] * stride) - log_endog, mode + mean, square - mean**2
         return series
 
     def variance(self, eta: Predictors) -> FloatArray:
