@@ -26,9 +26,9 @@ from aicext.design.fitted.predicting import keep_rows_in_place
 from aicext.design.fitted.terms import fitted_terms
 from aicext.design.frames.conversion import as_frame, new_frame
 from aicext.design.frames.matching import UsedRows, match_rows
+from aicext.design.frames.row_keywords import PRECISIONS, RowKeyword
 from aicext.design.frames.table import Header, check_numbers, numbers
 from aicext.design.pickling import Portable
-from aicext.design.row_keywords import PRECISIONS, RowKeyword
 from aicext.design.rows.block import Rows
 from aicext.design.text.hypotheses import linear_constraints
 from aicext.design.text.parsing import split_formula

@@ -21,9 +21,9 @@ from aicext.design.factors.scope import Environment, Scope
 from aicext.design.fitted.attachment import Attachment, attach
 from aicext.design.frames.conversion import Values, as_frame, is_dask, unwrap
 from aicext.design.frames.matching import UsedRows
+from aicext.design.frames.row_keywords import PRECISIONS, SECOND_PARTS, SHIFTS, RowKeyword
 from aicext.design.frames.snapshot import Snapshot
 from aicext.design.frames.table import Header, check_numbers
-from aicext.design.row_keywords import PRECISIONS, SECOND_PARTS, SHIFTS, RowKeyword
 from aicext.design.rows.block import Rows
 from aicext.design.rows.memory import MemoryRows
 from aicext.design.rows.partitions import PartitionedRows

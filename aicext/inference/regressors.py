@@ -18,9 +18,7 @@ from statsmodels.tsa.ar_model import AutoReg
 
 from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray, IntArray, Model
-from aicext.design import Design, Rows, fitted_exog, fitted_terms
-from aicext.design.frames import Header
-from aicext.design.row_keywords import RowKeyword, numbers
+from aicext.design import Design, Header, RowKeyword, Rows, fitted_exog, fitted_terms, numbers
 from aicext.engines.fitted import FittedCandidate
 from aicext.engines.linear.engine import LinearEngine
 from aicext.engines.protocol import Engine, Estimates

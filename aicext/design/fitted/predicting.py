@@ -19,7 +19,7 @@ from aicext._utils.types import Model, Result
 from aicext.design._compat import replace_formula_transform, replace_method, unwrapped
 from aicext.design.fitted.new_rows import fitted_exog
 from aicext.design.frames.conversion import new_frame
-from aicext.design.row_keywords import PRECISIONS, RowKeyword
+from aicext.design.frames.row_keywords import PRECISIONS, RowKeyword
 
 
 def keep_rows_in_place(result: Result, fitted_with: Collection[RowKeyword]) -> None:

@@ -9,8 +9,7 @@ from statsmodels.genmod.generalized_linear_model import GLM
 
 from aicext import criteria
 from aicext._utils.types import BoolArray
-from aicext.design import new_frame
-from aicext.design.row_keywords import RowKeyword
+from aicext.design import RowKeyword, new_frame
 from aicext.display.report import Report
 from aicext.engines.protocol import Engine
 from aicext.errors import AicextError

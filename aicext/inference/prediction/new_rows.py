@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from aicext._utils.types import FloatArray, IntArray
-from aicext.design.row_keywords import PRECISIONS, RowKeyword
+from aicext.design import PRECISIONS, RowKeyword
 from aicext.errors import AicextError
 from aicext.inference.regressors import Regressors
 
