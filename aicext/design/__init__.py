@@ -25,20 +25,19 @@ from aicext.design.fitted.new_rows import fitted_exog
 from aicext.design.fitted.predicting import keep_rows_in_place
 from aicext.design.fitted.terms import fitted_terms
 from aicext.design.frames.conversion import as_frame, new_frame
-from aicext.design.frames.matching import UsedRows, match_rows
+from aicext.design.frames.matching import UsedRows
 from aicext.design.frames.row_keywords import PRECISIONS, RowKeyword
 from aicext.design.frames.table import Header, check_numbers, numbers
 from aicext.design.pickling import Portable
 from aicext.design.rows.block import Rows
 from aicext.design.text.hypotheses import linear_constraints
 from aicext.design.text.parsing import split_formula
-from aicext.design.values import INTERCEPT, MAX_COLUMNS, Block, Formula, Response, Term
+from aicext.design.values import INTERCEPT, MAX_COLUMNS, Formula, Response, Term
 
 __all__ = [
     "INTERCEPT",
     "MAX_COLUMNS",
     "PRECISIONS",
-    "Block",
     "Design",
     "Environment",
     "Formula",
@@ -58,7 +57,6 @@ __all__ = [
     "fitted_terms",
     "keep_rows_in_place",
     "linear_constraints",
-    "match_rows",
     "new_frame",
     "numbers",
     "split_formula",
