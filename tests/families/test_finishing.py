@@ -223,3 +223,15 @@ def test_labels_name_what_differs(data):
     }
     mixed = [smf.mixedlm("y ~ x", data, groups="g", re_formula=each).fit(reml=False) for each in ("1", "x")]
     assert labels(*mixed) == {"y ~ x [random=g]", "y ~ x [random=g + x]"}
+
+
+@pytest.mark.parametrize("options", [{}, {"bounds": [(-np.inf, np.inf), (None, None)]}])
+def test_a_fit_by_lbfgs_is_finished_unless_a_bound_is_finite(data, options):
+    # statsmodels records (None, None) as the bounds of every fit by L-BFGS.
+    model = sm.Poisson(data.hits, data[["one", "x"]])
+    short = model.fit([0, 0], method="lbfgs", maxiter=1, disp=0, **options)
+    want = model.fit(disp=0).llf
+    assert short.llf < want - 1
+    assert aicext.compare([short]).best.llf == pytest.approx(want)
+    with pytest.raises(aicext.FitError, match="under bounds"):
+        aicext.compare([model.fit([0, 0], method="lbfgs", disp=0, bounds=[(None, None), (0, 0.1)])])
