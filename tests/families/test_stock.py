@@ -142,8 +142,9 @@ def test_a_keyword_that_statsmodels_ignores_is_refused(data, model, response, ke
     fit = model(data[response], data[["one", "x"]], **{keyword: data.w.to_numpy()}).fit()
     with pytest.raises(AicextError, match=f"{keyword}= but fits without"):
         likelihood(fit)
-    with pytest.raises(AicextError, match=keyword):
-        compare([f"{response} ~ x"], data, model=model, **{keyword: "w"})
+    for model_class in (model, type("Mine", (model,), {})):
+        with pytest.raises(AicextError, match=keyword):
+            compare([f"{response} ~ x"], data, model=model_class, **{keyword: "w"})
 
 
 class Counting(aicext.Adapter):

@@ -34,8 +34,13 @@ _RIVAL_WEIGHTS = {
 }
 
 
-def named_keywords(model_class: type, method: str = "__init__", *, inherited: bool = False) -> list[str]:
-    """Return the keywords that a method names; with `inherited`, also those it passes up."""
+def named_keywords(
+    model_class: type, method: str = "__init__", *, inherited: bool = False, last_package: str = ""
+) -> list[str]:
+    """Return the keywords that a method names.
+
+    With `inherited`, add those that it passes up to its base classes, as far as the first in `last_package`.
+    """
     names: list[str] = []
     for base in model_class.__mro__:
         if method not in vars(base):
@@ -43,7 +48,8 @@ def named_keywords(model_class: type, method: str = "__init__", *, inherited: bo
         parameters = list(inspect.signature(vars(base)[method]).parameters.values())[1:]
         named = [each.name for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
         names += [name for name in named if name not in ("endog", "exog", "missing", *names)]
-        if not (inherited and any(each.kind is each.VAR_KEYWORD for each in parameters)):
+        passes_up = inherited and any(each.kind is each.VAR_KEYWORD for each in parameters)
+        if not passes_up or base.__module__.partition(".")[0] == last_package:
             break
     return names
 

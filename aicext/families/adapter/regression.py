@@ -122,8 +122,8 @@ class RegressionAdapter(Adapter):
         return spec.model_class(spec.endog, spec.exog, **spec.keywords)
 
     def keywords(self, model_class: type) -> list[str]:
-        # statsmodels' own constructors pass up keywords that they then ignore.
-        return named_keywords(model_class, inherited=not model_class.__module__.startswith("statsmodels."))
+        # A user's constructor may pass keywords up, but statsmodels' own pass up some that they then ignore.
+        return named_keywords(model_class, inherited=True, last_package="statsmodels")
 
     def check_fit(self, model: Model, fit_kwargs: Mapping[str, Any]) -> None:
         check_keywords(f"{type(model).__name__}.fit", fit_kwargs, self.fit_keywords)
