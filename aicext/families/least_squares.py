@@ -24,6 +24,7 @@ from aicext.families.adapter.protocol import Adapter, ArrayForm, LeastSquaresRul
 from aicext.families.adapter.registry import register
 from aicext.families.adapter.regression import RegressionAdapter
 from aicext.families.adapter.specification import Specification
+from aicext.families.adapter.stock import adds_constructor
 from aicext.families.adapter.weights import (
     not_a_sum,
     sampling_weights,
@@ -88,7 +89,8 @@ class LeastSquaresAdapter(RegressionAdapter):
         regression = self.regression(model)
         if regression is None:
             raise not_a_sum(model)
-        kind = WLS if isinstance(model, OLS | GLS) else type(model)
+        # A user's constructor has already done its work on these columns, and must not do it again.
+        kind = WLS if isinstance(model, OLS | GLS) or adds_constructor(type(model)) else type(model)
         weighted = kind(
             model.data.orig_endog, model.data.orig_exog, weights=regression.combined_weights * weights
         )

@@ -77,6 +77,16 @@ def test_a_subclass_may_add_columns(data):
     assert table.llf[0] == pytest.approx(smf.poisson("hits ~ x + I(x**2)", data).fit(disp=0).llf)
 
 
+def test_sampling_weights_run_a_users_constructor_once(data):
+    class Squared(sm.WLS):
+        def __init__(self, endog, exog):
+            super().__init__(endog, np.column_stack([exog, np.square(np.asarray(exog)[:, 1:])]))
+
+    best = compare(["y ~ x"], data, model=Squared, sampling_weights="w").best
+    want = smf.wls("y ~ x + I(x**2)", data, weights=data.w).fit()
+    assert np.asarray(best.params) == pytest.approx(want.params.to_numpy())
+
+
 class Guessing(LINKS.Logit):
     def inverse(self, z):
         return 0.1 + 0.9 * special.expit(z)
