@@ -68,6 +68,30 @@ def test_other_subclasses_that_replace_a_method_are_refused(data, parent, method
         compare(["hits ~ x"], data, model=type("Mine", (parent,), {method: lambda *_: 0}))
 
 
+@pytest.mark.parametrize("parent", [sm.OLS, sm.GLM, sm.NegativeBinomial, aicext.LinearRegressionModel])
+@pytest.mark.parametrize(
+    "name", ["__init__", "initialize", "__repr__", "summary", "get_distribution", "get_prediction", "new"]
+)
+def test_a_subclass_that_leaves_the_likelihood_alone_scores_as_its_parent(data, parent, name):
+    def method(self, *args, **keywords):
+        return getattr(parent, name)(self, *args, **keywords)
+
+    mine = type("Mine", (parent,), {name: method})
+    want, got = (aicext.all_subsets("hits ~ x", data, model=each) for each in (parent, mine))
+    assert type(got.best.model) is mine
+    assert got.table.aic.to_numpy() == pytest.approx(want.table.aic.to_numpy())
+    assert aicext.aic(mine(data.hits, data[["one", "x"]]).fit()) == pytest.approx(want.table.aic[0])
+
+
+def test_a_subclass_may_have_results_with_their_own_summary(data):
+    class Brief(aicext.GaussianModel.results_class):
+        def summary(self):
+            return "brief"
+
+    mine = type("Mine", (aicext.GaussianModel,), {"results_class": Brief})
+    assert compare(["y ~ x"], data, model=mine).best.summary() == "brief"
+
+
 def test_a_subclass_may_add_columns(data):
     class Squared(sm.Poisson):
         def __init__(self, endog, exog):

@@ -13,8 +13,20 @@ from aicext.families import _compat
 from aicext.families.adapter.arguments import named_keywords
 
 _LIBRARIES = ("statsmodels", "aicext")
-# A subclass may replace these, since no likelihood depends on them or the built model shows what they did.
-_HARMLESS = frozenset({"from_formula", "summary", "_abc_impl", "_formula_max_endog"})
+# A subclass may replace these, since the built model shows what they did.
+_CONSTRUCTORS = frozenset({"__init__", "initialize"})
+# It may replace these too, since neither the likelihood nor the mean depends on them.
+_HARMLESS = frozenset(
+    {
+        "from_formula",
+        "summary",
+        "results_class",
+        "get_distribution",
+        "get_prediction",
+        "_abc_impl",
+        "_formula_max_endog",
+    }
+)
 _VARIANCE_POWERS = {
     families.Gaussian: 0,
     families.Poisson: 1,
@@ -24,15 +36,17 @@ _VARIANCE_POWERS = {
 
 
 def overridden(model_class: type, parent: type) -> list[str]:
-    """Return what a subclass, or a class that it mixes in, replaces of `parent`, other than ``__init__``."""
+    """Return what a subclass, or a class that it mixes in, replaces of `parent`, that could matter."""
     names = (name for base in model_class.__mro__ if base not in parent.__mro__ for name in vars(base))
-    return sorted({name for name in names if hasattr(parent, name) and not name.startswith("__")} - _HARMLESS)
+    replaced = {name for name in names if hasattr(parent, name) and not name.startswith("__")}
+    return sorted(replaced - _CONSTRUCTORS - _HARMLESS)
 
 
 def adds_constructor(model_class: type) -> bool:
     """Tell whether a user's subclass has a constructor of its own, which may change the columns."""
     return any(
-        "__init__" in vars(base) and base.__module__.partition(".")[0] not in (*_LIBRARIES, "builtins")
+        vars(base).keys() & _CONSTRUCTORS
+        and base.__module__.partition(".")[0] not in (*_LIBRARIES, "builtins")
         for base in model_class.__mro__
     )
 
