@@ -198,7 +198,7 @@ def test_a_rare_level_leaves_the_bound_tight(monkeypatch, family, events):
     assert_head_of_all_subsets("y ~ .", data, {"top": 8}, family=family)
     passed, fit = [], glm_bound._Search._fit
     monkeypatch.setattr(
-        glm_bound._Search, "_fit", lambda self, found: passed.extend(found) or fit(self, found)
+        glm_bound._Search, "_fit", lambda self, found, space: passed.extend(found) or fit(self, found, space)
     )
     aicext.best_subsets("y ~ .", data, top=8, family=family)
     assert 0 < len(np.unique(passed, axis=0)) < 30

@@ -82,7 +82,7 @@ def set_up(formula, data, criterion="aic", weighted=False, **rules):
 
 def space_of(scorer, rules):
     squares = scorer.engine.squares
-    return _space(squares, term_spans(scorer.engine.design, rules, squares.exog), rules)
+    return _space(squares, scorer.design, term_spans(scorer.engine.design, rules, squares.exog), rules)
 
 
 def search(scorer, rules, top=10, delta=None, clock=None):

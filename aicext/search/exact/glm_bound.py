@@ -68,9 +68,13 @@ def _search(
     if splits and (separating := free[unseen[1:] > unseen[0]]).size:
         parts = rules.split(separating[0])
         return min(_search(scorer, part, shortlist, clock, regression, spans, splits - 1) for part in parts)
+    space = reduce_to_space(envelope.squares, scorer.design, spans, rules)
+    # A GLM's fit does not fail where its terms cancel, so only the absolute margin covers every model.
+    if space.margin.absolute == np.inf:
+        return branch_and_bound(scorer, rules, shortlist, clock)
     bar = EntryThreshold(scorer, shortlist, 2 * regression.size + int(spans.sum()))
     search = _Search(scorer, rules, shortlist, clock, envelope, factor, bar)
-    return search.run(spans, max(int(unseen[0]), 0))
+    return search.run(space, max(int(unseen[0]), 0))
 
 
 def _envelope(
@@ -118,9 +122,8 @@ class _Search:
     _parent: Scored | None = None
     _seen: set[bytes] = field(default_factory=set)
 
-    def run(self, spans: BoolArray, unseen: int) -> float:
+    def run(self, space: Space, unseen: int) -> float:
         """Search. Every subset's rank is at least `unseen` more than it is in the envelope."""
-        space = reduce_to_space(self.envelope.squares, spans, self.rules)
         space = replace(space, ranks=space.ranks + unseen)
         space.load_kernel(self.clock)
         self._follow(self.shortlist.held)
@@ -129,7 +132,7 @@ class _Search:
         while floor == np.inf and any(frontier.open for _, frontier in bands) and not self.clock.expired():
             limits = self._limits(space)
             found = [frontier.step(np.where(band, limits, -1.0)) for band, frontier in bands if frontier.open]
-            floor = self._fit(space.term_masks(np.concatenate(found)))
+            floor = self._fit(space.term_masks(np.concatenate(found)), space)
         for band, frontier in bands:
             least = frontier.least()
             live = band & np.isfinite(least)
@@ -139,7 +142,7 @@ class _Search:
     def _limits(self, space: Space) -> FloatArray:
         return space.limits(self.envelope.rss(self.bar.required[space.ranks]))
 
-    def _fit(self, subsets: BoolArray) -> float:
+    def _fit(self, subsets: BoolArray, space: Space) -> float:
         """Fit the new subsets that may enter, the likeliest first. Return a floor of any that time leaves."""
         fresh = {
             key: row
@@ -152,7 +155,7 @@ class _Search:
         design, squares = self.scorer.engine.subject.design, self.envelope.squares
         masks = design.code(subsets[list(fresh.values())])
         columns = design.column_masks(masks)
-        ceiling = self.envelope.llf(squares.rss(squares.exog.independent(columns)))
+        ceiling = self.envelope.llf(space.margin.lowered(squares.rss(squares.exog.independent(columns))))
         rank = self.factor.independent(columns).sum(axis=1)
         waiting = np.argsort(self.bar.required[rank] - ceiling, kind="stable")
         step = min(_FITS_AT_ONCE, self.scorer.engine.batch)

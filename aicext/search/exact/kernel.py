@@ -34,6 +34,7 @@ def _examine(
     vectors: FloatArray,
     starts: IntArray,
     doubt: FloatArray,
+    negligible: float,
     taken: BoolArray,
     free: BoolArray,
     clean: BoolArray,
@@ -53,23 +54,25 @@ def _examine(
         common, involved = _compare(group, free[first:])
         origin, offsets = _columns(starts, involved)
         shared, shared_doubt, common_low, common_high = project_out(
-            vectors, _columns(starts, common)[0][:-1], origin, doubt
+            vectors, _columns(starts, common)[0][:-1], origin, doubt, negligible
         )
         for node in range(first, first + len(group)):
             regressors, (columns, local) = (
                 _columns(offsets, taken[node])[0][:-1],
                 _columns(offsets, free[node]),
             )
-            residuals, own_doubt, low, high = project_out(shared, regressors, columns, shared_doubt)
+            residuals, own_doubt, low, high = project_out(
+                shared, regressors, columns, shared_doubt, negligible
+            )
             response, low = residuals[columns.size - 1], low + common_low
             by_node[node, _RSS] = dot(response, response)
             by_node[node, _LOW], by_node[node, _HIGH] = low, high + common_high
             price, surcharge, goal = pricing[node, 0], pricing[node, 1], pricing[node, 2]
             if price == 0 or not clean[node]:
-                _add_each_term(residuals, local, own_doubt, by_term[node])
+                _add_each_term(residuals, local, own_doubt, negligible, by_term[node])
             if price > 0:
                 if not clean[node]:
-                    residuals = _set_aside_collinear(residuals, own_doubt, columns, local)
+                    residuals = _set_aside_collinear(residuals, own_doubt, negligible, columns, local)
                 for i in range(columns.size):
                     columns[i] = origin[columns[i]]
                 goal -= price * low
@@ -143,7 +146,9 @@ def _columns(starts: IntArray, terms: BoolArray) -> tuple[IntArray, IntArray]:
 
 
 @compiled
-def _add_each_term(residuals: FloatArray, starts: IntArray, doubt: FloatArray, table: FloatArray) -> None:
+def _add_each_term(
+    residuals: FloatArray, starts: IntArray, doubt: FloatArray, negligible: float, table: FloatArray
+) -> None:
     """Note for each free term no more than the RSS with it alone added, and the least it adds to the rank."""
     last = len(residuals) - 1
     response, places = residuals[last], np.empty(last + 1, np.intp)
@@ -163,13 +168,13 @@ def _add_each_term(residuals: FloatArray, starts: IntArray, doubt: FloatArray, t
                 1.0,
             )
         else:
-            left, _, rank, _ = project_out(residuals, places[start:stop], places[last:], doubt)
+            left, _, rank, _ = project_out(residuals, places[start:stop], places[last:], doubt, negligible)
             table[term, _ADDED_RSS], table[term, _ADDED_RANK] = dot(left[0], left[0]), rank
 
 
 @compiled
 def _set_aside_collinear(
-    residuals: FloatArray, doubt: FloatArray, columns: IntArray, starts: IntArray
+    residuals: FloatArray, doubt: FloatArray, negligible: float, columns: IntArray, starts: IntArray
 ) -> FloatArray:
     """Regress away the columns that nearly depend on others, and take them out of `columns` and `starts`.
 
@@ -197,7 +202,7 @@ def _set_aside_collinear(
                     starts[term] -= starts[term] > left
         if left == size:
             return residuals
-        residuals = project_out(residuals, aside[: size - left], rest[:left], doubt)[0]
+        residuals = project_out(residuals, aside[: size - left], rest[:left], doubt, negligible)[0]
         for i in range(left):
             floor[i], doubt[i], columns[i] = floor[rest[i]], doubt[rest[i]], columns[rest[i]]
 

@@ -10,7 +10,6 @@ from typing import TypeVar, cast
 import numba
 import numpy as np
 
-from aicext._utils.linalg import RANK_TOLERANCE
 from aicext._utils.types import FloatArray, IntArray
 
 Function = TypeVar("Function", bound=Callable[..., object])
@@ -87,13 +86,13 @@ def sweep(matrix: FloatArray) -> bool:
 
 @compiled
 def project_out(
-    vectors: FloatArray, regressors: IntArray, others: IntArray, doubt: FloatArray
+    vectors: FloatArray, regressors: IntArray, others: IntArray, doubt: FloatArray, negligible: float
 ) -> tuple[FloatArray, FloatArray, int, int]:
     """Regress ``vectors[others]`` on ``vectors[regressors]``, by Householder reflections.
 
     Returns the residuals, in coordinates of the space that is left, their doubts, and the least and the most
     that the regressors' rank can be. A regressor whose own residual is no longer than its `doubt` may be
-    aliased. It is still used, unless the rank rule is sure to drop it, so that the residuals are never longer
+    aliased. It is still used, unless that residual is `negligible`, so that the residuals are never longer
     than a refit's.
 
     Doubt is a running bound: a vector that may be aliased inherits each sure regressor's, times its
@@ -110,7 +109,7 @@ def project_out(
     for i in range(taken):
         mirror = work[i, used:]
         norm, limit = np.sqrt(dot(mirror, mirror)), limits[i]
-        if norm > limit or norm > RANK_TOLERANCE:
+        if norm > limit or norm > negligible:
             mirror[0] += np.copysign(norm, mirror[0])
             scale = -1 / (norm * abs(mirror[0]))
             for j in range(i + 1, len(work)):

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from aicext._utils.types import BoolArray, FloatArray
+from aicext.design import Design
 from aicext.engines.linear.engine import LinearEngine
 from aicext.engines.linear.squares import LeastSquares
 from aicext.mle.least_squares import fits_perfectly
@@ -13,7 +14,7 @@ from aicext.search.exact.branch import branch_and_bound
 from aicext.search.exact.linear_frontier import Frontier
 from aicext.search.exact.linear_list import LinearList
 from aicext.search.exact.linear_local import LocalSearch
-from aicext.search.exact.linear_space import BACKWARD_ERROR, Space, reduce_to_space, term_spans
+from aicext.search.exact.linear_space import Space, reduce_to_space, term_spans
 from aicext.search.exact.shortlist import Shortlist
 from aicext.search.protocol import Clock
 from aicext.search.rules import Rules, reached
@@ -31,7 +32,7 @@ def linear_branch_and_bound(scorer: Scorer, rules: Rules, shortlist: Shortlist, 
     spans = term_spans(engine.subject.design, rules, squares.exog)
     if spans is None or not rules.free.any():
         return branch_and_bound(scorer, rules, shortlist, clock)
-    space = _space(squares, spans, rules)
+    space = _space(squares, engine.design, spans, rules)
     space.load_kernel(clock)
     entrants = LinearList(scorer, shortlist, squares, space)
     local, frontier = LocalSearch(entrants, clock), Frontier(space)
@@ -43,20 +44,17 @@ def linear_branch_and_bound(scorer: Scorer, rules: Rules, shortlist: Shortlist, 
     return entrants.floor(frontier.least())
 
 
-def _space(squares: LeastSquares, spans: BoolArray, rules: Rules) -> Space:
-    """Reduce the search, with the room for rounding that follows from the engine's rule for failing a fit.
-
-    Where columns are aliased, a subset can be conditioned far worse than the whole design suggests. But a fit
-    whose terms cancel beyond `most_cancellation` has no score, which bounds the error of all that have one.
-    """
-    space, exog = reduce_to_space(squares, spans, rules), squares.exog
+def _space(squares: LeastSquares, design: Design, spans: BoolArray, rules: Rules) -> Space:
+    """Reduce the search, knowing the engine's rules for failing a fit."""
+    space, exog = (
+        reduce_to_space(squares, design, spans, rules, squares.rounding.most_cancellation),
+        squares.exog,
+    )
     kept = np.asarray(spans[rules.keep].any(axis=0))
     centred = exog.intercept is not None and bool(kept[exog.intercept])
     entangled = np.asarray((spans[rules.free] & exog.entangled(centred)).any(axis=1))
     return replace(
         space,
-        error=np.inf if exog.entangled(centred).any() else space.error,
-        relative_error=BACKWARD_ERROR * squares.rounding.most_cancellation,
         hopeless=partial(_hopeless, squares, kept, spans[rules.free], entangled),
     )
 

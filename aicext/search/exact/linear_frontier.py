@@ -59,9 +59,7 @@ class Frontier:
         batches = self._stack + [nodes for _, _, nodes in self._heap]
         lows = [nodes.least.min(axis=0) for nodes in batches]
         least = np.min([*lows, np.full(len(self.space.vectors), np.inf)], axis=0)
-        root = np.sqrt(least)
-        lowered = np.subtract(root, self.space.rounding(root), out=root, where=root < np.inf)
-        return np.asarray(lowered.clip(min=0) ** 2)
+        return self.space.margin.lowered(least)
 
     def _add(self, nodes: Nodes, limits: FloatArray, depth_first: bool) -> None:
         closeness = nodes.closeness(limits)

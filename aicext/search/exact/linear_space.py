@@ -13,12 +13,9 @@ from aicext._utils.parallel import one_blas_thread
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.design import Design
 from aicext.engines.linear.squares import LeastSquares
+from aicext.search.exact.linear_rounding import RoundingMargin
 from aicext.search.protocol import Clock
 from aicext.search.rules import Rules, reached
-
-# The kernel and the engine are backward stable: each works as if every column were off by a few units in its
-# last place. This is the sum for both, with room to spare.
-BACKWARD_ERROR = 2e-15
 
 
 class Findings(NamedTuple):
@@ -73,10 +70,7 @@ class Space:
         An RSS at which a fit is perfect beyond doubt.
     ranks : ndarray of int, shape (columns + 1,)
         The rank of the whole model, for each rank counted from the kept terms.
-    error : float
-        More than rounding can change the square root of any RSS.
-    relative_error : float
-        The same as a share of that root, for the models that count. The smaller of the two applies.
+    margin : RoundingMargin
     hopeless : callable
         Takes masks of the taken and the free terms, and the RSS of the taken ones. Tells which nodes are
         known to hold no model with a score.
@@ -94,8 +88,7 @@ class Space:
     saturated: int
     perfect: float
     ranks: IntArray
-    error: float
-    relative_error: float = np.inf
+    margin: RoundingMargin
     hopeless: Callable[[BoolArray, BoolArray, FloatArray], BoolArray] | None = None
 
     @cached_property
@@ -106,14 +99,8 @@ class Space:
     def limits(self, rss: FloatArray) -> FloatArray:
         """Add room for rounding to the most RSS wanted at each of `ranks`. Below 0 means that none is."""
         response = self.vectors[-1]
-        root = np.sqrt(rss.clip(0, 2 * response @ response))
-        root += self.rounding(root)
-        return np.where((rss >= 0) & (np.arange(rss.size) < self.saturated), root**2, -1.0)
-
-    def rounding(self, root: FloatArray) -> FloatArray:
-        """Return more than rounding can change each square root of an RSS."""
-        with np.errstate(invalid="ignore"):
-            return np.fmin(self.error, self.relative_error * root)
+        raised = self.margin.raised(rss.clip(0, 2 * response @ response))
+        return np.where((rss >= 0) & (np.arange(rss.size) < self.saturated), raised, -1.0)
 
     def term_masks(self, models: BoolArray) -> BoolArray:
         """Turn masks of the free terms into masks of all terms, less those that the rules forbid."""
@@ -136,7 +123,19 @@ class Space:
         from aicext.search.exact.kernel import examine
 
         by_node, by_term = np.full((len(taken), 4), np.nan), np.zeros((*taken.shape, 7))
-        examine(self.vectors, self.starts, self.doubt, taken, free, clean, pricing, tilts, by_node, by_term)
+        examine(
+            self.vectors,
+            self.starts,
+            self.doubt,
+            self.margin.negligible,
+            taken,
+            free,
+            clean,
+            pricing,
+            tilts,
+            by_node,
+            by_term,
+        )
         return Findings(*by_node.T, *by_term.transpose(2, 0, 1))
 
     def last_steps(self, taken: BoolArray, free: BoolArray, limits: FloatArray) -> FloatArray:
@@ -185,7 +184,9 @@ def term_spans(design: Design, rules: Rules, exog: QRFactor) -> BoolArray | None
 
 
 @one_blas_thread()
-def reduce_to_space(squares: LeastSquares, spans: BoolArray, rules: Rules) -> Space:
+def reduce_to_space(
+    squares: LeastSquares, design: Design, spans: BoolArray, rules: Rules, most_cancellation: float = np.inf
+) -> Space:
     """Regress on the kept terms. Row t of `spans` marks the design's columns that span term t."""
     exog, free = squares.exog, np.flatnonzero(rules.free)
     kept = exog.independent(np.atleast_2d(spans[rules.keep].any(axis=0)))[0]
@@ -206,8 +207,8 @@ def reduce_to_space(squares: LeastSquares, spans: BoolArray, rules: Rules) -> Sp
     head = root[: regressors.size]
     coefficients = solve_triangular(head[:, : regressors.size], head[:, regressors.size : -1])
     inherited = entangled[columns] * (doubt[regressors] @ np.abs(coefficients))
-    response = float(np.linalg.norm(matrix[:, -1]))
     rounding = 0.1 * RANK_TOLERANCE * float(np.linalg.norm(squares.factor.uncentred[:, -1]))
+    blocks = design.column_masks(np.eye(len(design.blocks), dtype=bool))
     size = int(rules.size(rules.keep))
     return Space(
         rules=rules,
@@ -222,9 +223,7 @@ def reduce_to_space(squares: LeastSquares, spans: BoolArray, rules: Rules) -> Sp
         saturated=squares.rows - int(kept.sum()),
         perfect=rounding**2,
         ranks=kept.sum() + np.arange(columns.size + 1),
-        error=0.1 * rounding
-        + response
-        * _relative_error(scaled[:, :-1][:, lengths > RANK_TOLERANCE * exog.norms], bool(entangled.any())),
+        margin=RoundingMargin.of(squares, blocks, centred, most_cancellation),
     )
 
 
@@ -234,9 +233,3 @@ def _own_columns(exog: QRFactor, spans: BoolArray, rules: Rules) -> BoolArray:
     context = reached(rules.closure[rules.free] | rules.keep, spans)
     useful = own & exog.independent(context)
     return np.where(useful.any(axis=1, keepdims=True), useful, own)
-
-
-def _relative_error(scaled: FloatArray, aliased: bool) -> float:
-    """Rounding grows with the condition number, which only in an aliased design can be worse for a subset."""
-    singular = np.linalg.svd(scaled[scaled.any(axis=1)], compute_uv=False)
-    return float(1e-10 * aliased + BACKWARD_ERROR / singular[singular > RANK_TOLERANCE].min(initial=1.0))
