@@ -43,6 +43,16 @@ def llf_shortfall(llf: FloatArray | float) -> FloatArray:
     return _GAIN_IN_NOISE + llf_rounding(llf)
 
 
+def gain_from_rounding(batch: Batch, here: Expansion) -> FloatArray:
+    """Return the gain that rounding alone may promise to each fit, for a change of 1 in its predictor.
+
+    Beside huge counts, the rounding error of a column has a gradient of its own. Following it would lead
+    separated rows to a false peak, or on without end.
+    """
+    largest = here.curvature.diagonal(axis1=1, axis2=2)[:, batch.spans[0]].max(axis=1, initial=0)
+    return np.asarray(np.minimum(1e-14 * largest, 1e-6) * batch.density.unitless)
+
+
 @dataclass(frozen=True)
 class Solutions:
     """Where each fit ended, failed ones too. `singular` marks those whose Hessian was singular there."""
@@ -103,7 +113,7 @@ def newton(batch: Batch, start: FloatArray, most_steps: int = _MOST_STEPS) -> So
         without_gain, without_rise, at_limit = streaks
         steps = _steps(batch, here)
         share_to_limit = batch.share_to_limit(params, steps.step)
-        _count(without_gain, steps.gain < _GAIN)
+        _count(without_gain, _promises_nothing(batch, here, steps))
         _count(at_limit, share_to_limit > 1)
         active = np.ones(len(batch), dtype=bool)
         if streaks.any() or steps_left == 0:
@@ -119,6 +129,14 @@ def newton(batch: Batch, start: FloatArray, most_steps: int = _MOST_STEPS) -> So
             _line_search(batch, params, here, np.flatnonzero(active), (steps.step * length[:, None])[active])
             _count(without_rise, here.llf <= before + _last_digits(before) + _GAIN / 1e3)
     return solutions
+
+
+def _promises_nothing(batch: Batch, here: Expansion, steps: _Steps) -> BoolArray:
+    """Tell which gains are below the tolerance, or no more than rounding would give to so long a step."""
+    noise = gain_from_rounding(batch, here)
+    if ((noise > _GAIN) & (steps.gain < 1)).any():
+        noise = noise * np.where(noise > _GAIN, batch.extent(steps.step)[:, 0].clip(1, 1e6), 1)
+    return steps.gain < np.maximum(_GAIN, noise)
 
 
 def _count(streak: IntArray, continues: BoolArray) -> None:

@@ -14,11 +14,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from aicext._utils.matrices import block_diagonal
+from aicext._utils.matrices import block_diagonal, solve
 from aicext._utils.types import BoolArray, FloatArray
 from aicext.mle.batch import Batch
 from aicext.mle.density import Density, Derivatives, Predictors
-from aicext.mle.newton import Solutions, newton
+from aicext.mle.newton import Solutions, gain_from_rounding, newton
 from aicext.mle.starts import default_start
 from aicext.mle.status import Status, failed
 
@@ -41,6 +41,11 @@ def maximize_rescaled(alone: Batch, start: FloatArray) -> Solutions:
         rescaled = replace(alone, exogs=exogs, free=np.ones((1, change.shape[1]), dtype=bool))
         # The columns of `change` are orthogonal, so this is its inverse.
         reached = newton(rescaled, solution.params @ (change / (change**2).sum(axis=0)))
+        if reached.status[0] == Status.OK:
+            # A peak so flat that rounding alone could have made it is a false one.
+            variances = np.vecdot(solve(rescaled.expand(reached.params).curvature, change), change)
+            if variances[alone.spans[0]].max(initial=0) * gain_from_rounding(alone, here)[0] > 1:
+                reached.status[0] = Status.SEPARATED
         solution = replace(reached, params=reached.params @ change.T)
         if not (solution.singular[0] and reached.llf[0] - here.llf[0] > 1e-8):
             break

@@ -27,6 +27,8 @@ FAMILIES = {
     "gamma": F.Gamma(F.links.Log()),
 }
 TROUBLES = ["collinear", "aliased", "shifted", "wide offsets", "large count", "separated", "few rows"]
+N_PROBLEMS = int(os.environ.get("AICEXT_HARSH_PROBLEMS", "40"))
+SEPARATED_BESIDE_HUGE_COUNTS = [1949, 1953]
 CLOSE = {"atol": 1e-5, "rtol": 1e-10}
 
 
@@ -97,7 +99,7 @@ def check(seed):
     )
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("AICEXT_HARSH_PROBLEMS", "40"))))
+@pytest.mark.parametrize("seed", sorted({*range(N_PROBLEMS), *SEPARATED_BESIDE_HUGE_COUNTS}))
 def test_every_route_gives_one_score(seed, monkeypatch):
     monkeypatch.setattr(best, "_worth_listing", lambda scorer: 0)
     if seed % 3 == 0:
