@@ -7,19 +7,20 @@ from typing import Any, TypeAlias, get_args
 
 from statsmodels.genmod.families import Family
 
-from aicext._utils.types import BoolArray, Seed
+from aicext._utils.types import BoolArray, Result, Seed
+from aicext.criteria import Criterion, CriterionLike
 from aicext.design import Design, capture
-from aicext.errors import check_amount, check_choice, check_count
-from aicext.ranking.candidates import Column
-from aicext.ranking.request import Entry, Request
+from aicext.errors import AicextError, check_amount, check_choice, check_count
+from aicext.ranking.candidates import Candidate, Column, labels_and_entries
+from aicext.ranking.request import Request
 from aicext.search.enumerate import AllSubsets
 from aicext.search.exact.best import BestSubsets
 from aicext.search.exact.by_listing import BestByListing
 from aicext.search.rules import Rules, mask_of
-from aicext.search.scoring import CriterionLike
 from aicext.search.stepwise import Direction, Stepwise
-from aicext.selection import Selection
+from aicext.selection import Selection, announced
 
+Entry: TypeAlias = str | Candidate | Selection | Result
 Terms: TypeAlias = str | Iterable[str]
 
 
@@ -96,7 +97,34 @@ def compare(
     IncomparableError
         If the candidates are not likelihoods of the same observations.
     """
-    return Request.of(locals(), capture(eval_env, 1)).compare(candidates)
+    request = Request(
+        data=data,
+        shared=Candidate(
+            "",
+            model=model,
+            family=family,
+            weights=weights,
+            var_weights=var_weights,
+            freq_weights=freq_weights,
+            offset=offset,
+            exposure=exposure,
+            groups=groups,
+            model_kwargs=model_kwargs,
+            fit_kwargs=fit_kwargs,
+        ),
+        criterion=Criterion.parse(criterion, c_hat),
+        environment=capture(eval_env, 1),
+        sampling_weights=sampling_weights,
+        cluster=cluster,
+        n_jobs=n_jobs,
+        rng=rng,
+        progress=progress,
+    )
+    if isinstance(candidates, Iterable) and hasattr(candidates, "columns"):
+        raise AicextError("compare takes the candidates first and the data second.")
+    labels, entries = labels_and_entries(candidates)
+    entries = [entry._ranking if isinstance(entry, Selection) else entry for entry in entries]
+    return announced(request.compare(entries, labels))
 
 
 def all_subsets(
@@ -155,7 +183,32 @@ def all_subsets(
     --------
     compare : Describes the other keywords.
     """
-    return Request.of(locals(), capture(eval_env, 1)).search(formula, lambda _, rules: AllSubsets(rules))
+    request = Request(
+        data=data,
+        shared=Candidate(
+            "",
+            model=model,
+            family=family,
+            weights=weights,
+            var_weights=var_weights,
+            freq_weights=freq_weights,
+            offset=offset,
+            exposure=exposure,
+            groups=groups,
+            model_kwargs=model_kwargs,
+            fit_kwargs=fit_kwargs,
+        ),
+        criterion=Criterion.parse(criterion, c_hat),
+        environment=capture(eval_env, 1),
+        sampling_weights=sampling_weights,
+        cluster=cluster,
+        n_jobs=n_jobs,
+        rng=rng,
+        progress=progress,
+    )
+    prepared = request.prepare([Candidate(formula)], search=True)
+    rules = Rules.parse(prepared.design, keep, exclusive, requires, min_terms, max_terms)
+    return announced(request.search(prepared, AllSubsets(rules)))
 
 
 def best_subsets(
@@ -215,15 +268,40 @@ def best_subsets(
     compare : Describes the other keywords. The criterion must be a function of (llf, n, k), except
         with `sampling_weights`, where every subset is fitted and there may be at most 2²².
     """
-    request = Request.of(locals(), capture(eval_env, 1))
+    request = Request(
+        data=data,
+        shared=Candidate(
+            "",
+            model=model,
+            family=family,
+            weights=weights,
+            var_weights=var_weights,
+            freq_weights=freq_weights,
+            offset=offset,
+            exposure=exposure,
+            groups=groups,
+            model_kwargs=model_kwargs,
+            fit_kwargs=fit_kwargs,
+        ),
+        criterion=Criterion.parse(criterion, c_hat),
+        environment=capture(eval_env, 1),
+        sampling_weights=sampling_weights,
+        cluster=cluster,
+        n_jobs=n_jobs,
+        rng=rng,
+        progress=progress,
+    )
     if top is not None:
         check_count("top", top)
     for keyword, value in (("delta", delta), ("time_limit", time_limit)):
         if value is not None:
             check_amount(keyword, value)
     size = 10 if top is None and delta is None else top
+    # The design-based AIC has no bound, so under sampling weights every subset is fitted.
     search = BestSubsets if sampling_weights is None else BestByListing
-    return request.search(formula, lambda _, rules: search(rules, size, delta, time_limit))
+    prepared = request.prepare([Candidate(formula)], search=True)
+    rules = Rules.parse(prepared.design, keep, exclusive, requires, min_terms, max_terms)
+    return announced(request.search(prepared, search(rules, size, delta, time_limit)))
 
 
 def stepwise(
@@ -281,15 +359,37 @@ def stepwise(
     all_subsets : Describes the rules.
     compare : Describes the other keywords.
     """
-    request = Request.of(locals(), capture(eval_env, 1))
-    check_choice("direction", direction, get_args(Direction))
-    return request.search(
-        formula, lambda design, rules: Stepwise(rules, direction, _start(design, rules, start))
+    request = Request(
+        data=data,
+        shared=Candidate(
+            "",
+            model=model,
+            family=family,
+            weights=weights,
+            var_weights=var_weights,
+            freq_weights=freq_weights,
+            offset=offset,
+            exposure=exposure,
+            groups=groups,
+            model_kwargs=model_kwargs,
+            fit_kwargs=fit_kwargs,
+        ),
+        criterion=Criterion.parse(criterion, c_hat),
+        environment=capture(eval_env, 1),
+        sampling_weights=sampling_weights,
+        cluster=cluster,
+        n_jobs=n_jobs,
+        rng=rng,
+        progress=progress,
     )
+    check_choice("direction", direction, get_args(Direction))
+    prepared = request.prepare([Candidate(formula)], search=True)
+    rules = Rules.parse(prepared.design, keep, exclusive, requires, min_terms, max_terms)
+    first = None if start is None else _first_model(prepared.design, rules, start)
+    return announced(request.search(prepared, Stepwise(rules, direction, first)))
 
 
-def _start(design: Design, rules: Rules, start: Terms | None) -> BoolArray | None:
-    if start is None:
-        return None
+def _first_model(design: Design, rules: Rules, start: Terms) -> BoolArray:
+    """Return the terms of ``start=``, with those that they need and those that every model keeps."""
     mask = design.parse_terms(start) if isinstance(start, str) else mask_of(design, start)
     return rules.keep | rules.closure[mask].any(axis=0)

@@ -12,12 +12,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from aicext import inference
-from aicext._utils.types import Result, Seed
-from aicext.engines.protocol import Engine
+from aicext._utils.types import BoolArray, Result, Seed
+from aicext.criteria import Criterion, CriterionLike
 from aicext.errors import AicextError, check_amount, check_choice, suggestion, warn
-from aicext.ranking.problem import Ranking
-from aicext.ranking.rivals import with_criterion
-from aicext.search.scoring import Criterion, CriterionLike
+from aicext.ranking.criterion import with_criterion
+from aicext.ranking.ranking import Ranking
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -98,7 +97,7 @@ class Selection:
     @property
     def gap(self) -> float:
         """After a time limit, how far below the last row a model that was not reached might score."""
-        return max(found.gap for found in self._ranking.found)
+        return self._ranking.gap
 
     @cached_property
     def best(self) -> Result:
@@ -116,11 +115,8 @@ class Selection:
             The rows that were ranked on, or every row that this model could use.
         """
         check_choice("rows", rows, ["common", "available"])
-        ranking, row = self._ranking, self._row(i)
-        fits = ranking.problem.parts[ranking.part[row]].fits
-        if rows == "available" and isinstance(fits, Engine):
-            return fits.subject.result_on_available_rows(ranking.mask(row))
-        return fits.result(ranking.mask(row))
+        group, mask = self._ranking.candidate(self._row(i))
+        return group.fits.result(mask) if rows == "common" else group.fits.result_on_available_rows(mask)
 
     def _row(self, i: int | str) -> int:
         if not isinstance(i, str):
@@ -156,7 +152,7 @@ class Selection:
             raise AicextError("subset would keep no model. Widen the mask or delta=.")
         return Selection(self._ranking.subset(np.flatnonzero(kept), keeps_leaders=mask is None))
 
-    def _checked_mask(self, mask: ArrayLike) -> np.ndarray[Any, np.dtype[np.bool_]]:
+    def _checked_mask(self, mask: ArrayLike) -> BoolArray:
         if isinstance(mask, pd.Series) and mask.index.sort_values().equals(pd.RangeIndex(len(self))):
             mask = mask.sort_index()
         kept = np.array(mask)

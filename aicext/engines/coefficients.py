@@ -27,7 +27,7 @@ def read_estimates(result: Result, adapter: Adapter, likelihood: Likelihood, cov
         aliased = dropped if dropped.any() else ~aliased
         rank = int((~dropped if dropped.any() else QRFactor.of(result.model.exog).independent()).sum())
         params, cov = np.where(dropped, 0, params), np.where(dropped | dropped[:, None], 0, cov)
-    names = _parameter_names(result)
+    names = adapter.parameter_names(result)
     return Estimates(
         names=tuple(names[position] for position in chosen),
         params=params[None],
@@ -44,12 +44,3 @@ def _has_full_rank(model: Model, coefficients: int) -> bool:
     """Tell whether the coefficients are those of independent columns, so that only variances are aliased."""
     exog = model.exog
     return exog is not None and exog.shape[1] == coefficients and bool(QRFactor.of(exog).independent().all())
-
-
-def _parameter_names(result: Result) -> list[str]:
-    params = result.params
-    if np.ndim(params) == 2:
-        # One column of coefficients for each label but the first.
-        labels = list(result.model._ynames_map.values())[1:]
-        return [f"{label}:{name}" for label in labels for name in result.model.exog_names]
-    return [str(name) for name in getattr(params, "index", result.model.data.param_names)]

@@ -55,6 +55,8 @@ class Engine(CandidateSet):
     def like(cls: type[AnyEngine], other: Engine) -> AnyEngine:
         """Return an engine of this class for the candidates of `other`."""
         engine = cls(other.design, other.response, other.spec, other.n_jobs)
+        # A worker process would not find an adapter that the user registered in this one.
+        engine.adapter = other.adapter
         # Each of these takes a pass over the rows, so what `other` has worked out is shared.
         known = vars(other).keys() & {"prototype", "observations", "regression", "sampling_weights"}
         vars(engine).update({name: vars(other)[name] for name in known})
@@ -268,14 +270,13 @@ class Engine(CandidateSet):
             return None
         return self.regression.with_exog(self.design.exog_of(np.flatnonzero(used))), columns[:, used]
 
-    def check_rowwise(self) -> None:
+    def row_groups(self) -> IntArray | None:
         if not self.in_memory:
             raise AicextError(
                 "A measured bias or a bootstrap needs the rows in memory, but the data are a Dask frame. "
                 "Pass data.compute(), or a sample that fits."
             )
-        if self.regression is None:
-            super().check_rowwise()
+        return super().row_groups() if self.regression is None else None
 
     def exogs(self, mask: BoolArray) -> list[FloatArray]:
         model = self.regression

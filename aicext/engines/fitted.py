@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -16,7 +16,8 @@ from aicext.engines.coefficients import estimates_of as estimates_of
 from aicext.engines.coefficients import read_estimates
 from aicext.engines.protocol import CandidateSet, Estimates, Scores
 from aicext.engines.spec import model_name
-from aicext.errors import AicextError, quiet
+from aicext.engines.submodels import restart_below_submodels
+from aicext.errors import AicextError, FitError, quiet
 from aicext.families.adapter import Adapter, Observations, adapter_for
 from aicext.families.adapter.checks import RESTRICTED, check_near_maximum
 from aicext.families.adapter.clustered import SURVEY
@@ -27,8 +28,6 @@ from aicext.families.adapter.traits import row_traits
 from aicext.families.adapter.weights import sampling_weights
 from aicext.mle.rowwise import RowFit
 from aicext.mle.status import describe
-from aicext.models.base import RowwiseModel
-from aicext.models.covariance import group_columns
 
 _NEGLIGIBLE = 1e-3  # A gain in log likelihood that is not worth replacing the user's result for.
 
@@ -52,13 +51,6 @@ class FittedCandidate(CandidateSet):
         if self.likelihood.shortfall > _NEGLIGIBLE:
             self._finish(None)
             check_near_maximum(result.model, self.likelihood, RESTRICTED)
-
-    def lift_above(self, rivals: Sequence[FittedCandidate]) -> None:
-        """Fit again from each submodel among `rivals` that scores higher, which shows a higher peak."""
-        for rival in sorted(rivals, key=lambda each: -each.likelihood.llf):
-            below = self.lies_below(rival.adapter, rival.likelihood.llf, rival.k)
-            if below and self.adapter.nests(self._result, rival._result):
-                self._finish(rival._result)
 
     def lies_below(self, adapter: Adapter, llf: float, k: int) -> bool:
         """Tell whether a fit of the same kind scores higher with fewer parameters, as no submodel can."""
@@ -111,6 +103,9 @@ class FittedCandidate(CandidateSet):
 
     def rowwise(self, mask: BoolArray) -> RowFit:
         return self.row_fit
+
+    def row_groups(self) -> IntArray | None:
+        return getattr(self.row_fit.model, "groups", None)
 
     @cached_property
     def row_fit(self) -> RowFit:
@@ -217,13 +212,43 @@ class FittedCandidate(CandidateSet):
         groups = (getattr(result, "cov_kwds", None) or {}).get("groups")
         if groups is None:
             return None
-        if isinstance(result.model, RowwiseModel):
-            return group_columns(groups, result.model._rows)
         # statsmodels matches groups by position, to rows among which those of zero weight remain.
         columns = pd.DataFrame(np.asarray(groups))
         if seen.kept is None or len(columns) == len(seen.response):
             return columns
         return columns.loc[np.delete(seen.kept, getattr(result.model.data, "missing_row_idx", []))]
+
+
+def restart_from_submodels(
+    fits: Sequence[FittedCandidate], rivals: Sequence[FittedCandidate]
+) -> dict[FittedCandidate, str]:
+    """Take each of `fits` to any higher peak that a submodel among `fits` or `rivals` leads to.
+
+    Return the reason for each that turns out to have no maximum. One that stays below has not failed, since
+    an adapter tells only that a smaller fit is worth a start, and not that it is surely a submodel.
+    """
+    known, failures = [*fits, *rivals], {}
+
+    def submodels_among(model: int, others: IntArray) -> Iterator[int]:
+        fit = known[model]
+        for place in others:
+            other = known[place]
+            below = fit.lies_below(other.adapter, other.likelihood.llf, other.k)
+            if below and fit.adapter.nests(fit._result, other._result):
+                yield place
+
+    def restart(model: int, submodel: int) -> float:
+        try:
+            known[model]._finish(known[submodel]._result)
+        except FitError as error:
+            failures[known[model]] = str(error)
+            return np.nan
+        return known[model].likelihood.llf
+
+    llf = np.array([fit.likelihood.llf for fit in known])
+    models = sorted(range(len(fits)), key=lambda place: fits[place].k)
+    restart_below_submodels(llf, models, submodels_among, restart, _NEGLIGIBLE)
+    return failures
 
 
 def name_of(result: Result) -> str:

@@ -238,9 +238,16 @@ class CandidateSet(ABC):
         """Return one candidate as a sum over independent rows."""
         return self.adapter.rowwise(self.result(mask))
 
+    def row_groups(self) -> IntArray | None:
+        """Return each row's group if the likelihood is a sum over groups, and None if it is over rows.
+
+        It refuses, with the reason, if `rowwise` could serve no candidate.
+        """
+        return getattr(self.adapter.rowwise(self.containing(None)).model, "groups", None)
+
     def check_rowwise(self) -> None:
         """Refuse, with the reason, if `rowwise` could serve no candidate."""
-        self.adapter.rowwise(self.containing(None))
+        self.row_groups()
 
     def exogs(self, mask: BoolArray) -> list[FloatArray]:
         """Return the design matrix of each linear predictor. The mask need not be one that can be fitted."""

@@ -10,12 +10,12 @@ from aicext._utils.types import BoolArray, FloatArray, IntArray, Result
 from aicext.engines.coefficients import estimates_of
 from aicext.engines.engine import Engine
 from aicext.engines.protocol import Estimates, Scores
+from aicext.engines.submodels import MARGIN, restart_below_submodels, smallest_first, submodels_by_mask
 from aicext.errors import AicextError, FitError, IncomparableError, quiet
 from aicext.families.adapter.registry import has_own_constructor, is_built_in
 from aicext.mle.status import Status, failed
 
 _FITS_PER_TASK = 8
-_SUBMODEL_MARGIN = 1e-5
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class RefitEngine(Engine):
         for done in parallel_map(_fit_in_turn, (RefitEngine.like(self), counts, endog), tasks, n_jobs):
             fits += done
             advance(len(done))
-        self._lift_above_submodels(fits, self.term_masks(masks), counts, endog)
+        self._restart_below_submodels(fits, self.term_masks(masks), counts, endog)
         if counts is None and endog is None:
             self._check_nobs(fits)
             self._peaks.update((fit.columns.tobytes(), fit.params) for fit in fits)
@@ -89,24 +89,24 @@ class RefitEngine(Engine):
                     "every candidate use the same observations."
                 )
 
-    def _lift_above_submodels(
+    def _restart_below_submodels(
         self, fits: list[_Fit], terms: BoolArray, counts: FloatArray | None, endog: FloatArray | None
     ) -> None:
-        """A model that scores below its own submodel is not at its maximum: start it again from there."""
-        llf = np.array([fit.llf for fit in fits])
-        packed = np.packbits(terms, axis=1)
-        for place in np.argsort(terms.sum(axis=1), kind="stable"):
-            if failed(np.asarray(fits[place].status & ~Status.NO_MAXIMUM)):
-                continue
-            higher = np.flatnonzero(llf > np.nan_to_num(llf[place], nan=-np.inf) + _SUBMODEL_MARGIN)
-            within = higher[~(packed[higher] & ~packed[place]).any(axis=1)]
-            if within.size == 0:
-                continue
-            submodel = fits[within[llf[within].argmax()]]
-            again = _fit(self, fits[place].columns, counts, endog, submodel)
-            if again.llf < submodel.llf - _SUBMODEL_MARGIN:
+        """Replace each fit that lies below a submodel by one from there, or else by a failure."""
+
+        def restart(model: int, submodel: int) -> float:
+            again = _fit(self, fits[model].columns, counts, endog, fits[submodel])
+            if again.llf < fits[submodel].llf - MARGIN:
                 again = _Fit(again.columns, reason="it did not converge: it scores below its own submodel")
-            fits[place], llf[place] = again, again.llf
+            fits[model] = again
+            return again.llf
+
+        # A better start may find a maximum that was missed, but it cures no other failure.
+        status = np.array([fit.status for fit in fits], dtype=np.uint8)
+        models = smallest_first(terms, np.flatnonzero(~failed(status & ~Status.NO_MAXIMUM)))
+        restart_below_submodels(
+            np.array([fit.llf for fit in fits]), models, submodels_by_mask(terms), restart
+        )
 
     def result(self, mask: BoolArray, start: FloatArray | None = None) -> Result:
         design = self.design

@@ -21,6 +21,7 @@ from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray, IntArray, Model
 from aicext.design import Design, Header, RowKeyword, fitted_exog, fitted_terms, numbers
 from aicext.errors import AicextError
+from aicext.families.adapter.protocol import REAL
 
 if TYPE_CHECKING:
     from aicext.engines.engine import Engine
@@ -61,6 +62,21 @@ class Regressors(ABC):
     def outcomes(self) -> tuple[Hashable, ...]:
         """The labels of a model that gives each a probability; none for a model of one mean."""
         return () if self.link else self.fits.adapter.outcomes(self.model)
+
+    @cached_property
+    def scale_name(self) -> str:
+        """The scale of the coefficients, as `Adapter.scale_name` has it."""
+        return "identity" if self.fits.least_squares else self.fits.adapter.scale_name(self.model)
+
+    @property
+    def ratio_name(self) -> str:
+        """What the exponential of a coefficient is called."""
+        return "exp(coef)" if self.fits.least_squares else self.fits.adapter.ratio_name(self.model)
+
+    @property
+    def mean_range(self) -> tuple[float, float]:
+        """The range of the mean, or of each outcome's probability."""
+        return REAL if self.is_linear else self.fits.adapter.mean_range(self.model)
 
     @property
     @abstractmethod

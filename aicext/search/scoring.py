@@ -1,4 +1,8 @@
-"""A criterion's name becomes a scorer of candidates."""
+"""Apply a criterion to candidates, and order them by it.
+
+A candidate's *score* is the value of its criterion: lower is better. Two scores that differ by no more than
+rounding count as a tie, so that the order of equivalent models does not depend on their last digits.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +34,17 @@ MEASURED = ("tic", "loo", "eic")
 class Scored:
     """Candidates of one `CandidateSet` with their scores.
 
-    `value` is the criterion, and inf for a failure. `margin` is how far rounding alone can move it.
+    Attributes
+    ----------
+    masks : ndarray of bool, shape (models, ...)
+    llf, k, status, reasons
+        As in `Scores`.
+    value : ndarray
+        The criterion; inf for a failure.
+    margin : ndarray
+        How far rounding alone can move `value`.
+    nobs : float
+        The n with which the criterion was applied.
     """
 
     masks: BoolArray
@@ -39,13 +53,14 @@ class Scored:
     status: StatusArray
     value: FloatArray
     margin: FloatArray
+    nobs: float
     reasons: Mapping[int, str] = field(default_factory=dict)
 
     @classmethod
     def unranked(cls, masks: BoolArray, scores: Scores) -> Scored:
         """Hold fits to which `Scorer.rescore` has yet to apply a criterion."""
         unknown = np.full(len(masks), np.nan)
-        return cls(masks, scores.llf, scores.k, scores.status, unknown, unknown, scores.reasons)
+        return cls(masks, scores.llf, scores.k, scores.status, unknown, unknown, np.nan, scores.reasons)
 
     def __len__(self) -> int:
         return len(self.value)
@@ -56,7 +71,14 @@ class Scored:
         reasons = {int(place): self.reasons[rows[place]] for place in explained}
         value, margin = self.value[rows], self.margin[rows]
         return Scored(
-            self.masks[rows], self.llf[rows], self.k[rows], self.status[rows], value, margin, reasons
+            self.masks[rows],
+            self.llf[rows],
+            self.k[rows],
+            self.status[rows],
+            value,
+            margin,
+            self.nobs,
+            reasons,
         )
 
     @classmethod
@@ -68,12 +90,12 @@ class Scored:
         masks = np.concatenate([piece.masks for piece in pieces])
         value = np.concatenate([piece.value for piece in pieces])
         margin = np.concatenate([piece.margin for piece in pieces])
-        return cls(masks, scores.llf, scores.k, scores.status, value, margin, scores.reasons)
+        return cls(masks, scores.llf, scores.k, scores.status, value, margin, pieces[0].nobs, scores.reasons)
 
-    def reason(self, row: int, nobs: float) -> str:
+    def reason(self, row: int, nobs: float | None = None) -> str:
         """Say why a candidate failed."""
         if self.status[row] & Status.NO_SCORE and row not in self.reasons:
-            return f"{describe(Status.NO_SCORE)} for k = {self.k[row]} and n = {nobs:g}"
+            return f"{describe(Status.NO_SCORE)} for k = {self.k[row]} and n = {self.nobs:g}"
         return self.reasons.get(row) or describe(self.status[row])
 
 
@@ -146,9 +168,8 @@ class Scorer:
             margin = tie_margin(value)
         valid = fitted & np.isfinite(value)
         status[fitted & ~valid] |= Status.NO_SCORE
-        return replace(
-            scored, status=status, value=np.where(valid, value, np.inf), margin=margin, reasons=reasons
-        )
+        value = np.where(valid, value, np.inf)
+        return replace(scored, status=status, value=value, margin=margin, nobs=self.nobs, reasons=reasons)
 
     def values(self, llf: ArrayLike, k: ArrayLike) -> FloatArray:
         """Return a penalised criterion at any llf and k; it is not finite where it is not valid."""
@@ -191,10 +212,11 @@ def best_first(
     ordered = value[order]
     tied = np.diff(ordered) <= (tie_margin(ordered) if margin is None else margin[order])[1:]
     if tied.any():
+        # Each run of ties takes its first value, and only the members of runs are sorted again.
         starts = np.concatenate([[True], ~tied])
-        group = np.cumsum(starts) - 1
-        ordered = ordered[starts][group]
+        run = np.cumsum(starts) - 1
+        ordered = ordered[starts][run]
         places = np.flatnonzero(np.append(tied, False) | ~starts)
         rows = order[places]
-        order[places] = rows[np.lexsort((rows, *(key[rows] for key in tie_breakers[::-1]), group[places]))]
+        order[places] = rows[np.lexsort((rows, *(key[rows] for key in tie_breakers[::-1]), run[places]))]
     return order, ordered
