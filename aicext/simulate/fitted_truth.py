@@ -22,9 +22,9 @@ from aicext.ranking.candidates import Candidate
 from aicext.ranking.problem import CandidateGroup
 from aicext.search.enumerate import GivenCandidates
 from aicext.simulate import quadrature
-from aicext.simulate.contest import SimulatedCandidate, SimulationSetup
-from aicext.simulate.measure import Case
-from aicext.simulate.quadrature import Nodes
+from aicext.simulate.candidates import SimulatedCandidate, SimulationSetup
+from aicext.simulate.measure import SampleBlock
+from aicext.simulate.quadrature import QuadratureRule
 from aicext.simulate.samples import FixedSamples
 from aicext.simulate.truths import MOST_NOBS, Truth
 
@@ -33,7 +33,7 @@ _MOST_ROWS_BY_QUADRATURE = 100
 
 
 @dataclass(frozen=True)
-class _Rival:
+class _DrawnCandidate:
     """A candidate's likelihood, and the way from the truth's draws to its response.
 
     With `left`, the draws go back to the raw `column` and through that left side. With `codes`, they
@@ -51,7 +51,7 @@ class FittedTruth(Truth):
     """Responses drawn from a fit at the maximum of its likelihood, with the regressors held fixed."""
 
     def __init__(
-        self, result: Result, data: Any, contest: SimulationSetup, nobs: int | None, environment: Environment
+        self, result: Result, data: Any, setup: SimulationSetup, nobs: int | None, environment: Environment
     ) -> None:
         fitted = FittedCandidate(result, environment)
         fit = fitted.rowwise(FittedCandidate.MASKS[0])
@@ -63,95 +63,105 @@ class FittedTruth(Truth):
         )
         self._left, self._params = fitted.left, fit.params
         frame = _frame(result.model, fitted.observations.labels, fit.model.endog.size, data)
-        if contest.shared.model is None and contest.shared.family is None:
-            contest = _like(fitted, contest)
+        if setup.shared.model is None and setup.shared.family is None:
+            setup = _like(fitted, setup)
         try:
-            entrants = contest.on(frame)
+            candidates = setup.on(frame)
         except AicextError as error:
             if data is None and "no column" in str(error):
                 raise AicextError(
                     f"{error} For columns that the truth's fit did not keep, give data=."
                 ) from None
             raise
-        if entrants[0].design.n_dropped:
+        if candidates[0].design.n_dropped:
             raise AicextError(
-                f"The candidates lack values on {entrants[0].design.n_dropped:,} of the truth's rows. "
+                f"The candidates lack values on {candidates[0].design.n_dropped:,} of the truth's rows. "
                 "Fit the truth to the rows that are complete."
             )
-        rivals = [self._rival(entrant, fit.model) for entrant in entrants]
-        rows = _rows([fit.model, *(rival.model for rival in rivals)], nobs)
+        drawn_candidates = [self._drawn_candidate(candidate, fit.model) for candidate in candidates]
+        rows = _rows([fit.model, *(candidate.model for candidate in drawn_candidates)], nobs)
         self._model = fit.model.take(rows)
-        self._rivals = [replace(rival, model=rival.model.take(rows)) for rival in rivals]
+        self._candidates = [
+            replace(candidate, model=candidate.model.take(rows)) for candidate in drawn_candidates
+        ]
         self._counts = None
         if self._model.density.measure == "mass":
             most = int(np.clip(_MOST_NODES // rows.size, 10, 100))
             self._counts = quadrature.of_counts(self._model, self._params, most)
-        super().__init__(contest, rows.size, entrants)
+        super().__init__(setup, rows.size, candidates)
 
-    def _rival(self, entrant: SimulatedCandidate, truth: Regression) -> _Rival:
-        model, left, text = entrant.regression(), entrant.engine.left, entrant.formula.text
+    def _drawn_candidate(self, candidate: SimulatedCandidate, truth: Regression) -> _DrawnCandidate:
+        model, left, text = candidate.regression(), candidate.engine.left, candidate.formula.text
         if model.density.measure != "density" and model.density.measure != truth.density.measure:
             raise AicextError(
-                f"{text!r} under {entrant.engine.model_name} is a model of counts or labels, which the truth "
+                f"{text!r} under {candidate.engine.model_name} is a model of counts or labels, which the truth "
                 "does not draw. Choose another model, or give the truth as a function."
             )
-        if not entrant.part.transformed and np.array_equal(model.endog, truth.endog):
-            return _Rival(model)
+        if not candidate.part.transformed and np.array_equal(model.endog, truth.endog):
+            return _DrawnCandidate(model)
         if left.levels is not None and (codes := _recoding(truth.endog, model.endog)) is not None:
-            return _Rival(model, codes=codes)
-        if left.column is not None and left.levels is None and self._gives(entrant, truth.endog):
-            return _Rival(model, None, left.code, left.column, entrant.part.transformed)
+            return _DrawnCandidate(model, codes=codes)
+        if left.column is not None and left.levels is None and self._gives(candidate, truth.endog):
+            return _DrawnCandidate(model, None, left.code, left.column, candidate.part.transformed)
         raise AicextError(
             f"The left side of {text!r} cannot be computed from the response that the truth draws. "
             "Give it the truth's left side and rows, or give the truth as a function."
         )
 
-    def _gives(self, entrant: SimulatedCandidate, endog: FloatArray) -> bool:
+    def _gives(self, candidate: SimulatedCandidate, endog: FloatArray) -> bool:
         """Tell whether the truth's response leads back to the column behind a candidate's left side."""
-        column = entrant.engine.original()
+        column = candidate.engine.original()
         return bool(np.allclose(self._raw(endog), column, rtol=1e-6, atol=1e-9 * np.ptp(column)))
 
     def _raw(self, drawn: FloatArray) -> FloatArray:
         return self._left.invert(drawn) if self._left is not None and self._left.transformed else drawn
 
-    def draw(self, rng: np.random.Generator, count: int) -> Iterator[Case]:
+    def draw(self, rng: np.random.Generator, count: int) -> Iterator[SampleBlock]:
         drawn = self._model.sample(self._params, rng, count)
-        for rival in self._rivals:
-            endog, jacobian = self._response(rival, drawn)
-            same_scale = rival.left is None or (self._left is not None and rival.left == self._left.code)
-            infinite = same_scale and rival.model.density.linear and isinstance(self._model.density, Cauchy)
-            nodes = self._nodes(rival) if same_scale and not infinite else None
-            yield Case(FixedSamples(rival.model, endog), jacobian, jacobian.mean(), nodes, infinite)
+        for candidate in self._candidates:
+            endog, jacobian = self._response(candidate, drawn)
+            same_scale = candidate.left is None or (
+                self._left is not None and candidate.left == self._left.code
+            )
+            infinite = (
+                same_scale and candidate.model.density.linear and isinstance(self._model.density, Cauchy)
+            )
+            nodes = self._nodes(candidate) if same_scale and not infinite else None
+            yield SampleBlock(
+                FixedSamples(candidate.model, endog), jacobian, jacobian.mean(), nodes, infinite
+            )
 
-    def _response(self, rival: _Rival, drawn: FloatArray) -> tuple[FloatArray, FloatArray]:
+    def _response(self, candidate: _DrawnCandidate, drawn: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Return a candidate's response for each sample, and the sum of its Jacobian."""
         nothing = np.zeros(len(drawn))
-        if rival.left is None:
-            return drawn if rival.codes is None else rival.codes[drawn.astype(np.intp)], nothing
-        design = self.contest.learn(f"{rival.left} ~ 1", {rival.column: self._raw(drawn).ravel()})
+        if candidate.left is None:
+            return drawn if candidate.codes is None else candidate.codes[drawn.astype(np.intp)], nothing
+        design = self.setup.learn(f"{candidate.left} ~ 1", {candidate.column: self._raw(drawn).ravel()})
         if design.n_dropped:
             raise AicextError(
-                f"The truth draws values that no {rival.column!r} could give. Use its left side."
+                f"The truth draws values that no {candidate.column!r} could give. Use its left side."
             )
         # Finding the Jacobian also refuses a left side that learns from the data.
         jacobian = design.jacobian(0).reshape(drawn.shape).sum(axis=1)
-        return design.endog(0).reshape(drawn.shape), jacobian if rival.needs_jacobian else nothing
+        return design.endog(0).reshape(drawn.shape), jacobian if candidate.needs_jacobian else nothing
 
-    def _nodes(self, rival: _Rival) -> Nodes | None:
+    def _nodes(self, candidate: _DrawnCandidate) -> QuadratureRule | None:
         truth = self._model
-        if self._counts is not None and rival.left is None:
-            return replace(self._counts, values=self._response(rival, self._counts.values)[0])
+        if self._counts is not None and candidate.left is None:
+            return replace(self._counts, values=self._response(candidate, self._counts.values)[0])
         if not (truth.density.linear or isinstance(truth.density, Cauchy)):
             return None
         location, log_scale = truth.predictors(self._params)
         scale = np.exp(log_scale) / np.sqrt(1 if truth.weights is None else truth.weights)
-        if truth.density.linear and rival.model.density.linear:
+        if truth.density.linear and candidate.model.density.linear:
             return quadrature.two_points(location, scale)
         if self.nobs > _MOST_ROWS_BY_QUADRATURE:
             return None
         standard = quadrature.of_distribution(stats.norm if truth.density.linear else stats.cauchy)
         assert standard is not None
-        return Nodes(location + scale * standard.values, np.tile(standard.mass, self.nobs), standard.tail)
+        return QuadratureRule(
+            location + scale * standard.values, np.tile(standard.weights, self.nobs), standard.tail
+        )
 
 
 def _recoding(theirs: FloatArray, own: FloatArray) -> FloatArray | None:
@@ -181,7 +191,7 @@ def _frame(model: Model, labels: pd.Index[Any] | None, rows: int, data: Any) -> 
     return frame
 
 
-def _like(fitted: FittedCandidate, contest: SimulationSetup) -> SimulationSetup:
+def _like(fitted: FittedCandidate, setup: SimulationSetup) -> SimulationSetup:
     """Give the truth's class, family, offset and weights to the candidates that name no model."""
     own = Regressors(CandidateGroup(fitted, GivenCandidates(FittedCandidate.MASKS)))
     model = own.model
@@ -190,14 +200,14 @@ def _like(fitted: FittedCandidate, contest: SimulationSetup) -> SimulationSetup:
         "family": model.family if isinstance(model, GLM) else None,
     }
     for keyword in ("offset", "exposure", "weights", "var_weights"):
-        if own.has(keyword) and getattr(contest.shared, keyword) is None:
+        if own.has(keyword) and getattr(setup.shared, keyword) is None:
             settings[keyword] = own.aligned(keyword)
-    candidates = [Candidate(each) if isinstance(each, str) else each for each in contest.candidates]
+    candidates = [Candidate(each) if isinstance(each, str) else each for each in setup.candidates]
     for place, candidate in enumerate(candidates):
         if candidate.model is None and candidate.family is None:
             unset = {name: value for name, value in settings.items() if getattr(candidate, name) is None}
             candidates[place] = replace(candidate, **unset)
-    return replace(contest, candidates=candidates)
+    return replace(setup, candidates=candidates)
 
 
 def _rows(models: list[Regression], nobs: int | None) -> IntArray:

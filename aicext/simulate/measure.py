@@ -15,14 +15,14 @@ from aicext._utils.blocks import blocks
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.mle.regression import Regression
 from aicext.simulate import tails
-from aicext.simulate.quadrature import Nodes
-from aicext.simulate.samples import FixedSamples, Refits, Samples, usable
+from aicext.simulate.quadrature import QuadratureRule
+from aicext.simulate.samples import FixedSamples, SampleFits, Samples, usable
 
 _CELLS = 1 << 17
 
 
 @dataclass(frozen=True)
-class Case:
+class SampleBlock:
     """One candidate, a block of samples, and what is known of the truth behind them.
 
     Attributes
@@ -31,7 +31,7 @@ class Case:
         What brings each sample's log likelihood to the scale that the candidates share.
     mean_jacobian : float
         Its expectation.
-    nodes : Nodes or None
+    nodes : QuadratureRule or None
         The distribution of the candidate's response, for `FixedSamples`, if it can be summed over.
     infinite : bool
         Whether the expected log likelihood is known to be infinite.
@@ -40,12 +40,12 @@ class Case:
     samples: Samples
     jacobian: FloatArray
     mean_jacobian: float
-    nodes: Nodes | None = None
+    nodes: QuadratureRule | None = None
     infinite: bool = False
 
 
 @dataclass(frozen=True)
-class Measured:
+class BlockMeasures:
     """One value per sample, unless said otherwise; 0 where the sample has no usable fit.
 
     Attributes
@@ -55,7 +55,7 @@ class Measured:
         Whether a sample has too few rows for the inverse of the estimated dispersion to have a mean.
     nobs, llf : ndarray
         `llf` includes the Jacobian, and is NaN without a usable fit.
-    peak : ndarray
+    best_expected : ndarray
         E(θ₀) with the Jacobian, the same for all the samples.
     optimism, shortfall : ndarray
     influence : ndarray
@@ -70,7 +70,7 @@ class Measured:
     too_few: bool
     nobs: FloatArray
     llf: FloatArray
-    peak: FloatArray
+    best_expected: FloatArray
     optimism: FloatArray
     shortfall: FloatArray
     influence: FloatArray
@@ -79,92 +79,97 @@ class Measured:
     excesses: FloatArray = field(default_factory=lambda: np.zeros(0))
 
 
-def measure(case: Case) -> Measured:
+def measure(block: SampleBlock) -> BlockMeasures:
     """Fit the candidate to each sample, and find how well each fit does on new data."""
-    samples = case.samples
-    population = None if case.nodes is None else _population(samples, case.nodes)
+    samples = block.samples
+    population = None if block.nodes is None else _population(samples, block.nodes)
     with np.errstate(all="ignore"):
-        best = (population or samples.pool).maximize()
+        best = (population or samples.pooled).maximize()
         k, start = int(best.k[0]), best.params[0] if np.isfinite(best.llf[0]) else None
-        fits = samples.refit(None if case.infinite else start)
+        fits = samples.refit(None if block.infinite else start)
         good = usable(fits, k)
-        measured = _without_expectation(case, fits, good, k)
-        if case.infinite or not good.any():
+        measured = _without_expectation(block, fits, good, k)
+        if block.infinite or not good.any():
             return measured
-        if population is not None and case.nodes is not None:
-            share = case.nodes.far_share(-population.loglikeobs(fits.params[_typical(fits, good)[0]]))
+        if population is not None and block.nodes is not None:
+            share = block.nodes.far_tail_ratio(-population.loglikeobs(fits.params[_typical(fits, good)[0]]))
             if share > 0.5:
                 return replace(measured, infinite=True)
             if share < 0.1 and start is not None:
-                return _by_summing(case, population, start, fits, good, measured)
-            return measure(replace(case, nodes=None))
-        return _by_other_samples(case, best.params[0], fits, good, measured)
+                return _by_summing(block, population, start, fits, good, measured)
+            return measure(replace(block, nodes=None))
+        return _by_other_samples(block, best.params[0], fits, good, measured)
 
 
-def _population(samples: Samples, nodes: Nodes) -> Regression:
+def _population(samples: Samples, nodes: QuadratureRule) -> Regression:
     """Return the likelihood whose value is the expected log likelihood of a sample."""
     assert isinstance(samples, FixedSamples)
-    return samples.stacked(nodes.values, nodes.mass * (samples.endog.shape[1] / nodes.values.shape[1]))
+    return samples.stacked(nodes.values, nodes.weights * (samples.endog.shape[1] / nodes.values.shape[1]))
 
 
-def _typical(fits: Refits, good: BoolArray) -> IntArray:
+def _typical(fits: SampleFits, good: BoolArray) -> IntArray:
     """Pick the fit of median llf, which no outlier has stretched."""
     which = np.flatnonzero(good)
     return which[np.argsort(fits.llf[which])[[which.size // 2]]]
 
 
-def _without_expectation(case: Case, fits: Refits, good: BoolArray, k: int) -> Measured:
-    pool, zeros = case.samples.pool, np.zeros(good.size)
-    rows = np.diff(case.samples.starts, append=pool.endog.size)
-    too_few = pool.density.has_dispersion and pool.exogs[1].shape[1] > 0 and rows.min() <= k + 1
+def _without_expectation(block: SampleBlock, fits: SampleFits, good: BoolArray, k: int) -> BlockMeasures:
+    pooled, zeros = block.samples.pooled, np.zeros(good.size)
+    rows = np.diff(block.samples.starts, append=pooled.endog.size)
+    too_few = pooled.density.has_dispersion and pooled.exogs[1].shape[1] > 0 and rows.min() <= k + 1
     nobs, llf = (
-        case.samples.totals(np.ones(pool.endog.size)),
-        np.where(good, fits.llf + case.jacobian, np.nan),
+        block.samples.totals(np.ones(pooled.endog.size)),
+        np.where(good, fits.llf + block.jacobian, np.nan),
     )
-    return Measured(
-        k, too_few, nobs, llf, zeros, zeros, zeros, zeros, np.zeros((good.size, 2)), case.infinite
+    return BlockMeasures(
+        k, too_few, nobs, llf, zeros, zeros, zeros, zeros, np.zeros((good.size, 2)), block.infinite
     )
 
 
 def _by_summing(
-    case: Case, population: Regression, best: FloatArray, fits: Refits, good: BoolArray, measured: Measured
-) -> Measured:
+    block: SampleBlock,
+    population: Regression,
+    best: FloatArray,
+    fits: SampleFits,
+    good: BoolArray,
+    measured: BlockMeasures,
+) -> BlockMeasures:
     """Take expectations exactly, over the nodes."""
-    samples, params = case.samples, np.vstack([best, fits.params[good]])
+    samples, params = block.samples, np.vstack([best, fits.params[good]])
     assert isinstance(samples, FixedSamples)
-    assert case.nodes is not None
+    assert block.nodes is not None
     batches = blocks(len(params), max(_CELLS // population.endog.size, 1))
     expected = np.concatenate([population.loglikeobs(params[each]) @ population.freq for each in batches])
-    noise = samples.totals(samples.pool.loglikeobs(best)) - expected[0]
+    noise = samples.totals(samples.pooled.loglikeobs(best)) - expected[0]
     return replace(
         measured,
-        peak=np.full(good.size, expected[0] + case.mean_jacobian),
-        optimism=_spread(fits.llf[good] - expected[1:], good),
-        shortfall=_spread(expected[0] - expected[1:], good),
-        controls=np.column_stack([noise, _score_products(samples, case.nodes, population, best)]),
+        best_expected=np.full(good.size, expected[0] + block.mean_jacobian),
+        optimism=_by_sample(fits.llf[good] - expected[1:], good),
+        shortfall=_by_sample(expected[0] - expected[1:], good),
+        controls=np.column_stack([noise, _score_products(samples, block.nodes, population, best)]),
     )
 
 
 def _score_products(
-    samples: FixedSamples, nodes: Nodes, population: Regression, best: FloatArray
+    samples: FixedSamples, nodes: QuadratureRule, population: Regression, best: FloatArray
 ) -> FloatArray:
     """Sum the products of different rows' scores, which have mean zero since the rows are independent.
 
     In the metric of the inverse information they are the χ² part of overfit and shortfall alike.
     """
     at_nodes = population.score_obs(best).reshape(*nodes.values.shape, best.size)
-    scores = samples.scores(best) - np.einsum("jik,ji->ik", at_nodes, nodes.mass)
+    scores = samples.scores(best) - np.einsum("jik,ji->ik", at_nodes, nodes.weights)
     metric = np.linalg.pinv(-population.hessian(best), hermitian=True)
     totals = scores.sum(axis=1)
     return np.asarray((totals @ metric * totals).sum(axis=1) - (scores @ metric * scores).sum(axis=(1, 2)))
 
 
 def _by_other_samples(
-    case: Case, best: FloatArray, fits: Refits, good: BoolArray, measured: Measured
-) -> Measured:
+    block: SampleBlock, best: FloatArray, fits: SampleFits, good: BoolArray, measured: BlockMeasures
+) -> BlockMeasures:
     """Try each fit on all the other samples of the block. `best` is the fit to all of them together."""
-    samples, which, count = case.samples, np.flatnonzero(good), good.size
-    at_best = samples.totals(samples.pool.loglikeobs(best))
+    samples, which, count = block.samples, np.flatnonzero(good), good.size
+    at_best = samples.totals(samples.pooled.loglikeobs(best))
     gaps = at_best - samples.across(fits, which)
     gaps[np.arange(which.size), which] = 0
     shortfall, noise = gaps.sum(axis=1) / (count - 1), (at_best - at_best.mean()) * count / (count - 1)
@@ -174,15 +179,15 @@ def _by_other_samples(
     as_new_data = gaps.sum(axis=0) / (count - 1)
     return replace(
         measured,
-        peak=np.full(count, at_best.mean() - shared.mean() + case.mean_jacobian),
-        optimism=_spread(both + noise[good], good),
-        shortfall=_spread(shortfall - shared, good),
+        best_expected=np.full(count, at_best.mean() - shared.mean() + block.mean_jacobian),
+        optimism=_by_sample(both + noise[good], good),
+        shortfall=_by_sample(shortfall - shared, good),
         influence=as_new_data - as_new_data.mean() - noise,
         excesses=tails.largest(samples.losses(fits, _typical(fits, good))),
     )
 
 
-def _spread(values: FloatArray, good: BoolArray) -> FloatArray:
+def _by_sample(values: FloatArray, good: BoolArray) -> FloatArray:
     spread = np.zeros(good.size)
     spread[good] = values
     return spread

@@ -17,62 +17,62 @@ _EDGES = np.concatenate([np.arange(0, 4, 0.25), np.arange(4, 34.1, 2)])
 
 
 @dataclass(frozen=True)
-class Nodes:
+class QuadratureRule:
     """Values with their probabilities, both of shape (points, rows), or (points, 1) for all rows alike.
 
     `tail`, shape (points,), is the probability beyond each point, where the points cut a tail short.
     """
 
     values: FloatArray
-    mass: FloatArray
+    weights: FloatArray
     tail: FloatArray | None = None
 
-    def far_share(self, losses: FloatArray) -> float:
+    def far_tail_ratio(self, losses: FloatArray) -> float:
         """Compare what the outermost five decades of probability add to a mean with what the next five add.
 
         The ratio is near 0 if the mean exists, and at least 1 if it does not.
         """
         if self.tail is None:
             return 0.0
-        added = ((losses - losses.min()).reshape(self.mass.shape) * self.mass).sum(axis=1)
+        added = ((losses - losses.min()).reshape(self.weights.shape) * self.weights).sum(axis=1)
         far, near = added[self.tail < 1e-10].sum(), added[(self.tail >= 1e-10) & (self.tail < 1e-5)].sum()
         return float(far / near) if near else 0.0
 
 
-def two_points(mean: FloatArray, sd: FloatArray) -> Nodes:
+def two_points(mean: FloatArray, sd: FloatArray) -> QuadratureRule:
     """Return the points that give any quadratic, such as a normal log density, its exact expectation."""
     values = np.stack([mean - sd, mean + sd])
-    return Nodes(values, np.full(values.shape, 0.5))
+    return QuadratureRule(values, np.full(values.shape, 0.5))
 
 
-def of_distribution(distribution: Any) -> Nodes | None:
+def of_distribution(distribution: Any) -> QuadratureRule | None:
     """Return the points of a SciPy distribution, or None if no small set is accurate enough."""
     with np.errstate(all="ignore"):
         return _of_masses(distribution) if hasattr(distribution, "pmf") else _of_density(distribution)
 
 
-def _of_masses(distribution: Any) -> Nodes | None:
+def _of_masses(distribution: Any) -> QuadratureRule | None:
     seen = np.sort(distribution.rvs(size=_MOST_COUNTS, random_state=0)).astype(np.float64)
     values = np.union1d(seen, seen[seen.size // 2] + np.arange(-_MOST_COUNTS // 2, _MOST_COUNTS // 2))
     mass = distribution.pmf(values)
     possible = mass > _UNCOVERED / _MOST_COUNTS
     if not abs(mass[possible].sum() - 1) < 10 * _UNCOVERED:
         return None
-    return Nodes(values[possible, None], mass[possible, None] / mass[possible].sum())
+    return QuadratureRule(values[possible, None], mass[possible, None] / mass[possible].sum())
 
 
-def _of_density(distribution: Any) -> Nodes | None:
+def _of_density(distribution: Any) -> QuadratureRule | None:
     """A gap in the support or a spike spoils the rule, and then two orders of it disagree."""
     coarse, fine = (_gauss_legendre(distribution, order) for order in (5, 8))
     low, median, high = distribution.ppf([0.25, 0.5, 0.75])
     means = [
-        (rule.mass * np.arctan((rule.values - median) / (high - low) - [-1, 0, 1])).sum(axis=0)
+        (rule.weights * np.arctan((rule.values - median) / (high - low) - [-1, 0, 1])).sum(axis=0)
         for rule in (coarse, fine)
     ]
     return fine if np.abs(means[0] - means[1]).max() < 1e-6 else None
 
 
-def _gauss_legendre(distribution: Any, order: int) -> Nodes:
+def _gauss_legendre(distribution: Any, order: int) -> QuadratureRule:
     """Integrate each half of the distribution over the log of its tail probability."""
     points, weights = np.polynomial.legendre.leggauss(order)
     halves = np.diff(_EDGES)[:, None] / 2
@@ -83,10 +83,10 @@ def _gauss_legendre(distribution: Any, order: int) -> Nodes:
     inside = (values > lowest) & (values < highest)
     values, first, place = np.unique(values[inside], return_index=True, return_inverse=True)
     mass = np.bincount(place, mass[inside]).astype(np.float64)
-    return Nodes(values[:, None], mass[:, None] / mass.sum(), tail[inside][first])
+    return QuadratureRule(values[:, None], mass[:, None] / mass.sum(), tail[inside][first])
 
 
-def of_counts(model: Regression, params: FloatArray, most: int) -> Nodes | None:
+def of_counts(model: Regression, params: FloatArray, most: int) -> QuadratureRule | None:
     """List each row's counts or labels from 0, or return None if `most` of them do not hold all the mass."""
     values, masses, covered = [], [], np.zeros(model.endog.size)
     for count in range(most):
@@ -96,5 +96,5 @@ def of_counts(model: Regression, params: FloatArray, most: int) -> Nodes | None:
         masses.append(np.exp(model.loglikeobs(params, values[-1])) * unfinished)
         covered += masses[-1]
         if (np.abs(covered - 1) <= _UNCOVERED).all():
-            return Nodes(np.array(values), np.array(masses) / covered)
+            return QuadratureRule(np.array(values), np.array(masses) / covered)
     return None

@@ -16,7 +16,7 @@ from aicext.display.report import Report
 from aicext.errors import AicextError
 from aicext.search.scoring import criterion_margin
 from aicext.simulate import tails
-from aicext.simulate.measure import Measured
+from aicext.simulate.measure import BlockMeasures
 from aicext.simulate.tails import Tail
 
 if TYPE_CHECKING:
@@ -97,7 +97,7 @@ class MellSimulation:
 
 
 def tabulate(
-    labels: Sequence[str], candidates: Sequence[Sequence[Measured]], criterion: Penalised
+    labels: Sequence[str], candidates: Sequence[Sequence[BlockMeasures]], criterion: Penalised
 ) -> tuple[pd.DataFrame, float]:
     """Return the table, and the share of samples left out, from each candidate's blocks."""
     k = np.array([max(block.k for block in blocks) for blocks in candidates])
@@ -123,7 +123,7 @@ def tabulate(
     return table, float(1 - kept.mean())
 
 
-def _joined(blocks: Sequence[Measured], name: str) -> FloatArray:
+def _joined(blocks: Sequence[BlockMeasures], name: str) -> FloatArray:
     return np.concatenate([getattr(block, name) for block in blocks])
 
 
@@ -142,7 +142,7 @@ def _selected(criterion: Penalised, llf: FloatArray, nobs: FloatArray, k: FloatA
     return np.bincount(winners, minlength=k.size) / nobs.size
 
 
-def _row(blocks: Sequence[Measured], llf: FloatArray, kept: BoolArray) -> tuple[float | str, ...]:
+def _row(blocks: Sequence[BlockMeasures], llf: FloatArray, kept: BoolArray) -> tuple[float | str, ...]:
     optimism, controls = _joined(blocks, "optimism"), _joined(blocks, "controls")
     infinite = (llf[kept].mean(), -np.inf, np.inf, np.nan, np.nan, np.nan)
     if any(block.infinite for block in blocks):
@@ -164,7 +164,7 @@ def _row(blocks: Sequence[Measured], llf: FloatArray, kept: BoolArray) -> tuple[
     if tails.judge(tails.largest(shortfalls[kept]), int(kept.sum())) is not Tail.LIGHT:
         tail = Tail.HEAVY
     shortfall, _ = _conditional_mean(shortfalls, kept, controls)
-    mell = _joined(blocks, "peak")[kept].mean() - shortfall
+    mell = _joined(blocks, "best_expected")[kept].mean() - shortfall
     se = effects.std(ddof=1) / np.sqrt(effects.size)
     return mell + bias, mell, bias, se, bias - shortfall, shortfall, tail.value
 

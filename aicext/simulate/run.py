@@ -17,11 +17,11 @@ from aicext.mell.replicates import Task, in_batches
 from aicext.mell.units import ResamplingOptions
 from aicext.ranking.candidates import Candidate, Column, distinct_labels, labels_and_entries
 from aicext.search.scoring import Criterion, CriterionLike
-from aicext.simulate.contest import SimulationSetup
+from aicext.simulate.candidates import SimulationSetup
 from aicext.simulate.fitted_truth import FittedTruth
-from aicext.simulate.measure import Measured, measure
+from aicext.simulate.measure import BlockMeasures, measure
 from aicext.simulate.results import LEAST_SAMPLES, MellSimulation, tabulate
-from aicext.simulate.truths import MOST_NOBS, Distribution, Function, Truth
+from aicext.simulate.truths import MOST_NOBS, DistributionTruth, FunctionTruth, Truth
 
 _ROWS_PER_BLOCK = 1 << 15
 _MOST_ROWS_DRAWN = 10**10
@@ -114,11 +114,11 @@ def simulate_mell(
     labels, entries = _entries(candidates)
     first_seed, seed = spawn_seeds(rng, 2)
     environment = capture(eval_env, 1)
-    contest = SimulationSetup.of(entries, shared, environment)
+    setup = SimulationSetup.of(entries, shared, environment)
     if hasattr(truth, "model") and hasattr(truth, "params"):
-        source: Truth = FittedTruth(truth, data, contest, nobs, environment)
+        source: Truth = FittedTruth(truth, data, setup, nobs, environment)
     else:
-        source = _source(truth, contest, nobs, data, np.random.default_rng(first_seed))
+        source = _source(truth, setup, nobs, data, np.random.default_rng(first_seed))
     _check_rows_drawn(reps, source.nobs)
     blocks = _run(source, reps, seed, n_jobs, progress)
     labels = labels or distinct_labels(source.formulas, source.models)
@@ -148,7 +148,7 @@ def _entries(candidates: Any) -> tuple[list[str], list[str | Candidate]]:
 
 
 def _source(
-    truth: Any, contest: SimulationSetup, nobs: int | None, data: Any, rng: np.random.Generator
+    truth: Any, setup: SimulationSetup, nobs: int | None, data: Any, rng: np.random.Generator
 ) -> Truth:
     is_distribution = hasattr(truth, "rvs") and hasattr(truth, "ppf")
     if not (is_distribution or callable(truth)):
@@ -162,12 +162,12 @@ def _source(
         )
     if nobs is None:
         raise AicextError("Give nobs=, the number of rows in each sample.")
-    return (Distribution if is_distribution else Function)(truth, contest, int(nobs), rng)
+    return (DistributionTruth if is_distribution else FunctionTruth)(truth, setup, int(nobs), rng)
 
 
 def _run(
     source: Truth, reps: int, seed: Seed, n_jobs: int | None, progress: bool | None
-) -> list[list[Measured]]:
+) -> list[list[BlockMeasures]]:
     """Measure every candidate on blocks of samples, which are cut alike whatever the number of workers."""
     per_block = int(np.clip(_ROWS_PER_BLOCK // source.nobs, LEAST_SAMPLES, 100))
     # The remainder is shared out, so that no block has fewer samples.
@@ -176,6 +176,6 @@ def _run(
         return in_batches(_measure_block, source, step, ResamplingOptions(reps, seed, n_jobs), advance)
 
 
-def _measure_block(source: Truth, task: Task) -> list[Measured]:
+def _measure_block(source: Truth, task: Task) -> list[BlockMeasures]:
     seed, count = task
-    return [measure(case) for case in source.draw(np.random.default_rng(seed), count)]
+    return [measure(block) for block in source.draw(np.random.default_rng(seed), count)]

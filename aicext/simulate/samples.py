@@ -20,7 +20,7 @@ _CELLS = 1 << 17
 
 
 @dataclass(frozen=True)
-class Refits:
+class SampleFits:
     """A candidate fitted to each sample. `llf` is NaN where the fit failed or has infinite estimates."""
 
     params: FloatArray
@@ -28,7 +28,7 @@ class Refits:
     k: IntArray
 
     @classmethod
-    def of(cls, batches: list[Maxima]) -> Refits:
+    def of(cls, batches: list[Maxima]) -> SampleFits:
         """Put batches of maxima end to end."""
         status = np.concatenate([batch.status for batch in batches])
         llf = np.concatenate([batch.llf for batch in batches])
@@ -45,29 +45,29 @@ class Samples(ABC):
 
     @property
     @abstractmethod
-    def pool(self) -> Regression:
+    def pooled(self) -> Regression:
         """The likelihood of all the samples' rows, end to end."""
 
     @property
     @abstractmethod
     def starts(self) -> IntArray:
-        """The first row of each sample in `pool`."""
+        """The first row of each sample in `pooled`."""
 
     @abstractmethod
-    def refit(self, start: FloatArray | None) -> Refits:
+    def refit(self, start: FloatArray | None) -> SampleFits:
         """Fit each sample."""
 
     def totals(self, terms: FloatArray) -> FloatArray:
-        """Sum the pool's rows by sample, along the last axis."""
-        return np.add.reduceat(terms * self.pool.freq, self.starts, axis=-1)
+        """Sum the pooled's rows by sample, along the last axis."""
+        return np.add.reduceat(terms * self.pooled.freq, self.starts, axis=-1)
 
-    def losses(self, fits: Refits, which: IntArray) -> FloatArray:
-        """Return minus the log likelihood of every row of the pool under some of the fits."""
-        return -self.pool.loglikeobs(fits.params[which])
+    def losses(self, fits: SampleFits, which: IntArray) -> FloatArray:
+        """Return minus the log likelihood of every row of the pooled under some of the fits."""
+        return -self.pooled.loglikeobs(fits.params[which])
 
-    def across(self, fits: Refits, which: IntArray) -> FloatArray:
+    def across(self, fits: SampleFits, which: IntArray) -> FloatArray:
         """Return the log likelihood of every sample (columns) under some of the fits (rows)."""
-        batches = blocks(which.size, max(_CELLS // self.pool.endog.size, 1))
+        batches = blocks(which.size, max(_CELLS // self.pooled.endog.size, 1))
         return -np.concatenate([self.totals(self.losses(fits, which[batch])) for batch in batches])
 
 
@@ -79,7 +79,7 @@ class FixedSamples(Samples):
     endog: FloatArray
 
     @cached_property
-    def pool(self) -> Regression:
+    def pooled(self) -> Regression:
         return self.stacked(self.endog)
 
     def stacked(self, endog: FloatArray, freq: FloatArray | None = None) -> Regression:
@@ -91,16 +91,16 @@ class FixedSamples(Samples):
     def starts(self) -> IntArray:
         return np.arange(0, self.endog.size, self.endog.shape[1])
 
-    def refit(self, start: FloatArray | None) -> Refits:
-        return Refits.of([self.model.maximize(start, endog=self.endog)])
+    def refit(self, start: FloatArray | None) -> SampleFits:
+        return SampleFits.of([self.model.maximize(start, endog=self.endog)])
 
-    def across(self, fits: Refits, which: IntArray) -> FloatArray:
+    def across(self, fits: SampleFits, which: IntArray) -> FloatArray:
         # Each fit's predictors are the same on every sample.
         return np.array([self.model.loglikeobs(fits.params[one], self.endog).sum(axis=1) for one in which])
 
     def scores(self, params: FloatArray) -> FloatArray:
         """Return the gradient of every row's term, shape (samples, n, size)."""
-        return self.pool.score_obs(params).reshape(*self.endog.shape, params.size)
+        return self.pooled.score_obs(params).reshape(*self.endog.shape, params.size)
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,18 +111,18 @@ class RandomSamples(Samples):
     bounds: IntArray
 
     @property
-    def pool(self) -> Regression:
+    def pooled(self) -> Regression:
         return self.model
 
     @property
     def starts(self) -> IntArray:
         return self.bounds[:-1]
 
-    def refit(self, start: FloatArray | None) -> Refits:
+    def refit(self, start: FloatArray | None) -> SampleFits:
         # Small samples share a batch, in which each counts only its own rows.
         step = max(_ROWS_PER_BATCH * self.starts.size // int(self.bounds[-1]), 1)
         batches = blocks(self.starts.size, step)
-        return Refits.of(
+        return SampleFits.of(
             [self._refit(self.model, self.bounds[each.start : each.stop + 1], start) for each in batches]
         )
 
@@ -137,7 +137,7 @@ class RandomSamples(Samples):
 class RelearntSamples(RandomSamples):
     """Samples from each of which a transform, such as a spline, learns anew.
 
-    `as_learnt` gives the pool in the columns that one sample teaches, or None if that sample lacks a level.
+    `as_learnt` gives the pooled in the columns that one sample teaches, or None if that sample lacks a level.
     """
 
     as_learnt: Callable[[int], Regression | None]
@@ -157,13 +157,13 @@ class RelearntSamples(RandomSamples):
                 outcomes.append((maxima, -model.loglikeobs(maxima.params[0])))
         return outcomes
 
-    def refit(self, start: FloatArray | None) -> Refits:
-        return Refits.of([maxima for maxima, _ in self._outcomes])
+    def refit(self, start: FloatArray | None) -> SampleFits:
+        return SampleFits.of([maxima for maxima, _ in self._outcomes])
 
-    def losses(self, fits: Refits, which: IntArray) -> FloatArray:
+    def losses(self, fits: SampleFits, which: IntArray) -> FloatArray:
         return np.array([self._outcomes[one][1] for one in which])
 
 
-def usable(fits: Refits, k: int) -> BoolArray:
+def usable(fits: SampleFits, k: int) -> BoolArray:
     """Mark the fits that have finite estimates of all `k` parameters."""
     return np.asarray(np.isfinite(fits.llf) & (fits.k == k))

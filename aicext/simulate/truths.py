@@ -17,8 +17,8 @@ from aicext.design import Design, as_frame, split_formula
 from aicext.errors import AicextError, AicextWarning, quiet
 from aicext.mle.regression import Regression
 from aicext.simulate import quadrature
-from aicext.simulate.contest import SimulatedCandidate, SimulationSetup
-from aicext.simulate.measure import Case
+from aicext.simulate.candidates import SimulatedCandidate, SimulationSetup
+from aicext.simulate.measure import SampleBlock
 from aicext.simulate.samples import FixedSamples, RandomSamples, RelearntSamples
 
 MOST_NOBS = 1_000_000
@@ -39,21 +39,21 @@ class Truth(ABC):
 
     description: str
 
-    def __init__(self, contest: SimulationSetup, nobs: int, entrants: list[SimulatedCandidate]) -> None:
-        self.contest, self.nobs = contest, nobs
-        self.formulas = [entrant.formula.text for entrant in entrants]
-        self.models = [entrant.engine.model_name for entrant in entrants]
+    def __init__(self, setup: SimulationSetup, nobs: int, candidates: list[SimulatedCandidate]) -> None:
+        self.setup, self.nobs = setup, nobs
+        self.formulas = [candidate.formula.text for candidate in candidates]
+        self.models = [candidate.engine.model_name for candidate in candidates]
 
     @abstractmethod
-    def draw(self, rng: np.random.Generator, count: int) -> Iterator[Case]:
+    def draw(self, rng: np.random.Generator, count: int) -> Iterator[SampleBlock]:
         """Draw `count` samples, and yield them as each candidate sees them."""
 
 
-class Distribution(Truth):
+class DistributionTruth(Truth):
     """Independent draws from a SciPy distribution, as the column ``y``."""
 
     def __init__(
-        self, distribution: Any, contest: SimulationSetup, nobs: int, rng: np.random.Generator
+        self, distribution: Any, setup: SimulationSetup, nobs: int, rng: np.random.Generator
     ) -> None:
         self._distribution, self.description = distribution, _name(distribution)
         try:
@@ -68,33 +68,37 @@ class Distribution(Truth):
         with np.errstate(all="ignore"):
             self._mean, self._sd = distribution.mean(), distribution.std()
         frame = self._frame(rng, max(nobs, 1000))
-        entrants = contest.on(frame)
-        for entrant in entrants:
-            contest.check_left_side(entrant, frame)
-        super().__init__(contest, nobs, entrants)
+        candidates = setup.on(frame)
+        for candidate in candidates:
+            setup.check_left_side(candidate, frame)
+        super().__init__(setup, nobs, candidates)
 
     def _frame(self, rng: np.random.Generator, rows: int) -> pd.DataFrame:
         """The nodes follow the samples, so that a left side transforms and codes both alike."""
         drawn = self._distribution.rvs(size=rows, random_state=rng)
         return pd.DataFrame({"y": drawn if self._nodes is None else np.append(drawn, self._nodes.values)})
 
-    def draw(self, rng: np.random.Generator, count: int) -> Iterator[Case]:
+    def draw(self, rng: np.random.Generator, count: int) -> Iterator[SampleBlock]:
         rows = count * self.nobs
-        for entrant in self.contest.on(self._frame(rng, rows)):
-            whole, logs = entrant.regression(), entrant.part.row_jacobian
+        for candidate in self.setup.on(self._frame(rng, rows)):
+            whole, logs = candidate.regression(), candidate.part.row_jacobian
             samples = FixedSamples(whole.take(np.arange(self.nobs)), whole.endog[:rows].reshape(count, -1))
             jacobian = logs[:rows].reshape(count, -1).sum(axis=1)
-            case = Case(samples, jacobian, jacobian.mean())
-            by_moments = whole.density.linear and not entrant.engine.left.transformed
+            block = SampleBlock(samples, jacobian, jacobian.mean())
+            by_moments = whole.density.linear and not candidate.engine.left.transformed
             if by_moments and np.isfinite(self._sd):
-                yield replace(case, nodes=quadrature.two_points(np.array([self._mean]), np.array([self._sd])))
+                yield replace(
+                    block, nodes=quadrature.two_points(np.array([self._mean]), np.array([self._sd]))
+                )
             elif by_moments:
-                yield replace(case, infinite=True)
+                yield replace(block, infinite=True)
             elif self._nodes is None:
-                yield case
+                yield block
             else:
-                expected = self.nobs * float(logs[rows:] @ self._nodes.mass[:, 0])
-                yield Case(samples, jacobian, expected, replace(self._nodes, values=whole.endog[rows:, None]))
+                expected = self.nobs * float(logs[rows:] @ self._nodes.weights[:, 0])
+                yield SampleBlock(
+                    samples, jacobian, expected, replace(self._nodes, values=whole.endog[rows:, None])
+                )
 
 
 def _name(distribution: Any) -> str:
@@ -103,24 +107,24 @@ def _name(distribution: Any) -> str:
     return f"{getattr(distribution, 'dist', distribution).name}({', '.join(settings)})"
 
 
-class Function(Truth):
+class FunctionTruth(Truth):
     """Frames from a function of ``(rng, nobs)``. Its rows may depend on each other."""
 
     def __init__(
         self,
         function: Callable[[np.random.Generator, int], Any],
-        contest: SimulationSetup,
+        setup: SimulationSetup,
         nobs: int,
         rng: np.random.Generator,
     ) -> None:
         self._function, self.nobs = function, nobs
         self.description = f"the function {getattr(function, '__name__', type(function).__name__)}"
         frame = self._frame(rng, max(_SAMPLES_PROBED, min(1000 // nobs, 100)))
-        entrants = contest.on(frame)
-        super().__init__(contest, nobs, entrants)
-        for entrant in entrants:
-            contest.check_left_side(entrant, frame)
-        self._relearns = [self._learns_from_samples(entrant, frame) for entrant in entrants]
+        candidates = setup.on(frame)
+        super().__init__(setup, nobs, candidates)
+        for candidate in candidates:
+            setup.check_left_side(candidate, frame)
+        self._relearns = [self._learns_from_samples(candidate, frame) for candidate in candidates]
 
     def _frame(self, rng: np.random.Generator, count: int) -> pd.DataFrame:
         return pd.concat([self._sample(rng) for _ in range(count)], ignore_index=True)
@@ -135,51 +139,51 @@ class Function(Truth):
         # The function may fill and return the same frame every time.
         return frame.copy()
 
-    def _bounds(self, entrant: SimulatedCandidate, frame: pd.DataFrame) -> IntArray:
-        bounds = np.searchsorted(entrant.design.labels, np.arange(0, len(frame) + 1, self.nobs))
+    def _bounds(self, candidate: SimulatedCandidate, frame: pd.DataFrame) -> IntArray:
+        bounds = np.searchsorted(candidate.design.labels, np.arange(0, len(frame) + 1, self.nobs))
         if not np.diff(bounds).all():
             raise AicextError(
                 "The truth returned a sample without one complete row. Return fewer missing values."
             )
         return bounds
 
-    def _learns_from_samples(self, entrant: SimulatedCandidate, frame: pd.DataFrame) -> bool:
+    def _learns_from_samples(self, candidate: SimulatedCandidate, frame: pd.DataFrame) -> bool:
         """Tell whether a sample teaches columns of another span, as with knots but not centring."""
-        pooled, bounds = entrant.exog, self._bounds(entrant, frame)
+        pooled, bounds = candidate.exog, self._bounds(candidate, frame)
         for sample in range(_SAMPLES_PROBED):
             rows = slice(bounds[sample], bounds[sample + 1])
-            own = self._learn(entrant, frame.loc[entrant.design.labels[rows]])
+            own = self._learn(candidate, frame.loc[candidate.design.labels[rows]])
             if own is not None and not _same_span(own.exog(), pooled[rows]):
                 return True
         return False
 
-    def _learn(self, entrant: SimulatedCandidate, sample: pd.DataFrame) -> Design | None:
+    def _learn(self, candidate: SimulatedCandidate, sample: pd.DataFrame) -> Design | None:
         """Learn the right side from one sample; None if it lacks a level that a contrast names."""
-        right = split_formula(entrant.formula.text)[1]
+        right = split_formula(candidate.formula.text)[1]
         try:
-            return self.contest.learn(f"_row_ ~ {right}", sample.assign(_row_=np.arange(len(sample))))
+            return self.setup.learn(f"_row_ ~ {right}", sample.assign(_row_=np.arange(len(sample))))
         except AicextError:
             return None
 
-    def draw(self, rng: np.random.Generator, count: int) -> Iterator[Case]:
+    def draw(self, rng: np.random.Generator, count: int) -> Iterator[SampleBlock]:
         frame = self._frame(rng, count)
-        for entrant, relearns in zip(self.contest.on(frame), self._relearns, strict=True):
-            model, bounds = entrant.regression(), self._bounds(entrant, frame)
+        for candidate, relearns in zip(self.setup.on(frame), self._relearns, strict=True):
+            model, bounds = candidate.regression(), self._bounds(candidate, frame)
             samples = RandomSamples(model, bounds)
             if relearns:
-                used = frame.loc[entrant.design.labels]
-                samples = RelearntSamples(model, bounds, partial(self._as_learnt, entrant, used, bounds))
-            jacobian = samples.totals(entrant.part.row_jacobian)
-            yield Case(samples, jacobian, jacobian.mean())
+                used = frame.loc[candidate.design.labels]
+                samples = RelearntSamples(model, bounds, partial(self._as_learnt, candidate, used, bounds))
+            jacobian = samples.totals(candidate.part.row_jacobian)
+            yield SampleBlock(samples, jacobian, jacobian.mean())
 
     def _as_learnt(
-        self, entrant: SimulatedCandidate, used: pd.DataFrame, bounds: IntArray, sample: int
+        self, candidate: SimulatedCandidate, used: pd.DataFrame, bounds: IntArray, sample: int
     ) -> Regression | None:
-        design = self._learn(entrant, used.iloc[bounds[sample] : bounds[sample + 1]])
-        if design is None or len(design.column_names) < len(entrant.design.columns(entrant.formula)):
+        design = self._learn(candidate, used.iloc[bounds[sample] : bounds[sample + 1]])
+        if design is None or len(design.column_names) < len(candidate.design.columns(candidate.formula)):
             return None
         refusal = (
-            f"{entrant.formula.text!r}, fitted to one sample, cannot predict another, so it has no MELL."
+            f"{candidate.formula.text!r}, fitted to one sample, cannot predict another, so it has no MELL."
         )
         try:
             with quiet(AicextWarning):
@@ -188,7 +192,7 @@ class Function(Truth):
             raise AicextError(f"{refusal} {error}") from error
         if np.isnan(exog).any():
             raise AicextError(f"{refusal} For bs(), give lower_bound= and upper_bound=, or use cr().")
-        return entrant.regression(exog)
+        return candidate.regression(exog)
 
 
 def _same_span(first: FloatArray, second: FloatArray) -> bool:

@@ -128,7 +128,7 @@ def test_a_heavy_tail_with_a_finite_expectation_is_averaged():
 )
 def test_quadrature_has_the_moments_of_the_distribution(truth):
     nodes = quadrature.of_distribution(truth)
-    moments = [(nodes.mass * nodes.values**power).sum() for power in (1, 2)]
+    moments = [(nodes.weights * nodes.values**power).sum() for power in (1, 2)]
     assert moments == pytest.approx([truth.moment(1), truth.moment(2)], rel=1e-8)
 
 

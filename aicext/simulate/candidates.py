@@ -87,25 +87,25 @@ class SimulationSetup:
                     engine, GivenCandidates(masks), np.array(places), [each.text for each in formulas]
                 )
             )
-        entrants = {
+        candidates = {
             place: SimulatedCandidate(engine, design.formulas[place], part)
             for (engine, places), part in zip(prepared.engines.items(), reconciled(parts), strict=True)
             for place in places
         }
-        return [entrants[place] for place in sorted(entrants)]
+        return [candidates[place] for place in sorted(candidates)]
 
     def learn(self, formula: str, data: Any) -> Design:
         """Return the design of one formula alone."""
         return Design.learn([formula], data, environment=self.environment)
 
-    def check_left_side(self, entrant: SimulatedCandidate, frame: pd.DataFrame) -> None:
+    def check_left_side(self, candidate: SimulatedCandidate, frame: pd.DataFrame) -> None:
         """Refuse a left side that learns from the data, since each sample would have a scale of its own."""
-        left, design = entrant.engine.left, entrant.design
+        left, design = candidate.engine.left, candidate.design
         if not left.transformed:
             return
         half = design.nobs // 2
         alone = self.learn(f"{left.code} ~ 1", frame.loc[design.labels[:half]]).endog(0)
-        if not np.allclose(alone, design.endog(entrant.formula.response)[:half], rtol=1e-9, atol=0):
+        if not np.allclose(alone, design.endog(candidate.formula.response)[:half], rtol=1e-9, atol=0):
             raise AicextError(
                 f"The left side {left.code!r} depends on the other rows, so every sample would have a scale "
                 "of its own. Use the column as it stands, or a transform with fixed constants."
