@@ -1,4 +1,9 @@
-"""The mean expected log likelihood, by Monte Carlo."""
+"""The mean expected log likelihood (MELL), by Monte Carlo from a known truth.
+
+`run` cuts the samples into blocks. A truth (`truths`, `fitted_truth`) draws each block and shows it to each
+candidate as `samples`. `measure` fits the candidate to them and scores the fits on new data, by `quadrature`
+where it can. `results` joins the blocks into a table, and asks `tails` whether each mean exists.
+"""
 
 from aicext.simulate.results import MellSimulation
 from aicext.simulate.run import simulate_mell

@@ -13,9 +13,10 @@ import pandas as pd
 
 from aicext._utils.types import FloatArray
 from aicext.design import Design, Environment, Formula
-from aicext.engines.protocol import Engine
+from aicext.engines.engine import Engine
 from aicext.errors import AicextError
 from aicext.mle.regression import Regression
+from aicext.mle.rowwise import RowFit
 from aicext.ranking.candidates import Candidate, prepare
 from aicext.ranking.problem import CandidateGroup
 from aicext.ranking.rivals import reconciled
@@ -24,7 +25,7 @@ from aicext.search.enumerate import GivenCandidates
 
 @dataclass(frozen=True, eq=False)
 class SimulatedCandidate:
-    """One candidate on the rows of a frame."""
+    """One candidate on the rows of a frame. `part` holds its Jacobian, where left sides differ."""
 
     engine: Engine
     formula: Formula
@@ -33,7 +34,7 @@ class SimulatedCandidate:
     @property
     def design(self) -> Design:
         """The design that all the candidates share."""
-        return self.engine.subject.design
+        return self.engine.design
 
     @property
     def exog(self) -> FloatArray:
@@ -42,13 +43,16 @@ class SimulatedCandidate:
 
     def regression(self, exog: FloatArray | None = None) -> Regression:
         """Return the likelihood on arrays, with its own columns or with others."""
-        subject = self.engine.subject
-        if subject.regression is not None:
-            return subject.regression.with_exog(self.exog if exog is None else exog)
-        model = self.engine.rowwise(self.design.mask(self.formula)).model
-        if not isinstance(model, Regression):
-            raise AicextError(f"{self.engine.model_name} cannot be simulated: its density is not known.")
-        return model
+        if self.engine.regression is not None:
+            return self.engine.regression.with_exog(self.exog if exog is None else exog)
+        return with_density(self.engine.rowwise(self.design.mask(self.formula)), self.engine.model_name)
+
+
+def with_density(fit: RowFit, model_name: str) -> Regression:
+    """Return a fit's likelihood, or refuse one that cannot be evaluated on other responses."""
+    if not isinstance(fit.model, Regression):
+        raise AicextError(f"{model_name} cannot be simulated: its density is not known.")
+    return fit.model
 
 
 @dataclass(frozen=True)
@@ -103,6 +107,7 @@ class SimulationSetup:
         left, design = candidate.engine.left, candidate.design
         if not left.transformed:
             return
+        # A fixed transform gives the first half of the rows the same values, with or without the rest.
         half = design.nobs // 2
         alone = self.learn(f"{left.code} ~ 1", frame.loc[design.labels[:half]]).endog(0)
         if not np.allclose(alone, design.endog(candidate.formula.response)[:half], rtol=1e-9, atol=0):

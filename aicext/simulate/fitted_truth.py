@@ -1,33 +1,32 @@
-"""A fitted result as the truth: new responses on its own regressors."""
+"""A fitted result as the truth: new responses on its own regressors.
+
+The regressors stay fixed, so each candidate's likelihood is built once, and only its response is replaced.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
-from statsmodels.genmod.generalized_linear_model import GLM
 
-from aicext._utils.types import FloatArray, IntArray, Model, Result
+from aicext._utils.types import FloatArray, IntArray, Result
 from aicext.design import Environment, as_frame
 from aicext.engines.fitted import FittedCandidate
 from aicext.errors import AicextError
-from aicext.families.cauchy import Cauchy
-from aicext.inference.regressors import Regressors, column_names
 from aicext.mle.regression import Regression
 from aicext.ranking.candidates import Candidate
-from aicext.ranking.problem import CandidateGroup
-from aicext.search.enumerate import GivenCandidates
 from aicext.simulate import quadrature
-from aicext.simulate.candidates import SimulatedCandidate, SimulationSetup
+from aicext.simulate.candidates import SimulatedCandidate, SimulationSetup, with_density
 from aicext.simulate.measure import SampleBlock
 from aicext.simulate.quadrature import QuadratureRule
 from aicext.simulate.samples import FixedSamples
 from aicext.simulate.truths import MOST_NOBS, Truth
 
+_INHERITED = ("offset", "exposure", "weights", "var_weights")
 _MOST_NODES = 1 << 21
 _MOST_ROWS_BY_QUADRATURE = 100
 
@@ -36,8 +35,17 @@ _MOST_ROWS_BY_QUADRATURE = 100
 class _DrawnCandidate:
     """A candidate's likelihood, and the way from the truth's draws to its response.
 
-    With `left`, the draws go back to the raw `column` and through that left side. With `codes`, they
-    are labels that it numbers differently. With neither, they serve as they are.
+    With neither `codes` nor `left`, the draws are its response as they stand.
+
+    Attributes
+    ----------
+    codes : ndarray or None
+        The candidate's code for each of the truth's, where it numbers the labels differently.
+    left, column : str
+        The candidate's left side and the column in it, where the draws must be turned back into that
+        column and then transformed.
+    needs_jacobian : bool
+        Whether the Jacobian of `left` is added to its log likelihood.
     """
 
     model: Regression
@@ -54,61 +62,54 @@ class FittedTruth(Truth):
         self, result: Result, data: Any, setup: SimulationSetup, nobs: int | None, environment: Environment
     ) -> None:
         fitted = FittedCandidate(result, environment)
-        fit = fitted.rowwise(FittedCandidate.MASKS[0])
-        if not isinstance(fit.model, Regression):
-            raise AicextError(f"{fitted.model_name} cannot be simulated: its density is not known.")
-        (formula,) = fitted.describe(FittedCandidate.MASKS)
-        self.description = fitted.model_name + (
-            "" if formula == fitted.model_name else f", fitted as {formula}"
-        )
-        self._left, self._params = fitted.left, fit.params
-        frame = _frame(result.model, fitted.observations.labels, fit.model.endog.size, data)
+        model = with_density(fitted.row_fit, fitted.model_name)
+        fitted_as = "" if fitted.name == fitted.model_name else f", fitted as {fitted.name}"
+        self.description = fitted.model_name + fitted_as
+        self._left, self._params = fitted.left, fitted.row_fit.params
+        frame = _frame(fitted, data)
         if setup.shared.model is None and setup.shared.family is None:
             setup = _like(fitted, setup)
         try:
             candidates = setup.on(frame)
         except AicextError as error:
-            if data is None and "no column" in str(error):
-                raise AicextError(
-                    f"{error} For columns that the truth's fit did not keep, give data=."
-                ) from None
-            raise
+            if data is not None or "no column" not in str(error):
+                raise
+            raise AicextError(f"{error} For columns that the truth's fit did not keep, give data=.") from None
         if candidates[0].design.n_dropped:
             raise AicextError(
                 f"The candidates lack values on {candidates[0].design.n_dropped:,} of the truth's rows. "
                 "Fit the truth to the rows that are complete."
             )
-        drawn_candidates = [self._drawn_candidate(candidate, fit.model) for candidate in candidates]
-        rows = _rows([fit.model, *(candidate.model for candidate in drawn_candidates)], nobs)
-        self._model = fit.model.take(rows)
-        self._candidates = [
-            replace(candidate, model=candidate.model.take(rows)) for candidate in drawn_candidates
-        ]
-        self._counts = None
-        if self._model.density.measure == "mass":
+        linked = [self._drawn_candidate(candidate, model) for candidate in candidates]
+        rows = _rows([model, *(each.model for each in linked)], nobs)
+        self._model = model.take(rows)
+        self._candidates = [replace(each, model=each.model.take(rows)) for each in linked]
+        self._count_nodes = None
+        if model.density.measure == "mass":
             most = int(np.clip(_MOST_NODES // rows.size, 10, 100))
-            self._counts = quadrature.of_counts(self._model, self._params, most)
+            self._count_nodes = quadrature.of_counts(self._model, self._params, most)
         super().__init__(setup, rows.size, candidates)
 
     def _drawn_candidate(self, candidate: SimulatedCandidate, truth: Regression) -> _DrawnCandidate:
+        """Find how a candidate's response follows from the truth's, by comparing them on the data."""
         model, left, text = candidate.regression(), candidate.engine.left, candidate.formula.text
         if model.density.measure != "density" and model.density.measure != truth.density.measure:
             raise AicextError(
-                f"{text!r} under {candidate.engine.model_name} is a model of counts or labels, which the truth "
-                "does not draw. Choose another model, or give the truth as a function."
+                f"{text!r} under {candidate.engine.model_name} is a model of counts or labels, which the "
+                "truth does not draw. Choose another model, or give the truth as a function."
             )
         if not candidate.part.transformed and np.array_equal(model.endog, truth.endog):
             return _DrawnCandidate(model)
         if left.levels is not None and (codes := _recoding(truth.endog, model.endog)) is not None:
             return _DrawnCandidate(model, codes=codes)
-        if left.column is not None and left.levels is None and self._gives(candidate, truth.endog):
+        if left.column is not None and left.levels is None and self._leads_back(candidate, truth.endog):
             return _DrawnCandidate(model, None, left.code, left.column, candidate.part.transformed)
         raise AicextError(
             f"The left side of {text!r} cannot be computed from the response that the truth draws. "
             "Give it the truth's left side and rows, or give the truth as a function."
         )
 
-    def _gives(self, candidate: SimulatedCandidate, endog: FloatArray) -> bool:
+    def _leads_back(self, candidate: SimulatedCandidate, endog: FloatArray) -> bool:
         """Tell whether the truth's response leads back to the column behind a candidate's left side."""
         column = candidate.engine.original()
         return bool(np.allclose(self._raw(endog), column, rtol=1e-6, atol=1e-9 * np.ptp(column)))
@@ -123,13 +124,22 @@ class FittedTruth(Truth):
             same_scale = candidate.left is None or (
                 self._left is not None and candidate.left == self._left.code
             )
-            infinite = (
-                same_scale and candidate.model.density.linear and isinstance(self._model.density, Cauchy)
-            )
+            # A normal log density is a quadratic, so it has no expectation if the truth has no variance.
+            infinite = same_scale and candidate.model.density.linear and not self._has_variance
             nodes = self._nodes(candidate) if same_scale and not infinite else None
             yield SampleBlock(
                 FixedSamples(candidate.model, endog), jacobian, jacobian.mean(), nodes, infinite
             )
+
+    @cached_property
+    def _noise(self) -> Any:
+        """The standard distribution of a location-scale truth; None for any other."""
+        shapes = self._model.predictors(self._params)[2:]
+        return self._model.density.noise(np.array([each[0] for each in shapes]))
+
+    @cached_property
+    def _has_variance(self) -> bool:
+        return self._noise is None or bool(np.isfinite(self._noise.var()))
 
     def _response(self, candidate: _DrawnCandidate, drawn: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Return a candidate's response for each sample, and the sum of its Jacobian."""
@@ -146,19 +156,19 @@ class FittedTruth(Truth):
         return design.endog(0).reshape(drawn.shape), jacobian if candidate.needs_jacobian else nothing
 
     def _nodes(self, candidate: _DrawnCandidate) -> QuadratureRule | None:
+        """Return a rule for expectations over each row's response, or None if there is no small one."""
         truth = self._model
-        if self._counts is not None and candidate.left is None:
-            return replace(self._counts, values=self._response(candidate, self._counts.values)[0])
-        if not (truth.density.linear or isinstance(truth.density, Cauchy)):
+        if self._count_nodes is not None and candidate.left is None:
+            return replace(self._count_nodes, values=self._response(candidate, self._count_nodes.values)[0])
+        if self._noise is None:
             return None
-        location, log_scale = truth.predictors(self._params)
+        location, log_scale, *_ = truth.predictors(self._params)
         scale = np.exp(log_scale) / np.sqrt(1 if truth.weights is None else truth.weights)
         if truth.density.linear and candidate.model.density.linear:
             return quadrature.two_points(location, scale)
-        if self.nobs > _MOST_ROWS_BY_QUADRATURE:
+        standard = quadrature.of_distribution(self._noise) if self.nobs <= _MOST_ROWS_BY_QUADRATURE else None
+        if standard is None:
             return None
-        standard = quadrature.of_distribution(stats.norm if truth.density.linear else stats.cauchy)
-        assert standard is not None
         return QuadratureRule(
             location + scale * standard.values, np.tile(standard.weights, self.nobs), standard.tail
         )
@@ -171,12 +181,13 @@ def _recoding(theirs: FloatArray, own: FloatArray) -> FloatArray | None:
     return own[first] if decided else None
 
 
-def _frame(model: Model, labels: pd.Index[Any] | None, rows: int, data: Any) -> pd.DataFrame:
+def _frame(fitted: FittedCandidate, data: Any) -> pd.DataFrame:
     """Return the data on the rows that the truth was fitted to."""
+    model, labels, rows = fitted.model, fitted.observations.labels, fitted.n_rows
     data = getattr(model.data, "frame", None) if data is None else data
     if data is None:
         # A location that is held fixed has a column, but neither a coefficient nor a name.
-        names = list(column_names(model))
+        names = list(fitted.regressors().names)
         exog = model.exog[:, : len(names)] if names else np.empty((len(model.endog), 0))
         frame = pd.DataFrame(exog, model.data.row_labels, names)
         data = frame.assign(**{str(model.endog_names): model.endog})
@@ -193,13 +204,10 @@ def _frame(model: Model, labels: pd.Index[Any] | None, rows: int, data: Any) -> 
 
 def _like(fitted: FittedCandidate, setup: SimulationSetup) -> SimulationSetup:
     """Give the truth's class, family, offset and weights to the candidates that name no model."""
-    own = Regressors(CandidateGroup(fitted, GivenCandidates(FittedCandidate.MASKS)))
-    model = own.model
-    settings: dict[str, Any] = {
-        "model": type(model),
-        "family": model.family if isinstance(model, GLM) else None,
-    }
-    for keyword in ("offset", "exposure", "weights", "var_weights"):
+    model, own = fitted.model, fitted.regressors()
+    takes_family = "family" in fitted.adapter.keywords(type(model))
+    settings: dict[str, Any] = {"model": type(model), "family": model.family if takes_family else None}
+    for keyword in _INHERITED:
         if own.has(keyword) and getattr(setup.shared, keyword) is None:
             settings[keyword] = own.aligned(keyword)
     candidates = [Candidate(each) if isinstance(each, str) else each for each in setup.candidates]
@@ -224,12 +232,9 @@ def _rows(models: list[Regression], nobs: int | None) -> IntArray:
             "Fit it to fewer, or give the truth as a function."
         )
     rows = np.repeat(np.arange(freq.size), freq.astype(np.intp))
-    varying = (values for model in models for values in (*model.exogs, model.offset, model.weights))
-    if (
-        nobs is not None
-        and nobs % rows.size
-        and any(each is not None and np.ptp(each, axis=0).any() for each in varying)
-    ):
+    by_row = (values for model in models for values in (*model.exogs, model.offset, model.weights))
+    rows_differ = any(values is not None and np.ptp(values, axis=0).any() for values in by_row)
+    if rows_differ and nobs is not None and nobs % rows.size:
         raise AicextError(
             f"The truth's regressors are held fixed, so nobs must be its {rows.size:,} rows or a multiple of "
             f"them, not {nobs}. For other sizes give the truth as a function."

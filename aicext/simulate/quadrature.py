@@ -1,4 +1,9 @@
-"""Distributions as weighted points, so that an expectation is a sum."""
+"""Distributions as weighted points, so that an expectation is a sum.
+
+Counts are listed with their probabilities. A continuous distribution is integrated over its quantiles,
+E g(Y) = ∫ g(F⁻¹(p)) dp, by Gauss-Legendre rules on panels of log p. So the points reach far into both tails,
+whatever their shape, and show whether an expectation converges there.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +15,7 @@ import numpy as np
 from aicext._utils.types import FloatArray
 from aicext.mle.regression import Regression
 
-_UNCOVERED = 1e-11
+_UNCOVERED = 1e-11  # The probability that a list of counts may leave out.
 _MOST_COUNTS = 1 << 13
 # Panels in -log(2p), for a tail probability p from 1/2 down to 1e-15.
 _EDGES = np.concatenate([np.arange(0, 4, 0.25), np.arange(4, 34.1, 2)])
@@ -52,6 +57,7 @@ def of_distribution(distribution: Any) -> QuadratureRule | None:
 
 
 def _of_masses(distribution: Any) -> QuadratureRule | None:
+    """List the values around the median, and any others that a large sample shows."""
     seen = np.sort(distribution.rvs(size=_MOST_COUNTS, random_state=0)).astype(np.float64)
     values = np.union1d(seen, seen[seen.size // 2] + np.arange(-_MOST_COUNTS // 2, _MOST_COUNTS // 2))
     mass = distribution.pmf(values)
@@ -62,7 +68,10 @@ def _of_masses(distribution: Any) -> QuadratureRule | None:
 
 
 def _of_density(distribution: Any) -> QuadratureRule | None:
-    """A gap in the support or a spike spoils the rule, and then two orders of it disagree."""
+    """Return the rule only if two orders of it agree on the means of a few smooth, bounded functions.
+
+    They do not where the distribution has a gap in its support or a spike.
+    """
     coarse, fine = (_gauss_legendre(distribution, order) for order in (5, 8))
     low, median, high = distribution.ppf([0.25, 0.5, 0.75])
     means = [
@@ -79,6 +88,7 @@ def _gauss_legendre(distribution: Any, order: int) -> QuadratureRule:
     tail = np.exp(-(_EDGES[:-1, None] + halves * (points + 1))).ravel() / 2
     values = np.concatenate([distribution.ppf(tail), distribution.isf(tail)])
     mass, tail = np.tile(tail * (halves * weights).ravel(), 2), np.tile(tail, 2)
+    # Near the end of a support, quantiles round to the end itself or to each other.
     lowest, highest = distribution.support()
     inside = (values > lowest) & (values < highest)
     values, first, place = np.unique(values[inside], return_index=True, return_inverse=True)
@@ -90,7 +100,7 @@ def of_counts(model: Regression, params: FloatArray, most: int) -> QuadratureRul
     """List each row's counts or labels from 0, or return None if `most` of them do not hold all the mass."""
     values, masses, covered = [], [], np.zeros(model.endog.size)
     for count in range(most):
-        # A row that is complete repeats a value that it is known to allow, with no mass.
+        # A row that is complete repeats a value that it is known to allow, with the weight 0.
         unfinished = covered < 1 - _UNCOVERED
         values.append(np.where(unfinished, float(count), model.endog))
         masses.append(np.exp(model.loglikeobs(params, values[-1])) * unfinished)

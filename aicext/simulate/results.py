@@ -1,4 +1,4 @@
-"""The table of a simulation."""
+"""The table of a simulation: the blocks of samples are joined into means, with their Monte Carlo errors."""
 
 from __future__ import annotations
 
@@ -128,6 +128,8 @@ def _joined(blocks: Sequence[BlockMeasures], name: str) -> FloatArray:
 
 
 def _selected(criterion: Penalised, llf: FloatArray, nobs: FloatArray, k: FloatArray) -> FloatArray:
+    """Return each candidate's share of wins over the columns of `llf`. Ties go to the lower k."""
+
     def apply(llf: FloatArray) -> FloatArray:
         values = np.empty(llf.shape)
         for size in np.unique(nobs):
@@ -143,6 +145,7 @@ def _selected(criterion: Penalised, llf: FloatArray, nobs: FloatArray, k: FloatA
 
 
 def _row(blocks: Sequence[BlockMeasures], llf: FloatArray, kept: BoolArray) -> tuple[float | str, ...]:
+    """Return one candidate's llf, mell, bias, bias_se, overfit, shortfall and note."""
     optimism, controls = _joined(blocks, "optimism"), _joined(blocks, "controls")
     infinite = (llf[kept].mean(), -np.inf, np.inf, np.nan, np.nan, np.nan)
     if any(block.infinite for block in blocks):
@@ -173,12 +176,12 @@ def _conditional_mean(values: FloatArray, kept: BoolArray, controls: FloatArray)
     """Return the mean over the kept samples, less what the controls explain, and each sample's effect on it.
 
     The controls have mean zero over all samples, not over those kept. Each half of the samples takes
-    its slopes from the other, so that estimating them adds no bias.
+    the controls' coefficients from the other, so that estimating them adds no bias.
     """
     mean = values[kept].mean()
     effects = np.where(kept, values - mean, 0.0) / kept.mean()
     centred = controls - controls.mean(axis=0)
-    slopes = [np.linalg.lstsq(centred[half::2], effects[half::2])[0] for half in (1, 0)]
-    for half, slope in enumerate(slopes):
-        effects[half::2] -= controls[half::2] @ slope
+    coefficients = [np.linalg.lstsq(centred[half::2], effects[half::2])[0] for half in (1, 0)]
+    for half, own in enumerate(coefficients):
+        effects[half::2] -= controls[half::2] @ own
     return float(mean + effects.mean()), effects

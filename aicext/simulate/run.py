@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 from statsmodels.genmod.families import Family
 
-from aicext._utils.parallel import MOST_REPS, progress_bar, spawn_seeds
+from aicext._utils.progress import progress_bar
+from aicext._utils.random import MOST_REPS, spawn_seeds
 from aicext._utils.types import Seed
+from aicext.criteria import Criterion, CriterionLike
 from aicext.design import capture
 from aicext.errors import AicextError, check_count
 from aicext.mell.replicates import Task, in_batches
 from aicext.mell.units import ResamplingOptions
 from aicext.ranking.candidates import Candidate, Column, distinct_labels, labels_and_entries
-from aicext.search.scoring import Criterion, CriterionLike
 from aicext.simulate.candidates import SimulationSetup
 from aicext.simulate.fitted_truth import FittedTruth
 from aicext.simulate.measure import BlockMeasures, measure
@@ -118,7 +119,7 @@ def simulate_mell(
     if hasattr(truth, "model") and hasattr(truth, "params"):
         source: Truth = FittedTruth(truth, data, setup, nobs, environment)
     else:
-        source = _source(truth, setup, nobs, data, np.random.default_rng(first_seed))
+        source = _distribution_or_function(truth, setup, nobs, data, np.random.default_rng(first_seed))
     _check_rows_drawn(reps, source.nobs)
     blocks = _run(source, reps, seed, n_jobs, progress)
     labels = labels or distinct_labels(source.formulas, source.models)
@@ -147,7 +148,7 @@ def _entries(candidates: Any) -> tuple[list[str], list[str | Candidate]]:
     return labels, entries
 
 
-def _source(
+def _distribution_or_function(
     truth: Any, setup: SimulationSetup, nobs: int | None, data: Any, rng: np.random.Generator
 ) -> Truth:
     is_distribution = hasattr(truth, "rvs") and hasattr(truth, "ppf")

@@ -10,13 +10,13 @@ from functools import cached_property
 import numpy as np
 
 from aicext._utils.blocks import blocks
-from aicext._utils.types import BoolArray, FloatArray, IntArray
+from aicext._utils.types import FloatArray, IntArray
+from aicext.mell.units import CELLS_PER_TASK
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import Maxima
 from aicext.mle.status import Status, failed
 
 _ROWS_PER_BATCH = 2000
-_CELLS = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -58,16 +58,16 @@ class Samples(ABC):
         """Fit each sample."""
 
     def totals(self, terms: FloatArray) -> FloatArray:
-        """Sum the pooled's rows by sample, along the last axis."""
+        """Sum the pooled rows by sample, along the last axis."""
         return np.add.reduceat(terms * self.pooled.freq, self.starts, axis=-1)
 
     def losses(self, fits: SampleFits, which: IntArray) -> FloatArray:
-        """Return minus the log likelihood of every row of the pooled under some of the fits."""
+        """Return minus the log likelihood of every pooled row under some of the fits."""
         return -self.pooled.loglikeobs(fits.params[which])
 
     def across(self, fits: SampleFits, which: IntArray) -> FloatArray:
         """Return the log likelihood of every sample (columns) under some of the fits (rows)."""
-        batches = blocks(which.size, max(_CELLS // self.pooled.endog.size, 1))
+        batches = blocks(which.size, CELLS_PER_TASK // self.pooled.endog.size)
         return -np.concatenate([self.totals(self.losses(fits, which[batch])) for batch in batches])
 
 
@@ -98,7 +98,7 @@ class FixedSamples(Samples):
         # Each fit's predictors are the same on every sample.
         return np.array([self.model.loglikeobs(fits.params[one], self.endog).sum(axis=1) for one in which])
 
-    def scores(self, params: FloatArray) -> FloatArray:
+    def score_obs(self, params: FloatArray) -> FloatArray:
         """Return the gradient of every row's term, shape (samples, n, size)."""
         return self.pooled.score_obs(params).reshape(*self.endog.shape, params.size)
 
@@ -120,8 +120,7 @@ class RandomSamples(Samples):
 
     def refit(self, start: FloatArray | None) -> SampleFits:
         # Small samples share a batch, in which each counts only its own rows.
-        step = max(_ROWS_PER_BATCH * self.starts.size // int(self.bounds[-1]), 1)
-        batches = blocks(self.starts.size, step)
+        batches = blocks(self.starts.size, _ROWS_PER_BATCH * self.starts.size // int(self.bounds[-1]))
         return SampleFits.of(
             [self._refit(self.model, self.bounds[each.start : each.stop + 1], start) for each in batches]
         )
@@ -137,13 +136,14 @@ class RandomSamples(Samples):
 class RelearntSamples(RandomSamples):
     """Samples from each of which a transform, such as a spline, learns anew.
 
-    `as_learnt` gives the pooled in the columns that one sample teaches, or None if that sample lacks a level.
+    `as_learnt` gives `pooled` in the columns learnt from one sample, or None if that sample lacks a level.
     """
 
     as_learnt: Callable[[int], Regression | None]
 
     @cached_property
     def _outcomes(self) -> list[tuple[Maxima, FloatArray]]:
+        """Each sample's fit, and its losses on the pooled rows."""
         outcomes = []
         for sample in range(self.starts.size):
             if (model := self.as_learnt(sample)) is None:
@@ -162,8 +162,3 @@ class RelearntSamples(RandomSamples):
 
     def losses(self, fits: SampleFits, which: IntArray) -> FloatArray:
         return np.array([self._outcomes[one][1] for one in which])
-
-
-def usable(fits: SampleFits, k: int) -> BoolArray:
-    """Mark the fits that have finite estimates of all `k` parameters."""
-    return np.asarray(np.isfinite(fits.llf) & (fits.k == k))

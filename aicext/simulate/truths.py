@@ -24,7 +24,7 @@ from aicext.simulate.samples import FixedSamples, RandomSamples, RelearntSamples
 MOST_NOBS = 1_000_000
 """The most rows in a sample. At least twenty samples are held at a time."""
 
-_SAMPLES_PROBED = 6
+_SAMPLES_TRIED = 6  # for finding whether a transform learns from each sample
 
 
 class Truth(ABC):
@@ -74,17 +74,18 @@ class DistributionTruth(Truth):
         super().__init__(setup, nobs, candidates)
 
     def _frame(self, rng: np.random.Generator, rows: int) -> pd.DataFrame:
-        """The nodes follow the samples, so that a left side transforms and codes both alike."""
+        """Draw `rows` values. The quadrature points come after them, so a left side treats both alike."""
         drawn = self._distribution.rvs(size=rows, random_state=rng)
         return pd.DataFrame({"y": drawn if self._nodes is None else np.append(drawn, self._nodes.values)})
 
     def draw(self, rng: np.random.Generator, count: int) -> Iterator[SampleBlock]:
         rows = count * self.nobs
         for candidate in self.setup.on(self._frame(rng, rows)):
-            whole, logs = candidate.regression(), candidate.part.row_jacobian
+            whole, row_jacobian = candidate.regression(), candidate.part.row_jacobian
             samples = FixedSamples(whole.take(np.arange(self.nobs)), whole.endog[:rows].reshape(count, -1))
-            jacobian = logs[:rows].reshape(count, -1).sum(axis=1)
+            jacobian = row_jacobian[:rows].reshape(count, -1).sum(axis=1)
             block = SampleBlock(samples, jacobian, jacobian.mean())
+            # A normal log density is a quadratic, so its expectation needs only two moments.
             by_moments = whole.density.linear and not candidate.engine.left.transformed
             if by_moments and np.isfinite(self._sd):
                 yield replace(
@@ -95,7 +96,7 @@ class DistributionTruth(Truth):
             elif self._nodes is None:
                 yield block
             else:
-                expected = self.nobs * float(logs[rows:] @ self._nodes.weights[:, 0])
+                expected = self.nobs * float(row_jacobian[rows:] @ self._nodes.weights[:, 0])
                 yield SampleBlock(
                     samples, jacobian, expected, replace(self._nodes, values=whole.endog[rows:, None])
                 )
@@ -119,7 +120,7 @@ class FunctionTruth(Truth):
     ) -> None:
         self._function, self.nobs = function, nobs
         self.description = f"the function {getattr(function, '__name__', type(function).__name__)}"
-        frame = self._frame(rng, max(_SAMPLES_PROBED, min(1000 // nobs, 100)))
+        frame = self._frame(rng, max(_SAMPLES_TRIED, min(1000 // nobs, 100)))
         candidates = setup.on(frame)
         super().__init__(setup, nobs, candidates)
         for candidate in candidates:
@@ -140,6 +141,7 @@ class FunctionTruth(Truth):
         return frame.copy()
 
     def _bounds(self, candidate: SimulatedCandidate, frame: pd.DataFrame) -> IntArray:
+        """Return where each sample starts among the complete rows, and where the last one ends."""
         bounds = np.searchsorted(candidate.design.labels, np.arange(0, len(frame) + 1, self.nobs))
         if not np.diff(bounds).all():
             raise AicextError(
@@ -148,9 +150,9 @@ class FunctionTruth(Truth):
         return bounds
 
     def _learns_from_samples(self, candidate: SimulatedCandidate, frame: pd.DataFrame) -> bool:
-        """Tell whether a sample teaches columns of another span, as with knots but not centring."""
+        """Tell whether one sample alone gives columns of another span, as knots do and centring does not."""
         pooled, bounds = candidate.exog, self._bounds(candidate, frame)
-        for sample in range(_SAMPLES_PROBED):
+        for sample in range(_SAMPLES_TRIED):
             rows = slice(bounds[sample], bounds[sample + 1])
             own = self._learn(candidate, frame.loc[candidate.design.labels[rows]])
             if own is not None and not _same_span(own.exog(), pooled[rows]):
@@ -161,6 +163,7 @@ class FunctionTruth(Truth):
         """Learn the right side from one sample; None if it lacks a level that a contrast names."""
         right = split_formula(candidate.formula.text)[1]
         try:
+            # The row number stands in for a response, which need not be valid on one sample.
             return self.setup.learn(f"_row_ ~ {right}", sample.assign(_row_=np.arange(len(sample))))
         except AicextError:
             return None
@@ -179,6 +182,7 @@ class FunctionTruth(Truth):
     def _as_learnt(
         self, candidate: SimulatedCandidate, used: pd.DataFrame, bounds: IntArray, sample: int
     ) -> Regression | None:
+        """Return the likelihood of all the `used` rows, with the transforms learnt from one sample."""
         design = self._learn(candidate, used.iloc[bounds[sample] : bounds[sample + 1]])
         if design is None or len(design.column_names) < len(candidate.design.columns(candidate.formula)):
             return None
