@@ -23,12 +23,12 @@ class Gaussian(Density):
     concave = True
 
     def logpdf(self, endog: FloatArray, eta: Predictors, weights: FloatArray | None) -> FloatArray:
-        log_scale = _log_scale(eta, weights)
+        log_scale = row_log_scale(eta, weights)
         return -0.5 * (_LOG_TWO_PI + ((endog - eta[0]) * np.exp(-log_scale)) ** 2) - log_scale
 
     def derivatives(self, endog: FloatArray, eta: Predictors, weights: FloatArray | None) -> Derivatives:
         residual = endog - eta[0]
-        precision = np.exp(-2 * _log_scale(eta, weights))
+        precision = np.exp(-2 * row_log_scale(eta, weights))
         d1 = residual * precision
         squared, cross = residual * d1, -2 * d1
         curvature = np.broadcast_to(-precision, d1.shape)
@@ -44,8 +44,9 @@ class Gaussian(Density):
         return stats.norm()
 
     def sample(self, eta: Predictors, weights: FloatArray | None, rng: np.random.Generator) -> FloatArray:
-        return np.asarray(rng.normal(eta[0], np.exp(_log_scale(eta, weights))))
+        return np.asarray(rng.normal(eta[0], np.exp(row_log_scale(eta, weights))))
 
 
-def _log_scale(eta: Predictors, weights: FloatArray | None) -> FloatArray:
+def row_log_scale(eta: Predictors, weights: FloatArray | None) -> FloatArray:
+    """Return the log of each row's scale, given that of a row of weight 1 as the second predictor."""
     return eta[1] if weights is None else eta[1] - 0.5 * np.log(weights)

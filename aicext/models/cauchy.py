@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from aicext.families.adapter import register
-from aicext.families.cauchy import Cauchy, CauchyRegression
+from aicext.families.cauchy import Cauchy
+from aicext.families.heavy_tails import HeavyTailedRegression
 from aicext.mle.status import Status
 from aicext.models.adapter import RowwiseAdapter
 from aicext.models.location import LocationScaleModel
@@ -30,9 +31,10 @@ class CauchyModel(LocationScaleModel):
     Standard errors come from the observed information, and tests use the normal distribution.
 
     Without regressors `fit` finds the highest peak of the likelihood for certain. With them it finds the
-    best from several starts, which are always the same. If the scale is free and one set of coefficients
-    fits more than half the rows exactly there is no maximum, and at exactly half there may be none;
-    `fit` then raises `FitError`.
+    best from several starts, which are always the same, and a note says if they led to several peaks.
+
+    If the scale is free and one set of coefficients fits more than half the rows exactly there is no
+    maximum, and at exactly half there may be none; `fit` then raises `FitError`.
 
     Examples
     --------
@@ -41,7 +43,7 @@ class CauchyModel(LocationScaleModel):
     """
 
     _density = Cauchy()
-    _regression_class = CauchyRegression
+    _regression_class = HeavyTailedRegression
 
     def _why_no_maximum(self, status: np.uint8) -> str:
         if status & Status.PERFECT_FIT:

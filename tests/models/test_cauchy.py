@@ -147,3 +147,10 @@ def test_a_batch_of_samples_with_ties_equals_one_fit_at_a_time():
     maxima = regression.maximize(counts=counts)
     assert_allclose(maxima.llf, [regression.maximize(counts=row).llf[0] for row in counts])
     assert ((maxima.status == Status.PERFECT_FIT) == (counts.max(axis=1) >= 3)).all()
+
+
+def test_rival_peaks_are_noted_and_a_lone_peak_is_not(data, exog):
+    x = np.tile(np.linspace(-1, 1, 15), 2)
+    y = np.repeat([3.0, -3.0], 15) * x + 0.05 * np.random.default_rng(0).normal(size=30)
+    assert CauchyModel(y, line(x)).fit().status == Status.RIVALLED
+    assert CauchyModel(data.y, exog).fit().notes == ()
