@@ -10,9 +10,9 @@ from aicext.engines.glm.engine import GlmEngine
 from aicext.engines.linear.engine import LinearEngine
 from aicext.errors import AicextError
 from aicext.search.enumerate import RuledSearch
-from aicext.search.exact.branch import branch_and_bound
-from aicext.search.exact.glm_bound import glm_branch_and_bound
-from aicext.search.exact.linear_bound import linear_branch_and_bound
+from aicext.search.exact.general import branch_and_bound
+from aicext.search.exact.glm import glm_branch_and_bound
+from aicext.search.exact.linear.search import linear_branch_and_bound
 from aicext.search.exact.shortlist import Shortlist
 from aicext.search.protocol import Clock, OutOfTime, SearchResult
 from aicext.search.scoring import Scorer

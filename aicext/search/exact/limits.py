@@ -11,7 +11,7 @@ from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.design import Design
 from aicext.mle.status import Status, failed
-from aicext.search.exact.linear_space import term_spans
+from aicext.search.exact.linear.space import term_spans
 from aicext.search.exact.shortlist import Shortlist
 from aicext.search.rules import Rules
 from aicext.search.scoring import Scored, Scorer

@@ -13,8 +13,8 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import aicext
 from aicext.engines.glm.engine import GlmEngine
-from aicext.search.exact import best, glm_bound
-from aicext.search.exact.branch import branch_and_bound
+from aicext.search.exact import best, glm
+from aicext.search.exact.general import branch_and_bound
 from aicext.search.protocol import Clock
 
 F = sm.families
@@ -101,8 +101,8 @@ def test_the_general_search_equals_enumeration(seed, model, right, rules, criter
 @given(seeds, st.sampled_from(GLMS), *choices)
 def test_the_envelope_search_equals_enumeration(seed, model, right, rules, criterion, head):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(glm_bound, "_TERMS_WORTH_THE_KERNEL", 1)
-        patch.setattr(glm_bound, "_LEAST_SHARE", 0.15)
+        patch.setattr(glm, "_TERMS_WORTH_THE_KERNEL", 1)
+        patch.setattr(glm, "_LEAST_SHARE", 0.15)
         formula = f"{model[0]} ~ {right}"
         assert_head_of_all_subsets(formula, frame(seed), head, criterion=criterion, **model[1], **rules)
 
@@ -194,11 +194,11 @@ def test_the_gap_at_a_time_limit_covers_what_was_missed(monkeypatch, general):
 def test_a_rare_level_leaves_the_bound_tight(monkeypatch, family, events):
     data = wide(1500, 9).assign(y=lambda data: 1 * (data.y > 1), g=np.arange(1500) < 5)
     data.loc[data.g, "y"] = 1 * (np.arange(5) < events)
-    monkeypatch.setattr(glm_bound, "_TERMS_WORTH_THE_KERNEL", 1)
+    monkeypatch.setattr(glm, "_TERMS_WORTH_THE_KERNEL", 1)
     assert_head_of_all_subsets("y ~ .", data, {"top": 8}, family=family)
-    passed, fit = [], glm_bound._Search._fit
+    passed, fit = [], glm._Search._fit
     monkeypatch.setattr(
-        glm_bound._Search, "_fit", lambda self, found, space: passed.extend(found) or fit(self, found, space)
+        glm._Search, "_fit", lambda self, found, space: passed.extend(found) or fit(self, found, space)
     )
     aicext.best_subsets("y ~ .", data, top=8, family=family)
     assert 0 < len(np.unique(passed, axis=0)) < 30

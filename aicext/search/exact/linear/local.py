@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from aicext._utils.types import BoolArray, FloatArray
-from aicext.search.exact.linear_list import LinearList
-from aicext.search.exact.linear_space import with_term
+from aicext.search.exact.linear.shortlist import LinearList
+from aicext.search.exact.linear.space import with_term
 from aicext.search.protocol import Clock
 
 _LEADERS = 3

@@ -15,8 +15,8 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import aicext
-from aicext.search.exact import best, glm_bound
-from tests.engines import glm_oracle
+from aicext.search.exact import best, glm
+from tests.engines.glm import oracle
 
 pytestmark = pytest.mark.filterwarnings("ignore::aicext.AicextWarning")
 F = sm.families
@@ -84,7 +84,7 @@ def check(seed):
         assert (again.k, "; ".join(again.notes)) == (scored.k, scored.notes), "a result's k and notes"
         kept = result.model.exog[:, result.cov_params().to_numpy().diagonal() != 0]
         assert kept.shape[1] + (family == "gamma") == scored.k
-        want = glm_oracle.maximum(family, data.y.to_numpy(), kept, offset)
+        want = oracle.maximum(family, data.y.to_numpy(), kept, offset)
         assert_allclose(scored.llf, want, **CLOSE, err_msg="the oracle's llf")
     if seed % 5 == 0:
         for call in (every.average, lambda: every.bias(["tic", "loo", "eic"], top=1, reps=5, rng=0)):
@@ -103,7 +103,7 @@ def check(seed):
 def test_every_route_gives_one_score(seed, monkeypatch):
     monkeypatch.setattr(best, "_worth_listing", lambda scorer: 0)
     if seed % 3 == 0:
-        monkeypatch.setattr(glm_bound, "_TERMS_WORTH_THE_KERNEL", 0)
+        monkeypatch.setattr(glm, "_TERMS_WORTH_THE_KERNEL", 0)
     assert check(seed)["failed"] <= 4
 
 

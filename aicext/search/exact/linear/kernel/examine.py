@@ -9,7 +9,7 @@ import numba
 import numpy as np
 
 from aicext._utils.types import BoolArray, FloatArray, IntArray
-from aicext.search.exact.kernel_algebra import (
+from aicext.search.exact.linear.kernel.algebra import (
     OPTIONS,
     compiled,
     copy_into,
@@ -19,7 +19,7 @@ from aicext.search.exact.kernel_algebra import (
     project_out,
     sweep,
 )
-from aicext.search.exact.kernel_relaxation import tighten, tilted, weigh
+from aicext.search.exact.linear.kernel.relaxation import tighten, tilted, weigh
 
 # Cross products of columns with a variance inflation below this keep half their digits.
 _LARGEST_INFLATION = 1e8

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from aicext._utils.types import BoolArray, FloatArray, IntArray
-from aicext.search.exact.linear_space import Findings, Space, with_term
+from aicext.search.exact.linear.space import Findings, Space, with_term
 
 # The limits are convex in the rank, so no one line suits all ranks. The root tries these multiples of the
 # usual price, last first, which closes the ranks that are far from the best.

@@ -8,8 +8,8 @@ import numpy as np
 
 from aicext._utils.parallel import thread_map
 from aicext._utils.types import BoolArray, FloatArray, IntArray
-from aicext.search.exact.linear_nodes import Nodes, expand
-from aicext.search.exact.linear_space import Space
+from aicext.search.exact.linear.nodes import Nodes, expand
+from aicext.search.exact.linear.space import Space
 
 # The search goes in rounds whose work, in multiplications, does not depend on the threads; so neither does
 # the answer. A round takes about a tenth of a second.

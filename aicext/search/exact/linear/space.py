@@ -13,7 +13,7 @@ from aicext._utils.parallel import one_blas_thread
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.design import Design
 from aicext.engines.linear.squares import LeastSquares
-from aicext.search.exact.linear_rounding import RoundingMargin
+from aicext.search.exact.linear.rounding import RoundingMargin
 from aicext.search.protocol import Clock
 from aicext.search.rules import Rules, reached
 
@@ -120,7 +120,7 @@ class Space:
         self, taken: BoolArray, free: BoolArray, clean: BoolArray, pricing: FloatArray, tilts: FloatArray
     ) -> Findings:
         """Run the kernel, which is imported and compiled only now."""
-        from aicext.search.exact.kernel import examine
+        from aicext.search.exact.linear.kernel.examine import examine
 
         by_node, by_term = np.full((len(taken), 4), np.nan), np.zeros((*taken.shape, 7))
         examine(

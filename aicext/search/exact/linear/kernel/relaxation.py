@@ -13,7 +13,7 @@ Term i has the rows ``starts[i]:starts[i + 1]``.
 import numpy as np
 
 from aicext._utils.types import FloatArray, IntArray
-from aicext.search.exact.kernel_algebra import (
+from aicext.search.exact.linear.kernel.algebra import (
     add_multiple,
     add_outer,
     compiled,

@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose
 import aicext
 from aicext._utils.linalg import QRFactor
 from aicext.engines.linear.squares import LeastSquares
-from aicext.search.exact import best, glm_bound
-from aicext.search.exact.linear_rounding import RoundingMargin, least_singular_value
+from aicext.search.exact import best, glm
+from aicext.search.exact.linear.rounding import RoundingMargin, least_singular_value
 
 
 def aliased(seed):
@@ -51,7 +51,7 @@ def test_the_relative_margin_covers_the_residuals_that_are_passed_over(width):
 @pytest.mark.parametrize("faintness", [1e-3, 1e-7, 1e-11])
 def test_a_glm_search_keeps_the_models_that_barely_span_a_column(faintness, monkeypatch):
     monkeypatch.setattr(best, "_worth_listing", lambda scorer: 0)
-    monkeypatch.setattr(glm_bound, "_TERMS_WORTH_THE_KERNEL", 0)
+    monkeypatch.setattr(glm, "_TERMS_WORTH_THE_KERNEL", 0)
     rng = np.random.default_rng(1)
     data = pd.DataFrame(rng.normal(size=(2000, 5)), columns=list("abcde"))
     data = data.assign(faint=data.a + faintness * data.b, y=rng.poisson(np.exp(0.3 * (data.a + data.b))))

@@ -8,7 +8,7 @@ import numpy as np
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.engines.linear.squares import LeastSquares
 from aicext.mle.least_squares import profile_llf, profile_rss
-from aicext.search.exact.linear_space import Space
+from aicext.search.exact.linear.space import Space
 from aicext.search.exact.shortlist import Shortlist
 from aicext.search.scoring import Scorer
 

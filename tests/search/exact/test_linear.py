@@ -19,12 +19,12 @@ from aicext.engines.spec import ModelSpec
 from aicext.errors import AicextError
 from aicext.mle.least_squares import profile_rss
 from aicext.search.enumerate import AllSubsets
-from aicext.search.exact import linear_frontier
-from aicext.search.exact.linear_bound import _space, linear_branch_and_bound
-from aicext.search.exact.linear_frontier import Frontier
-from aicext.search.exact.linear_list import LinearList
-from aicext.search.exact.linear_local import LocalSearch
-from aicext.search.exact.linear_space import term_spans
+from aicext.search.exact.linear import frontier as linear_frontier
+from aicext.search.exact.linear.frontier import Frontier
+from aicext.search.exact.linear.local import LocalSearch
+from aicext.search.exact.linear.search import _space, linear_branch_and_bound
+from aicext.search.exact.linear.shortlist import LinearList
+from aicext.search.exact.linear.space import term_spans
 from aicext.search.exact.shortlist import Shortlist
 from aicext.search.protocol import Clock
 from aicext.search.rules import Rules
@@ -288,7 +288,9 @@ def test_a_gaussian_glm_with_weights_and_an_offset_ranks_its_own_fits():
 
 
 def test_the_kernel_loads_where_no_cache_can_be_written():
-    code = "import aicext.search.exact.kernel as kernel; assert kernel.examine.stats.cache_path is None"
+    code = (
+        "from aicext.search.exact.linear.kernel.examine import examine; assert not examine.stats.cache_path"
+    )
     # This locator serves notebook cells only, so numba finds no place for the cache of a file.
     environment = os.environ | {"NUMBA_CACHE_LOCATOR_CLASSES": "IPythonCacheLocator"}
     subprocess.run([sys.executable, "-c", code], env=environment, check=True)

@@ -10,11 +10,11 @@ from aicext.design import Design
 from aicext.engines.linear.engine import LinearEngine
 from aicext.engines.linear.squares import LeastSquares
 from aicext.mle.least_squares import fits_perfectly
-from aicext.search.exact.branch import branch_and_bound
-from aicext.search.exact.linear_frontier import Frontier
-from aicext.search.exact.linear_list import LinearList
-from aicext.search.exact.linear_local import LocalSearch
-from aicext.search.exact.linear_space import Space, reduce_to_space, term_spans
+from aicext.search.exact.general import branch_and_bound
+from aicext.search.exact.linear.frontier import Frontier
+from aicext.search.exact.linear.local import LocalSearch
+from aicext.search.exact.linear.shortlist import LinearList
+from aicext.search.exact.linear.space import Space, reduce_to_space, term_spans
 from aicext.search.exact.shortlist import Shortlist
 from aicext.search.protocol import Clock
 from aicext.search.rules import Rules, reached

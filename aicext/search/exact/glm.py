@@ -14,10 +14,10 @@ from aicext.engines.glm.engine import GlmEngine
 from aicext.engines.glm.envelope import Envelope
 from aicext.mle.regression import Regression
 from aicext.mle.status import Status
-from aicext.search.exact.branch import branch_and_bound, has_clear_rank
+from aicext.search.exact.general import branch_and_bound, has_clear_rank
 from aicext.search.exact.limits import EntryThreshold
-from aicext.search.exact.linear_frontier import Frontier
-from aicext.search.exact.linear_space import Space, reduce_to_space, term_spans
+from aicext.search.exact.linear.frontier import Frontier
+from aicext.search.exact.linear.space import Space, reduce_to_space, term_spans
 from aicext.search.exact.shortlist import Shortlist
 from aicext.search.protocol import Clock, OutOfTime
 from aicext.search.rules import Rules, reached
