@@ -9,11 +9,12 @@ import numpy as np
 from aicext._utils.linalg import QRFactor
 from aicext._utils.types import FloatArray
 from aicext.families.adapter.protocol import LLF_TOLERANCE
-from aicext.families.gaussian import Rounding
 from aicext.families.glm import densities as glm
+from aicext.mle.least_squares import Rounding
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import Maxima, RowFit
-from aicext.mle.status import failed
+from aicext.mle.starts import has_rival_peak
+from aicext.mle.status import Status, failed
 
 _SAME_HEIGHT = 1e-6  # Peaks that differ by less than this in log likelihood count as equal.
 
@@ -107,10 +108,15 @@ class RegressionPeak:
         return float(np.nansum(squares * fit.freq)), float(fit.freq.sum() - self.params.size)
 
 
-def highest(peaks: Maxima) -> int:
-    """Return the place of the first peak that no other is clearly above."""
+def highest(peaks: Maxima) -> Maxima:
+    """Of fits from several starts, return the first that no other is clearly above, as a batch of one.
+
+    It is flagged if another start ended on a lower peak.
+    """
     llf = np.nan_to_num(peaks.llf, nan=-np.inf)
-    return int((llf >= llf.max() - _SAME_HEIGHT).argmax())
+    best = (llf >= llf.max() - _SAME_HEIGHT).argmax(keepdims=True)
+    rivalled = Status.RIVALLED if has_rival_peak(peaks.llf, peaks.status) else Status.OK
+    return Maxima(peaks.params[best], peaks.llf[best], peaks.k[best], peaks.status[best] | rivalled)
 
 
 def corrected_for_rounding(regression: Regression, found: Maxima) -> Maxima:

@@ -23,13 +23,14 @@ from aicext.families.adapter.arguments import (
 from aicext.families.adapter.clustered import clustered_covariance, with_covariance
 from aicext.families.adapter.copies import covariance_options_of, private_copy
 from aicext.families.adapter.peak import RegressionPeak, corrected_for_rounding, highest
-from aicext.families.adapter.protocol import Adapter, ArrayForm, Likelihood, Observations
+from aicext.families.adapter.protocol import LLF_TOLERANCE, Adapter, ArrayForm, Likelihood, Observations
 from aicext.families.adapter.specification import ROW_ROLES, Specification
 from aicext.families.adapter.stock import adds_constructor
 from aicext.families.adapter.weights import record_sampling_weights
 from aicext.families.glm.links import Link
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import Maxima, RowFit
+from aicext.mle.status import failed
 
 
 class RegressionAdapter(Adapter):
@@ -141,11 +142,10 @@ class RegressionAdapter(Adapter):
     ) -> tuple[Likelihood, np.uint8, FloatArray]:
         self.configure(model, fit_kwargs)
         regression = self.on_arrays(model)
-        found = self._from_each_start(regression, start)
+        found = self._best_of_starts(regression, start)
         found = found or corrected_for_rounding(regression, regression.maximize(start))
-        best = highest(found)
-        likelihood = self._likelihood(model, regression, found.llf[best], found.k[best], found.status[best])
-        return likelihood, likelihood.status, found.params[best]
+        likelihood = self._likelihood(model, regression, found.llf[0], found.k[0], found.status[0])
+        return likelihood, likelihood.status, found.params[0]
 
     def widen(self, model: Model, params: FloatArray, held: BoolArray) -> FloatArray | None:
         return widened(params, held, self.on_arrays(model).density.n_equations)
@@ -240,16 +240,20 @@ class RegressionAdapter(Adapter):
             notes=self.family_notes(getattr(model, "family", None)),
         )
 
-    def _from_each_start(self, regression: Regression, hint: FloatArray | None) -> Maxima | None:
-        """Return the peak above each of the `starts`, if there are any."""
+    def _best_of_starts(self, regression: Regression, hint: FloatArray | None) -> Maxima | None:
+        """Return the highest of the peaks that the `starts` lead to, if there are any."""
         if not (starts := self.starts(regression)):
             return None
-        return regression.maximize(np.array(starts if hint is None else [hint, *starts[1:]]))
+        return highest(regression.maximize(np.array(starts if hint is None else [hint, *starts[1:]])))
 
     def _maximize(self, regression: Regression, start: FloatArray | None) -> RegressionPeak:
-        if peaks := self._from_each_start(regression, start):
-            start = peaks.params[highest(peaks)]
-        return RegressionPeak.above(regression, start)
+        if (best := self._best_of_starts(regression, start)) is None:
+            return RegressionPeak.above(regression, start)
+        peak = RegressionPeak.above(regression, best.params[0])
+        if failed(best.status)[0] or peak.llf > best.llf[0] + LLF_TOLERANCE:
+            return peak
+        # A fit that starts at the maximum sees neither the other peaks nor the estimates diverging.
+        return replace(peak, status=peak.status | best.status[0])
 
 
 def widened(params: FloatArray, held: BoolArray, equations: int = 1) -> FloatArray:
