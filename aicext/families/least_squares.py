@@ -1,4 +1,4 @@
-"""OLS, WLS and GLS."""
+"""statsmodels' OLS, WLS and GLS."""
 
 import copy
 from collections.abc import Mapping
@@ -79,6 +79,7 @@ class LeastSquaresAdapter(RegressionAdapter):
         return peak, reached
 
     def constant(self, model: Model) -> float:
+        # Whitening changes the variables, so the density gains the log of its Jacobian.
         return -0.5 * float(np.linalg.slogdet(model.sigma)[1]) if _correlated(model) else 0.0
 
     def rowwise(self, result: Result) -> RowFit:
@@ -116,19 +117,22 @@ class LeastSquaresAdapter(RegressionAdapter):
         return {keyword: each for keyword, each in values.items() if each is not None}
 
     def result_at(self, model: Model, peak: RegressionPeak, fit_kwargs: Mapping[str, Any]) -> Result:
+        # statsmodels computes the covariance on orthogonal columns, where it keeps its digits.
         change, params = peak.original.to_original[:-1, :-1], peak.params[:-1]
         model.rank = params.size
         model.df_model, model.df_resid = float(model.rank - model.k_constant), model.nobs - model.rank
-        twin = copy.copy(model)
-        twin.exog = peak.columns
-        twin.wexog = twin.exog if _correlated(model) else model.whiten(twin.exog)
-        twin.normalized_cov_params = np.linalg.inv(twin.wexog.T @ twin.wexog)
-        twin.pinv_wexog = twin.normalized_cov_params @ twin.wexog.T
-        model.pinv_wexog = change @ twin.pinv_wexog
-        model.normalized_cov_params = change @ twin.normalized_cov_params @ change.T
+        conditioned = copy.copy(model)
+        conditioned.exog = peak.columns
+        conditioned.wexog = conditioned.exog if _correlated(model) else model.whiten(conditioned.exog)
+        conditioned.normalized_cov_params = np.linalg.inv(conditioned.wexog.T @ conditioned.wexog)
+        conditioned.pinv_wexog = conditioned.normalized_cov_params @ conditioned.wexog.T
+        model.pinv_wexog = change @ conditioned.pinv_wexog
+        model.normalized_cov_params = change @ conditioned.normalized_cov_params @ change.T
 
         results_class = OLSResults if isinstance(model, OLS) else RegressionResults
-        fitted = results_class(twin, params, twin.normalized_cov_params, **covariance_options(fit_kwargs))
+        fitted = results_class(
+            conditioned, params, conditioned.normalized_cov_params, **covariance_options(fit_kwargs)
+        )
         result = results_class(model, peak.original_params[:-1], model.normalized_cov_params)
         _compat.record(result, wresid=fitted.wresid, llf=peak.llf + self.constant(model))
         carry_over(fitted, result, change)
@@ -136,11 +140,13 @@ class LeastSquaresAdapter(RegressionAdapter):
 
 
 def _correlated(model: Model) -> bool:
+    """Tell whether a model is a GLS whose `sigma` has entries off the diagonal."""
     sigma = getattr(model, "sigma", None)
     return sigma is not None and sigma.ndim == 2 and bool(np.count_nonzero(sigma) > len(sigma))
 
 
 def _precision(model: Model) -> FloatArray | None:
+    """Return the rows' precisions, without any sampling weights; None if all are 1."""
     sigma = getattr(model, "sigma", None)
     if sigma is None:
         weights = np.asarray(getattr(model, "weights", 1.0), dtype=np.float64)
@@ -151,5 +157,6 @@ def _precision(model: Model) -> FloatArray | None:
     return None if (weights == 1).all() else weights
 
 
-for _class in (OLS, WLS, GLS):
-    register(_class, LeastSquaresAdapter())
+register(OLS, LeastSquaresAdapter())
+register(WLS, LeastSquaresAdapter())
+register(GLS, LeastSquaresAdapter())

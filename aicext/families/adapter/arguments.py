@@ -27,7 +27,7 @@ _COV_KWDS = (
     *("scale", "scaling_factor"),
 )
 
-_RIVAL_WEIGHTS = {
+_WEIGHTS_ADVICE = {
     "weights": f"{_SURVEY} In a GLM, precisions are var_weights= and counts of rows are freq_weights=.",
     "var_weights": f"{_SURVEY} Precisions are weights= in WLS and LinearRegressionModel.",
     "freq_weights": f"{_SURVEY} For counts of rows, repeat the rows, or use a GLM or CategoricalModel.",
@@ -58,7 +58,9 @@ def check_keywords(owner: str, keywords: Iterable[str], known: Collection[str]) 
     """Refuse the first keyword that is not known."""
     for keyword in keywords:
         if keyword not in known:
-            hint = f" {_RIVAL_WEIGHTS[keyword]}" if keyword in _RIVAL_WEIGHTS else suggestion(keyword, known)
+            hint = (
+                f" {_WEIGHTS_ADVICE[keyword]}" if keyword in _WEIGHTS_ADVICE else suggestion(keyword, known)
+            )
             takes = listing(known, most=10) or "none"
             raise AicextError(f"{owner} has no keyword {keyword!r}; it takes {takes}.{hint}")
 
@@ -105,7 +107,7 @@ def holds_labels(endog: Any) -> bool:
 
 
 def one_column(endog: Any, model_class: type) -> Any:
-    """Return the response, unless it has two columns."""
+    """Return the response, or refuse one of several columns."""
     if endog.ndim > 1:
         raise AicextError(
             f"{model_class.__name__} needs a response of one column. For successes and failures, use "

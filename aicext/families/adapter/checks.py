@@ -21,7 +21,8 @@ RESTRICTED = (
     "or with a larger maxiter."
 )
 
-_PLAINLY_SHORT = 0.5  # The estimates are then a standard error from the maximum.
+# A log likelihood this far below the maximum puts the estimates about a standard error from it.
+_PLAINLY_SHORT = 0.5
 
 
 def observed(
@@ -35,7 +36,7 @@ def observed(
     conditioning: str = "",
     nominal: bool = False,
 ) -> Observations:
-    """Return the `used` rows of a statsmodels model, from arrays that cover all of its rows."""
+    """Return the observations of a model's `used` rows, from arrays that cover all of its rows."""
     spec, values = specified(model), np.asarray(response)
     used = np.ones(len(values), dtype=bool) if used is None else used
     if spec.model is None:
@@ -127,7 +128,7 @@ def check_unpenalised(result: Result) -> None:
 
 
 def is_bounded(result: Result) -> bool:
-    """Tell whether a fit's optimiser was given bounds or constraints."""
+    """Tell whether a fit's optimiser was given constraints or a finite bound."""
     settings = getattr(result, "mle_settings", None) or {}
     return bool(settings.get("constraints") or np.isfinite(bounds_of(result)).any())
 

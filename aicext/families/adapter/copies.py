@@ -15,16 +15,16 @@ _Owner = TypeVar("_Owner")
 
 def private_copy(model: Model) -> Model:
     """Return a model that shares the arrays of `model`, but none of the state that a fit changes."""
-    twin = _clone(model)
+    other = _clone(model)
     for name, value in vars(model).items():
         if isinstance(value, MethodType) and value.__self__ is model:
-            vars(twin)[name] = MethodType(value.__func__, twin)
+            vars(other)[name] = MethodType(value.__func__, other)
         elif isinstance(value, ModelData | Family):
-            vars(twin)[name] = _clone(value)
+            vars(other)[name] = _clone(value)
         elif isinstance(value, StatsmodelsModel):
-            vars(twin)[name] = private_copy(value)
-    _compat.read_alpha_unlogged(twin)
-    return twin
+            vars(other)[name] = private_copy(value)
+    _compat.read_alpha_unlogged(other)
+    return other
 
 
 def covariance_options_of(result: Result) -> dict[str, Any]:
@@ -41,8 +41,8 @@ def covariance_options_of(result: Result) -> dict[str, Any]:
 
 def _clone(owner: _Owner) -> _Owner:
     """Copy an object and its lists and dicts. ``copy.copy`` would evaluate a model's formula again."""
-    twin = object.__new__(type(owner))
-    vars(twin).update(
+    other = object.__new__(type(owner))
+    vars(other).update(
         {name: value.copy() if type(value) in (list, dict) else value for name, value in vars(owner).items()}
     )
-    return twin
+    return other

@@ -1,4 +1,7 @@
-"""Marginal effects whose means over rows allow for sampling weights."""
+"""Marginal effects whose means over rows allow for sampling weights.
+
+statsmodels still computes them, on a copy of the result whose derivatives are multiplied by the weights.
+"""
 
 import copy
 from collections.abc import Callable
@@ -23,11 +26,11 @@ def weighted_margeff(
     """Take the place of ``get_margeff``, whose own means count every row once."""
     model, weights = results.model, sampling_weights(results.model)
     assert weights is not None
-    stand_in = copy.copy(results)
-    stand_in.model = copy.copy(model)
+    weighted = copy.copy(results)
+    weighted.model = copy.copy(model)
     if hasattr(model, "freq_weights"):
         # A GLM would warn that its weights are ignored.
-        stand_in.model.freq_weights = np.ones(weights.size)
+        weighted.model.freq_weights = np.ones(weights.size)
     # An array holds the user's own rows, which have no weights.
     over_sample = None if isinstance(atexog, np.ndarray) else at.lower()
     if over_sample == "median":
@@ -43,8 +46,8 @@ def weighted_margeff(
     elif over_sample == "overall":
         # statsmodels takes plain means of these derivatives, for the effects and for their errors.
         for name in ("_derivative_exog", "_derivative_predict"):
-            setattr(stand_in.model, name, partial(_weighted, getattr(model, name), weights / weights.mean()))
-    effects = type(results).get_margeff(stand_in, at, method, atexog, dummy, count)
+            setattr(weighted.model, name, partial(_weighted, getattr(model, name), weights / weights.mean()))
+    effects = type(results).get_margeff(weighted, at, method, atexog, dummy, count)
     effects.results = results
     return effects
 

@@ -47,14 +47,14 @@ def adapter_for(model_class: type) -> Adapter:
         raise AicextError(f"model must be a class such as sm.Logit, not {model_class!r}.")
     name = model_class.__name__
     for base in model_class.__mro__:
-        if base not in _REGISTERED:
-            if base in _NO_LIKELIHOOD:
-                raise AicextError(
-                    f"{name} has no maximised likelihood, and so no AIC: {_NO_LIKELIHOOD[base]}."
-                )
+        adapter = _REGISTERED.get(base)
+        if adapter is None and base in _NO_LIKELIHOOD:
+            raise AicextError(f"{name} has no maximised likelihood, and so no AIC: {_NO_LIKELIHOOD[base]}.")
+        if adapter is None:
             continue
-        replaced = overridden(model_class, base)
-        if adapter := _REGISTERED[base].for_changed_subclass() if replaced else _REGISTERED[base]:
+        if replaced := overridden(model_class, base):
+            adapter = adapter.for_changed_subclass()
+        if adapter is not None:
             return adapter
         raise AicextError(
             f"The likelihood of {name} is not known, since it replaces {listing(replaced)} of "
@@ -78,7 +78,7 @@ def adapter_of(model: Model) -> Adapter:
 
 
 def _known_parent(model_class: type) -> type | None:
-    """Return the nearest registered class, if its adapter relies on the class's own methods."""
+    """Return the nearest registered class, unless its adapter would also serve a changed subclass."""
     parent = next((base for base in model_class.__mro__ if base in _REGISTERED), None)
     if parent is None or _REGISTERED[parent].for_changed_subclass() is _REGISTERED[parent]:
         return None

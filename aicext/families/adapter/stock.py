@@ -75,6 +75,7 @@ def check_model(model: Model, parent: type) -> None:
 
 def check_family(family: families.Family) -> None:
     """Refuse a GLM family whose variance or methods were replaced: its fit maximises no known likelihood."""
+    # Its variance function is compared, at a few means, with the one that its class and parameters imply.
     mean = np.array([0.2, 0.5, 0.7])
     if isinstance(family, families.Binomial):
         variance = mean * (1 - mean)

@@ -13,7 +13,6 @@ from statsmodels.genmod import families
 from statsmodels.genmod.generalized_linear_model import GLM, GLMResults, GLMResultsWrapper
 from statsmodels.tools.sm_exceptions import DomainWarning, SpecificationWarning
 
-from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray, Model, Result
 from aicext.errors import AicextError, quiet
 from aicext.families import _compat
@@ -26,6 +25,7 @@ from aicext.families.adapter.regression import RegressionAdapter
 from aicext.families.adapter.specification import Specification
 from aicext.families.adapter.stock import has_fixed_scale
 from aicext.families.adapter.weights import check_frequencies
+from aicext.families.glm.changed_data import check_data_unchanged
 from aicext.families.glm.densities import density_of
 from aicext.mle.regression import Regression
 
@@ -120,6 +120,7 @@ class GlmAdapter(RegressionAdapter):
         return super().with_sampling_weights(model, weights)
 
     def model_of(self, result: Result) -> Model:
+        # A model records the scale= of its latest fit alone, and a Binomial the trials of its latest model.
         model = super().model_of(result)
         if has_fixed_scale(result):
             model.scaletype = float(result.scale)
@@ -130,27 +131,11 @@ class GlmAdapter(RegressionAdapter):
         return model
 
     def check_result(self, result: Result) -> None:
-        model = result.model
-        _check_not_quasi(model, result.scale)
-        family = _fresh(model.family)
-        family.n = model.n_trials
-        with np.errstate(all="ignore"):
-            mean = np.asarray(model.predict(checks.params_of(result)))
-            deviance = family.deviance(model.endog, mean, model.var_weights, model.freq_weights)
-            pearson = np.sum(model.iweights * (model.endog - mean) ** 2 / family.variance(mean))
-        # What the fit recorded: a deviance at each iteration, or a scale from either statistic.
-        history = getattr(result, "fit_history", {}).get("deviance", [])
-        if isinstance(family, _DISCRETE):
-            if len(history) > 2 and np.isfinite(deviance) and not self._is_stationary_binomial(result):
-                checks.check_unchanged(model, history[-1], deviance, slack=1e-3 + 1e-7 * deviance)
-        elif not has_fixed_scale(result) and np.isfinite([pearson, deviance, result.scale]).all():
-            recorded = result.scale * result.df_resid
-            nearer = min(pearson, deviance, key=lambda statistic: abs(statistic - recorded))
-            rounding = _rounding_squares(model, family, mean)
-            slack = 1e-5 * recorded + 2 * np.sqrt(recorded * rounding) + rounding
-            checks.check_unchanged(model, recorded, nearer, slack=slack)
+        _check_not_quasi(result.model, result.scale)
+        if not self._solves_binomial_equations(result):
+            check_data_unchanged(result, _fresh(result.model.family))
 
-    def _is_stationary_binomial(self, result: Result) -> bool:
+    def _solves_binomial_equations(self, result: Result) -> bool:
         """Tell whether a binomial fit solves the likelihood equations of its present data.
 
         Its recorded deviance cannot be relied on: a family object keeps the trials of the last model that
@@ -159,9 +144,9 @@ class GlmAdapter(RegressionAdapter):
         if not isinstance(result.model.family, families.Binomial):
             return False
         regression = self.on_arrays(result.model)
-        scores = regression.score_obs(checks.params_of(result))[regression.combined_weights > 0]
-        freq = regression.freq[regression.combined_weights > 0]
-        return bool((np.abs(freq @ scores) <= 1e-4 * np.sqrt(freq @ scores**2) + 1e-5).all())
+        used = regression.combined_weights > 0
+        gradients, freq = regression.score_obs(checks.params_of(result))[used], regression.freq[used]
+        return bool((np.abs(freq @ gradients) <= 1e-4 * np.sqrt(freq @ gradients**2) + 1e-5).all())
 
     def link_of(self, spec: Specification) -> families.links.Link:
         return spec.keywords["family"].link
@@ -199,22 +184,23 @@ class GlmAdapter(RegressionAdapter):
         return ()
 
     def result_at(self, model: Model, peak: RegressionPeak, fit_kwargs: Mapping[str, Any]) -> Result:
-        twin = _compat.glm_with_columns(model, peak.columns)
-        rank = twin.exog.shape[1]
+        # statsmodels computes the covariance on orthogonal columns, where it keeps its digits.
+        conditioned = _compat.glm_with_columns(model, peak.columns)
+        rank = conditioned.exog.shape[1]
         change, params = peak.original.to_original[: model.exog.shape[1], :rank], peak.params[:rank]
         options = covariance_options(fit_kwargs)
         if options.get("cov_type", "").lower() == "eim":
-            del options["cov_type"]
-        # statsmodels doubts its sandwich with weights, but these are those of the repeated rows.
+            del options["cov_type"]  # The expected information is what the default uses here.
+        # statsmodels warns of a sandwich with weights, but these sandwiches equal those of repeated rows.
         sandwich = options.get("cov_type", "").lower() in ("hc0", "hc1", "hc2", "hc3", "cluster")
         with np.errstate(all="ignore"), quiet(SpecificationWarning) if sandwich else nullcontext():
-            mean = twin.predict(params)
+            mean = conditioned.predict(params)
             weights = model.iweights * model.n_trials * model.family.weights(mean)
-            for each in (twin, model):
+            for each in (conditioned, model):
                 each.df_model, each.df_resid = rank - 1, model.wnobs - rank
                 each.mu, each.weights, each.scale = mean, weights, each.estimate_scale(mean)
-            information = twin.exog.T * np.nan_to_num(weights, posinf=0.0) @ twin.exog
-            fitted = GLMResults(twin, params, inverse(information), model.scale, **options)
+            information = conditioned.exog.T * np.nan_to_num(weights, posinf=0.0) @ conditioned.exog
+            fitted = GLMResults(conditioned, params, inverse(information), model.scale, **options)
         result = MaximumResults(model, peak.original_params[: len(change)], None, model.scale)
         _compat.record(result, llf=peak.llf)
         result.method, result.converged = "Newton", True
@@ -230,16 +216,6 @@ class MaximumResults(GLMResults):  # type: ignore[misc]
     def llnull(self) -> float:
         """The maximum with an intercept alone."""
         return null_llf(GlmAdapter().on_arrays(self.model))
-
-
-def _rounding_squares(model: Model, family: families.Family, mean: FloatArray) -> float:
-    """Return more than Pearson's χ² of the rounding errors in `mean`, which grow where columns cancel."""
-    gains = np.linalg.norm(QRFactor.of(model.exog).basis.to_original, axis=1)
-    with np.errstate(all="ignore"):
-        predictor = family.link(mean)
-        terms = np.abs(predictor) + np.abs(model.exog) @ gains * predictor.std()
-        error = 1e-15 * terms / family.link.deriv(mean)
-        return float(np.nansum(model.iweights * error**2 / family.variance(mean)))
 
 
 def _fresh(family: families.Family) -> families.Family:
