@@ -52,13 +52,18 @@ class Encoder:
 
     def behind(self, wanted: IntArray) -> tuple[Encoder, IntArray | slice]:
         """Return the encoder of the codings that hold some columns, and the places of those among its own."""
-        owners = np.repeat(np.arange(len(self.codings)), self.widths)
-        needed, starts = dict.fromkeys(owners[wanted].tolist()), np.cumsum([0, *self.widths])
+        starts = self._starts
+        needed = dict.fromkeys((np.searchsorted(starts, wanted, side="right") - 1).tolist())
         built = [column for at in needed for column in range(starts[at], starts[at + 1])]
-        places = np.empty(owners.size, dtype=np.intp)
+        places = np.empty(starts[-1], dtype=np.intp)
         places[built] = np.arange(len(built))
         # A slice saves copying the matrix.
         return self.select(needed), slice(None) if np.array_equal(built, wanted) else places[wanted]
+
+    @cached_property
+    def _starts(self) -> IntArray:
+        """The first column of each coding, and then the number of all columns."""
+        return np.cumsum([0, *self.widths])
 
     @property
     def raw_columns(self) -> tuple[str, ...]:

@@ -108,9 +108,8 @@ class Factor(Portable):
 
     def _conformed(self, table: Table) -> Table:
         """Give the columns of new rows the types that they had in the fitted rows."""
-        if self.expression.is_column and isinstance(
-            self._types[self.expression.columns[0]], pd.CategoricalDtype
-        ):
+        categorical = (isinstance(dtype, pd.CategoricalDtype) for dtype in self._types.values())
+        if self.expression.is_column and all(categorical):
             # Its values are looked up among the levels anyway.
             return table.only(self._types)
         columns = {name: conform(table.columns[name], dtype, name) for name, dtype in self._types.items()}

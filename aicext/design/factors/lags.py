@@ -66,9 +66,8 @@ class Lag(Portable):
     def _table(self, raw: Mapping[str, Values], index: pd.Index[Any]) -> tuple[Table, Any]:
         """Return the rows to evaluate on, and mark them: all for a lag, the complete ones for its operand."""
         keep = complete(() if self._expression.is_lag else raw.values(), len(index))
-        return Table(
-            index[keep], {name: _clean_incomplete(values[keep]) for name, values in raw.items()}
-        ), keep
+        columns = {name: _clean_incomplete(values[keep]) for name, values in raw.items()}
+        return Table(index[keep], columns), keep
 
     def _values(self, raw: Mapping[str, Values], index: pd.Index[Any]) -> Values:
         table, keep = self._table(raw, index)

@@ -71,10 +71,8 @@ class LeftSide:
                 y = y.astype(np.float64)
                 # The formula may have been evaluated in single precision.
                 tolerance = 1e-6 if values.dtype.itemsize < 8 else 1e-11
-                again = self._scale(y)
-                if again.shape == fitted.shape and np.allclose(
-                    again, fitted, tolerance, tolerance * np.ptp(fitted)
-                ):
+                again, margin = self._scale(y), tolerance * np.ptp(fitted)
+                if again.shape == fitted.shape and np.allclose(again, fitted, tolerance, margin):
                     return y
         raise IncomparableError(
             f"The left side {self.code!r} no longer gives the values that were fitted: the column {column!r} "

@@ -137,7 +137,7 @@ class ResponseScale:
     def measure(
         self, y: Values, transformed: FloatArray, freq: FloatArray | None
     ) -> tuple[JacobianSummary, FloatArray]:
-        """Return what some rows show of g, and their log|g'(y)|. `_check_whole` has yet to pass."""
+        """Return what some rows show of g, and their log|g'(y)|. They hold only if `_check_whole` passes."""
         if not is_numeric(y):
             raise self.refusal(f"the column {self.column!r} does not hold numbers")
         points, place = np.unique(np.asarray(y, dtype=np.float64), return_inverse=True)
@@ -153,9 +153,8 @@ class ResponseScale:
         freq = np.ones(len(y)) if freq is None else freq
         total = np.nan if singular.any() else float((freq * logs).sum())
         singular_at = float(points[singular.argmax()]) if singular.any() else None
-        return JacobianSummary(
-            total, float(freq.sum()), float(freq[place == 0].sum()), _thin(points), singular_at
-        ), logs
+        at_minimum = float(freq[place == 0].sum())
+        return JacobianSummary(total, float(freq.sum()), at_minimum, _thin(points), singular_at), logs
 
     def _is_elementwise(self, ordered: FloatArray, values: FloatArray) -> bool:
         """Try g on two subsets, one without the least value and one, reversed, without the greatest."""
