@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from aicext import GaussianModel
 from aicext.design import UsedRows
 from aicext.errors import AicextError
 
@@ -40,3 +41,10 @@ def test_repeated_labels_are_paired_only_in_the_order_of_the_data():
 def test_other_values_are_refused(given, message):
     with pytest.raises(AicextError, match=message):
         LABELLED.match(given, "w")
+
+
+def test_a_model_of_stacked_data_does_not_look_its_regressors_up_by_label():
+    y, x = pd.Series([1.0, 2, 4, 9], [0, 1, 0, 1]), pd.Series([1.0, 2, 3, 4])
+    with pytest.raises(AicextError, match="index of exog does not match"):
+        GaussianModel(y, x)
+    assert GaussianModel(y, x.to_numpy()).fit().params.iloc[0] == pytest.approx(53 / 30)
