@@ -26,7 +26,7 @@ from aicext.design.fitted.predicting import keep_rows_in_place
 from aicext.design.fitted.terms import fitted_terms
 from aicext.design.frames.conversion import as_frame, new_frame
 from aicext.design.frames.matching import UsedRows
-from aicext.design.frames.row_keywords import PRECISIONS, RowKeyword
+from aicext.design.frames.row_keywords import PRECISIONS, SHIFTS, RowKeyword
 from aicext.design.frames.table import Header, check_numbers, numbers
 from aicext.design.pickling import Portable
 from aicext.design.rows.block import Rows
@@ -38,6 +38,7 @@ __all__ = [
     "INTERCEPT",
     "MAX_COLUMNS",
     "PRECISIONS",
+    "SHIFTS",
     "Design",
     "Environment",
     "Formula",

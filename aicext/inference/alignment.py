@@ -10,77 +10,81 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import compress
+from typing import TypeAlias
 
 import numpy as np
-from statsmodels.discrete.truncated_model import HurdleCountModel
-from statsmodels.duration.hazard_regression import PHReg
-from statsmodels.genmod.families import links
-from statsmodels.miscmodels.ordinal_model import OrderedModel
 
-from aicext._utils.linalg import QRFactor, unique_rows
+from aicext._utils.linalg import QRFactor
+from aicext._utils.matrices import unique_rows
 from aicext._utils.types import BoolArray, FloatArray
-from aicext.design import Design
-from aicext.families.adapter.traits import in_words
-from aicext.inference.regressors import Regressors, alike, dependent
-from aicext.ranking.problem import CandidateGroup
+from aicext.design import SHIFTS, Design
+from aicext.engines.regressors import Regressors, alike
+from aicext.inference.aliasing import dependent
+from aicext.ranking.group import CandidateGroup
+from aicext.ranking.ranking import Ranking
 
 ALIASED = "their columns are aliased, or are coded differently from one candidate to another"
-_HOMONYMS = "candidates use the same name for different columns, as with knots learnt from other data"
+_SAME_NAME = "candidates use the same name for different columns, as with knots learnt from other data"
 _OTHER_INFLATION = "the candidates have different inflation columns"
 
-_Group = tuple[Regressors, BoolArray]
+_Candidates: TypeAlias = Sequence[tuple[Regressors, BoolArray]]
 
 
 @dataclass(frozen=True)
 class CoefficientAlignment:
-    """How the coefficients of some candidates line up.
+    """How the coefficients of some candidates line up. Those that share a *common name* may be averaged.
 
     Attributes
     ----------
     refusal : str or None
-        Why no coefficient at all may be pooled.
+        Why no coefficient at all may be averaged.
     names : tuple of str
-        The pooled names of the columns that some candidate holds.
+        The common names of the columns that some candidate holds.
     """
 
     refusal: str | None = None
     names: tuple[str, ...] = ()
-    _renamed: Mapping[int, Mapping[str, str]] = field(default_factory=dict)
+    _common_names: Mapping[int, Mapping[str, str]] = field(default_factory=dict)  # By id of the fits.
     _reasons: Mapping[str, str] = field(default_factory=dict)
-    _mixed_inflation: bool = False
+    _inflations_differ: bool = False
 
     @classmethod
-    def of(cls, candidates: Iterable[tuple[CandidateGroup, BoolArray]]) -> CoefficientAlignment:
-        """Line up the candidates of each part that its masks pick."""
-        groups = [(Regressors(part), masks) for part, masks in candidates if len(masks)]
-        first = groups[0][0]
-        if refusal := next(filter(None, (_difference(first, other) for other, _ in groups[1:])), None):
-            return cls(f"Coefficients cannot be averaged: {refusal}. Use .subset() to keep one kind.")
-        if all(other.source is first.source for other, _ in groups) and not _has_hidden_intercept(first):
-            names, reasons = _within_one_source(groups)
-            renamed: dict[int, dict[str, str]] = {}
-        else:
-            names, renamed, reasons = _across_sources(groups)
-        mixed_inflation = not all(first.same_aligned(other, "exog_infl") for other, _ in groups[1:])
-        return cls(None, tuple(names), renamed, reasons, mixed_inflation)
+    def of(cls, groups: Iterable[tuple[CandidateGroup, BoolArray]]) -> CoefficientAlignment:
+        """Line up the candidates of each group that its masks pick."""
+        candidates = [(group.regressors, masks) for group, masks in groups if len(masks)]
+        first, *others = (regressors for regressors, _ in candidates)
+        for other in others:
+            if difference := _difference(first, other):
+                return cls(f"Coefficients cannot be averaged: {difference}. Use .subset() to keep one kind.")
+        one_source = all(other.source is first.source for other in others)
+        by_name = one_source and not first.fits.adapter.absorbs_intercept
+        alignment = _matched_by_name(candidates) if by_name else _matched_by_value(candidates)
+        same_inflation = all(first.same_aligned(other, "exog_infl") for other in others)
+        return replace(alignment, _inflations_differ=not same_inflation)
 
-    def rename(self, part: CandidateGroup, names: Sequence[str]) -> list[str]:
-        """Return the pooled names of a part's coefficients."""
-        renamed = self._renamed.get(id(part.fits), {})
-        pieces = (split_equation(name, renamed) for name in names)
-        return [label + renamed.get(column, column) for label, column in pieces]
+    def rename(self, group: CandidateGroup, names: Sequence[str]) -> list[str]:
+        """Return the common names of some of a group's coefficients."""
+        common = self._common_names.get(id(group.fits), {})
+        pieces = (split_equation(name, common) for name in names)
+        return [prefix + common.get(column, column) for prefix, column in pieces]
 
     def doubts(self, names: Iterable[str]) -> dict[str, str]:
-        """Return, for those of these pooled names that must not be pooled, the reason."""
+        """Return, for those of these common names that must not be averaged, the reason."""
         columns = dict.fromkeys(self.names)
         doubts = {}
         for name in names:
             if reason := self._reasons.get(split_equation(name, columns)[1]):
                 doubts[name] = reason
-            elif self._mixed_inflation and name.startswith("inflate_"):
+            elif self._inflations_differ and name.startswith("inflate_"):
                 doubts[name] = _OTHER_INFLATION
         return doubts
+
+
+def alignment_of(ranking: Ranking) -> CoefficientAlignment:
+    """Line up the coefficients of all the rows of a ranking."""
+    return CoefficientAlignment.of((group, masks) for group, masks, _ in ranking.groups())
 
 
 def split_equation(name: str, columns: Mapping[str, object]) -> tuple[str, str]:
@@ -91,58 +95,37 @@ def split_equation(name: str, columns: Mapping[str, object]) -> tuple[str, str]:
 
 
 def _difference(first: Regressors, other: Regressors) -> str | None:
+    """Say what keeps two groups of candidates from being special cases of one model, if anything does."""
     if not first.same_response(other):
-        sides = dict.fromkeys(each.part.fits.left.code for each in (first, other) if each.part.fits.left)
+        sides = dict.fromkeys(each.fits.left.code for each in (first, other) if each.fits.left)
         which = f" ({' and '.join(sides)})" if len(sides) == 2 else ", or opposite levels of one"
         return f"the candidates model different response scales{which}"
-    if (own := scale_name(first)) != (theirs := scale_name(other)):
-        return f"the candidates have different links ({own} and {theirs})"
+    if first.scale_name != other.scale_name:
+        return f"the candidates have different links ({first.scale_name} and {other.scale_name})"
     if first.outcomes != other.outcomes:
         return "the candidates name the labels of the response differently"
-    for keyword in ("offset", "exposure"):
+    for keyword in SHIFTS:
         if not first.same_aligned(other, keyword):
             return f"the candidates differ in their {keyword}"
     return None
 
 
-def scale_name(regressors: Regressors) -> str:
-    """Name the scale that coefficients are on: the link, or the class where there is no single one."""
-    link = regressors.link
-    if link is None:
-        model = regressors.model
-        variants = getattr(getattr(model, "distr", None), "name", None), getattr(model, "inflation", None)
-        fixed = getattr(model, "probs", None) or getattr(model, "loc", None)
-        at = None if fixed is None else f"fixed at {fixed}"
-        return " ".join(filter(None, (type(model).__name__, *variants, at)))
-    if isinstance(link, links.Power):
-        return "identity" if link.power == 1 else f"power {link.power:g}"
-    if isinstance(link, links.CDFLink):
-        name = in_words(link.dbn)
-        return "probit" if name == "norm" else name
-    name = type(link).__name__.lower()
-    return f"{name} {link.alpha:g}" if isinstance(link, links.NegativeBinomial) else name
-
-
-def _has_hidden_intercept(regressors: Regressors) -> bool:
-    """Thresholds and a baseline hazard absorb a constant, though no column shows it."""
-    return regressors.link is None and isinstance(regressors.model, OrderedModel | PHReg)
-
-
-def _within_one_source(groups: Sequence[_Group]) -> tuple[list[str], dict[str, str]]:
-    regressors = groups[0][0]
-    masks = np.concatenate([own for _, own in groups])
+def _matched_by_name(candidates: _Candidates) -> CoefficientAlignment:
+    """Line up candidates that take their columns from one matrix, which need not be in memory."""
+    regressors = candidates[0][0]
+    masks = np.concatenate([own for _, own in candidates])
     used = regressors.used(masks)
-    names = [regressors.names[column] for column in used]
-    if not names:
-        return [], {}
-    factor, design = regressors.factor(used), regressors.source
-    if isinstance(design, Design) and len(design.formulas) == 1 and used.size > design.nobs:
+    if not used.size:
+        return CoefficientAlignment()
+    factor, design = regressors.factor(used), regressors.fits.design
+    if design is not None and len(design.formulas) == 1 and used.size > design.nobs:
         # With more columns than rows all are dependent together, which says nothing of their coding.
         recoded = regressors.held(_recoded(design, masks)[None])[0]
         doubtful = recoded[used] | _aliased_in_any(factor, regressors.held(masks)[:, used])
     else:
         doubtful = dependent(factor)
-    return names, {name: ALIASED for name, doubt in zip(names, doubtful, strict=True) if doubt}
+    names = tuple(regressors.names[column] for column in used)
+    return CoefficientAlignment(names=names, _reasons=dict.fromkeys(compress(names, doubtful), ALIASED))
 
 
 def _recoded(design: Design, masks: BoolArray) -> BoolArray:
@@ -153,52 +136,50 @@ def _recoded(design: Design, masks: BoolArray) -> BoolArray:
 
 
 def _aliased_in_any(factor: QRFactor, held: BoolArray) -> BoolArray:
+    """Mark the columns that take part in a dependence within some candidate."""
     involved = np.zeros(held.shape[1], dtype=bool)
-    for pattern in unique_rows(held[(factor.independent(held) != held).any(axis=1)])[0]:
-        involved[pattern] |= dependent(factor.take(pattern))
+    for columns in unique_rows(held[(factor.independent(held) != held).any(axis=1)])[0]:
+        involved[columns] |= dependent(factor.take(columns))
     return involved
 
 
-def _across_sources(
-    groups: Sequence[_Group],
-) -> tuple[list[str], dict[int, dict[str, str]], dict[str, str]]:
+def _matched_by_value(candidates: _Candidates) -> CoefficientAlignment:
     """Match columns by their values, since names can differ for one column and agree for two."""
-    columns = _Columns()
-    renamed: dict[int, dict[str, str]] = {}
-    for regressors, masks in groups:
-        own = renamed.setdefault(id(regressors.part.fits), {})
+    columns = _DistinctColumns()
+    common_names: dict[int, dict[str, str]] = {}
+    for regressors, masks in candidates:
+        common = common_names.setdefault(id(regressors.fits), {})
         used = regressors.used(masks)
         for column, values in zip(used, regressors.exog(used).T, strict=True):
             name = regressors.names[column]
-            own[name] = own.get(name) or columns.add(name, values, taken=set(own.values()))
-        if regressors.subject is None and isinstance(regressors.model, HurdleCountModel):
-            # Its coefficients are numbered, x1, x2, ..., whatever its columns are called.
-            numbered = regressors.part.fits.estimates(masks[:1]).names[-used.size :]
-            renamed[id(regressors.part.fits)] = dict(zip(numbered, own.values(), strict=True))
-    names, matrix = list(columns.values), list(columns.values.values())
+            common[name] = common.get(name) or columns.add(name, values, taken=set(common.values()))
+    names, matrix = tuple(columns.values), list(columns.values.values())
     if not names:
-        return names, renamed, {}
-    if _has_hidden_intercept(groups[0][0]) and all(np.ptp(values) for values in matrix):
+        return CoefficientAlignment()
+    # Thresholds and a baseline hazard act as a constant column, which can complete a dependence.
+    if candidates[0][0].fits.adapter.absorbs_intercept and all(np.ptp(values) for values in matrix):
         matrix.append(np.ones(matrix[0].size))
-    doubtful = dependent(QRFactor.of(np.column_stack(matrix)))
-    reasons = {name: ALIASED for name, doubt in zip(names, doubtful, strict=False) if doubt}
-    return names, renamed, reasons | dict.fromkeys(columns.homonyms, _HOMONYMS)
+    aliased = compress(names, dependent(QRFactor.of(np.column_stack(matrix))))
+    reasons = dict.fromkeys(aliased, ALIASED) | dict.fromkeys(columns.ambiguous, _SAME_NAME)
+    return CoefficientAlignment(None, names, common_names, reasons)
 
 
 @dataclass
-class _Columns:
-    """The distinct columns seen so far, under their pooled names."""
+class _DistinctColumns:
+    """The distinct columns seen so far by their common names, and the names that stood for several."""
 
     values: dict[str, FloatArray] = field(default_factory=dict)
-    homonyms: set[str] = field(default_factory=set)
+    ambiguous: set[str] = field(default_factory=set)
 
     def add(self, name: str, values: FloatArray, taken: set[str]) -> str:
+        """Return a column's common name, which is none of those `taken` by its model's other columns."""
         for known in sorted(self.values.keys() - taken, key=lambda known: (known != name, known)):
             if alike(self.values[known], values):
                 return known
-        pooled, number = name, 1
-        while pooled in self.values:
-            pooled = f"{name} #{(number := number + 1)}"
-            self.homonyms |= {name, pooled}
-        self.values[pooled] = values.copy()
-        return pooled
+        common, number = name, 1
+        while common in self.values:
+            number += 1
+            common = f"{name} #{number}"
+            self.ambiguous |= {name, common}
+        self.values[common] = values.copy()
+        return common

@@ -1,69 +1,69 @@
-"""The candidates that an average is taken over, and their estimates in bounded batches."""
+"""The members of an average: the candidates that can affect it, and their estimates in batches.
+
+A search can rank a million models, so their covariances are never all in memory at once.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import special
 
+from aicext._utils.blocks import blocks
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.engines.choose import for_inference
-from aicext.engines.fitted import FittedCandidate
 from aicext.engines.protocol import Estimates
+from aicext.engines.regressors import Regressors
 from aicext.errors import FitError
-from aicext.inference.regressors import Regressors, distinct
-from aicext.mle.batch import blocks
-from aicext.mle.status import Status, StatusArray
-from aicext.ranking.problem import Ranking
+from aicext.mle.status import StatusArray
+from aicext.ranking.group import CandidateGroup
+from aicext.ranking.ranking import Ranking
 
 CELLS = 1 << 20
-"""The size of a working array."""
+"""How many numbers a working array may hold."""
 
 CELLS_KEPT = 1 << 24
-AT_A_LIMIT = Status.SEPARATED | Status.BOUNDARY
-"""The flags of a fit that may have an infinite estimate."""
+"""How many numbers may be kept, to save fitting the members again."""
 
 _Z = special.ndtri(0.975)
 
 
 @dataclass(frozen=True)
 class EstimateBatch:
-    """The estimates of some members, with covariances that allow for overdispersion.
-
-    Attributes
-    ----------
-    span : slice
-        Which members these are.
-    inflation : ndarray
-        (t/z)² at 97.5% and each model's residual degrees of freedom.
-    """
+    """The estimates of the members in `span`, with covariances that allow for overdispersion."""
 
     span: slice
     estimates: Estimates
     weights: FloatArray
-    inflation: FloatArray
+    t_adjustment: FloatArray
 
 
 @dataclass(frozen=True, eq=False)
 class AveragedModels:
-    """The candidates of one part that can affect an average, best first.
+    """The members that come from one group of candidates, best first.
 
     Attributes
     ----------
     rows : ndarray of int
         Their rows in the ranking.
     columns : ndarray of int
-        The columns that any of the part's candidates holds, whatever its weight.
+        The columns that any of the group's candidates holds, whatever its weight.
     """
 
     ranking: Ranking
-    regressors: Regressors
+    group: CandidateGroup
     rows: IntArray
     masks: BoolArray
     columns: IntArray
     _kept: dict[int, EstimateBatch] = field(default_factory=dict)
+
+    @cached_property
+    def regressors(self) -> Regressors:
+        """The group's columns and other values per row."""
+        return self.group.regressors
 
     @property
     def weights(self) -> FloatArray:
@@ -78,23 +78,7 @@ class AveragedModels:
     @property
     def overdispersion(self) -> float:
         """What covariances are multiplied by. A robust covariance allows for overdispersion already."""
-        subject = self.regressors.subject
-        if subject is None:
-            result = self.regressors.part.fits.result(FittedCandidate.MASKS[0])
-            robust = getattr(result, "cov_type", "nonrobust") != "nonrobust"
-        else:
-            robust = subject.spec.robust
-        return 1.0 if robust else max(self.ranking.problem.criterion.c_hat or 1.0, 1.0)
-
-    def infinite(self, batch: EstimateBatch) -> BoolArray:
-        """Mark the estimates of a batch that stand for infinity.
-
-        An optimiser stops where the likelihood is flat, so such an estimate is merely large, and its
-        standard error is vast, both on the scale of a logit or a log and beside the estimate.
-        """
-        variances = batch.estimates.cov.diagonal(axis1=1, axis2=2)
-        vast = variances > (20 * np.maximum(np.abs(batch.estimates.params), 5)) ** 2
-        return np.asarray(vast & (self.status[batch.span] & AT_A_LIMIT > 0)[:, None])
+        return 1.0 if self.group.fits.robust else self.ranking.problem.criterion.dispersion
 
     def batches(self) -> Iterator[EstimateBatch]:
         """Yield the members' estimates, and keep as many as memory allows for the next pass."""
@@ -105,39 +89,42 @@ class AveragedModels:
             yield batch
 
     def _batch(self, span: slice) -> EstimateBatch:
-        estimates = distinct(for_inference(self.regressors.part.fits).estimates(self.masks[span]))
-        lost = np.isnan(estimates.df_resid) | np.isnan(estimates.params).any(axis=1)
-        if lost.any():
-            (label,) = self.ranking.labels(self.rows[span][lost][:1])
+        estimates = for_inference(self.group.fits).estimates(self.masks[span]).distinct()
+        failed = np.isnan(estimates.df_resid) | np.isnan(estimates.params).any(axis=1)
+        if failed.any():
+            (label,) = self.ranking.labels(self.rows[span][failed][:1])
             raise FitError(f"{label!r} was ranked, but refitting it failed. Leave it out with .subset().")
         if (c_hat := self.overdispersion) > 1:
             estimates = replace(estimates, cov=estimates.cov * c_hat)
         weights = self.ranking.weights[self.rows[span]]
-        return EstimateBatch(span, estimates, weights, inflation(estimates.df_resid))
+        return EstimateBatch(span, estimates, weights, t_adjustment(estimates.df_resid))
 
 
 def members_of(ranking: Ranking) -> list[AveragedModels]:
-    """Return, for each part, the candidates whose weight is not lost in rounding.
+    """Return, for each group, the candidates whose weight is not lost in rounding.
 
     A candidate also counts if it is close to the best that holds one of its terms, since a conditional
     average rests on those models however poor they are.
     """
-    reach = 2 * np.log(len(ranking) / np.finfo(float).eps)
+    # Even if all the models were this far behind the best, their summed weight would round to nothing.
+    max_delta = 2 * np.log(len(ranking) / np.finfo(float).eps)
     members = []
-    for part, masks, rows in ranking.groups():
+    for group, masks, rows in ranking.groups():
         value = ranking.value[rows]
-        matters = value <= value[0] + reach
-        for holds in masks.T if not matters.all() else ():
-            matters |= holds & (value <= value[holds.argmax()] + reach)
-        regressors = Regressors(part)
-        members.append(
-            AveragedModels(ranking, regressors, rows[matters], masks[matters], regressors.used(masks))
-        )
+        matters = value <= value[0] + max_delta
+        if not matters.all():
+            for holds_term in masks.T:
+                matters |= holds_term & (value <= value[holds_term.argmax()] + max_delta)
+        columns = group.regressors.used(masks)
+        members.append(AveragedModels(ranking, group, rows[matters], masks[matters], columns))
     return members
 
 
-def inflation(df_resid: FloatArray) -> FloatArray:
-    """Return (t/z)², or 1 for a saturated model, whose dispersion must be known."""
+def t_adjustment(df_resid: FloatArray) -> FloatArray:
+    """Return (t/z)² at 97.5%, which widens a variance so that a normal interval is as wide as Student's.
+
+    It is 1 for a saturated model, whose dispersion must be known.
+    """
     distinct, place = np.unique(df_resid, return_inverse=True)
     return np.asarray((special.stdtrit(np.where(distinct > 0, distinct, np.inf), 0.975) / _Z)[place] ** 2)
 

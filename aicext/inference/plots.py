@@ -10,9 +10,8 @@ import pandas as pd
 from aicext import display
 from aicext.errors import check_count
 from aicext.inference import tables
-from aicext.inference.facts import criterion_label
 from aicext.mell.methods import METHODS
-from aicext.ranking.problem import Ranking
+from aicext.ranking.ranking import Ranking
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,7 +30,7 @@ def plot_ranking(ranking: Ranking, top: int, ax: Axes | None) -> Figure:
         table,
         terms.iloc[:, order],
         ax,
-        criterion=criterion_label(ranking),
+        criterion=ranking.problem.criterion.label,
         # A search's formulas would only repeat the grid.
         named=len(parts) > 1 or parts[0].names is not None,
         note="\n".join(filter(None, [note, _partial_note(ranking)])),

@@ -28,12 +28,15 @@ class Events:
     equations: int = 1
 
 
-def trials_of(seen: Observations) -> float:
+def trials_of(observations: Observations) -> float:
     """Count binomial trials: grouping rows of 0 and 1 changes neither the sample nor its verdict."""
-    return float(_copies(seen) @ (np.ones(len(seen.response)) if seen.trials is None else seen.trials))
+    return float(
+        _copies(observations)
+        @ (np.ones(len(observations.response)) if observations.trials is None else observations.trials)
+    )
 
 
-def events_of(seen: Observations, equations: int) -> Events | None:
+def events_of(observations: Observations, equations: int) -> Events | None:
     """Count the events of a response whose model has this many linear predictors; None if it is continuous.
 
     References
@@ -41,14 +44,14 @@ def events_of(seen: Observations, equations: int) -> Events | None:
     Peduzzi, Concato, Kemper, Holford and Feinstein (1996). A simulation study of the number of events per
     variable in logistic regression analysis. Journal of Clinical Epidemiology 49, 1373-1379.
     """
-    if seen.measure not in ("mass", "mixed") or seen.response.ndim != 1:
+    if observations.measure not in ("mass", "mixed") or observations.response.ndim != 1:
         return None
-    copies = _copies(seen)
-    if seen.trials is not None:
-        successes = float(copies @ seen.response)
-        return Events(min(successes, trials_of(seen) - successes), "events of the rarer outcome")
-    if seen.nominal or equations > 1:
-        sizes = np.bincount(pd.factorize(seen.response)[0], copies)
+    copies = _copies(observations)
+    if observations.trials is not None:
+        successes = float(copies @ observations.response)
+        return Events(min(successes, trials_of(observations) - successes), "events of the rarer outcome")
+    if observations.nominal or equations > 1:
+        sizes = np.bincount(pd.factorize(observations.response)[0], copies)
         if sizes.size <= 2:
             return Events(sizes.sum() - sizes.max(), "events of the rarer outcome")
         if equations > 1:
@@ -56,11 +59,11 @@ def events_of(seen: Observations, equations: int) -> Events | None:
         # Ordered labels share their slopes, so one rare label costs only its own threshold.
         return Events(sizes.sum() - sizes.max(), "events outside the commonest outcome")
     # Among many zeros, one large count says no more of the regressors than one small one.
-    positive = float(copies @ (seen.response != 0))
+    positive = float(copies @ (observations.response != 0))
     if positive < copies.sum() / 2:
         return Events(positive, "rows with events, the others being 0")
-    return Events(float(copies @ seen.response), "events") if seen.measure == "mass" else None
+    return Events(float(copies @ observations.response), "events") if observations.measure == "mass" else None
 
 
-def _copies(seen: Observations) -> np.ndarray:
-    return np.ones(len(seen.response)) if seen.freq is None else seen.freq
+def _copies(observations: Observations) -> np.ndarray:
+    return np.ones(len(observations.response)) if observations.freq is None else observations.freq

@@ -8,8 +8,8 @@ from aicext.display.report import Report
 from aicext.errors import check_count
 from aicext.inference import tables
 from aicext.inference.diagnosis import quick_checks
-from aicext.inference.facts import caveats, counted, criterion_label, facts
-from aicext.ranking.problem import Ranking
+from aicext.inference.facts import caveats, counted, facts
+from aicext.ranking.ranking import Ranking
 
 _TITLE = "Model selection"
 _PRINTED_ROWS = 10
@@ -36,9 +36,8 @@ def summarize(ranking: Ranking, top: int | None) -> Report:
 def glance(ranking: Ranking) -> Report:
     """Return what a selection prints as: its first rows, with nothing that needs a fit."""
     table, notes = _leading_rows(ranking, _PRINTED_ROWS)
-    title = (
-        f"{_TITLE} by {criterion_label(ranking)}: {counted(len(ranking), 'model')}, n = {ranking.nobs:,.12g}"
-    )
+    size = f"{counted(len(ranking), 'model')}, n = {ranking.nobs:,.12g}"
+    title = f"{_TITLE} by {ranking.problem.criterion.label}: {size}"
     return Report(title, {}, table, [*notes, *_failures(ranking, 0), *caveats(ranking)], ["model"])
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from aicext.errors import AicextError
 from aicext.inference.members import spans
-from aicext.ranking.problem import Ranking
+from aicext.ranking.ranking import Ranking
 
 
 def ranking_table(ranking: Ranking, top: int | None = None) -> pd.DataFrame:

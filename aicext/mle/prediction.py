@@ -1,12 +1,18 @@
-"""The variance of a prediction, from the covariance of the estimates behind it."""
+"""What all predictions share: the offset of the linear predictor, and variances by the delta method."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from aicext._utils.types import FloatArray
+from aicext.mle.differences import jacobian
 
 _STEP = 1e-4
+
+
+def total_offset(row_values: Mapping[str, FloatArray]) -> FloatArray:
+    """Return what is added to the linear predictor: any ``offset``, plus the log of any ``exposure``."""
+    return np.asarray(row_values.get("offset", 0.0) + np.log(row_values.get("exposure", 1.0)))
 
 
 def linear_variance(columns: FloatArray, cov: FloatArray) -> FloatArray:
@@ -31,7 +37,5 @@ def delta_variance(
     # The correlations are decomposed, since small variances would be lost beside large ones.
     scales = np.sqrt(np.where(cov.diagonal() > 0, cov.diagonal(), 1))
     values, vectors = np.linalg.eigh(cov / np.outer(scales, scales))
-    variance = np.zeros(predict(params).shape)
-    for step in _STEP * (scales[:, None] * vectors * np.sqrt(values.clip(min=0))).T:
-        variance += ((predict(params + step) - predict(params - step)) / (2 * _STEP)) ** 2
-    return variance
+    roots = scales[:, None] * vectors * np.sqrt(values.clip(min=0))
+    return np.asarray((jacobian(predict, params, roots, _STEP) ** 2).sum(axis=-1))

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from scipy import special, stats
 from statsmodels.base._prediction_inference import PredictionResultsMonotonic
 
-from aicext._utils.types import FloatArray, IntArray, Model
+from aicext._utils.types import FloatArray, IntArray, Model, Result
 from aicext.errors import AicextError, listing
 from aicext.families.adapter import Observations, checks, register
 from aicext.families.adapter.arguments import check_keywords, one_column
@@ -243,6 +243,11 @@ class CategoricalAdapter(RowwiseAdapter):
 
     def outcomes(self, model: Model) -> tuple[Hashable, ...]:
         return tuple(model.levels)
+
+    def prediction_variance(
+        self, result: Result, exog: FloatArray, row_values: Mapping[str, FloatArray]
+    ) -> FloatArray:
+        return np.reshape(result.get_prediction(exog, transform=False).var_pred, (len(exog), -1))
 
 
 def _code(endog: Any, name: str) -> tuple[IntArray, tuple[Hashable, ...]]:

@@ -187,4 +187,7 @@ class NormalAdapter(RowwiseAdapter):
         return model.loc is None
 
 
-register(GaussianModel, NormalAdapter(GaussianModel, LeastSquaresRules(use_t=False, unbiased_scale=False)))
+register(
+    GaussianModel,
+    NormalAdapter(GaussianModel, LeastSquaresRules(use_t=False, unbiased_scale=False, lists_scale=True)),
+)

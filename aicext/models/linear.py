@@ -155,4 +155,7 @@ class LinearRegressionModel(GaussianModel):
         return self._row_weights
 
 
-register(LinearRegressionModel, NormalAdapter(LinearRegressionModel, LeastSquaresRules(use_t=True)))
+register(
+    LinearRegressionModel,
+    NormalAdapter(LinearRegressionModel, LeastSquaresRules(use_t=True, lists_scale=True)),
+)

@@ -1,20 +1,18 @@
-"""A linear fit to rows that are not in memory."""
+"""The result of a linear fit to rows that are not in memory, for which statsmodels has no class."""
 
 from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 from scipy import stats
-from statsmodels.genmod.generalized_linear_model import GLM
 
 from aicext import criteria
 from aicext._utils.types import BoolArray
 from aicext.design import RowKeyword, new_frame
 from aicext.display.report import Report
-from aicext.engines.protocol import Engine
+from aicext.display.tables import coefficient_table
+from aicext.engines.engine import Engine
 from aicext.errors import AicextError
-from aicext.models import GaussianModel
-from aicext.models.results import coefficient_table
 
 _NEED_ROWS = {"model", "resid", "wresid", "fittedvalues", "get_influence", "get_robustcov_results"}
 
@@ -31,38 +29,32 @@ class ReducedResults:
     """
 
     def __init__(self, engine: Engine, mask: BoolArray) -> None:
-        subject = engine.subject
-        formula = subject.design.formula(subject.response, mask)
-        self._design, self._columns, self.formula = (
-            subject.design,
-            subject.design.columns(formula),
-            formula.text,
-        )
-        self._fitted_with = subject.design.row_keywords(subject.spec.aligned)
+        design, spec = engine.design, engine.spec
+        rules = engine.adapter.least_squares(spec.model, spec.family, spec.fit_kwargs)
+        assert rules is not None
+        formula = design.formula(engine.response, mask)
+        self._design, self._columns, self.formula = design, design.columns(formula), formula.text
+        self._offset = design.row_keywords(spec.aligned).get("offset")
         scores, estimates = engine.score(mask[None]), engine.estimates(mask[None])
         self.llf, self.k, self.nobs = float(scores.llf[0]), int(scores.k[0]), engine.nobs
         self.aic = float(criteria.aic(self.llf, self.nobs, self.k))
         self.bic = float(criteria.bic(self.llf, self.nobs, self.k))
         self.df_resid, self.scale = float(estimates.df_resid[0]), float(estimates.dispersion[0])
-        self.use_t = subject.spec.model not in (GLM, GaussianModel)
+        self.use_t = rules.use_t
         names = [estimates.names[column] for column in self._columns]
-        params, cov = (
-            estimates.params[0, self._columns],
-            estimates.cov[0][np.ix_(self._columns, self._columns)],
-        )
-        if issubclass(subject.spec.model, GaussianModel):
-            variance = self.scale * (self.df_resid / self.nobs if self.use_t else 1)
-            names, params = (
-                [*names, "scale_" if "scale" in names else "scale"],
-                np.append(params, variance**0.5),
-            )
-            cov = np.pad(cov, (0, 1))
+        params = estimates.params[0, self._columns]
+        cov = estimates.cov[0][np.ix_(self._columns, self._columns)]
+        if rules.lists_scale:
+            # The maximum-likelihood σ has the variance σ²/2n, and is uncorrelated with the coefficients.
+            variance = self.scale * (self.df_resid / self.nobs if rules.unbiased_scale else 1)
+            names.append("scale_" if "scale" in names else "scale")
+            params, cov = np.append(params, np.sqrt(variance)), np.pad(cov, (0, 1))
             cov[-1, -1] = variance / (2 * self.nobs)
         self.params, self._cov = pd.Series(params, names), pd.DataFrame(cov, names, names)
         self.bse = pd.Series(np.sqrt(np.where(cov.diagonal() > 0, cov.diagonal(), np.nan)), names)
         self.tvalues = self.params / self.bse
-        self._reference = stats.t(self.df_resid) if self.use_t else stats.norm()
-        self.pvalues = pd.Series(2 * self._reference.sf(self.tvalues.abs()), names)
+        self._test_distribution = stats.t(self.df_resid) if self.use_t else stats.norm()
+        self.pvalues = pd.Series(2 * self._test_distribution.sf(self.tvalues.abs()), names)
 
     def cov_params(self) -> pd.DataFrame:
         """Return the covariance of `params`."""
@@ -70,7 +62,7 @@ class ReducedResults:
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the lower and upper limits of each parameter's interval of level 1 − `alpha`."""
-        margin = self._reference.isf(alpha / 2) * self.bse
+        margin = self._test_distribution.isf(alpha / 2) * self.bse
         return pd.DataFrame({0: self.params - margin, 1: self.params + margin})
 
     def predict(self, exog: Any = None, *, offset: Any = None) -> "pd.Series[float]":
@@ -79,8 +71,8 @@ class ReducedResults:
             self._refuse("predict() without a frame")
         frame = new_frame(exog)
         mean = self._design.transform(frame, self._columns) @ self.params.to_numpy()[: self._columns.size]
-        if offset is not None or "offset" in self._fitted_with:
-            mean += self._fitted_with.get("offset", RowKeyword("offset")).read(offset, frame, frame.index)
+        if offset is not None or self._offset is not None:
+            mean += (self._offset or RowKeyword("offset")).read(offset, frame, frame.index)
         return pd.Series(mean, frame.index)
 
     def summary(self, alpha: float = 0.05) -> Report:

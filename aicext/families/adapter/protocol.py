@@ -30,6 +30,7 @@ from aicext.families.adapter.stock import adds_constructor
 from aicext.families.adapter.traits import link_name, settings_of
 from aicext.families.adapter.weights import not_a_sum
 from aicext.mle.density import Measure
+from aicext.mle.prediction import total_offset
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import RowFit
 from aicext.mle.status import Status, describe
@@ -405,8 +406,7 @@ class Adapter(ABC):
             shaped = params.reshape(np.shape(result.params), order="F")
             mean = result.model.predict(shaped, exog=exog, **row_values)
         else:
-            offset = row_values.get("offset", 0.0) + np.log(row_values.get("exposure", 1.0))
-            mean = link.inverse(exog @ params[self.coefficients(result)] + offset)
+            mean = link.inverse(exog @ params[self.coefficients(result)] + total_offset(row_values))
         return np.reshape(np.asarray(mean), (len(exog), -1))
 
     def prediction_variance(

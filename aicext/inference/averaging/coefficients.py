@@ -1,37 +1,46 @@
-"""The candidates' coefficients: side by side, and averaged."""
+"""The candidates' coefficients: side by side, and averaged.
+
+With w a model's weight and d its estimates less the average, the unconditional covariance is Σ w (V + dd').
+The full average counts an absent coefficient as 0, with no variance. The conditional average has for each
+coefficient its own weights, which sum to 1 over the models that hold it.
+
+References
+----------
+Burnham and Anderson (2004). Multimodel inference: understanding AIC and BIC in model selection.
+Sociological Methods and Research 33, 261-304.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from aicext._utils.types import FloatArray, IntArray
-from aicext.inference.alignment import ALIASED, CoefficientAlignment
-from aicext.inference.members import AveragedModels, spans
-from aicext.inference.regressors import Regressors, distinct
-from aicext.ranking.problem import Ranking
+from aicext._utils.types import BoolArray, FloatArray
+from aicext.inference.alignment import ALIASED, CoefficientAlignment, alignment_of
+from aicext.inference.members import AveragedModels, EstimateBatch, spans
+from aicext.mle.status import Status, StatusArray
+from aicext.ranking.ranking import Ranking
 
 Kind: TypeAlias = Literal["full", "conditional"]
 
-
-def pool_of(ranking: Ranking) -> CoefficientAlignment:
-    """Line up the coefficients of all rows."""
-    return CoefficientAlignment.of((part, masks) for part, masks, _ in ranking.groups())
+MAYBE_INFINITE = Status.SEPARATED | Status.BOUNDARY
+"""The flags of a fit that may have an infinite estimate."""
 
 
 def coefficients_table(ranking: Ranking) -> pd.DataFrame:
     """Return each row's coefficients, with NaN where it lacks one or dropped it as aliased."""
-    pool = pool_of(ranking) if len(ranking.problem.parts) > 1 else CoefficientAlignment()
+    alignment = alignment_of(ranking) if len(ranking.problem.parts) > 1 else CoefficientAlignment()
     columns: dict[str, FloatArray] = {}
-    for part, masks, rows in ranking.groups():
-        for span in spans(len(rows), len(Regressors(part).names) ** 2):
-            estimates = distinct(part.fits.estimates(masks[span]))
+    for group, masks, rows in ranking.groups():
+        for span in spans(len(rows), len(group.regressors.names) ** 2):
+            estimates = group.fits.estimates(masks[span]).distinct()
             values = np.where(estimates.held & ~estimates.aliased, estimates.params, np.nan)
-            for place, name in enumerate(pool.rename(part, estimates.names)):
+            for place, name in enumerate(alignment.rename(group, estimates.names)):
                 if name not in columns:
                     columns[name] = np.full(len(ranking), np.nan)
                 if (held := estimates.held[:, place]).any():
@@ -41,7 +50,7 @@ def coefficients_table(ranking: Ranking) -> pd.DataFrame:
 
 
 @dataclass(frozen=True)
-class Averaged:
+class AveragedCoefficients:
     """Averaged coefficients, with NaN for those in `doubts`.
 
     Attributes
@@ -58,6 +67,8 @@ class Averaged:
         Why each coefficient that was not averaged was not.
     infinite : tuple of str
         The coefficients that some model estimates as infinite.
+    from_finite_fits : tuple of str
+        The coefficients whose averages leave out fits with infinite estimates and next to no weight.
     """
 
     names: list[str]
@@ -68,101 +79,142 @@ class Averaged:
     weight: FloatArray
     doubts: dict[str, str]
     infinite: tuple[str, ...]
+    from_finite_fits: tuple[str, ...] = ()
 
 
-def averaged(members: Sequence[AveragedModels], pool: CoefficientAlignment, kind: Kind) -> Averaged:
-    """Average the members' coefficients in two passes: one for the means, and one for the spread."""
-    means, aliased, infinite = _means(members, pool)
-    names = list(means.index)
-    weight = (means["weight"] * np.exp(-means["best"] / 2)).to_numpy() * members[0].ranking.weights[0]
-    params = means["mean"].to_numpy() * (weight if kind == "full" else 1)
-    cov, (adjusted, within) = np.zeros((len(names), len(names))), np.zeros((2, len(names)))
-    for each in members:
-        for batch_cov, batch_adjusted, batch_within in _spreads(each, pool, means.assign(mean=params), kind):
-            cov += batch_cov
-            adjusted += batch_adjusted
-            within += batch_within
-    reasons = dict.fromkeys(aliased, ALIASED) | pool.doubts(names)
+@dataclass(frozen=True)
+class _ConditionalMeans:
+    """Each coefficient's mean over the models that hold it.
+
+    The weights of those models may all underflow, so they are taken relative to the best of them.
+
+    Attributes
+    ----------
+    best_delta, relative_weight : ndarray, shape (q,)
+        The delta of that best model, and the sum of the weights relative to its own.
+    aliased, infinite : set of str
+        The coefficients that some model dropped as aliased, and that some model estimates as infinite.
+    """
+
+    names: list[str]
+    best_delta: FloatArray
+    relative_weight: FloatArray
+    mean: FloatArray
+    aliased: set[str]
+    infinite: set[str]
+
+
+def average_coefficients(
+    members: Sequence[AveragedModels], alignment: CoefficientAlignment, kind: Kind
+) -> AveragedCoefficients:
+    """Average the members' coefficients in two passes: one for the means, and one for the covariance."""
+    means = _conditional_means(members, alignment)
+    names = means.names
+    weight = means.relative_weight * np.exp(-means.best_delta / 2) * members[0].ranking.weights[0]
+    params = means.mean * weight if kind == "full" else means.mean
+    cov, adjusted, within = _covariance(members, alignment, means, params, kind)
+    reasons = dict.fromkeys(means.aliased, ALIASED) | alignment.doubts(names)
     doubts = {name: reasons[name] for name in names if name in reasons}
-    blank = np.where(means.index.isin(list(doubts)), np.nan, 1.0)
-    cov *= np.outer(blank, blank)
-    unbounded = tuple(name for name in names if name in infinite and name not in doubts)
-    return Averaged(
-        names, params * blank, cov, adjusted * blank, within, np.minimum(weight, 1.0), doubts, unbounded
+    blank = np.array([np.nan if name in doubts else 1.0 for name in names])
+    return AveragedCoefficients(
+        names,
+        params * blank,
+        cov * np.outer(blank, blank),
+        adjusted * blank,
+        within,
+        np.minimum(weight, 1.0),
+        doubts,
+        tuple(name for name in names if name in means.infinite and name not in doubts),
     )
 
 
-def _spreads(
-    members: AveragedModels, pool: CoefficientAlignment, means: pd.DataFrame, kind: Kind
-) -> Iterator[tuple[FloatArray, FloatArray, FloatArray]]:
-    """Yield what each batch adds to `Averaged.cov` about `means`, to its `adjusted` and to its `within`."""
-    best, weight, mean = means[["best", "weight", "mean"]].to_numpy().T
-    delta = members.ranking.delta[members.rows]
-    for batch in members.batches():
+def _batches(
+    members: Sequence[AveragedModels], alignment: CoefficientAlignment
+) -> Iterator[tuple[EstimateBatch, list[str], FloatArray, StatusArray]]:
+    """Yield each batch with the common names of its coefficients, and its models' deltas and flags."""
+    for each in members:
+        delta, status = each.ranking.delta[each.rows], each.status
+        for batch in each.batches():
+            names = alignment.rename(each.group, batch.estimates.names)
+            yield batch, names, delta[batch.span], status[batch.span]
+
+
+def _conditional_means(
+    members: Sequence[AveragedModels], alignment: CoefficientAlignment
+) -> _ConditionalMeans:
+    # For each name, and each batch that holds it: the best delta, and the sums of w and wb relative to that.
+    sums: dict[str, list[tuple[float, float, float]]] = {name: [] for name in alignment.names}
+    aliased: set[str] = set()
+    infinite: set[str] = set()
+    for batch, names, delta, status in _batches(members, alignment):
+        estimates = batch.estimates
+        best = delta[estimates.held.argmax(axis=0)]
+        relative = _relative_weights(delta, best) * estimates.held
+        weight, total = relative.sum(axis=0), (relative * estimates.params).sum(axis=0)
+        for place, name in enumerate(names):
+            own = sums.setdefault(name, [])
+            if weight[place]:
+                own.append((best[place], weight[place], total[place]))
+        aliased.update(compress(names, estimates.aliased.any(axis=0)))
+        infinite.update(compress(names, _is_infinite(batch)[status & MAYBE_INFINITE > 0].any(axis=0)))
+    merged = {name: _merged(*np.array(own).T) for name, own in sums.items() if own}
+    best, weight, mean = np.reshape(list(merged.values()), (-1, 3)).T
+    return _ConditionalMeans(list(merged), best, weight, mean, aliased, infinite)
+
+
+def _merged(best: FloatArray, weight: FloatArray, total: FloatArray) -> tuple[float, float, float]:
+    """Bring the batches' sums to the best model of all, and return its delta, the weight and the mean."""
+    scale = np.exp((best.min() - best) / 2)
+    return best.min(), float(scale @ weight), float(scale @ total / (scale @ weight))
+
+
+def _relative_weights(delta: FloatArray, best_delta: FloatArray) -> FloatArray:
+    """Return each model's weight over that of the best model with each coefficient, shape (models, q)."""
+    return np.asarray(np.exp(np.minimum(best_delta - delta[:, None], 0) / 2))
+
+
+def _is_infinite(batch: EstimateBatch) -> BoolArray:
+    """Mark the estimates that stand for infinity, if their fit is separated or at a boundary.
+
+    An optimiser stops where the likelihood is flat, so such an estimate is merely large, and its
+    standard error is vast, both on the scale of a logit or a log and beside the estimate.
+    """
+    variances = batch.estimates.cov.diagonal(axis1=1, axis2=2)
+    return np.asarray(variances > (20 * np.maximum(np.abs(batch.estimates.params), 5)) ** 2)
+
+
+def _covariance(
+    members: Sequence[AveragedModels],
+    alignment: CoefficientAlignment,
+    means: _ConditionalMeans,
+    params: FloatArray,
+    kind: Kind,
+) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """Return the `cov`, `adjusted` and `within` of `AveragedCoefficients`, about the averages `params`.
+
+    In a conditional average two coefficients have different weights in one model. Their entry gets the
+    root of the product, which keeps the sum a covariance matrix.
+    """
+    place_of = {name: place for place, name in enumerate(means.names)}
+    cov, (adjusted, within) = np.zeros((params.size, params.size)), np.zeros((2, params.size))
+    for batch, names, delta, _ in _batches(members, alignment):
         estimates = batch.estimates
         own = np.flatnonzero(estimates.held.any(axis=0))
-        pooled = pd.Index(pool.rename(members.regressors.part, estimates.names))
-        places = means.index.get_indexer(pooled[own])
-        held, gaps = np.zeros((2, len(batch.weights), mean.size))
-        held[:, places], gaps[:, places] = estimates.held[:, own], estimates.params[:, own]
+        places = np.array([place_of[names[column]] for column in own], dtype=np.intp)
+        held, values = np.zeros((2, delta.size, params.size))
+        held[:, places], values[:, places] = estimates.held[:, own], estimates.params[:, own]
         if kind == "full":
             roots = np.broadcast_to(np.sqrt(batch.weights)[:, None], held.shape)
         else:
-            roots = np.sqrt(_relative(delta[batch.span], best) * held / weight)
-        gaps = roots * (gaps - mean)
-        cov, adjusted = gaps.T @ gaps, (gaps**2).sum(axis=0)
-        within, inflated = _within(estimates.cov, own, roots[:, places], batch.inflation)
-        cov[np.ix_(places, places)] += within
-        adjusted[places] += inflated
-        yield cov, adjusted, np.bincount(places, within.diagonal(), mean.size).astype(np.float64)
-
-
-def _within(
-    cov: FloatArray, own: IntArray, roots: FloatArray, inflation: FloatArray
-) -> tuple[FloatArray, FloatArray]:
-    """Weight entry (j, k) by the root of both coefficients' weights, which keeps the sum a covariance."""
-    wide = np.zeros(cov.shape[:2])
-    wide[:, own] = roots
-    within = np.einsum("mj,mjk,mk->jk", wide, cov, wide)[np.ix_(own, own)]
-    return within, inflation @ (roots**2 * cov[:, own, own])
-
-
-def _relative(delta: FloatArray, best: FloatArray) -> FloatArray:
-    """Weigh each model against the best holder of each coefficient, whose own weight may underflow."""
-    return np.asarray(np.exp(np.minimum(best - delta[:, None], 0) / 2))
-
-
-def _means(
-    members: Sequence[AveragedModels], pool: CoefficientAlignment
-) -> tuple[pd.DataFrame, list[str], set[str]]:
-    """Return the conditional means, and the coefficients that some member has aliased, and infinite.
-
-    ``best`` is the delta of a coefficient's best holder, and ``weight`` that of all relative to it.
-    """
-    sums: dict[str, list[tuple[float, float, float]]] = {}
-    order, aliased, infinite = dict.fromkeys(pool.names), [], set()
-    for each in members:
-        delta = each.ranking.delta[each.rows]
-        for batch in each.batches():
-            estimates = batch.estimates
-            names = pool.rename(each.regressors.part, estimates.names)
-            order |= dict.fromkeys(names)
-            best = delta[batch.span][estimates.held.argmax(axis=0)]
-            relative = _relative(delta[batch.span], best) * estimates.held
-            weight, total = relative.sum(axis=0), (relative * estimates.params).sum(axis=0)
-            for place in np.flatnonzero(weight):
-                sums.setdefault(names[place], []).append((best[place], weight[place], total[place]))
-            aliased += [names[place] for place in np.flatnonzero(estimates.aliased.any(axis=0))]
-            infinite |= {names[place] for place in np.flatnonzero(each.infinite(batch).any(axis=0))}
-    rows = {name: _merged(np.array(sums[name])) for name in order if name in sums}
-    return (
-        pd.DataFrame(list(rows.values()), list(rows), ["best", "weight", "mean"], dtype=float),
-        aliased,
-        infinite,
-    )
-
-
-def _merged(sums: FloatArray) -> tuple[float, float, float]:
-    best, weight, total = sums.T
-    scale = np.exp((best.min() - best) / 2)
-    return best.min(), scale @ weight, scale @ total / (scale @ weight)
+            roots = np.sqrt(_relative_weights(delta, means.best_delta) * held / means.relative_weight)
+        deviations = roots * (values - params)
+        cov += deviations.T @ deviations
+        adjusted += (deviations**2).sum(axis=0)
+        # Putting the roots in the batch's order costs less than putting its covariances in the common one.
+        own_roots = np.zeros(estimates.params.shape)
+        own_roots[:, own] = roots[:, places]
+        own_cov = np.einsum("mj,mjk,mk->jk", own_roots, estimates.cov, own_roots)[np.ix_(own, own)]
+        cov[np.ix_(places, places)] += own_cov
+        within[places] += own_cov.diagonal()
+        adjusted[places] += batch.t_adjustment @ (roots[:, places] ** 2 * estimates.cov[:, own, own])
+    return cov, adjusted, within

@@ -4,31 +4,35 @@ from __future__ import annotations
 
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, cast, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
+from aicext._utils.types import FloatArray
 from aicext.display import plot_coefficients
 from aicext.display.report import Report
 from aicext.errors import AicextError, AicextWarning, check_choice, listing, quiet, warn
-from aicext.inference.alignment import CoefficientAlignment, scale_name
+from aicext.inference.alignment import CoefficientAlignment, alignment_of
 from aicext.inference.averaging import infinite
-from aicext.inference.averaging.coefficients import Averaged, Kind, averaged, pool_of
+from aicext.inference.averaging.coefficients import AveragedCoefficients, Kind, average_coefficients
 from aicext.inference.facts import caveats, facts
 from aicext.inference.members import AveragedModels, members_of
-from aicext.inference.prediction.averaged import AveragedPrediction, AveragedPredictor, Scale, normal_quantile
+from aicext.inference.prediction.averaged import AveragedPredictor, Scale, possible_scale
+from aicext.inference.prediction.new_rows import RowValues
+from aicext.inference.prediction.results import AveragedPrediction, normal_quantile
 from aicext.inference.tables import importance
-from aicext.ranking.problem import Ranking
+from aicext.ranking.ranking import Ranking
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from aicext.inference.prediction.new_rows import RowValues
-
-_RATIOS = {"logit": "odds ratio", "log": "ratio", "cloglog": "hazard ratio", "PHReg": "hazard ratio"}
+_MEANINGS = {
+    "full": "A coefficient counts as 0 in a model that lacks it.",
+    "conditional": "Each coefficient is averaged over the models that hold it.",
+}
 
 
 class AveragedResults:
@@ -52,53 +56,48 @@ class AveragedResults:
         check_choice("kind", kind, get_args(Kind))
         self.kind, self._ranking = kind, ranking
         self._members = members_of(ranking)
-        self._forecasters: dict[tuple[str, bool], AveragedPredictor] = {}
+        self._predictors: dict[tuple[Scale, bool], AveragedPredictor] = {}
 
     @cached_property
-    def _pool(self) -> CoefficientAlignment:
-        return pool_of(self._ranking)
+    def _alignment(self) -> CoefficientAlignment:
+        return alignment_of(self._ranking)
 
     @cached_property
-    def _rest(self) -> list[AveragedModels]:
-        """The members without the lightest fits at a limit; none if there are no such fits."""
-        light = infinite.light_rows(self._ranking)
-        if light.size == 0:
+    def _finite_members(self) -> list[AveragedModels]:
+        """The members without the negligible fits that may be infinite; none if there are no such fits."""
+        negligible = infinite.negligible_rows(self._ranking)
+        if negligible.size == 0:
             return []
-        return members_of(self._ranking.subset(np.delete(np.arange(len(self._ranking)), light), False))
+        rows = np.delete(np.arange(len(self._ranking)), negligible)
+        return members_of(self._ranking.subset(rows, keeps_leaders=False))
 
     @cached_property
-    def _mended(self) -> tuple[Averaged, list[str]]:
-        """The averages, and the names of those that leave out the lightest fits at a limit."""
-        if self._pool.refusal:
-            raise AicextError(self._pool.refusal + self._way_to_predict())
-        whole = averaged(self._members, self._pool, self.kind)
-        if not self._rest:
-            return whole, []
-        return infinite.mended(whole, averaged(self._rest, self._pool, self.kind))
-
-    @property
-    def _quietly_averaged(self) -> Averaged:
-        return self._mended[0]
-
-    def _way_to_predict(self) -> str:
-        """Offer averaged predictions in place of coefficients, if they can be had."""
-        for scale, call in (("response", ".predict()"), ("original", ".predict(scale='original')")):
-            with suppress(AicextError):
-                self._forecaster(cast(Scale, scale))
-                return f" Predictions may still be averaged, with {call}."
-        return ""
+    def _coefficients(self) -> AveragedCoefficients:
+        """The averages. A summary reads them here, since it prints the cautions that `_averaged` warns of."""
+        if refusal := self._alignment.refusal:
+            if scale := possible_scale(self._members):
+                argument = "" if scale == "response" else f"scale={scale!r}"
+                refusal += f" Predictions may still be averaged, with .predict({argument})."
+            raise AicextError(refusal)
+        whole = average_coefficients(self._members, self._alignment, self.kind)
+        if not self._finite_members:
+            return whole
+        rest = average_coefficients(self._finite_members, self._alignment, self.kind)
+        return infinite.finite_coefficients(whole, rest)
 
     @cached_property
-    def _averaged(self) -> Averaged:
+    def _averaged(self) -> AveragedCoefficients:
+        """The averages, with a warning the first time if there are cautions."""
         if self._cautions:
             warn(" ".join(self._cautions))
-        return self._quietly_averaged
+        return self._coefficients
 
     @cached_property
-    def _cautions(self) -> tuple[str, ...]:
+    def _cautions(self) -> list[str]:
         """Why some of the averages are missing, or should not be believed."""
-        found = self._quietly_averaged
-        return (*_doubts_in_words(found.doubts), *infinite.caution(self._ranking, found))
+        return _doubts_in_words(self._coefficients.doubts) + infinite.cautions(
+            self._ranking, self._coefficients
+        )
 
     def _series(self, values: Any) -> pd.Series[float]:
         return pd.Series(values, index=self._averaged.names, dtype=float, copy=True)
@@ -141,9 +140,9 @@ class AveragedResults:
     def notes(self) -> tuple[str, ...]:
         """What a reader of these averages should know."""
         ranking = self._ranking
-        if self._pool.refusal:
-            return (self._pool.refusal, *caveats(ranking))
-        notes = [*self._cautions, *infinite.remarks(ranking, *self._mended)]
+        if self._alignment.refusal:
+            return (self._alignment.refusal, *caveats(ranking))
+        notes = [*self._cautions, *infinite.remarks(ranking, self._coefficients)]
         if margins := _margins(ranking):
             notes.append(
                 f"In a model with their interaction, the coefficients of {listing(margins)} are effects "
@@ -153,11 +152,12 @@ class AveragedResults:
             notes.append(f"Each model's standard errors are multiplied by the root of c_hat = {c_hat:.4g}.")
         return (*notes, *caveats(ranking))
 
-    def _forecaster(self, scale: Scale, rest: bool = False) -> AveragedPredictor:
+    def _predictor(self, scale: Scale, finite: bool = False) -> AveragedPredictor:
         check_choice("scale", scale, get_args(Scale))
-        if (scale, rest) not in self._forecasters:
-            self._forecasters[scale, rest] = AveragedPredictor(self._rest if rest else self._members, scale)
-        return self._forecasters[scale, rest]
+        if (scale, finite) not in self._predictors:
+            members = self._finite_members if finite else self._members
+            self._predictors[scale, finite] = AveragedPredictor(members, scale)
+        return self._predictors[scale, finite]
 
     def predict(
         self,
@@ -186,7 +186,7 @@ class AveragedResults:
             NaN on a row with a missing value. A mixed model predicts with its random effects at 0.
         """
         given = {"offset": offset, "exposure": exposure, "exog_infl": exog_infl}
-        return self._forecaster(scale).predict(exog, given)
+        return self._predictor(scale).predict(exog, given)
 
     def get_prediction(
         self,
@@ -204,51 +204,48 @@ class AveragedResults:
         the precision `weights` of the new rows, unless the column that held them is in `exog`.
         """
         given = {"offset": offset, "exposure": exposure, "exog_infl": exog_infl, "weights": weights}
-        found = self._forecaster(scale).get_prediction(exog, given)
-        if self._rest:
-            # Their warnings were given above, and they may not need all that the other models do.
+        prediction = self._predictor(scale).get_prediction(exog, given)
+        if self._finite_members:
+            # Any warning was given just now. A refusal means that only the negligible fits use a keyword.
             with quiet(AicextWarning), suppress(AicextError):
-                rest = self._forecaster(scale, rest=True).get_prediction(exog, given)
-                found = infinite.mended_prediction(found, rest)
-        infinite.warn_of_limits(self._ranking, found)
-        return found
+                rest = self._predictor(scale, finite=True).get_prediction(exog, given)
+                prediction = infinite.finite_prediction(prediction, rest)
+        infinite.warn_of_meaningless_intervals(self._ranking, prediction)
+        return prediction
 
     def _ratio_name(self) -> str:
         regressors = self._members[0].regressors
-        scale = scale_name(regressors)
-        if scale == "identity" and not regressors.part.fits.left_is_transformed:
+        if regressors.scale_name == "identity" and not regressors.fits.left_is_transformed:
             raise AicextError(
                 "exponentiate=True needs a log or logit scale, but these coefficients are differences."
             )
-        return _RATIOS.get(scale, "exp(coef)")
+        return regressors.ratio_name
 
     def summary(self, alpha: float = 0.05, *, exponentiate: bool = False) -> Report:
         """Return a statsmodels summary of the coefficients, with intervals of level 1 − `alpha`.
 
         With `exponentiate`, estimates and limits are shown as odds or rate ratios.
         """
-        found = self._quietly_averaged
-        error = np.sqrt(found.adjusted)
-        half = normal_quantile(alpha) * error
+        average = self._coefficients
+        params, error = average.params, np.sqrt(average.adjusted)
+        limits = params + normal_quantile(alpha) * np.array([-error, error])
         with np.errstate(all="ignore"):
-            limits, z = (
-                np.array([found.params, found.params - half, found.params + half]),
-                found.params / error,
-            )
-            limits = np.exp(limits) if exponentiate else limits
-        columns = {self._ratio_name(): limits[0]} if exponentiate else {"coef": limits[0]}
-        if not exponentiate:
-            columns |= {"std err": np.sqrt(found.cov.diagonal()), "adjusted": error}
-        table = pd.DataFrame({"": found.names} | {name: _digits(values) for name, values in columns.items()})
-        table["z"], table["P>|z|"] = _fixed(z, 2), _fixed(2 * special.ndtr(-np.abs(z)), 3)
-        table[f"[{alpha / 2:g}"], table[f"{1 - alpha / 2:g}]"] = _digits(limits[1]), _digits(limits[2])
-        table["weight"] = _fixed(found.weight, 3)
-        meaning = {
-            "full": "A coefficient counts as 0 in a model that lacks it.",
-            "conditional": "Each coefficient is averaged over the models that hold it.",
-        }[self.kind]
+            z = params / error
+            if exponentiate:
+                estimates, limits = {self._ratio_name(): np.exp(params)}, np.exp(limits)
+            else:
+                estimates = {"coef": params, "std err": np.sqrt(average.cov.diagonal()), "adjusted": error}
+        table = {
+            "": average.names,
+            **{heading: _significant_digits(values) for heading, values in estimates.items()},
+            "z": _decimals(z, 2),
+            "P>|z|": _decimals(2 * special.ndtr(-np.abs(z)), 3),
+            f"[{alpha / 2:g}": _significant_digits(limits[0]),
+            f"{1 - alpha / 2:g}]": _significant_digits(limits[1]),
+            "weight": _decimals(average.weight, 3),
+        }
         legend = (
-            f"{meaning} Tests and intervals use the adjusted standard error. "
+            f"{_MEANINGS[self.kind]} Tests and intervals use the adjusted standard error. "
             "The last column is the weight of the models that hold the coefficient."
         )
         return Report(self._title, facts(self._ranking), table, [legend, *self.notes], [""])
@@ -279,9 +276,9 @@ class AveragedResults:
         )
 
     def _report(self) -> Report:
-        if not self._pool.refusal:
+        if not self._alignment.refusal:
             return self.summary()
-        return Report(self._title, facts(self._ranking), pd.DataFrame(), self.notes)
+        return Report(self._title, facts(self._ranking), {}, self.notes)
 
     def __repr__(self) -> str:
         return self._report().as_text()
@@ -293,11 +290,11 @@ class AveragedResults:
         return AveragedResults, (self._ranking, self.kind)
 
 
-def _digits(values: Any) -> list[str]:
+def _significant_digits(values: FloatArray) -> list[str]:
     return ["nan" if np.isnan(value) else f"{value:#.4g}".removesuffix(".") for value in values]
 
 
-def _fixed(values: Any, places: int) -> list[str]:
+def _decimals(values: FloatArray, places: int) -> list[str]:
     return [f"{value:.{places}f}" for value in values]
 
 

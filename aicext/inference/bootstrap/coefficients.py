@@ -16,9 +16,9 @@ import pandas as pd
 from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.design import Design
+from aicext.inference.aliasing import dependent
 from aicext.inference.alignment import CoefficientAlignment, split_equation
 from aicext.inference.bootstrap.reselection import Winner
-from aicext.inference.regressors import dependent
 from aicext.ranking.problem import CandidateGroup, Problem
 
 _INFINITE_SE = 50

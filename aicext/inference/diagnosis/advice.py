@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
+from aicext.criteria import Criterion
 from aicext.errors import AicextError
-from aicext.inference.averaging.coefficients import pool_of
+from aicext.inference.alignment import alignment_of
 from aicext.inference.bootstrap.results import resampled_rows
 from aicext.inference.members import members_of
-from aicext.inference.prediction.averaged import AveragedPredictor
-from aicext.ranking.problem import Ranking
-from aicext.ranking.rivals import with_criterion
-from aicext.search.scoring import Criterion
+from aicext.inference.prediction.averaged import possible_scale
+from aicext.ranking.criterion import with_criterion
+from aicext.ranking.ranking import Ranking
 
 
 def works(attempt: Callable[[], object]) -> bool:
@@ -24,7 +24,7 @@ def works(attempt: Callable[[], object]) -> bool:
     return True
 
 
-def either(*ways: str, start: str = "Use") -> str:
+def sentence(*ways: str, start: str = "Use") -> str:
     """Join the ways out that exist into a sentence with a leading space; "" if there is none."""
     return f" {start} {', or '.join(filter(None, ways))}." if any(ways) else ""
 
@@ -39,16 +39,12 @@ def average(ranking: Ranking) -> str:
     """Offer the average of the coefficients, or else of the predictions, if the candidates have one."""
     if len(ranking) == 1:
         return ""
-    if len(ranking.problem.parts) == 1 or not pool_of(ranking).refusal:
+    if len(ranking.problem.parts) == 1 or not alignment_of(ranking).refusal:
         return ".average()"
-    members = members_of(ranking)
-    if works(lambda: AveragedPredictor(members, "response")):
-        return ".average().predict()"
-    return (
-        '.average().predict(scale="original")'
-        if works(lambda: AveragedPredictor(members, "original"))
-        else ""
-    )
+    scale = possible_scale(members_of(ranking))
+    if scale is None:
+        return ""
+    return ".average().predict()" if scale == "response" else f'.average().predict(scale="{scale}")'
 
 
 def leave_out(ranking: Ranking) -> str:

@@ -1,4 +1,8 @@
-"""The check for serial correlation: do neighbouring rows of the best model miss in the same direction?"""
+"""The check for serial correlation: are neighbouring residuals of the best model alike?
+
+The statistic is the sum of the products of neighbouring residuals, which is about normal with mean 0 if the
+rows are independent. With clusters it is taken twice: over neighbours in one cluster, and in different ones.
+"""
 
 from __future__ import annotations
 
@@ -12,16 +16,17 @@ from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.errors import AicextError
 from aicext.inference.diagnosis import advice
-from aicext.inference.diagnosis.checks import CheckContext, CheckResult
-from aicext.inference.regressors import Regressors
+from aicext.inference.diagnosis.context import CheckContext, CheckResult
 from aicext.mle.regression import Regression
 
 _CRITICAL_Z = ndtri(0.995)
 # A correlation of 0.1 makes the variance of a mean about a fifth larger. Less is not worth a caution.
 _LEAST_CORRELATION = 0.1
 _FEWEST_PAIRS = 8
+# A column marks blocks of rows if it changes at no more than this share of the steps from row to row.
 _MOST_CHANGES = 0.25
-_STEPS_OF_A_CLOCK = 0.85
+# A column that moves one way at this share of the steps is taken for time.
+_MONOTONE_SHARE = 0.85
 _CERTAIN = -1e-3  # The log likelihood of outcomes that are all predicted with certainty.
 
 
@@ -51,12 +56,16 @@ class _Residuals:
         if self.basis is not None:
             # Fitting makes the residuals of similar rows negatively correlated, by the entry of the hat
             # matrix. The two rows of a level with its own coefficient are exact opposites.
-            room = np.maximum(1 - (self.basis**2).sum(axis=1), 1e-8)
-            hat, variances = np.einsum("ij,ij->i", self.basis[first], self.basis[second]), squares / room
+            one_less_leverage = np.maximum(1 - (self.basis**2).sum(axis=1), 1e-8)
+            hat, variances = (
+                np.einsum("ij,ij->i", self.basis[first], self.basis[second]),
+                squares / one_less_leverage,
+            )
             products += hat * (variances[first] + variances[second]) / 2
         size = np.sqrt(squares[first].sum() * squares[second].sum())
         correlation = float(np.clip(products.sum() / size, -1, 1)) if size else 0.0
-        # The first variance allows for unequal spreads, but is too small for rare events.
+        # The sum of squared products is a variance that allows for unequal spreads. For rare events it is
+        # too small, so the variance under equal spreads is a floor.
         variance = max(products @ products, size**2 / first.size / self.values.shape[1])
         # Residuals within a small group are negatively correlated by construction.
         strength = correlation if self.grouped else abs(correlation)
@@ -64,58 +73,58 @@ class _Residuals:
         return correlation, bool(clear and strength >= _LEAST_CORRELATION)
 
 
-def dependence(inquiry: CheckContext) -> CheckResult:
+def dependence(context: CheckContext) -> CheckResult:
     """Test the correlation of each residual with the next, within and between any clusters."""
-    if not inquiry.may_read_rows:
-        return inquiry.unread
-    seen = inquiry.part.fits.observations
-    if seen.freq is not None and not inquiry.sampled and seen.freq.max() > 1:
+    if not context.may_read_rows:
+        return context.rows_not_read
+    observations = context.fits.observations
+    if observations.freq is not None and not context.sampled and observations.freq.max() > 1:
         return CheckResult(None, np.nan, "Rows with frequency weights have no order in which to look for it.")
-    certain = seen.measure == "mass" and inquiry.ranking.llf[0] > _CERTAIN
-    if certain or inquiry.ranking.k[0] >= len(seen.response):
+    certain = observations.measure == "mass" and context.ranking.llf[0] > _CERTAIN
+    if certain or context.ranking.k[0] >= len(observations.response):
         return CheckResult(None, np.nan, "The best model reproduces every row, so it leaves no residuals.")
-    residuals, clusters = _residuals(inquiry), inquiry.ranking.problem.clusters
+    residuals, clusters = _residuals(context), context.ranking.problem.clusters
     rows = np.arange(len(residuals.values))
     if clusters is None or clusters.size != rows.size:
         clusters = rows
     apart = np.flatnonzero(np.diff(clusters))
-    between, dependent = residuals.correlation(apart, apart + 1)
+    between, dependent_between = residuals.correlation(apart, apart + 1)
     by_cluster = np.argsort(clusters, kind="stable")
     together = np.flatnonzero(np.diff(clusters[by_cluster]) == 0)
-    within, alike = residuals.correlation(by_cluster[together], by_cluster[together + 1])
-    value = between if dependent or np.isnan(within) else within
+    within, dependent_within = residuals.correlation(by_cluster[together], by_cluster[together + 1])
+    value = between if dependent_between or np.isnan(within) else within
     if np.isnan(value):
         return CheckResult(None, value, "There are too few residuals to tell.")
-    if (dependent or alike) and _sorted_by_response(inquiry):
+    if (dependent_between or dependent_within) and _sorted_by_response(context):
         return CheckResult(
             None,
             value,
             "The rows are sorted by the response, throughout or in blocks, which alone makes neighbouring "
             "residuals alike. Their order says nothing of dependence, unless it is also that of time.",
         )
-    if dependent:
-        return CheckResult(False, value, _serial(inquiry, between, clustered=together.size > 0))
-    if alike:
-        return _within_clusters(inquiry, within)
+    if dependent_between:
+        return CheckResult(False, value, _serial_in_words(context, between, clustered=together.size > 0))
+    if dependent_within:
+        return _within_clusters(context, within)
     where = "rows of a cluster" if np.isfinite(within) else "rows"
     return CheckResult(
         True, value, f"The residuals of neighbouring {where} show no clear correlation ({value:z.2f})."
     )
 
 
-def _serial(inquiry: CheckContext, correlation: float, clustered: bool) -> str:
+def _serial_in_words(context: CheckContext, correlation: float, clustered: bool) -> str:
     found = (
         f"The residuals of neighbouring rows{' in different clusters' * clustered} have a correlation of "
         f"{correlation:.2f}, which the best model does not allow for."
     )
     effect = (
-        f"So {inquiry.criterion} tends to favour large models, and its weights are too confident."
+        f"So {context.criterion.label} tends to favour large models, and its weights are too confident."
         if correlation > 0
-        else f"So the weights of {inquiry.criterion} cannot be taken at face value."
+        else f"So the weights of {context.criterion.label} cannot be taken at face value."
     )
-    if not inquiry.rows_independent:
+    if not context.rows_independent:
         return f"{found} {effect} Model what the neighbours share, such as a lag or a slope by group."
-    if inquiry.part.fits.observations.nominal:
+    if context.fits.observations.nominal:
         found += " Labels that were sorted within groups look the same, and are harmless."
     groups = "give wider clusters" if clustered else "give cluster= or model the groups"
     return (
@@ -124,37 +133,35 @@ def _serial(inquiry: CheckContext, correlation: float, clustered: bool) -> str:
     )
 
 
-def _within_clusters(inquiry: CheckContext, correlation: float) -> CheckResult:
+def _within_clusters(context: CheckContext, correlation: float) -> CheckResult:
     found = (
         f"Within a cluster, neighbouring residuals have a correlation of {correlation:.2f}. Measured biases "
         "and resamples allow for that"
     )
-    if inquiry.ranking.problem.criterion.penalised is None:
+    if context.criterion.measured:
         return CheckResult(True, correlation, f"{found}, and so does the ranking.")
-    way_out = advice.either(advice.leave_out(inquiry.ranking))
+    way_out = advice.sentence(advice.leave_out(context.ranking))
     return CheckResult(
-        False, correlation, f"{found}, but {inquiry.criterion} counts every row as new.{way_out}"
+        False, correlation, f"{found}, but {context.criterion.label} counts every row as new.{way_out}"
     )
 
 
-def _residuals(inquiry: CheckContext) -> _Residuals:
-    fits = inquiry.part.fits
-    if inquiry.rows_independent:
-        case = inquiry.winner
-        if not isinstance(case.model, Regression):
-            # Any function of a row that has a mean of 0 will do, and the scores have.
-            return _Residuals(_standardised(case.score_obs[:, :1]))
-        model = case.model
+def _residuals(context: CheckContext) -> _Residuals:
+    fits = context.fits
+    if context.rows_independent:
+        winner = context.winner
+        if not isinstance(winner.model, Regression):
+            # Any function of a row that has a mean of 0 will do, and its gradient has.
+            return _Residuals(_standardised(winner.score_obs[:, :1]))
+        model = winner.model
         with np.errstate(all="ignore"):
-            slopes, _ = model.density.derivatives(
-                model.endog, model.predictors(case.fit.params), model.weights
-            )
-        # The slope of a row's log likelihood in its linear predictor is the residual of any family.
+            d1, _ = model.density.derivatives(model.endog, model.predictors(winner.fit.params), model.weights)
+        # The derivative of a row's log likelihood in its linear predictor is the residual of any family.
         roots = np.sqrt(np.ones(len(model.endog)) if model.weights is None else model.weights)[:, None]
-        values, exog = np.column_stack(slopes[: model.density.n_equations]) / roots, model.exogs[0] * roots
+        values, exog = np.column_stack(d1[: model.density.n_equations]) / roots, model.exogs[0] * roots
         basis = QRFactor.of(exog).basis.apply(exog) / np.sqrt(len(exog)) if exog.size else None
         return _Residuals(_standardised(values), basis)
-    result = fits.result(inquiry.ranking.mask(0))
+    result = fits.result(context.ranking.mask(0))
     own = getattr(result, "martingale_residuals" if fits.observations.measure == "partial" else "resid", None)
     rows = len(fits.observations.response)
     if own is None or np.ndim(own) != 1 or len(own) < rows:
@@ -163,7 +170,7 @@ def _residuals(inquiry: CheckContext) -> _Residuals:
     # A series has no residual where it is missing, and its first residuals may precede its likelihood.
     values = (values[np.isfinite(values)] if np.isfinite(values).sum() >= rows else values)[-rows:]
     grouped = any(getattr(result.model, name, None) is not None for name in ("groups", "strata"))
-    return _Residuals(_standardised(inquiry.part.common_order(values)[:, None]), grouped=grouped)
+    return _Residuals(_standardised(context.group.common_order(values)[:, None]), grouped=grouped)
 
 
 def _standardised(values: FloatArray) -> FloatArray:
@@ -173,34 +180,42 @@ def _standardised(values: FloatArray) -> FloatArray:
     return np.asarray(values / np.where(spread > 0, spread, 1.0))
 
 
-def _sorted_by_response(inquiry: CheckContext) -> bool:
-    """Tell rows that were sorted by the response from a series that grows, which has a clock beside it."""
-    part = inquiry.part
-    seen, regressors = part.fits.observations, Regressors(part)
-    response = part.common_order(seen.response.T).T
+def _sorted_by_response(context: CheckContext) -> bool:
+    """Tell rows that were sorted by the response from a series that grows, which has a time beside it."""
+    group = context.group
+    observations, regressors = group.fits.observations, group.regressors
+    response = group.common_order(observations.response.T).T
+    # What the rows may have been sorted by: either count, the labels in either order, or a count or share.
     if response.ndim == 2:
         keys = list(response.T[:2])
-    elif seen.nominal or regressors.outcomes:
+    elif observations.nominal or regressors.outcomes:
         keys = [pd.factorize(response)[0], pd.factorize(response, sort=True)[0]]
     else:
-        keys = [response] if seen.trials is None else [response, response / part.common_order(seen.trials)]
+        keys = (
+            [response]
+            if observations.trials is None
+            else [response, response / group.common_order(observations.trials)]
+        )
     steps = np.diff(regressors.exog(np.arange(len(regressors.names))), axis=0)
     # A block ends where a factor whose levels stand together changes, or where the cluster does.
     ends = (steps != 0)[:, (steps != 0).mean(axis=0) <= _MOST_CHANGES].any(axis=1)
-    if (clusters := inquiry.ranking.problem.clusters) is not None:
+    if (clusters := context.ranking.problem.clusters) is not None:
         ends |= np.diff(clusters) != 0
     if not any(_in_sorted_runs(np.diff(np.asarray(key, dtype=np.float64)), ends) for key in keys):
         return False
-    if isinstance(seen.labels, pd.DatetimeIndex | pd.PeriodIndex) and seen.labels.is_monotonic_increasing:
+    if (
+        isinstance(observations.labels, pd.DatetimeIndex | pd.PeriodIndex)
+        and observations.labels.is_monotonic_increasing
+    ):
         return False
-    return not (np.maximum((steps > 0).mean(axis=0), (steps < 0).mean(axis=0)) >= _STEPS_OF_A_CLOCK).any()
+    return not (np.maximum((steps > 0).mean(axis=0), (steps < 0).mean(axis=0)) >= _MONOTONE_SHARE).any()
 
 
 def _in_sorted_runs(steps: FloatArray, ends: BoolArray) -> bool:
     """Tell whether a response moves one way, but for the known `ends` of blocks or a few long jumps back."""
-    onward, back = sorted((steps[steps > 0], -steps[steps < 0]), key=len, reverse=True)
+    forward, back = sorted((steps[steps > 0], -steps[steps < 0]), key=len, reverse=True)
     if back.size == 0:
-        return onward.size > 0
+        return forward.size > 0
     if ends.mean() <= _MOST_CHANGES and np.unique(np.sign(steps[~ends & (steps != 0)])).size == 1:
         return True
-    return bool(3 * back.size <= onward.size and np.median(back) >= 3 * np.median(onward))
+    return bool(3 * back.size <= forward.size and np.median(back) >= 3 * np.median(forward))

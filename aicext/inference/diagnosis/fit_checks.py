@@ -5,14 +5,11 @@ from __future__ import annotations
 import numpy as np
 from scipy.special import chdtrc
 
-from aicext.engines.linear.engine import LinearEngine
-from aicext.engines.protocol import Engine
 from aicext.errors import AicextError
 from aicext.families.glm.densities import Binomial, Poisson
 from aicext.inference.diagnosis import advice
-from aicext.inference.diagnosis.checks import CheckContext, CheckResult
+from aicext.inference.diagnosis.context import CheckContext, CheckResult
 from aicext.mell.calibration import simulated_excess
-from aicext.mell.clusters import standard_errors
 from aicext.mell.evaluation import ROWS_INDEPENDENT
 from aicext.mell.methods import METHODS
 from aicext.mell.units import FitWithUnits, ResamplingOptions
@@ -24,96 +21,98 @@ _LEAST_OVERDISPERSION = 1.1
 _LEAST_EXCESS_OVER_C_HAT = 1.5
 
 
-def measured_bias(inquiry: CheckContext) -> CheckResult:
+def measured_bias(context: CheckContext) -> CheckResult:
     """Set Takeuchi's trace against its values on samples from the fit, where the model is right."""
-    if not inquiry.in_memory:
-        return inquiry.unread
-    if not inquiry.rows_independent:
-        reason = f"the likelihood of {inquiry.part.fits.model_name} is no known sum over independent rows"
+    if not context.fits.in_memory:
+        return context.rows_not_read
+    if not context.rows_independent:
+        reason = f"the likelihood of {context.fits.model_name} is no known sum over independent rows"
         return CheckResult(None, np.nan, f"Not checked: {reason}.")
-    criterion, case = inquiry.ranking.problem.criterion, inquiry.winner
-    k = case.fit.params.size
+    criterion, winner = context.criterion, context.winner
+    k = winner.fit.params.size
     if k == 0:
         return CheckResult(True, 0, "The best model estimates nothing, so it has no bias.")
-    estimate = METHODS["tic"].estimate(case, ResamplingOptions())
+    estimate = METHODS["tic"].estimate(winner, ResamplingOptions())
     if estimate.reason:
         raise AicextError(f"The bias has no estimate, because {estimate.reason}.")
-    if (flat := case.curvature.n_flat) == k:
+    if (flat := winner.curvature.n_flat) == k:
         raise AicextError(
             "All the estimates of the best model are infinite or at a boundary, as when it separates the "
             "outcomes, so k is no guide to its bias. Try a smaller model, or merge rare levels."
         )
-    word = case.units.word
+    word = winner.units.word
     measured = f'The best model has k = {k}, and "tic" measures a bias of {estimate.value:.1f} by {word}.'
     if flat:
         measured += f" That counts 1 for each estimate that is infinite or at a boundary, {flat} in all."
-    if criterion.penalised is None:
+    if criterion.measured:
         return CheckResult(True, estimate.value, f"{measured} The ranking uses a measured bias already.")
     if criterion.c_hat is not None and criterion.c_hat > 1:
-        expected = f"{inquiry.criterion} assumes c_hat k = {criterion.c_hat * k:.1f}"
-        way_out = advice.either(advice.leave_out(inquiry.ranking))
+        expected = f"{context.criterion.label} assumes c_hat k = {criterion.c_hat * k:.1f}"
+        way_out = advice.sentence(advice.leave_out(context.ranking))
         return CheckResult(
             None, estimate.value, f"{measured} {expected}, which cannot be simulated.{way_out}"
         )
-    ok, words = _calibrated(estimate.value, inquiry)
+    ok, words = _against_simulation(estimate.value, context)
     return CheckResult(ok, estimate.value, f"{measured} {words}")
 
 
-def _calibrated(trace: float, inquiry: CheckContext) -> tuple[bool, str]:
-    case, draws = inquiry.winner, ResamplingOptions(inquiry.reps, inquiry.rng)
-    k, by_row = case.fit.params.size, case.units.clusters is None
-    low, middle, high = np.quantile(k + simulated_excess(case, draws), [_LEVEL, 0.5, 1 - _LEVEL])
+def _against_simulation(trace: float, context: CheckContext) -> tuple[bool, str]:
+    """Tell whether the trace is in its usual range under the fitted model, and say what follows."""
+    winner, draws = context.winner, ResamplingOptions(context.reps, context.rng)
+    k, by_row = winner.fit.params.size, winner.units.clusters is None
+    low, middle, high = np.quantile(k + simulated_excess(winner, draws), [_LEVEL, 0.5, 1 - _LEVEL])
     # In a large sample the range shrinks to nothing, and a difference that moves no ranking is no fault.
     slack = max(0.5, 0.1 * k)
     low, high = max(min(low, middle - slack), 0), max(high, middle + slack)
     usual = f"If the model were right, that would nearly always lie between {low:.1f} and {high:.1f}."
     if low <= trace <= high:
         return True, usual + by_row * f" {ROWS_INDEPENDENT}"
-    way_out = advice.either(advice.leave_out(inquiry.ranking))
-    # Only AIC and its corrections take the bias to be k. Other criteria still assume the distribution.
-    assumes_k = inquiry.ranking.problem.criterion.name.endswith(("aic", "aicc"))
+    way_out = advice.sentence(advice.leave_out(context.ranking))
     amount, favoured = ("little", "large") if trace > high else ("much", "small")
+    # A criterion that does not take the bias to be k still assumes the distribution.
     effect = (
         f"So k charges too {amount}, and {favoured} models are favoured."
-        if assumes_k
-        else f"So the likelihood that {inquiry.criterion} rests on does not fit."
+        if context.criterion.assumes_k
+        else f"So the likelihood that {context.criterion.label} rests on does not fit."
     )
-    causes = _causes(inquiry) if trace > high else "a distribution that fits better"
+    causes = _causes(context) if trace > high else "a distribution that fits better"
     return False, f"{usual} {effect} Look for {causes}.{way_out}"
 
 
-def _causes(inquiry: CheckContext) -> str:
-    seen = inquiry.part.fits.observations
-    clusters = "" if inquiry.ranking.problem.clusters is None else "dependence within clusters, "
-    if seen.measure != "mass":
+def _causes(context: CheckContext) -> str:
+    """List what can make the bias larger than k in a model of this kind."""
+    observations = context.fits.observations
+    clusters = "" if context.ranking.problem.clusters is None else "dependence within clusters, "
+    if observations.measure != "mass":
         return f"{clusters}heavy tails, outliers or unequal variances"
     # A single label cannot vary more than its probabilities say.
-    return f"{clusters}{'another link' if seen.nominal else 'overdispersion'}, outliers or a missing term"
+    first = "another link" if observations.nominal else "overdispersion"
+    return f"{clusters}{first}, outliers or a missing term"
 
 
-def overdispersion(inquiry: CheckContext) -> CheckResult:
+def overdispersion(context: CheckContext) -> CheckResult:
     """Test whether Poisson or binomial counts vary more than their means allow."""
     not_counts = CheckResult(
         True, np.nan, "This applies only to Poisson counts, and to binomial counts of several trials."
     )
-    fits = inquiry.part.fits
-    if isinstance(fits, LinearEngine):
+    fits = context.fits
+    if fits.least_squares:
         return not_counts
-    if not inquiry.may_read_rows:
-        return inquiry.unread
-    if fits.observations.measure != "mass" or not inquiry.rows_independent:
+    if not context.may_read_rows:
+        return context.rows_not_read
+    if fits.observations.measure != "mass" or not context.rows_independent:
         return not_counts
-    model = fits.subject.regression if isinstance(fits, Engine) else inquiry.winner.model
-    if not isinstance(model, Regression) or not _counts(model):
+    model = fits.regression or context.winner.model
+    if not isinstance(model, Regression) or not _can_be_overdispersed(model):
         return not_counts
-    return _dispersion_verdict(inquiry, poisson=isinstance(model.density, Poisson))
+    return _test_dispersion(context, poisson=isinstance(model.density, Poisson))
 
 
-def _dispersion_verdict(inquiry: CheckContext, poisson: bool) -> CheckResult:
-    criterion, name = inquiry.ranking.problem.criterion, inquiry.criterion
-    c_hat, p_value = _pearson(inquiry.winner)
-    allowed = max(criterion.c_hat or 1.0, 1.0)
-    if inquiry.sampled or (criterion.quasi and c_hat < _LEAST_EXCESS_OVER_C_HAT * allowed):
+def _test_dispersion(context: CheckContext, poisson: bool) -> CheckResult:
+    criterion, name = context.criterion, context.criterion.label
+    c_hat, p_value = _pearson(context.winner)
+    allowed = context.criterion.dispersion
+    if context.sampled or (criterion.quasi and c_hat < _LEAST_EXCESS_OVER_C_HAT * allowed):
         amount = f"c_hat = {allowed:.2f}" if criterion.quasi else "overdispersion"
         return CheckResult(
             True, c_hat, f"The best model has c_hat = {c_hat:.2f}; {name} allows for {amount}."
@@ -121,38 +120,39 @@ def _dispersion_verdict(inquiry: CheckContext, poisson: bool) -> CheckResult:
     if c_hat < _LEAST_OVERDISPERSION or p_value > _LEVEL:
         return CheckResult(True, c_hat, f"The counts show no clear overdispersion (c_hat = {c_hat:.2f}).")
     found = f"The counts are overdispersed: they vary {c_hat:.1f} times as much as the best model allows"
-    effects = [] if standard_errors(inquiry.part.fits) else ["its standard errors are too small"]
-    if criterion.penalised is not None:
+    effects = [] if context.fits.standard_errors else ["its standard errors are too small"]
+    if not criterion.measured:
         effects.append(f"{name} favours large models")
     if not effects:
         return CheckResult(True, c_hat, f"{found}. {name} and the standard errors allow for that.")
     if criterion.quasi:
         found += f", and {name} allows for only {allowed:.2f}"
-    way_out = advice.either(advice.quasi(inquiry.ranking, c_hat), "a negative binomial model" * poisson)
+    way_out = advice.sentence(advice.quasi(context.ranking, c_hat), "a negative binomial model" * poisson)
     return CheckResult(False, c_hat, f"{found}, so {' and '.join(effects)}.{way_out}")
 
 
-def _counts(model: Regression) -> bool:
+def _can_be_overdispersed(model: Regression) -> bool:
     trials = isinstance(model.density, Binomial) and model.weights is not None and model.weights.max() > 1
     return bool(trials) or isinstance(model.density, Poisson)
 
 
-def _pearson(case: FitWithUnits) -> tuple[float, float]:
+def _pearson(winner: FitWithUnits) -> tuple[float, float]:
     """Return Pearson's χ² over its degrees of freedom, and the chance of as much overdispersion.
 
     A squared residual has a variance of up to 2 + 1/v, where v is the count's. The test weights it by the
     inverse of that, or a few tiny means would decide it.
     """
-    model = case.model
+    model = winner.model
     assert isinstance(model, Regression)
     assert isinstance(model.density, Binomial | Poisson)
     nobs = model.freq.sum()
-    df_resid = nobs - case.fit.params.size
+    df_resid = nobs - winner.fit.params.size
     if df_resid <= 0:
         raise AicextError("The best model leaves no residual degrees of freedom.")
-    eta, weights = model.predictors(case.fit.params), 1.0 if model.weights is None else model.weights
+    eta, weights = model.predictors(winner.fit.params), 1.0 if model.weights is None else model.weights
     with np.errstate(all="ignore"):
         squares = np.nan_to_num(model.density.pearson(model.endog, eta, model.weights)) * nobs / df_resid
         variance = np.nan_to_num(weights * model.density.mean(eta) ** 2 * model.density.variance(eta))
+    # Each weighted square then has a variance of twice its mean, so their sum is close to a χ².
     shares = model.freq * 2 * variance / (2 * variance + 1)
     return float(model.freq @ squares / nobs), float(chdtrc(shares.sum(), shares @ squares))

@@ -1,4 +1,4 @@
-"""Whether a ranking can be trusted."""
+"""Running the checks of a ranking, and printing their answers. A new check is a function and a line here."""
 
 from __future__ import annotations
 
@@ -12,22 +12,22 @@ from aicext._utils.parallel import MOST_REPS, fixed_seed
 from aicext._utils.types import Seed
 from aicext.display.report import Report
 from aicext.errors import AicextError, abridged, check_count
-from aicext.inference.diagnosis import checks, dependence, fit_checks, rival_checks
-from aicext.inference.diagnosis.checks import CheckContext, CheckResult
+from aicext.inference.diagnosis import close_call, criterion_checks, dependence, fit_checks, search_checks
+from aicext.inference.diagnosis.context import CheckContext, CheckResult
 from aicext.inference.facts import facts
-from aicext.ranking.problem import Ranking
+from aicext.ranking.ranking import Ranking
 
 _CHECKS: dict[str, Callable[[CheckContext], CheckResult]] = {
-    "small sample": rival_checks.small_sample,
-    "many parameters": checks.many_parameters,
-    "still falling": checks.still_falling,
-    "close call": rival_checks.close_call,
-    "consistency": rival_checks.consistency,
+    "small sample": criterion_checks.small_sample,
+    "many parameters": search_checks.many_parameters,
+    "still falling": search_checks.still_falling,
+    "close call": close_call.close_call,
+    "consistency": criterion_checks.consistency,
     "bias": fit_checks.measured_bias,
     "overdispersion": fit_checks.overdispersion,
     "dependence": dependence.dependence,
-    "large search": checks.large_search,
-    "lost rows": checks.lost_rows,
+    "large search": search_checks.large_search,
+    "lost rows": search_checks.lost_rows,
 }
 _SIMULATING = ("bias",)
 _LEAST_REPS = 20

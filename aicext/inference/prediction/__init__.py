@@ -1,5 +1,5 @@
 """Predictions averaged over the candidates of a ranking."""
 
-from aicext.inference.prediction.averaged import AveragedPrediction, AveragedPredictor
+from aicext.inference.prediction.results import AveragedPrediction
 
-__all__ = ["AveragedPrediction", "AveragedPredictor"]
+__all__ = ["AveragedPrediction"]

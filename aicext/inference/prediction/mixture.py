@@ -1,4 +1,9 @@
-"""The mean and the variances of a weighted mixture of models, gathered batch by batch."""
+"""The mean and the variances of a weighted mixture of models, gathered batch by batch.
+
+The variance of a mixture is the mean variance within its models plus the variance between their means.
+Batches are merged by their own means and sums of squares, as in a one-way analysis of variance, so that
+nothing cancels when the predictions are far from zero.
+"""
 
 from __future__ import annotations
 
@@ -16,9 +21,9 @@ class Mixture:
     Attributes
     ----------
     between : ndarray
-        Of the squared distances of the models' predictions from `mean`.
+        The sum of the squared distances of the models' predictions from `mean`.
     within, adjusted : ndarray
-        Of each model's own variance, and of that times (t/z)².
+        The sum of the models' own variances, and that with each times (t/z)².
     """
 
     weight: FloatArray
@@ -34,15 +39,20 @@ class Mixture:
 
     @classmethod
     def of(
-        cls, weights: FloatArray, inflation: FloatArray, means: FloatArray, variances: FloatArray | None
+        cls, weights: FloatArray, t_adjustment: FloatArray, means: FloatArray, variances: FloatArray | None
     ) -> Mixture:
-        """Mix the predictions of models, which are along the first axis."""
+        """Mix predictions of shape (models, rows, outcomes)."""
         weight = np.asarray(weights.sum())
         mean = np.tensordot(weights / weight, means, 1)
         if variances is None:
             return cls(weight, mean, *np.zeros((3, 1)))
         between = np.tensordot(weights, (means - mean) ** 2, 1)
-        return cls(weight, mean, between, *np.tensordot([weights, weights * inflation], variances, 1))
+        return cls(weight, mean, between, *np.tensordot([weights, weights * t_adjustment], variances, 1))
+
+    def last_outcome(self) -> Mixture:
+        """Return the mixture of the last outcome alone."""
+        sums = (self.mean, self.between, self.within, self.adjusted)
+        return Mixture(self.weight, *(each[..., -1:] for each in sums))
 
     def add(self, rows: slice, other: Mixture) -> None:
         """Take in more models' predictions of some rows."""

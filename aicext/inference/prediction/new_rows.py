@@ -1,4 +1,4 @@
-"""What one part's candidates need to know of the rows that are to be predicted."""
+"""The rows that are to be predicted, and their columns, offsets and weights for each group of candidates."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from aicext._utils.types import FloatArray, IntArray
-from aicext.design import PRECISIONS, RowKeyword
+from aicext.design import PRECISIONS, SHIFTS, RowKeyword, new_frame
+from aicext.engines.regressors import Regressors
 from aicext.errors import AicextError
-from aicext.inference.regressors import Regressors
 
 RowValues: TypeAlias = str | ArrayLike | None
 
@@ -33,11 +33,12 @@ class NewRows:
     given: Mapping[str, Any]
 
     @classmethod
-    def of(cls, frame: pd.DataFrame | None, given: Mapping[str, Any], parts: Sequence[Regressors]) -> NewRows:
-        """Check that each keyword which is given has one clear meaning for these parts."""
+    def of(cls, data: Any, given: Mapping[str, RowValues], groups: Sequence[Regressors]) -> NewRows:
+        """Read the user's rows, and check that each keyword given has one meaning for all `groups`."""
+        frame = None if data is None else new_frame(data)
         given = {keyword: value for keyword, value in given.items() if value is not None}
         for keyword in given.keys() - {"weights"}:
-            users = [each for each in parts if each.has(keyword)]
+            users = [each for each in groups if each.has(keyword)]
             if not users:
                 raise AicextError(
                     f"No candidate was fitted with {keyword}, so {keyword}= would have no effect."
@@ -48,40 +49,31 @@ class NewRows:
                     f"Name it as a column when you fit and leave {keyword}= out, so that each reads its own "
                     "from the new data, or keep candidates that share it with .subset()."
                 )
-        return cls(frame, parts[0].labels if frame is None else frame.index, given)
+        return cls(frame, groups[0].labels if frame is None else frame.index, given)
 
     def __len__(self) -> int:
         return len(self.index)
 
     def exog(self, regressors: Regressors, columns: IntArray) -> FloatArray:
-        """Return some of a part's columns."""
+        """Return some of a group's columns, with NaN where a value is missing."""
         return regressors.exog(columns) if self.frame is None else regressors.transform(self.frame, columns)
 
-    def aligned(self, regressors: Regressors, keyword: str) -> FloatArray | None:
-        """Return the values of a keyword that a part was fitted with, or None if it was not."""
-        if not regressors.has(keyword):
-            return None
-        if self.frame is None and keyword not in self.given:
-            return regressors.aligned(keyword)
-        return regressors.row_keyword(keyword).read(self.given.get(keyword), self.frame, self.index)
-
-    def shift(self, regressors: Regressors) -> FloatArray:
-        """Return the offset plus the log of the exposure."""
-        offset, exposure = (self.aligned(regressors, keyword) for keyword in ("offset", "exposure"))
-        shift = np.zeros(len(self)) if offset is None else offset
-        return shift if exposure is None else shift + np.log(exposure)
+    def row_values(self, regressors: Regressors) -> dict[str, FloatArray]:
+        """Return, by keyword, what a group's mean depends on beside its columns."""
+        keywords = filter(regressors.has, (*SHIFTS, "exog_infl"))
+        return {keyword: self._read(regressors, keyword) for keyword in keywords}
 
     def precision(self, regressors: Regressors) -> FloatArray | None:
         """Return the precision weight of an observation on each row, or None if it cannot be known."""
         if "weights" in self.given:
             return RowKeyword("weights").read(self.given["weights"], self.frame, self.index)
-        keyword = precision_keyword(regressors)
+        keyword = next(filter(regressors.has, PRECISIONS), None)
         if keyword is None:
             return np.ones(len(self))
         known = self.frame is None or regressors.row_keyword(keyword).is_in(self.frame)
-        return self.aligned(regressors, keyword) if known else None
+        return self._read(regressors, keyword) if known else None
 
-
-def precision_keyword(regressors: Regressors) -> str | None:
-    """Return the keyword by which a part was given precision weights, if it was."""
-    return next(filter(regressors.has, PRECISIONS), None)
+    def _read(self, regressors: Regressors, keyword: str) -> FloatArray:
+        if self.frame is None and keyword not in self.given:
+            return regressors.aligned(keyword)
+        return regressors.row_keyword(keyword).read(self.given.get(keyword), self.frame, self.index)

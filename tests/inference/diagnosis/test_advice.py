@@ -9,7 +9,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 
 import aicext
-from aicext.inference.diagnosis import checks
+from aicext.inference.diagnosis import search_checks
 
 pytestmark = pytest.mark.filterwarnings("ignore::aicext.AicextWarning")
 POISSON = {"family": sm.families.Poisson()}
@@ -55,7 +55,7 @@ SELECTIONS = {
 @pytest.mark.filterwarnings("ignore:The Sqrt link")
 @pytest.mark.parametrize("kind", SELECTIONS)
 def test_advice_can_be_followed(kind, data, monkeypatch):
-    monkeypatch.setattr(checks, "_LARGE_SEARCH", 1)
+    monkeypatch.setattr(search_checks, "_LARGE_SEARCH", 1)
     selection = SELECTIONS[kind](data)
     found = selection.diagnose(reps=20, rng=0)
     calls = set(CALL.findall(" ".join([*found.checks.message, *str(selection.summary()).split()])))

@@ -10,7 +10,7 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.stats.stattools import durbin_watson
 
 import aicext
-from aicext.inference.diagnosis.checks import CheckContext
+from aicext.inference.diagnosis.context import CheckContext
 from aicext.inference.diagnosis.dependence import dependence
 
 MODELS = {

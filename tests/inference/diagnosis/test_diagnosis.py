@@ -10,7 +10,7 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import aicext
 from aicext import AicextError, AicextWarning
-from aicext.inference.diagnosis import checks
+from aicext.inference.diagnosis import context
 from aicext.inference.diagnosis import report as diagnosis
 from aicext.mell import calibration, takeuchi
 from aicext.mell.units import FitWithUnits
@@ -140,7 +140,7 @@ def test_the_bias_of_a_separated_winner_is_not_called_sound():
 )
 def test_simulated_traces_equal_those_of_single_fits(left, options, cluster):
     selection = aicext.compare([f"{left} ~ x0 + x1"], sample(0, 60), cluster=cluster, **options)
-    case, seed = checks.CheckContext(selection._ranking).winner, np.random.SeedSequence(0)
+    case, seed = context.CheckContext(selection._ranking).winner, np.random.SeedSequence(0)
     drawn = case.model.sample(case.fit.params, np.random.default_rng(seed), 15)
     fits = (replace(case.model, endog=endog).fit()[0] for endog in drawn)
     expected = [takeuchi.trace(FitWithUnits(fit, case.units)) for fit in fits]
@@ -272,7 +272,7 @@ def test_a_dask_frame_is_not_read():
 
 def test_quick_checks_do_not_fit_many_rows(monkeypatch):
     selection = aicext.compare(["count ~ x0"], sample(10, 100), **POISSON)
-    monkeypatch.setattr(checks, "_QUICK_CELLS", 500)
+    monkeypatch.setattr(context, "_QUICK_CELLS", 500)
     assert unknown(quick(selection, "overdispersion"))
     assert check(selection, "overdispersion").ok
 

@@ -1,0 +1,131 @@
+"""What a check is given, and what it answers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from aicext._utils.types import BoolArray, Seed
+from aicext.criteria import Criterion
+from aicext.engines.protocol import CandidateSet
+from aicext.inference.diagnosis import advice
+from aicext.inference.sample_size import trials_of
+from aicext.mell.units import FitWithUnits
+from aicext.ranking.group import CandidateGroup
+from aicext.ranking.measuring import candidates_of, evaluation_rows
+from aicext.ranking.ranking import Ranking
+
+LONGEST_LABEL = 80
+
+# The largest design matrix that a summary fits without being asked to.
+_QUICK_CELLS = 1 << 21
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    """The answer of one check. `ok` is None if it could not tell."""
+
+    ok: bool | None
+    value: float
+    message: str
+
+    @property
+    def failed(self) -> bool:
+        """Whether the check found cause for caution."""
+        return self.ok is not None and not self.ok
+
+
+@dataclass(frozen=True, eq=False)
+class CheckContext:
+    """A ranking under examination, with what several checks need to know of its best model.
+
+    Attributes
+    ----------
+    thorough : bool
+        Whether the checks may simulate, search, and read any number of rows.
+    """
+
+    ranking: Ranking
+    thorough: bool = False
+    reps: int = 0
+    rng: Seed = None
+
+    @property
+    def group(self) -> CandidateGroup:
+        """The group of candidates that the best model is in."""
+        return self.ranking.problem.parts[int(self.ranking.part[0])]
+
+    @property
+    def fits(self) -> CandidateSet:
+        """The fits of that group."""
+        return self.group.fits
+
+    @property
+    def best_terms(self) -> BoolArray:
+        """Which of the terms of `fits` the best model holds."""
+        return np.asarray(self.fits.term_masks(self.ranking.mask(0)[None])[0])
+
+    @property
+    def criterion(self) -> Criterion:
+        """What the candidates are ranked by."""
+        return self.ranking.problem.criterion
+
+    @property
+    def sampled(self) -> bool:
+        """Whether the rows have sampling weights."""
+        return self.ranking.problem.sampled
+
+    @property
+    def may_read_rows(self) -> bool:
+        """Whether a pass over the rows is affordable."""
+        if not self.fits.in_memory:
+            return False
+        return self.thorough or self.fits.n_rows * max(self.ranking.k[0], 10) <= _QUICK_CELLS
+
+    @property
+    def rows_not_read(self) -> CheckResult:
+        """The answer of a check that needs the rows and may not read them."""
+        if self.fits.in_memory:
+            return CheckResult(None, np.nan, "There are too many rows for a quick check. Use .diagnose().")
+        return CheckResult(None, np.nan, "Not checked: the rows of a Dask frame are not in memory.")
+
+    @cached_property
+    def rows_independent(self) -> bool:
+        """Whether the best model's likelihood is a sum over independent rows that are at hand."""
+        return advice.works(self.fits.check_rowwise)
+
+    @cached_property
+    def sample_size(self) -> tuple[float, str]:
+        """The size of the sample for large-sample theory, and its symbol in a message."""
+        nobs = self.ranking.nobs
+        if self.fits.least_squares:
+            return nobs, "n"
+        observations = self.fits.observations
+        if observations.measure == "partial":
+            return nobs, "events"
+        # Overdispersion and sampling act on whole rows, so then the trials within a row count for less.
+        by_row = observations.trials is None or self.criterion.quasi or self.sampled
+        return (nobs, "n") if by_row else (trials_of(observations), "trials")
+
+    def label(self, row: int) -> str:
+        """Return a row's label in quotes, or its place if that is long."""
+        (label,) = self.ranking.labels(np.array([row]))
+        return repr(label) if len(label) <= LONGEST_LABEL else f"the model in row {row}"
+
+    @cached_property
+    def winner(self) -> FitWithUnits:
+        """The best model as a sum over rows."""
+        return self.fit_of(0)
+
+    def fit_of(self, row: int) -> FitWithUnits:
+        """Return a row's model as a sum over rows in the common order, or raise if it is none."""
+        problem = self.ranking.problem
+        group = problem.parts[self.ranking.part[row]]
+        return evaluation_rows(problem, [group]).fit(candidates_of(group), self.ranking.mask(row))
+
+
+def points(difference: float) -> str:
+    """Write a difference in the criterion."""
+    return f"{difference:.2f}" if difference < 10 else f"{difference:.1f}"
