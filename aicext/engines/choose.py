@@ -48,7 +48,7 @@ def for_inference(fits: CandidateSet) -> CandidateSet:
     if not isinstance(fits, LinearEngine | GlmEngine) or not fits.robust:
         return fits
     clusters = fits.clusters if fits.spec.sandwich else _plain_clusters(fits)
-    if clusters is None or fits.adapter.link(fits.prototype) is None:
+    if clusters is None or fits.link is None:
         return RefitEngine.like(fits)
     return SandwichEngine(fits, clusters)
 

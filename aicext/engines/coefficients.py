@@ -17,6 +17,7 @@ def estimates_of(result: Result, adapter: Adapter) -> Estimates:
 
 
 def read_estimates(result: Result, adapter: Adapter, likelihood: Likelihood, cov: FloatArray) -> Estimates:
+    """Read the regression coefficients of any result, given the covariance of all its parameters."""
     chosen = np.flatnonzero(adapter.coefficients(result))
     params = np.asarray(result.params, dtype=np.float64).ravel(order="F")[chosen]
     cov = cov[np.ix_(chosen, chosen)]

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
+from statsmodels.genmod.families.links import Identity, Link
 
 from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray, IntArray, Model, Result
@@ -24,8 +25,10 @@ from aicext.engines.protocol import CandidateSet, Estimates
 from aicext.engines.regressors import DesignRegressors, Regressors
 from aicext.engines.spec import ModelSpec
 from aicext.errors import AicextError
+from aicext.families._compat import unwrapped
 from aicext.families.adapter import Adapter, Observations, adapter_for
-from aicext.families.adapter.registry import has_own_constructor
+from aicext.families.adapter.protocol import ArrayForm
+from aicext.families.adapter.specification import Specification
 from aicext.families.adapter.traits import in_words
 from aicext.mle.regression import Regression
 
@@ -58,7 +61,7 @@ class Engine(CandidateSet):
         # A worker process would not find an adapter that the user registered in this one.
         engine.adapter = other.adapter
         # Each of these takes a pass over the rows, so what `other` has worked out is shared.
-        known = vars(other).keys() & {"prototype", "observations", "regression", "sampling_weights"}
+        known = vars(other).keys() & {"prototype", "_arrays", "sampling_weights"}
         vars(engine).update({name: vars(other)[name] for name in known})
         return engine
 
@@ -76,22 +79,12 @@ class Engine(CandidateSet):
         endog: FloatArray | None = None,
     ) -> Model:
         """Return the unfitted model of `exog`, labelled if `exog` is, on a resample if one is given."""
-        rows = self._rows(counts)
-        keywords = {**self.spec.model_kwargs, **self._aligned(self.spec.aligned, rows)}
-        if self.spec.family is not None:
-            keywords["family"] = self.spec.family
-        if counts is not None and rows is not None:
-            exog = exog.take(rows, axis=0)
-            if "freq_weights" in keywords:
-                keywords["freq_weights"] = counts[rows]
-        index = exog.index if isinstance(exog, pd.DataFrame) else None
-        model = self.adapter.build(self.spec.model, self._endog(rows, endog, index), exog, keywords)
-        self.adapter.configure(model, self.spec.fit_kwargs)
-        if self.sampling_weights is None:
+        given = self._specification(exog, counts, endog)
+        model = self.adapter.build(given.model_class, given.endog, given.exog, given.keywords)
+        self.adapter.configure(model, given.fit_kwargs)
+        if given.sampling_weights is None:
             return model
-        return self.adapter.with_sampling_weights(
-            model, self.sampling_weights if counts is None else counts[rows]
-        )
+        return self.adapter.with_sampling_weights(model, given.sampling_weights)
 
     def fit(self, model: Model, start: FloatArray | None = None, counts: FloatArray | None = None) -> Result:
         """Fit a model from `build`, with the covariance asked for. On a resample it needs no sandwich."""
@@ -99,8 +92,7 @@ class Engine(CandidateSet):
         if self.clusters is None or counts is not None:
             return result
         result = self.adapter.with_clusters(result, self.clusters)
-        inner: Result = getattr(result, "_results", result)
-        inner.use_t = bool(self.spec.fit_kwargs.get("use_t"))
+        unwrapped(result).use_t = bool(self.spec.fit_kwargs.get("use_t"))
         return result
 
     def fit_kwargs(self, counts: FloatArray | None = None) -> dict[str, Any]:
@@ -172,7 +164,30 @@ class Engine(CandidateSet):
         """
         return None
 
+    def _specification(
+        self,
+        exog: FloatArray | pd.DataFrame,
+        counts: FloatArray | None = None,
+        endog: FloatArray | None = None,
+    ) -> Specification:
+        """Return the arguments of the model of `exog`, on a resample if one is given."""
+        rows, sampling_weights = self._rows(counts), self.sampling_weights
+        keywords = {**self.spec.model_kwargs, **self._aligned(self.spec.aligned, rows)}
+        if self.spec.family is not None:
+            keywords["family"] = self.spec.family
+        if counts is not None and rows is not None:
+            exog = exog.take(rows, axis=0)
+            if "freq_weights" in keywords:
+                keywords["freq_weights"] = counts[rows]
+            if sampling_weights is not None:
+                sampling_weights = counts[rows]
+        response = self._endog(rows, endog, exog.index if isinstance(exog, pd.DataFrame) else None)
+        return Specification(
+            self.spec.model, response, exog, keywords, self.spec.fit_kwargs, sampling_weights
+        )
+
     def _rows(self, counts: FloatArray | None) -> IntArray | None:
+        """Return the rows of a resample: once each if weights can count them, or else repeated."""
         if counts is None:
             return None
         if "freq_weights" in self.spec.aligned or self.spec.sampling is not None:
@@ -189,7 +204,8 @@ class Engine(CandidateSet):
     def _endog(
         self, rows: IntArray | None, simulated: FloatArray | None, index: pd.Index[Any] | None
     ) -> FloatArray | pd.Series[Any] | pd.DataFrame:
-        response = self.design.responses[self.response]
+        """Return the response on some rows, as a constructor takes it: labelled, if `index` is given."""
+        response = self.left
         values = self.design.endog(self.response)
         if simulated is not None:
             values = self._as_given(simulated, values)
@@ -225,7 +241,19 @@ class Engine(CandidateSet):
     @cached_property
     def prototype(self) -> Model:
         """The model with an intercept alone, which tells all that does not depend on the terms."""
-        return self.build(pd.DataFrame({"Intercept": 1.0}, index=self.design.labels))
+        return self.build(self._intercept())
+
+    @cached_property
+    def _arrays(self) -> ArrayForm:
+        """What a search needs of `prototype`. Most adapters can tell it without building the model."""
+        return self.adapter.from_arrays(self._specification(self._intercept()))
+
+    def _intercept(self) -> pd.DataFrame:
+        return pd.DataFrame({"Intercept": 1.0}, index=self.design.labels)
+
+    @property
+    def link(self) -> Link | None:
+        return Identity() if self.least_squares else self._arrays.link
 
     @property
     def model(self) -> Model:
@@ -258,10 +286,10 @@ class Engine(CandidateSet):
 
     # The likelihood as a sum over rows
 
-    @cached_property
+    @property
     def regression(self) -> Regression | None:
-        """The likelihood on arrays, if the model has that form. Its first design is a placeholder."""
-        return None if has_own_constructor(self.spec.model) else self.adapter.regression(self.prototype)
+        """The likelihood on arrays, if it has that form. Its first design is only the intercept."""
+        return self._arrays.regression
 
     def regression_of(self, masks: BoolArray) -> tuple[Regression, BoolArray] | None:
         columns = self.design.column_masks(masks)
@@ -279,6 +307,7 @@ class Engine(CandidateSet):
         return super().row_groups() if self.regression is None else None
 
     def exogs(self, mask: BoolArray) -> list[FloatArray]:
+        # Any predictors after those of the formula's terms, such as a scale's, are alike in all candidates.
         model = self.regression
         further = () if model is None else model.exogs[model.density.n_equations :]
         return [self.design.exog_of(self.columns(mask)), *further]
@@ -299,9 +328,9 @@ class Engine(CandidateSet):
         freq = self.observations.freq
         return float(self.n_rows if freq is None else round(freq.sum()))
 
-    @cached_property
+    @property
     def observations(self) -> Observations:
-        return self.adapter.observations(self.prototype)
+        return self._arrays.observations
 
     @property
     def observations_key(self) -> Hashable | None:
@@ -388,7 +417,7 @@ class Engine(CandidateSet):
         if self.spec.sampling is None:
             return None
         weights = np.asarray(self.design.aligned(self.spec.sampling), dtype=np.float64)
-        weights = weights / weights.max()
+        weights = weights / weights.max()  # So that their sum cannot overflow.
         return np.asarray(weights / weights.mean())
 
     @cached_property

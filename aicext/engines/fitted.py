@@ -54,9 +54,14 @@ class FittedCandidate(CandidateSet):
 
     def lies_below(self, adapter: Adapter, llf: float, k: int) -> bool:
         """Tell whether a fit of the same kind scores higher with fewer parameters, as no submodel can."""
-        return type(adapter) is type(self.adapter) and k < self.k and llf > self.likelihood.llf + _NEGLIGIBLE
+        return (
+            type(adapter) is type(self.adapter)
+            and k < self.likelihood.k
+            and llf > self.likelihood.llf + _NEGLIGIBLE
+        )
 
     def _finish(self, submodel: Result | None) -> None:
+        """Replace the result by a copy at its maximum, or at a higher peak that `submodel` leads to."""
         with quiet():
             result = self.adapter.finish(self._result, submodel)
             if result is None:
@@ -65,10 +70,7 @@ class FittedCandidate(CandidateSet):
         if submodel is None or likelihood.llf > self.likelihood.llf + _NEGLIGIBLE:
             self._result, self.likelihood, self._finished = result, likelihood, True
 
-    @property
-    def k(self) -> int:
-        """The number of estimated parameters."""
-        return self.likelihood.k
+    # Fitting
 
     def score(
         self, masks: BoolArray, counts: FloatArray | None = None, endog: FloatArray | None = None
@@ -101,24 +103,51 @@ class FittedCandidate(CandidateSet):
     def result(self, mask: BoolArray) -> Result:
         return self._result
 
-    def rowwise(self, mask: BoolArray) -> RowFit:
-        return self.row_fit
+    def containing(self, masks: BoolArray | None) -> Result:
+        return self._result
 
-    def row_groups(self) -> IntArray | None:
-        return getattr(self.row_fit.model, "groups", None)
-
-    @cached_property
-    def row_fit(self) -> RowFit:
-        """The fit as a sum over independent rows."""
-        return self.adapter.rowwise(self._result)
+    # The model
 
     @property
     def adapter(self) -> Adapter:
         return self._adapter
 
     @property
+    def model(self) -> Model:
+        return self._result.model
+
+    @property
     def model_name(self) -> str:
-        return model_name(type(self._result.model), getattr(self._result.model, "family", None))
+        return model_name(type(self.model), getattr(self.model, "family", None))
+
+    @property
+    def traits(self) -> tuple[str, ...]:
+        return traits_of(self._result)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        # The flags reach the table through `score`, and must not be told twice.
+        flags = describe(self.likelihood.status).split("; ")
+        notes = tuple(note for note in self.likelihood.notes if note not in flags)
+        gain = self.likelihood.llf - self._given_llf
+        if self._finished and gain > LLF_TOLERANCE:
+            notes += (f"its fit stopped {distance(gain)} below the maximum, and was finished",)
+        return notes
+
+    # The likelihood as a sum over rows
+
+    @cached_property
+    def row_fit(self) -> RowFit:
+        """The fit as a sum over independent rows."""
+        return self.adapter.rowwise(self._result)
+
+    def rowwise(self, mask: BoolArray) -> RowFit:
+        return self.row_fit
+
+    def row_groups(self) -> IntArray | None:
+        return getattr(self.row_fit.model, "groups", None)
+
+    # The rows and the response
 
     @property
     def nobs(self) -> float:
@@ -127,20 +156,6 @@ class FittedCandidate(CandidateSet):
     @property
     def observations(self) -> Observations:
         return self._observations
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        # The flags reach the table through `score`.
-        flags = describe(self.likelihood.status).split("; ")
-        notes = tuple(note for note in self.likelihood.notes if note not in flags)
-        gain = self.likelihood.llf - self._given_llf
-        if self._finished and gain > LLF_TOLERANCE:
-            notes += (f"its fit stopped {distance(gain)} below the maximum, and was finished",)
-        return notes
-
-    @property
-    def traits(self) -> tuple[str, ...]:
-        return traits_of(self._result)
 
     @property
     def left(self) -> LeftSide | None:
@@ -154,37 +169,33 @@ class FittedCandidate(CandidateSet):
         assert self.left is not None
         return self.left.jacobian()
 
+    def invert(self, values: FloatArray) -> FloatArray:
+        assert self.left is not None
+        return self.left.invert(values)
+
+    # The terms
+
     @cached_property
     def terms(self) -> tuple[Term, ...]:
         """The terms of its formula; for a fit to arrays, one term per column."""
-        model = self._result.model
-        terms = fitted_terms(model)
+        terms = fitted_terms(self.model)
         if terms is not None:
             return terms
-        names = _column_names(model)
+        names = self.adapter.column_names(self.model)
         return tuple(Term(name, frozenset({name} - {"const", "Intercept"})) for name in dict.fromkeys(names))
 
     def term_masks(self, masks: BoolArray) -> BoolArray:
         return np.ones((len(masks), len(self.terms)), dtype=bool)
 
     def describe(self, masks: BoolArray) -> Sequence[str]:
-        return [name_of(self._result)] * len(masks)
-
-    def containing(self, masks: BoolArray | None) -> Result:
-        return self._result
-
-    @property
-    def model(self) -> Model:
-        return self._result.model
+        return [self.name] * len(masks)
 
     @property
     def name(self) -> str:
         """Its formula, or else the name of its model."""
         return name_of(self._result)
 
-    def invert(self, values: FloatArray) -> FloatArray:
-        assert self.left is not None
-        return self.left.invert(values)
+    # Sampling weights, clusters and standard errors
 
     @property
     def sampled(self) -> bool:
@@ -233,7 +244,7 @@ def restart_from_submodels(
         fit = known[model]
         for place in others:
             other = known[place]
-            below = fit.lies_below(other.adapter, other.likelihood.llf, other.k)
+            below = fit.lies_below(other.adapter, other.likelihood.llf, other.likelihood.k)
             if below and fit.adapter.nests(fit._result, other._result):
                 yield place
 
@@ -246,7 +257,7 @@ def restart_from_submodels(
         return known[model].likelihood.llf
 
     llf = np.array([fit.likelihood.llf for fit in known])
-    models = sorted(range(len(fits)), key=lambda place: fits[place].k)
+    models = sorted(range(len(fits)), key=lambda place: fits[place].likelihood.k)
     restart_below_submodels(llf, models, submodels_among, restart, _NEGLIGIBLE)
     return failures
 
@@ -260,23 +271,17 @@ def name_of(result: Result) -> str:
 def traits_of(result: Result) -> tuple[str, ...]:
     """Return what may tell a result from others of the same name."""
     model = result.model
-    traits = [model_name(type(model), getattr(model, "family", None))]
+    traits, columns = [model_name(type(model), getattr(model, "family", None))], ""
     # A class that has no adapter is refused later, under the label that is being made here.
     with suppress(AicextError):
-        traits += adapter_for(type(model)).traits(model)
+        adapter = adapter_for(type(model))
+        traits += adapter.traits(model)
+        columns = " + ".join(adapter.column_names(model))
     traits += row_traits(model)
     if has_fixed_scale(result):
         traits.append(f"scale={result.scale:g}")
     if constraints := getattr(result, "k_constr", 0):
         traits.append(f"constraints={constraints:g}")
     if getattr(model, "formula", None) is None:
-        traits.append(" + ".join(_column_names(model)))
+        traits.append(columns)
     return tuple(filter(None, traits))
-
-
-def _column_names(model: Model) -> list[str]:
-    exog = getattr(model, "exog", None)
-    if exog is None:
-        return []
-    labelled = getattr(getattr(getattr(model, "data", None), "orig_exog", None), "columns", None)
-    return list(map(str, model.exog_names[: exog.shape[1]] if labelled is None else labelled))

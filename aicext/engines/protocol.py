@@ -13,7 +13,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from statsmodels.genmod.families.links import Link
 
+from aicext._utils.blocks import blocks
 from aicext._utils.parallel import Advance
 from aicext._utils.types import BoolArray, FloatArray, IntArray, Model, Result
 from aicext.design import Design, LeftSide, Response, Term, UsedRows, as_frame
@@ -168,8 +170,8 @@ class CandidateSet(ABC):
     ) -> Scores:
         """Score any number of candidates, and call `advance` with the number done along the way."""
         pieces = []
-        for start in range(0, max(len(masks), 1), self.batch):
-            pieces.append(self.score(masks[start : start + self.batch], counts, endog))
+        for batch in blocks(max(len(masks), 1), self.batch):
+            pieces.append(self.score(masks[batch], counts, endog))
             advance(len(pieces[-1].llf))
         return pieces[0] if len(pieces) == 1 else Scores.join(pieces)
 
@@ -219,6 +221,11 @@ class CandidateSet(ABC):
     @abstractmethod
     def notes(self) -> tuple[str, ...]:
         """What should be said of every candidate."""
+
+    @property
+    def link(self) -> Link | None:
+        """The link, if the mean is a function of one linear predictor."""
+        return self.adapter.link(self.model)
 
     # The likelihood as a sum over rows
 

@@ -1,12 +1,17 @@
-"""The engine for any model: one fit per candidate, on arrays that are built once."""
+"""The engine for any model: one fit per candidate, on columns that are built once.
+
+Candidates are fitted in short runs, which workers can share. Within a run each fit starts from the best
+submodel before it, and afterwards any fit that lies below a submodel of another run is made again.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
 
+from aicext._utils.blocks import blocks
 from aicext._utils.parallel import Advance, ignore, parallel_map
-from aicext._utils.types import BoolArray, FloatArray, IntArray, Result
+from aicext._utils.types import BoolArray, FloatArray, IntArray, Model, Result
 from aicext.engines.coefficients import estimates_of
 from aicext.engines.engine import Engine
 from aicext.engines.protocol import Estimates, Scores
@@ -20,6 +25,8 @@ _FITS_PER_TASK = 8
 
 @dataclass(frozen=True)
 class _Fit:
+    """The maximum of the model with some of the design's columns. By default, a failure to find one."""
+
     columns: IntArray
     llf: float = np.nan
     k: int = 0
@@ -34,10 +41,11 @@ class RefitEngine(Engine):
 
     @cached_property
     def _peaks(self) -> dict[bytes, FloatArray | None]:
-        """A result starts from the peak that was scored, which a fresh start might not find again."""
+        """The estimates that were scored, by columns. A fresh start might not find that peak again."""
         return {}
 
     def regression_of(self, masks: BoolArray) -> None:
+        # Only the adapter knows how to reach this likelihood's maximum.
         return None
 
     def score(
@@ -49,7 +57,8 @@ class RefitEngine(Engine):
         self, masks: BoolArray, counts: FloatArray | None, endog: FloatArray | None, advance: Advance
     ) -> Scores:
         # Tasks are cut alike whatever the number of workers, so warm starts and results are too.
-        tasks = [masks[start : start + _FITS_PER_TASK] for start in range(0, len(masks), _FITS_PER_TASK)]
+        tasks = [masks[task] for task in blocks(len(masks), _FITS_PER_TASK)]
+        # Resamples are already shared among the workers.
         n_jobs = self.n_jobs if counts is None and endog is None else 1
         fits: list[_Fit] = []
         for done in parallel_map(_fit_in_turn, (RefitEngine.like(self), counts, endog), tasks, n_jobs):
@@ -76,6 +85,7 @@ class RefitEngine(Engine):
         return next((float(fit.nobs) for fit in fits if fit.params is not None), super().nobs)
 
     def resampled_nobs(self, counts: FloatArray) -> float:
+        # An adapter's own n, such as a count of events, is taken to keep its share of the rows.
         return float(counts.sum()) * (self.nobs / super().nobs)
 
     def _check_nobs(self, fits: list[_Fit]) -> None:
@@ -115,11 +125,10 @@ class RefitEngine(Engine):
 
     def estimates(self, masks: BoolArray, counts: FloatArray | None = None) -> Estimates:
         jobs = [(columns, self._peaks.get(columns.tobytes())) for columns in map(self.columns, masks)]
-        tasks = [jobs[start : start + _FITS_PER_TASK] for start in range(0, len(jobs), _FITS_PER_TASK)]
+        tasks = [jobs[task] for task in blocks(len(jobs), _FITS_PER_TASK)]
         n_jobs = self.n_jobs if counts is None else 1
         pieces = list(parallel_map(partial(_estimates, counts=counts), RefitEngine.like(self), tasks, n_jobs))
-        single = self.adapter.link(self.prototype) is not None
-        names = self.design.column_names if single else ()
+        names = () if self.link is None else self.design.column_names
         return Estimates.join([one for piece in pieces for one in piece], names)
 
 
@@ -143,18 +152,11 @@ def _fit(
     endog: FloatArray | None,
     submodel: _Fit | None,
 ) -> _Fit:
+    """Fit one candidate. Its warnings are dropped, since the status tells what matters."""
     with quiet():
-        # The adapter decides what has converged, and says so through the status.
         try:
             model = engine.build(engine.design.exog()[:, columns], counts, endog)
-            start = None
-            if (
-                submodel is not None
-                and submodel.params is not None
-                and np.isin(submodel.columns, columns).all()
-                and not has_own_constructor(engine.spec.model)
-            ):
-                start = engine.adapter.widen(model, submodel.params, np.isin(columns, submodel.columns))
+            start = None if submodel is None else _start_from(submodel, engine, model, columns)
             likelihood, status, params = engine.adapter.maximum(model, start, engine.fit_kwargs(counts))
         except AicextError as error:
             return _Fit(columns, reason=str(error))
@@ -168,6 +170,15 @@ def _fit(
     # The package's own adapters say all in flags, while a registered one has only its notes.
     notes = "" if is_built_in(engine.adapter) else "; ".join(likelihood.notes)
     return _Fit(columns, likelihood.llf, likelihood.k, np.uint8(status), params, notes, likelihood.nobs)
+
+
+def _start_from(submodel: _Fit, engine: Engine, model: Model, columns: IntArray) -> FloatArray | None:
+    """Return a submodel's estimates as a start for `model`, if its columns can be found among `columns`."""
+    # A submodel may code a term otherwise, and a user's constructor may change the columns that it is given.
+    recoded = not np.isin(submodel.columns, columns).all()
+    if submodel.params is None or recoded or has_own_constructor(engine.spec.model):
+        return None
+    return engine.adapter.widen(model, submodel.params, np.isin(columns, submodel.columns))
 
 
 def _estimates(

@@ -51,7 +51,7 @@ class Regressors(ABC):
     @cached_property
     def link(self) -> links.Link | None:
         """The link, if the mean is a function of one linear predictor."""
-        return links.Identity() if self.fits.least_squares else self.fits.adapter.link(self.model)
+        return self.fits.link
 
     @property
     def is_linear(self) -> bool:
