@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress, pairwise
 from typing import Any, ClassVar
@@ -36,7 +36,7 @@ from aicext.families.adapter.covariance import inverse
 from aicext.families.adapter.protocol import Adapter, Likelihood, Observations
 from aicext.families.adapter.registry import register
 from aicext.mle.differences import jacobian
-from aicext.mle.least_squares import fits_perfectly, profile_llf
+from aicext.mle.least_squares import Rounding, profile_llf
 from aicext.mle.numerical import STEP, Optimum, maximize_numerically
 from aicext.mle.sandwich import cluster_correction, sandwich
 from aicext.mle.status import Status
@@ -223,7 +223,10 @@ class _Profile:
         checks.check_finite(model, response=model.endog, design=model.exog, exog_re=model.exog_re)
         self.model, self.nobs, self.lower = model, len(model.endog), np.tril_indices(model.k_re)
         self.free = np.ones(model.k_re2 + model.k_vc, dtype=bool) if free is None else free
-        self.basis = QRFactor.of(model.exog).basis
+        self.rounding = Rounding.of(
+            QRFactor.of(np.column_stack([model.exog, model.endog])), self.nobs, self.nobs
+        )
+        self.basis = self.rounding.exog.basis
         self.columns = self.basis.apply(model.exog)
         self.least_squares = model.endog @ self.columns / self.nobs
         self.change = _random_change(model, mix=bool(self.free.all()))
@@ -290,9 +293,8 @@ class _Profile:
     def maximize(self, start: FloatArray | None) -> Optimum:
         """Return the highest of the peaks found from a small and a large variance, or raise `FitError`."""
         ones = np.append(np.eye(self.model.k_re)[self.lower], np.ones(self.model.k_vc)) * self.free
-        directions, norm = np.eye(ones.size)[:, self.free], np.linalg.norm(self.model.endog)
-        if fits_perfectly(self.solve(0 * ones).rss, norm):
-            checks.check_status(self.model, Status.PERFECT_FIT)
+        directions = np.eye(ones.size)[:, self.free]
+        self._check_rounding(0 * ones, self.rounding)
         guesses = [ones * size for size in (0.02, 0.1, 0.3, 1, 3, 10, 100)]
         llfs = np.array([-np.inf, *map(self.llf, guesses), -np.inf])
         peaks = np.flatnonzero((llfs[1:-1] > llfs[:-2]) & (llfs[1:-1] >= llfs[2:]))
@@ -300,10 +302,19 @@ class _Profile:
         optimum = max(
             (maximize_numerically(self.llf, first, directions) for first in starts), key=lambda each: each.llf
         )
-        if fits_perfectly(self.solve(optimum.params).rss, 1e3 * norm):
-            checks.check_status(self.model, Status.PERFECT_FIT)
+        # Where the fit within groups is perfect, the maximiser stalls up to three digits short of that.
+        self._check_rounding(
+            optimum.params, replace(self.rounding, response_norm=1e3 * self.rounding.response_norm)
+        )
         checks.check_status(self.model, Status.OK if optimum.converged else Status.NO_MAXIMUM)
         return optimum
+
+    def _check_rounding(self, roots: FloatArray, rounding: Rounding) -> None:
+        """Raise `FitError` if the RSS at these variances is that of a perfect fit."""
+        solution = self.solve(roots)
+        params = self.basis.to_original @ (self.least_squares + solution.shift)
+        if rounding.status(solution.rss, params, centred=False) == Status.PERFECT_FIT:
+            checks.check_status(self.model, Status.PERFECT_FIT)
 
     def roots_of(self, ratios: MixedLMParams) -> FloatArray:
         """Return the parameters that stand for statsmodels' variance ratios."""

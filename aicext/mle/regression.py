@@ -15,8 +15,9 @@ from aicext.errors import AicextError
 from aicext.mle.batch import Batch, spans_of
 from aicext.mle.conditioning import Coordinates, factors_of, maximize, once_each
 from aicext.mle.density import Density
+from aicext.mle.least_squares import HARMLESS_CANCELLATION, Rounding
 from aicext.mle.rowwise import Maxima, RowFit
-from aicext.mle.status import Status
+from aicext.mle.status import Status, failed
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -192,11 +193,8 @@ class Regression:
         batch = Batch(self.density, self.exogs, self.offset, weights, responses, every_count, free)
         # The factors of the model's own rows serve for a batch of resamples, which hold no other rows.
         covered = counts is None or (len(every_count) != 1 and self.freq.all())
-        return maximize(
-            batch,
-            starts,
-            self.factors if covered else factors_of(self.exogs, batch.combined_weights.mean(axis=0)),
-        )
+        factors = self.factors if covered else factors_of(self.exogs, batch.combined_weights.mean(axis=0))
+        return self._with_perfect_fits_failed(maximize(batch, starts, factors), every_count, factors[0])
 
     def fit(self, start: FloatArray | None = None) -> tuple[RowFit, Maxima]:
         """Return the maximum in conditioned coordinates, and as a batch of one in the original ones.
@@ -211,9 +209,36 @@ class Regression:
             start = block_diagonal([part.from_original for part in self._coordinates]) @ start
         found = model.maximize(start)
         status = found.status | np.where(found.k < self.size, Status.ALIASED, Status.OK)
-        return RowFit(model, found.params[0]), Maxima(
-            found.params @ self.to_original.T, found.llf, found.k, status
+        original = Maxima(found.params @ self.to_original.T, found.llf, found.k, status)
+        original = self._with_perfect_fits_failed(original, self.freq[None], self.factors[0])
+        return RowFit(model, found.params[0]), original
+
+    @np.errstate(all="ignore")
+    def _with_perfect_fits_failed(self, found: Maxima, counts: FloatArray, factor: QRFactor) -> Maxima:
+        """Apply `Rounding`'s rule for a perfect fit to a GLM, whose working columns hide any cancellation.
+
+        Near its maximum a GLM is a weighted least squares fit on the scale of its predictor, with the
+        information for weights and the dispersion for the residual variance.
+        """
+        density, exog = self.density, self.exogs[0]
+        if density.linear or not density.has_dispersion or self.exogs[1].shape[1] != 1:
+            return found
+        # A look at the mean row alone clears nearly every fit.
+        coefficients, offset = found.params[:, :-1], 0.0 if self.offset is None else self.offset
+        typical = [coefficients @ factor.mean + np.mean(offset), found.params[:, -1] * self.exogs[1][0, 0]]
+        residual = np.sqrt(
+            density.dispersion(typical) / density.information(typical, None) * counts.sum(axis=1)
         )
+        terms = np.linalg.norm(coefficients * factor.norms, axis=1)
+        for fit in np.flatnonzero((terms > HARMLESS_CANCELLATION * residual) & ~failed(found.status)):
+            eta, count = self.predictors(found.params[fit]), counts[fit % len(counts)]
+            weights = np.where(count > 0, count * density.information(eta, self.weights), 0.0)
+            joint = QRFactor.of(np.column_stack([exog, eta[0] - offset]), weights)
+            rounding = Rounding.of(joint, count.sum(), np.count_nonzero(count))
+            rss = count @ density.dispersion(eta)
+            if rounding.status(rss, coefficients[fit], centred=False) == Status.PERFECT_FIT:
+                found.llf[fit], found.status[fit] = np.nan, Status.PERFECT_FIT
+        return found
 
     @cached_property
     def to_original(self) -> FloatArray:
