@@ -18,7 +18,6 @@ from aicext._utils.types import FloatArray, Model, Result
 from aicext.errors import check_choice
 from aicext.families.adapter import checks
 from aicext.families.adapter.parameter_map import ParameterMap, ParameterMapAdapter, Predictor
-from aicext.families.adapter.protocol import POSITIVE
 from aicext.families.adapter.registry import register
 from aicext.families.adapter.specification import Specification
 from aicext.families.adapter.traits import keywords_in_words
@@ -228,9 +227,6 @@ class CountAdapter(ParameterMapAdapter):
 
     def parameter_map(self, spec: Specification) -> ParameterMap:
         return count_map(spec, self.density_of(spec))
-
-    def mean_range(self, model: Model) -> tuple[float, float]:
-        return POSITIVE
 
     def traits(self, model: Model) -> tuple[str, ...]:
         return tuple(dict.fromkeys(keywords_in_words(count_keywords(model)) + super().traits(model)))

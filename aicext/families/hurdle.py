@@ -14,7 +14,6 @@ from aicext._utils.types import FloatArray, Model, Result
 from aicext.errors import AicextError, check_choice
 from aicext.families import _compat, counts
 from aicext.families.adapter.parameter_map import ParameterMap, ParameterMapAdapter
-from aicext.families.adapter.protocol import POSITIVE
 from aicext.families.adapter.registry import register
 from aicext.families.adapter.specification import Specification
 from aicext.families.adapter.traits import keywords_in_words
@@ -102,9 +101,6 @@ class HurdleAdapter(ParameterMapAdapter):
 
     def check_result(self, result: Result) -> None:
         """Check nothing: the result records the objective of its zero part alone."""
-
-    def mean_range(self, model: Model) -> tuple[float, float]:
-        return POSITIVE
 
     def traits(self, model: Model) -> tuple[str, ...]:
         parts = {"zerodist": model.model1.model_main, "dist": model.model2.model_main}

@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-
 import numpy as np
 from statsmodels.discrete import discrete_model
 
-from aicext._utils.types import Model
-from aicext.families import _compat
 from aicext.families.adapter import checks
 from aicext.families.adapter.parameter_map import LabelAdapter, ParameterMap, Predictor
 from aicext.families.adapter.registry import register
@@ -33,9 +29,6 @@ class MultinomialAdapter(LabelAdapter):
         (codes, levels), exog = self.codes(spec), spec.design
         predictors = [Predictor.at(equation * exog.shape[1], exog) for equation in range(levels - 1)]
         return ParameterMap(Categorical((0.0,) * levels), codes, predictors)
-
-    def outcomes(self, model: Model) -> tuple[Hashable, ...]:
-        return _compat.multinomial_labels(model)
 
 
 register(discrete_model.MNLogit, MultinomialAdapter())

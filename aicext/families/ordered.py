@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -138,9 +138,6 @@ class OrderedAdapter(LabelAdapter):
 
     def for_changed_subclass(self) -> Adapter:
         return GenericAdapter(parent=self)
-
-    def outcomes(self, model: Model) -> tuple[Hashable, ...]:
-        return tuple(model.labels)
 
     def widen(self, model: Model, params: FloatArray, held: BoolArray) -> FloatArray | None:
         if held.size == model.k_vars:

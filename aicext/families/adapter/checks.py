@@ -39,10 +39,9 @@ def observed(
     """Return the observations of a model's `used` rows, from arrays that cover all of its rows."""
     spec, values = specified(model), np.asarray(response)
     used = np.ones(len(values), dtype=bool) if used is None else used
-    if spec.model is None:
-        dropped, labels = [], getattr(spec.endog, "index", None)
-    else:
-        dropped, labels = getattr(spec.model.data, "missing_row_idx", []), spec.model.data.row_labels
+    data = getattr(spec.model, "data", None)
+    labels = getattr(spec.endog, "index", None) if data is None else data.row_labels
+    dropped = getattr(data, "missing_row_idx", [])
     kept = np.ones(len(values) + len(dropped), dtype=bool)
     kept[dropped] = False
     kept[kept] = used

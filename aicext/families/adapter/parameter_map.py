@@ -9,7 +9,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from statsmodels.discrete import discrete_model
@@ -138,9 +138,6 @@ class ParameterMapAdapter(RegressionAdapter):
     def coefficients(self, result: Result) -> BoolArray:
         places = [each.places for each in self.map_of(result.model).predictors if not each.shape]
         return np.isin(np.arange(np.size(result.params)), np.concatenate(places))
-
-    def predicts(self, model: Model) -> Literal["mean"]:
-        return "mean"
 
     def result_at(self, model: Model, peak: RegressionPeak, fit_kwargs: Mapping[str, Any]) -> Result:
         params, jacobian = self.map_of(model).to_statsmodels(peak)

@@ -12,11 +12,14 @@ import pandas as pd
 from numpy.typing import NDArray
 from statsmodels.base.model import GenericLikelihoodModel
 from statsmodels.base.model import Model as StatsmodelsModel
+from statsmodels.discrete.discrete_model import BinaryModel, CountModel, MultinomialModel
 from statsmodels.genmod.families import Family, links
 from statsmodels.genmod.families.links import Link
+from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 from aicext._utils.types import BoolArray, FloatArray, IntArray, Model, Result
 from aicext.errors import AicextError
+from aicext.families import _compat
 from aicext.families.adapter.arguments import (
     as_numbers,
     check_fit_keywords,
@@ -163,6 +166,9 @@ class LeastSquaresRules:
 
 class Adapter(ABC):
     """Teaches the package one class of models. Only `likelihood` and `observations` are required.
+
+    The other methods have defaults that follow statsmodels' conventions and know its base classes, so two
+    methods also serve a subclass of, say, ``sm.Poisson``.
 
     This protocol is provisional: it may change between minor releases.
     """
@@ -357,7 +363,9 @@ class Adapter(ABC):
 
     def outcomes(self, model: Model) -> tuple[Hashable, ...]:
         """Return the labels, if the model gives each a probability; none for a model of one mean."""
-        return ()
+        if isinstance(model, MultinomialModel):
+            return _compat.multinomial_labels(model)
+        return tuple(model.labels) if isinstance(model, OrderedModel) else ()
 
     def is_normal_linear(self, model: Model) -> bool:
         """Tell whether the response is a linear predictor plus independent normal errors."""
@@ -367,9 +375,9 @@ class Adapter(ABC):
         """Return the range of the mean, or of each outcome's probability: `REAL`, `POSITIVE` or `UNIT`."""
         link = self.link(model)
         # statsmodels derives the probit and the other links of a probability from Logit.
-        if self.outcomes(model) or isinstance(link, links.Logit):
+        if self.outcomes(model) or isinstance(model, BinaryModel) or isinstance(link, links.Logit):
             return UNIT
-        return POSITIVE if isinstance(link, links.Log) else REAL
+        return POSITIVE if isinstance(model, CountModel) or isinstance(link, links.Log) else REAL
 
     def scale_name(self, model: Model) -> str:
         """Name the scale of the coefficients. Those of two models can be averaged only if it is the same."""
@@ -386,7 +394,7 @@ class Adapter(ABC):
 
     def predicts(self, model: Model) -> Literal["mean", "unknown"] | None:
         """Tell what `predict` gives: each row's mean, something that a user's class chose, or nothing."""
-        if self.outcomes(model) or self.link(model) is not None:
+        if self.outcomes(model) or isinstance(model, CountModel) or self.link(model) is not None:
             return "mean"
         has_predict = (
             isinstance(model, GenericLikelihoodModel) and type(model).predict is not StatsmodelsModel.predict

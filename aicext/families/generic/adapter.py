@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -57,9 +57,6 @@ class GenericAdapter(Adapter):
 
     def for_changed_subclass(self) -> Adapter:
         return self
-
-    def outcomes(self, model: Model) -> tuple[Hashable, ...]:
-        return () if self._parent is None else self._parent.outcomes(model)
 
     def observations(self, model: Model) -> Observations:
         if self._parent is not None:
