@@ -10,7 +10,7 @@ from statsmodels.genmod.families import links
 
 from aicext.families.adapter import checks
 from aicext.families.adapter.parameter_map import ParameterMap, ParameterMapAdapter, Predictor
-from aicext.families.adapter.protocol import Observations
+from aicext.families.adapter.records import Observations
 from aicext.families.adapter.registry import register
 from aicext.families.adapter.specification import Specification
 from aicext.families.glm import densities as glm

@@ -8,7 +8,8 @@ from aicext._utils.linalg import QRFactor
 from aicext._utils.types import FloatArray, Model, Result
 from aicext.families.adapter import checks
 from aicext.families.adapter.covariance import inverse
-from aicext.families.adapter.protocol import FittedOnlyAdapter, Likelihood, Observations
+from aicext.families.adapter.protocol import FittedOnlyAdapter
+from aicext.families.adapter.records import Likelihood, Observations
 from aicext.families.adapter.registry import register
 from aicext.mle.numerical import finite_or_lowest, maximize_numerically
 from aicext.mle.status import Status

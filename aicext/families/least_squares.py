@@ -20,7 +20,8 @@ from aicext.families import _compat
 from aicext.families.adapter import checks
 from aicext.families.adapter.covariance import carry_over, covariance_options
 from aicext.families.adapter.peak import RegressionPeak
-from aicext.families.adapter.protocol import Adapter, ArrayForm, LeastSquaresRules, Observations
+from aicext.families.adapter.protocol import Adapter
+from aicext.families.adapter.records import ArrayForm, LeastSquaresRules, Observations
 from aicext.families.adapter.registry import register
 from aicext.families.adapter.regression import RegressionAdapter
 from aicext.families.adapter.specification import Specification

@@ -33,7 +33,8 @@ from aicext.families.adapter.arguments import (
 from aicext.families.adapter.clustered import with_covariance
 from aicext.families.adapter.copies import private_copy
 from aicext.families.adapter.covariance import inverse
-from aicext.families.adapter.protocol import Adapter, Likelihood, Observations
+from aicext.families.adapter.protocol import Adapter
+from aicext.families.adapter.records import Likelihood, Observations
 from aicext.families.adapter.registry import register
 from aicext.mle.differences import jacobian
 from aicext.mle.least_squares import Rounding, profile_llf

@@ -14,7 +14,8 @@ from aicext._utils.types import BoolArray, FloatArray, Model, Result
 from aicext.errors import AicextError, check_choice, listing
 from aicext.families.adapter.arguments import holds_labels
 from aicext.families.adapter.parameter_map import LabelAdapter, ParameterMap, Predictor
-from aicext.families.adapter.protocol import Adapter, ArrayForm
+from aicext.families.adapter.protocol import Adapter
+from aicext.families.adapter.records import ArrayForm
 from aicext.families.adapter.registry import register
 from aicext.families.adapter.regression import widened
 from aicext.families.adapter.specification import Specification

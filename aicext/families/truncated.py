@@ -14,7 +14,7 @@ from aicext.errors import AicextError
 from aicext.families import counts
 from aicext.families.adapter import checks
 from aicext.families.adapter.parameter_map import ParameterMap
-from aicext.families.adapter.protocol import Observations
+from aicext.families.adapter.records import Observations
 from aicext.families.adapter.registry import register
 from aicext.families.adapter.specification import Specification
 from aicext.families.counts import CountAdapter, sample_by_inversion

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from aicext._utils.types import FloatArray, IntArray
 from aicext.errors import IncomparableError, listing, warn
-from aicext.families.adapter.protocol import Observations
+from aicext.families.adapter.records import Observations
 
 _MEASURES = {
     "mass": "probabilities of a discrete response",

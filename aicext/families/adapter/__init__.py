@@ -1,6 +1,7 @@
 """From any fitted result to llf, k, n and pointwise terms; and whether two can be compared."""
 
-from aicext.families.adapter.protocol import Adapter, ArrayForm, LeastSquaresRules, Likelihood, Observations
+from aicext.families.adapter.protocol import Adapter
+from aicext.families.adapter.records import ArrayForm, LeastSquaresRules, Likelihood, Observations
 from aicext.families.adapter.registry import adapter_for, likelihood, register
 from aicext.families.adapter.specification import ROW_ROLES, Role, Specification
 

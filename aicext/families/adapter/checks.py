@@ -11,7 +11,7 @@ from aicext._utils.types import BoolArray, FloatArray, Model, Result
 from aicext.errors import AicextError, FitError
 from aicext.families import _compat
 from aicext.families.adapter.copies import private_copy
-from aicext.families.adapter.protocol import Likelihood, Observations, distance
+from aicext.families.adapter.records import Likelihood, Observations, distance
 from aicext.families.adapter.specification import Specification, specified
 from aicext.mle.density import Measure
 from aicext.mle.status import Status, describe, failed

@@ -21,7 +21,7 @@ from aicext.families.adapter import checks
 from aicext.families.adapter.arguments import holds_labels, one_column
 from aicext.families.adapter.covariance import carry_over, check_cov_type, observed_twin
 from aicext.families.adapter.peak import RegressionPeak, null_llf
-from aicext.families.adapter.protocol import Observations
+from aicext.families.adapter.records import Observations
 from aicext.families.adapter.regression import RegressionAdapter
 from aicext.families.adapter.specification import Specification
 from aicext.families.adapter.weights import sampling_weights

@@ -8,7 +8,7 @@ import numpy as np
 
 from aicext._utils.linalg import QRFactor
 from aicext._utils.types import FloatArray
-from aicext.families.adapter.protocol import LLF_TOLERANCE
+from aicext.families.adapter.records import LLF_TOLERANCE
 from aicext.families.glm import densities as glm
 from aicext.mle.least_squares import Rounding
 from aicext.mle.regression import Regression

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from statsmodels.base.model import GenericLikelihoodModel
 from statsmodels.base.model import Model as StatsmodelsModel
 from statsmodels.discrete.discrete_model import BinaryModel, CountModel, MultinomialModel
@@ -28,140 +27,21 @@ from aicext.families.adapter.arguments import (
     places_of,
 )
 from aicext.families.adapter.clustered import cannot_cluster, clustered_by_statsmodels
+from aicext.families.adapter.records import LLF_TOLERANCE as LLF_TOLERANCE
+from aicext.families.adapter.records import ArrayForm, LeastSquaresRules, Likelihood, Observations
+from aicext.families.adapter.records import distance as distance
 from aicext.families.adapter.specification import ROW_ROLES, Role, Specification
 from aicext.families.adapter.stock import adds_constructor
 from aicext.families.adapter.traits import link_name, settings_of
 from aicext.families.adapter.weights import not_a_sum
-from aicext.mle.density import Measure
 from aicext.mle.prediction import total_offset
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import RowFit
-from aicext.mle.status import Status, describe
-
-LLF_TOLERANCE = 0.05
-"""How far below its maximum a user's fit may be without a note: a tenth of a unit of AIC."""
 
 # The ranges that a mean can have.
 REAL, POSITIVE, UNIT = (-np.inf, np.inf), (0.0, np.inf), (0.0, 1.0)
 
 _RATIO_NAMES = {"logit": "odds ratio", "log": "ratio", "cloglog": "hazard ratio"}
-
-
-@dataclass(frozen=True)
-class Likelihood:
-    """A maximised log likelihood, counted the same way for every model.
-
-    Attributes
-    ----------
-    llf : float
-        The maximum of the full log likelihood, constants and scale included.
-    k : int
-        The number of estimated parameters.
-    nobs : float
-        The rows used, or the sum of their frequency weights; events for a Cox model.
-    notes : tuple of str
-        What makes the estimates doubtful, though the score is valid.
-    status : uint8
-        The same doubts as flags, for the package's own use.
-    shortfall : float
-        How far below `llf` the log likelihood is at the result's own estimates.
-    """
-
-    llf: float
-    k: int
-    nobs: float
-    notes: tuple[str, ...] = ()
-    status: np.uint8 = field(default=Status.OK, repr=False)
-    shortfall: float = field(default=0.0, repr=False, compare=False)
-
-    @classmethod
-    def flagged(
-        cls,
-        llf: float,
-        k: int,
-        nobs: float,
-        status: np.uint8,
-        *,
-        reached: float | None = None,
-        notes: tuple[str, ...] = (),
-    ) -> Likelihood:
-        """Return a maximum with a note for each flag. `reached` is the llf at the user's own estimates."""
-        shortfall = 0.0 if reached is None else float(np.nan_to_num(llf - reached, nan=np.inf))
-        flags = tuple(describe(status).split("; ")) if status else ()
-        if shortfall > LLF_TOLERANCE:
-            notes += (f"its fit stopped {distance(shortfall)} below the maximum that is scored",)
-        return cls(float(llf), int(k), float(nobs), flags + notes, np.uint8(status), shortfall)
-
-
-def distance(shortfall: float) -> str:
-    """Put a shortfall into words. A fit that diverged has none worth printing."""
-    return f"{shortfall:.2f}" if shortfall < 1e9 else "far"
-
-
-@dataclass(frozen=True, eq=False)
-class Observations:
-    """What a likelihood is the likelihood of. Rivals must agree on it. Rows of zero weight are left out.
-
-    Attributes
-    ----------
-    response : ndarray
-        The values modelled: numbers, labels, or counts of successes.
-    measure : {"mass", "density", "mixed", "partial"} or None
-        None if it is not known.
-    labels : Index or None
-        Row labels, if the data had any.
-    freq, trials : ndarray or None
-        Frequency weights and binomial trials; None if all are 1.
-    conditioning : str
-        Whatever else must match, in words: differencing, burn-in, the handling of ties.
-    nominal : bool
-        Whether the values only name outcomes, so that naming them otherwise changes nothing.
-    kept : ndarray of bool or None
-        Which of the rows that the model was given are in `response`. It stands in for labels.
-    source : str
-        The model's class. Where `measure` is not known, rivals of one class are trusted to share it.
-    way_out : str
-        How to give rivals the same `conditioning`, where equal settings are not enough.
-    """
-
-    response: NDArray[Any]
-    measure: Measure | None
-    labels: pd.Index[Any] | None = None
-    freq: FloatArray | None = None
-    trials: FloatArray | None = None
-    conditioning: str = ""
-    nominal: bool = False
-    kept: BoolArray | None = None
-    source: str = ""
-    way_out: str = ""
-
-
-@dataclass(frozen=True, eq=False)
-class ArrayForm:
-    """What a search needs to know of a model, as `Adapter.observations`, `regression` and `link` tell it."""
-
-    observations: Observations
-    regression: Regression | None
-    link: Link | None
-
-
-@dataclass(frozen=True)
-class LeastSquaresRules:
-    """How a class that is fitted by least squares reports its errors.
-
-    Attributes
-    ----------
-    use_t : bool
-        Whether its tests and intervals use the t distribution, and not the normal.
-    unbiased_scale : bool
-        Whether its error variance is RSS over the residual degrees of freedom, and not over n.
-    lists_scale : bool
-        Whether its `params` end in the standard deviation of the errors.
-    """
-
-    use_t: bool
-    unbiased_scale: bool = True
-    lists_scale: bool = False
 
 
 class Adapter(ABC):
@@ -180,6 +60,8 @@ class Adapter(ABC):
     formula_keywords: ClassVar[Mapping[str, str]] = {}
     """The keywords that take a one-sided formula, each with the keyword that takes its columns."""
 
+    # The likelihood
+
     @abstractmethod
     def likelihood(self, result: Result) -> Likelihood:
         """Return llf, k and n, or raise `AicextError` if `result` is no maximised likelihood."""
@@ -187,6 +69,44 @@ class Adapter(ABC):
     @abstractmethod
     def observations(self, model: Model) -> Observations:
         """Return what `model`, fitted or not, is a likelihood of. Refuse a response that has none."""
+
+    def rowwise(self, result: Result) -> RowFit:
+        """Return the fit as a sum over independent rows, for the bias estimators."""
+        raise AicextError(
+            f"The rows of a {type(result.model).__name__} are not known to be independent, so its bias "
+            "cannot be measured. Use AIC, AICc, BIC or HQIC."
+        )
+
+    def regression(self, model: Model) -> Regression | None:
+        """Return an unfitted model's likelihood on arrays, if it is a `Density` of linear predictors."""
+        return None
+
+    def from_arrays(self, spec: Specification) -> ArrayForm:
+        """Return what a search needs, or refuse what `build` and `observations` would.
+
+        By default the model is built for the purpose. There is no `regression` for a subclass with its own
+        constructor, since that may change whatever columns it is given.
+        """
+        model = self.build(spec.model_class, spec.endog, spec.exog, spec.keywords)
+        self.configure(model, spec.fit_kwargs)
+        observations = self.observations(model)
+        regression = None if adds_constructor(spec.model_class) else self.regression(model)
+        if (weights := spec.sampling_weights) is not None and (weights != 1).any():
+            observations = replace(observations, freq=weights)
+            regression = regression and replace(regression, freq=weights)
+        return ArrayForm(observations, regression, self.link(model))
+
+    def least_squares(
+        self, model_class: type, family: Family | None, fit_kwargs: Mapping[str, Any]
+    ) -> LeastSquaresRules | None:
+        """Return its rules if, with no keywords but `row_keywords`, the model is weighted least squares."""
+        return None
+
+    def pearson(self, result: Result) -> tuple[float, float, str] | None:
+        """Return Pearson's χ², its degrees of freedom and the family, if it can be overdispersed."""
+        return None
+
+    # Building a model
 
     def build(self, model_class: type, endog: Any, exog: Any, keywords: Mapping[str, Any]) -> Model:
         """Return an unfitted model, or refuse keywords that the class lacks.
@@ -212,26 +132,11 @@ class Adapter(ABC):
         """
         return None if is_built_in(self) else self
 
-    def from_arrays(self, spec: Specification) -> ArrayForm:
-        """Return what a search needs, or refuse what `build` and `observations` would.
+    def with_sampling_weights(self, model: Model, weights: FloatArray) -> Model:
+        """Return a model from `build` with each row's log likelihood multiplied by its weight."""
+        raise not_a_sum(model)
 
-        By default the model is built for the purpose. There is no `regression` for a subclass with its own
-        constructor, since that may change whatever columns it is given.
-        """
-        model = self.build(spec.model_class, spec.endog, spec.exog, spec.keywords)
-        self.configure(model, spec.fit_kwargs)
-        observations = self.observations(model)
-        regression = None if adds_constructor(spec.model_class) else self.regression(model)
-        if (weights := spec.sampling_weights) is not None and (weights != 1).any():
-            observations = replace(observations, freq=weights)
-            regression = regression and replace(regression, freq=weights)
-        return ArrayForm(observations, regression, self.link(model))
-
-    def least_squares(
-        self, model_class: type, family: Family | None, fit_kwargs: Mapping[str, Any]
-    ) -> LeastSquaresRules | None:
-        """Return its rules if, with no keywords but `row_keywords`, the model is weighted least squares."""
-        return None
+    # Fitting it
 
     def check_fit(self, model: Model, fit_kwargs: Mapping[str, Any]) -> None:
         """Refuse, before any work is done, keywords of ``fit`` that are unknown or leave no likelihood."""
@@ -258,6 +163,10 @@ class Adapter(ABC):
         likelihood = self.likelihood(result)
         return likelihood, likelihood.status, np.ravel(getattr(result, "params", ()), order="F")
 
+    def widen(self, model: Model, params: FloatArray, held: BoolArray) -> FloatArray | None:
+        """Return a start for `model` from the `maximum` of its submodel with the columns `held`."""
+        return None
+
     def finish(self, result: Result, submodel: Result | None = None) -> Result | None:
         """Return a new result at the maximum that a user's fit fell short of, or None if there is no way.
 
@@ -275,24 +184,27 @@ class Adapter(ABC):
             and np.array_equal(model.endog, smaller.endog)
         )
 
-    def traits(self, model: Model) -> tuple[str, ...]:
-        """Return the settings that may tell a model from others of its class, such as "alpha=0.5"."""
-        return settings_of(model)
+    # Its estimates
 
-    def widen(self, model: Model, params: FloatArray, held: BoolArray) -> FloatArray | None:
-        """Return a start for `model` from the `maximum` of its submodel with the columns `held`."""
-        return None
+    def coefficients(self, result: Result) -> BoolArray:
+        """Mark the regression coefficients among the parameters, flattened in "F" order.
 
-    def rowwise(self, result: Result) -> RowFit:
-        """Return the fit as a sum over independent rows, for the bias estimators."""
-        raise AicextError(
-            f"The rows of a {type(result.model).__name__} are not known to be independent, so its bias "
-            "cannot be measured. Use AIC, AICc, BIC or HQIC."
-        )
+        By default they come first, one for each column of the design.
+        """
+        width = 0 if result.model.exog is None else result.model.exog.shape[1]
+        return np.arange(np.size(result.params)) < width
 
-    def with_sampling_weights(self, model: Model, weights: FloatArray) -> Model:
-        """Return a model from `build` with each row's log likelihood multiplied by its weight."""
-        raise not_a_sum(model)
+    def parameter_names(self, result: Result) -> list[str]:
+        """Return the names of the parameters, flattened in "F" order."""
+        if np.ndim(result.params) == 2:
+            # There is one column of coefficients for each outcome but the first.
+            labels = self.outcomes(result.model)[1:] or range(1, np.shape(result.params)[1] + 1)
+            return [f"{label}:{name}" for label in labels for name in result.model.exog_names]
+        return [str(name) for name in getattr(result.params, "index", result.model.data.param_names)]
+
+    def covariance(self, result: Result) -> FloatArray:
+        """Return the covariance of a user's fit. Override it where the result's own is wrong."""
+        return np.asarray(result.cov_params(), dtype=np.float64)
 
     def with_clusters(self, result: Result, clusters: IntArray) -> Result:
         """Return a copy of `result` with the sandwich covariance by `clusters`: each row's code from 0."""
@@ -305,39 +217,20 @@ class Adapter(ABC):
         except AicextError as error:
             raise cannot_cluster(result) from error
 
-    def regression(self, model: Model) -> Regression | None:
-        """Return an unfitted model's likelihood on arrays, if it is a `Density` of linear predictors."""
-        return None
+    def scale_name(self, model: Model) -> str:
+        """Name the scale of the coefficients. Those of two models can be averaged only if it is the same."""
+        if (link := self.link(model)) is not None:
+            return link_name(link)
+        variants = getattr(getattr(model, "distr", None), "name", None), getattr(model, "inflation", None)
+        fixed = getattr(model, "probs", None) or getattr(model, "loc", None)
+        at = None if fixed is None else f"fixed at {fixed}"
+        return " ".join(filter(None, (type(model).__name__, *variants, at)))
 
-    def coefficients(self, result: Result) -> BoolArray:
-        """Mark the regression coefficients among the parameters, flattened in "F" order.
+    def ratio_name(self, model: Model) -> str:
+        """Name the exponential of a coefficient, such as "odds ratio"."""
+        return _RATIO_NAMES.get(self.scale_name(model), "exp(coef)")
 
-        By default they come first, one for each column of the design.
-        """
-        width = 0 if result.model.exog is None else result.model.exog.shape[1]
-        return np.arange(np.size(result.params)) < width
-
-    def covariance(self, result: Result) -> FloatArray:
-        """Return the covariance of a user's fit. Override it where the result's own is wrong."""
-        return np.asarray(result.cov_params(), dtype=np.float64)
-
-    def link(self, model: Model) -> Link | None:
-        """Return the link, if the mean is its inverse at the coefficients' predictor plus any offset."""
-        return None
-
-    def row_values(self, model: Model) -> dict[str, Any]:
-        """Return the values that a model was given for each row, by keyword and as the user gave them.
-
-        statsmodels fills in what was not given with values that have no effect. Those are left out.
-        """
-        found = {}
-        for keyword, role in ROW_ROLES.items():
-            values = getattr(model, keyword, None)
-            neutral = 0 if role in ("offset", "exposure") else 1
-            if values is not None and np.any(np.asarray(values) != neutral):
-                # statsmodels holds an exposure as its log.
-                found[keyword] = np.exp(values) if role == "exposure" else values
-        return found
+    # Its data and settings
 
     def column_names(self, model: Model) -> tuple[str, ...]:
         """Return the names of the columns of the model's `exog`."""
@@ -353,23 +246,43 @@ class Adapter(ABC):
         """Return where the columns begin in ``exog_names``, which names the other parameters too."""
         return 0
 
-    def parameter_names(self, result: Result) -> list[str]:
-        """Return the names of the parameters, flattened in "F" order."""
-        if np.ndim(result.params) == 2:
-            # There is one column of coefficients for each outcome but the first.
-            labels = self.outcomes(result.model)[1:] or range(1, np.shape(result.params)[1] + 1)
-            return [f"{label}:{name}" for label in labels for name in result.model.exog_names]
-        return [str(name) for name in getattr(result.params, "index", result.model.data.param_names)]
+    def row_values(self, model: Model) -> dict[str, Any]:
+        """Return the values that a model was given for each row, by keyword and as the user gave them.
+
+        statsmodels fills in what was not given with values that have no effect. Those are left out.
+        """
+        found = {}
+        for keyword, role in ROW_ROLES.items():
+            values = getattr(model, keyword, None)
+            neutral = 0 if role in ("offset", "exposure") else 1
+            if values is not None and np.any(np.asarray(values) != neutral):
+                # statsmodels holds an exposure as its log.
+                found[keyword] = np.exp(values) if role == "exposure" else values
+        return found
+
+    def traits(self, model: Model) -> tuple[str, ...]:
+        """Return the settings that may tell a model from others of its class, such as "alpha=0.5"."""
+        return settings_of(model)
+
+    def family_notes(self, family: Family | None) -> tuple[str, ...]:
+        """Return what a table should say of every candidate in this family."""
+        return ()
+
+    # Its predictions
+
+    def link(self, model: Model) -> Link | None:
+        """Return the link, if the mean is its inverse at the coefficients' predictor plus any offset."""
+        return None
+
+    def is_normal_linear(self, model: Model) -> bool:
+        """Tell whether the response is a linear predictor plus independent normal errors."""
+        return False
 
     def outcomes(self, model: Model) -> tuple[Hashable, ...]:
         """Return the labels, if the model gives each a probability; none for a model of one mean."""
         if isinstance(model, MultinomialModel):
             return _compat.multinomial_labels(model)
         return tuple(model.labels) if isinstance(model, OrderedModel) else ()
-
-    def is_normal_linear(self, model: Model) -> bool:
-        """Tell whether the response is a linear predictor plus independent normal errors."""
-        return False
 
     def mean_range(self, model: Model) -> tuple[float, float]:
         """Return the range of the mean, or of each outcome's probability: `REAL`, `POSITIVE` or `UNIT`."""
@@ -378,19 +291,6 @@ class Adapter(ABC):
         if self.outcomes(model) or isinstance(model, BinaryModel) or isinstance(link, links.Logit):
             return UNIT
         return POSITIVE if isinstance(model, CountModel) or isinstance(link, links.Log) else REAL
-
-    def scale_name(self, model: Model) -> str:
-        """Name the scale of the coefficients. Those of two models can be averaged only if it is the same."""
-        if (link := self.link(model)) is not None:
-            return link_name(link)
-        variants = getattr(getattr(model, "distr", None), "name", None), getattr(model, "inflation", None)
-        fixed = getattr(model, "probs", None) or getattr(model, "loc", None)
-        at = None if fixed is None else f"fixed at {fixed}"
-        return " ".join(filter(None, (type(model).__name__, *variants, at)))
-
-    def ratio_name(self, model: Model) -> str:
-        """Name the exponential of a coefficient, such as "odds ratio"."""
-        return _RATIO_NAMES.get(self.scale_name(model), "exp(coef)")
 
     def predicts(self, model: Model) -> Literal["mean", "unknown"] | None:
         """Tell what `predict` gives: each row's mean, something that a user's class chose, or nothing."""
@@ -422,14 +322,6 @@ class Adapter(ABC):
     ) -> FloatArray | None:
         """Return the variances of `predict` at the estimates; None leaves them to finite differences."""
         return None
-
-    def pearson(self, result: Result) -> tuple[float, float, str] | None:
-        """Return Pearson's χ², its degrees of freedom and the family, if it can be overdispersed."""
-        return None
-
-    def family_notes(self, family: Family | None) -> tuple[str, ...]:
-        """Return what a table should say of every candidate in this family."""
-        return ()
 
 
 def is_built_in(adapter: Adapter) -> bool:

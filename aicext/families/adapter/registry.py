@@ -9,8 +9,9 @@ from aicext._utils.types import Model, Result
 from aicext.errors import AicextError, listing
 from aicext.families._compat import PenalizedMixin
 from aicext.families.adapter import checks
-from aicext.families.adapter.protocol import Adapter, Likelihood
+from aicext.families.adapter.protocol import Adapter
 from aicext.families.adapter.protocol import is_built_in as is_built_in
+from aicext.families.adapter.records import Likelihood
 from aicext.families.adapter.stock import adds_constructor, check_model, overridden
 
 _REGISTERED: dict[type, Adapter] = {}

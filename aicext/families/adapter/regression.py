@@ -23,7 +23,8 @@ from aicext.families.adapter.arguments import (
 from aicext.families.adapter.clustered import clustered_covariance, with_covariance
 from aicext.families.adapter.copies import covariance_options_of, private_copy
 from aicext.families.adapter.peak import RegressionPeak, corrected_for_rounding, highest
-from aicext.families.adapter.protocol import LLF_TOLERANCE, Adapter, ArrayForm, Likelihood, Observations
+from aicext.families.adapter.protocol import Adapter
+from aicext.families.adapter.records import LLF_TOLERANCE, ArrayForm, Likelihood, Observations
 from aicext.families.adapter.specification import ROW_ROLES, Specification
 from aicext.families.adapter.stock import adds_constructor
 from aicext.families.adapter.weights import record_sampling_weights

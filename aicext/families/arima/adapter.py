@@ -11,7 +11,8 @@ from statsmodels.tsa.statespace.sarimax import SARIMAX
 from aicext._utils.types import BoolArray, FloatArray, Model, Result
 from aicext.errors import AicextError, quiet
 from aicext.families.adapter import checks, copies
-from aicext.families.adapter.protocol import FittedOnlyAdapter, Likelihood, Observations
+from aicext.families.adapter.protocol import FittedOnlyAdapter
+from aicext.families.adapter.records import Likelihood, Observations
 from aicext.families.adapter.registry import register
 from aicext.families.arima import ArimaFit, maximize, sarimax
 from aicext.families.gaussian import Gaussian, profile_llf

@@ -27,7 +27,8 @@ from aicext.families.adapter.arguments import (
 from aicext.families.adapter.clustered import clustered_covariance, with_covariance
 from aicext.families.adapter.copies import covariance_options_of, private_copy
 from aicext.families.adapter.covariance import carry_over, check_cov_type, inverse_twin, observed_twin
-from aicext.families.adapter.protocol import Adapter, Likelihood, Observations
+from aicext.families.adapter.protocol import Adapter
+from aicext.families.adapter.records import Likelihood, Observations
 from aicext.families.adapter.registry import register
 from aicext.families.adapter.regression import widened
 from aicext.families.adapter.weights import (

@@ -19,7 +19,8 @@ from aicext.families import _compat
 from aicext.families.adapter import checks
 from aicext.families.adapter.covariance import carry_over, covariance_options, inverse
 from aicext.families.adapter.peak import RegressionPeak, null_llf
-from aicext.families.adapter.protocol import POSITIVE, UNIT, LeastSquaresRules, Observations
+from aicext.families.adapter.protocol import POSITIVE, UNIT
+from aicext.families.adapter.records import LeastSquaresRules, Observations
 from aicext.families.adapter.registry import register
 from aicext.families.adapter.regression import RegressionAdapter
 from aicext.families.adapter.specification import Specification
