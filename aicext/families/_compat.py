@@ -69,3 +69,16 @@ def glm_with_columns(model: Model, exog: FloatArray) -> Model:
     # The Hessian is computed in a buffer that has the shape of the columns.
     other.exog, other._tmp_like_exog = exog, np.empty_like(exog)
     return other
+
+
+def state_space_copy(model: Model) -> Model:
+    """Return a copy of a state space model to evaluate, since evaluating one changes it."""
+    model = copy.deepcopy(model)
+    # Once copied or unpickled, the compiled filter no longer sees new parameters. This has it rebuilt.
+    model.ssm._representations, model.ssm._statespaces = {}, {}
+    return model
+
+
+def autoregression_arrays(model: Model) -> tuple[FloatArray, FloatArray]:
+    """Return the response and the regressors of an AutoReg, lags included, on the rows that it fits."""
+    return model._y.ravel(), model._x

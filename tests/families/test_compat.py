@@ -66,3 +66,17 @@ def test_a_glm_takes_other_columns(data):
 
 def test_statsmodels_penalises_through_the_mixin():
     assert issubclass(sm.GLMGam, _compat.PenalizedMixin)
+
+
+def test_a_copied_state_space_model_sees_new_parameters(data):
+    model = sm.tsa.SARIMAX(data.y, order=(1, 0, 0))
+    model.loglike([0.1, 1.0])
+    expected = sm.tsa.SARIMAX(data.y, order=(1, 0, 0)).loglike([0.5, 2.0])
+    assert _compat.state_space_copy(model).loglike([0.5, 2.0]) == pytest.approx(expected)
+
+
+def test_an_autoregression_holds_its_lags_as_columns(data):
+    y = data.y.to_numpy()
+    endog, exog = _compat.autoregression_arrays(sm.tsa.AutoReg(y, 1, hold_back=2))
+    np.testing.assert_array_equal(endog, y[2:])
+    np.testing.assert_array_equal(exog, sm.add_constant(y[1:-1]))

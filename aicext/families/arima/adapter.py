@@ -10,12 +10,15 @@ from statsmodels.tsa.statespace.sarimax import SARIMAX
 
 from aicext._utils.types import BoolArray, FloatArray, Model, Result
 from aicext.errors import AicextError, quiet
+from aicext.families import _compat
 from aicext.families.adapter import checks, copies
 from aicext.families.adapter.protocol import FittedOnlyAdapter
 from aicext.families.adapter.records import Likelihood, Observations
 from aicext.families.adapter.registry import register
 from aicext.families.arima import ArimaFit, maximize, sarimax
-from aicext.families.gaussian import Gaussian, profile_llf
+from aicext.families.arima.translation import Translation
+from aicext.families.gaussian import Gaussian
+from aicext.mle.least_squares import profile_llf
 from aicext.mle.regression import Regression
 from aicext.mle.status import Status
 
@@ -39,7 +42,7 @@ class AutoRegAdapter(FittedOnlyAdapter):
         model = result.model
         checks.check_data(model)
         _check_consecutive(model)
-        endog, exog = model._y.ravel(), model._x
+        endog, exog = _compat.autoregression_arrays(model)
         checks.check_finite(model, response=endog, design=exog)
         found = Regression(Gaussian(), endog, (exog, np.ones((endog.size, 1)))).fit()[1]
         checks.check_status(model, found.status[0])
@@ -86,8 +89,10 @@ class ArimaAdapter(FittedOnlyAdapter):
     def likelihood(self, result: Result) -> Likelihood:
         checks.check_data(result.model)
         with quiet():
-            translation = sarimax.Translation(result)
-            now = sarimax.private_copy(result.model).loglike(checks.params_of(result), includes_fixed=True)
+            translation = Translation(result)
+            now = _compat.state_space_copy(result.model).loglike(
+                checks.params_of(result), includes_fixed=True
+            )
             checks.check_unchanged(result.model, result.llf, now, slack=1e-3)
         fit, exact = _maximum(result, translation, None), translation.likelihood
         redundant = translation.has_redundant_noise
@@ -103,7 +108,7 @@ class ArimaAdapter(FittedOnlyAdapter):
 
     def finish(self, result: Result, submodel: Result | None = None) -> Result | None:
         with quiet():
-            translation = sarimax.Translation(result)
+            translation = Translation(result)
             fit = _maximum(result, translation, submodel)
             return translation.result_at(fit.point, fit.llf)
 
@@ -123,7 +128,7 @@ class ArimaAdapter(FittedOnlyAdapter):
 
     def coefficients(self, result: Result) -> BoolArray:
         size = np.size(result.params)
-        return np.arange(size) < size - sarimax.Estimates(result).variances.size
+        return np.arange(size) < size - sarimax.SarimaxParams(result).variances.size
 
 
 def _observed(model: Model, values: FloatArray, used: BoolArray, conditioning: str) -> Observations:
@@ -131,8 +136,8 @@ def _observed(model: Model, values: FloatArray, used: BoolArray, conditioning: s
     return replace(rows, way_out=_SAME_CONDITIONING)
 
 
-def _maximum(result: Result, translation: sarimax.Translation, submodel: Result | None) -> ArimaFit:
-    """Climb from a result's own estimates and any submodel's, or else from white noise."""
+def _maximum(result: Result, translation: Translation, submodel: Result | None) -> ArimaFit:
+    """Maximise from a result's own estimates and any submodel's, or else from white noise."""
     exact = translation.likelihood
     starts = [translation.start, None if submodel is None else translation.start_from(submodel)]
     fit = maximize(exact, [start for start in starts if start is not None])

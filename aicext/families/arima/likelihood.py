@@ -1,4 +1,9 @@
-"""The exact log likelihood of a differenced series, with the variance and the regressors profiled out."""
+"""The exact log likelihood of a differenced series, with the variance and the regressors profiled out.
+
+After its autoregressive filter the series has a banded covariance (see `covariance`). The banded Cholesky
+factor turns the response and the regressors into independent errors, in time linear in the rows. Least
+squares on those gives the best coefficients and variance, which leaves only the ARMA coefficients.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +13,8 @@ import numpy as np
 from scipy import signal
 from scipy.linalg import blas, lapack, solve_triangular
 
-from aicext._utils.linalg import triangle
+from aicext._utils.blocks import blocks
+from aicext._utils.matrices import triangle
 from aicext._utils.types import BoolArray, FloatArray
 from aicext.families.arima.covariance import covariance_bands
 from aicext.families.arima.gaps import Gaps
@@ -43,6 +49,7 @@ class ArimaLikelihood:
     ) -> None:
         self.series, self.order = series, order
         p, q = order.degrees
+        # The first p values have too few lags to be filtered. A diffuse start drops them instead.
         self._head = 0 if series.diffuse else p
         self._size = series.columns.shape[1] - series.diffuse
         reach = p + series.differencing.size
@@ -51,7 +58,7 @@ class ArimaLikelihood:
         self._gaps = None
         if series.gaps.size:
             self._gaps = Gaps(series.gaps - series.diffuse, self._size, width, self._head, reach)
-        self._use(series.columns, series.intercepts)
+        self._set_columns(series.columns, series.intercepts)
         if typical is None:
             typical = np.full(order.size, 0.2 / max(order.size, 1))
         root = triangle(self._whiten(typical[None])[0][0].T)
@@ -65,9 +72,9 @@ class ArimaLikelihood:
         self._change = np.zeros((chosen.size, len(root)))
         self._change[chosen] = lapack.dtrtri(root)[0]
         intercepts = None if series.intercepts is None else self._change.T @ series.intercepts
-        self._use(self._change.T @ series.columns, intercepts)
+        self._set_columns(self._change.T @ series.columns, intercepts)
 
-    def _use(self, columns: FloatArray, intercepts: FloatArray | None) -> None:
+    def _set_columns(self, columns: FloatArray, intercepts: FloatArray | None) -> None:
         """Lay out lagged copies of the columns, so that the autoregressive filter is one product."""
         lags, first = self.order.ar_lags, self._head + self.series.diffuse
         lagged = np.zeros((lags.size, len(columns), self._size))
@@ -86,8 +93,7 @@ class ArimaLikelihood:
     def profile(self, points: FloatArray) -> FloatArray:
         """Return the log likelihood at each point, or −inf at all if one is outside the model."""
         if len(points) > self._at_once:
-            firsts = range(0, len(points), self._at_once)
-            return np.concatenate([self.profile(points[first : first + self._at_once]) for first in firsts])
+            return np.concatenate([self.profile(points[some]) for some in blocks(len(points), self._at_once)])
         try:
             whitened, log_determinants = self._whiten(points)
         except np.linalg.LinAlgError:
@@ -112,7 +118,7 @@ class ArimaLikelihood:
         weights, series = np.append(-coefficients, 1)[None], self.series
         intercepts = None if series.intercepts is None else weights @ series.intercepts
         residual = copy.copy(self)
-        residual._use(weights @ series.columns, intercepts)
+        residual._set_columns(weights @ series.columns, intercepts)
         try:
             whitened, log_determinants = residual._whiten(point[None])
         except np.linalg.LinAlgError:
