@@ -21,6 +21,7 @@ from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray, IntArray, Model, Result
 from aicext.design import Design, Response, Term, UsedRows, keep_rows_in_place
 from aicext.engines.coefficients import estimates_of
+from aicext.engines.linear.squares import LeastSquares
 from aicext.engines.protocol import CandidateSet, Estimates
 from aicext.engines.regressors import DesignRegressors, Regressors
 from aicext.engines.spec import ModelSpec
@@ -162,6 +163,16 @@ class Engine(CandidateSet):
 
         None means that this engine has no bound cheaper than `score`.
         """
+        return None
+
+    def full_regression(
+        self, counts: FloatArray | None = None, endog: FloatArray | None = None
+    ) -> Regression | None:
+        """Return the likelihood with every column of the design, if this engine maximises it on arrays."""
+        return None
+
+    def squares_of(self, counts: FloatArray | None, endog: FloatArray | None) -> LeastSquares | None:
+        """Return the rows as reduced for least squares, if that is how this engine fits."""
         return None
 
     def _specification(
