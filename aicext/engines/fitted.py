@@ -242,7 +242,7 @@ def restart_from_submodels(
 
     def submodels_among(model: int, others: IntArray) -> Iterator[int]:
         fit = known[model]
-        for place in others:
+        for place in () if fit.has_one_peak else others:
             other = known[place]
             below = fit.lies_below(other.adapter, other.likelihood.llf, other.likelihood.k)
             if below and fit.adapter.nests(fit._result, other._result):

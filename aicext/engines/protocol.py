@@ -9,6 +9,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -233,6 +234,13 @@ class CandidateSet(ABC):
     def regression(self) -> Regression | None:
         """The likelihood of `model` on arrays, if it is a density of linear predictors."""
         return self.adapter.regression(self.model)
+
+    @cached_property
+    def has_one_peak(self) -> bool:
+        """Whether the likelihood is known to have no local maxima, so that every start leads to one fit."""
+        return self.least_squares or (
+            (regression := self.regression) is not None and regression.density.concave
+        )
 
     def regression_of(self, masks: BoolArray) -> tuple[Regression, BoolArray] | None:
         """Return one likelihood with all the columns that `masks` use, and the columns of each mask.

@@ -48,8 +48,7 @@ def fitted_groups(
 def _higher_formulas(group: CandidateGroup, fits: Sequence[FittedCandidate]) -> Iterator[FittedCandidate]:
     """Yield the fits of those formulas that may be submodels of a fitted result, and yet score above it."""
     engine, adapter = group.fits, group.fits.adapter
-    # Least squares has one peak, and its rows may not be in memory.
-    if not engine.least_squares and any(type(fit.adapter) is type(adapter) for fit in fits):
+    if any(type(fit.adapter) is type(adapter) for fit in fits) and not engine.has_one_peak:
         assert isinstance(group.search, GivenCandidates)
         scores = engine.score(group.search.masks)
         for mask, llf, k in zip(group.search.masks, scores.llf, scores.k, strict=True):
