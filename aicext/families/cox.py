@@ -23,6 +23,9 @@ class CoxAdapter(FittedOnlyAdapter):
     def ratio_name(self, model: Model) -> str:
         return "hazard ratio"
 
+    def residuals(self, result: Result) -> FloatArray:
+        return np.asarray(result.martingale_residuals)
+
     def observations(self, model: Model) -> Observations:
         checks.check_data(model)
         none = np.zeros(len(model.endog))

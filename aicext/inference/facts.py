@@ -58,7 +58,7 @@ def _settings(group: CandidateGroup) -> dict[str, str]:
     }
     if fits.sampled:
         lines["Sampling weights"] = fits.argument_column("sampling_weights") or _UNNAMED
-    if has("groups") and np.ndim(labels := getattr(fits.model, "groups", None)) == 1:
+    if has("groups") and np.ndim(labels := fits.adapter.row_values(fits.model).get("groups", 0)) == 1:
         lines["Groups"] = _count_of(labels, fits.argument_column("groups"))
     return lines
 
@@ -101,8 +101,9 @@ def caveats(ranking: Ranking) -> list[str]:
             f"Weights are relative to the {counted(len(ranking), 'model')} held, not to all candidates."
         )
     if not ranking.exact:
-        gap = ranking.gap
-        stopped = f" It stopped at its time limit, with a gap of {gap:.3g}." if gap > 0 else ""
+        stopped = (
+            f" It stopped at its time limit, with a gap of {ranking.gap:.3g}." if ranking.gap > 0 else ""
+        )
         if any(found.several_peaks for found in ranking.found):
             stopped += " It met a likelihood with several peaks, and a fit may have missed the highest."
         notes.append(f"The search is not exact: a better model may exist.{stopped}")

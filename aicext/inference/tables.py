@@ -69,12 +69,12 @@ def importance(ranking: Ranking) -> pd.DataFrame:
     """Return each term's summed weight and its share of the candidates, the heaviest first."""
     sums = np.zeros((2, len(ranking.terms)))
     for span in spans(len(ranking), len(ranking.terms)):
-        weights = ranking.weights[span]
-        sums += np.array([weights, np.ones(weights.size)]) @ ranking.term_masks(
-            np.arange(span.start, span.stop)
-        )
+        rows = np.arange(span.start, span.stop)
+        sums += np.array([ranking.weights[span], np.ones(rows.size)]) @ ranking.term_masks(rows)
     index = pd.Index([term.name for term in ranking.terms], name="term")
     table = pd.DataFrame({"weight": np.minimum(sums[0], 1.0), "share": sums[1] / len(ranking)}, index=index)
+    # The intercept is shown only if some candidates lack it.
     is_term = np.array([bool(term.factors) for term in ranking.terms], dtype=bool)
     shown: pd.DataFrame = table[is_term | (table["share"] < 1)]
+    # Weights that differ by rounding alone keep the order of the formula.
     return shown.take(np.argsort(-shown["weight"].round(12).to_numpy(), kind="stable"))

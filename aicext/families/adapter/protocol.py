@@ -102,6 +102,10 @@ class Adapter(ABC):
         """Return its rules if, with no keywords but `row_keywords`, the model is weighted least squares."""
         return None
 
+    def residuals(self, result: Result) -> Any:
+        """Return a residual for each row, or None. They are asked for only where `rowwise` refuses."""
+        return getattr(result, "resid", None)
+
     def pearson(self, result: Result) -> tuple[float, float, str] | None:
         """Return Pearson's χ², its degrees of freedom and the family, if it can be overdispersed."""
         return None

@@ -14,7 +14,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import compress
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -155,8 +154,9 @@ def _conditional_means(
             own = sums.setdefault(name, [])
             if weight[place]:
                 own.append((best[place], weight[place], total[place]))
-        aliased.update(compress(names, estimates.aliased.any(axis=0)))
-        infinite.update(compress(names, _is_infinite(batch)[status & MAYBE_INFINITE > 0].any(axis=0)))
+        is_infinite = _is_infinite(batch)[status & MAYBE_INFINITE > 0]
+        aliased.update(names[place] for place in np.flatnonzero(estimates.aliased.any(axis=0)))
+        infinite.update(names[place] for place in np.flatnonzero(is_infinite.any(axis=0)))
     merged = {name: _merged(*np.array(own).T) for name, own in sums.items() if own}
     best, weight, mean = np.reshape(list(merged.values()), (-1, 3)).T
     return _ConditionalMeans(list(merged), best, weight, mean, aliased, infinite)

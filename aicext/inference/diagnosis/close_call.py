@@ -42,25 +42,22 @@ def close_call(context: CheckContext) -> CheckResult:
     delta, p_values = ranking.delta[rows], _p_values(context, rows)
     close = delta < _CLOSE
     uninformative = close & adds_terms & (p_values > _USELESS)
+    real = close & ~uninformative
     # Each sentence is keyed by the place of the rival that it is about, so that the nearest comes first.
     sentences, doubtful = {}, bool(close.any())
     if uninformative.any():
-        sentences[int(uninformative.argmax())] = _uninformative_in_words(
-            context, rows[uninformative], p_values[uninformative]
-        )
-    # The rival to discuss is the first close one that is real. Failing that, it is the first that is not
-    # nested, since between nested models the difference is not normal, and its standard error is no test.
-    serious = close & ~uninformative if (close & ~uninformative).any() else ~nested
-    place = int(serious.argmax())
-    error = np.nan
+        first = int(uninformative.argmax())
+        sentences[first] = _uninformative_in_words(context, rows[uninformative], p_values[uninformative])
+    # The rival to discuss is the first real one. Failing that, it is the first that is not nested, since
+    # between nested models the difference is not normal, and its standard error is no test.
+    serious = real if real.any() else ~nested
+    place, error = int(serious.argmax()), np.nan
     if serious.any() and context.thorough and not nested[place]:
         error = _standard_error(context, rows[place])
     if serious.any() and (close[place] or delta[place] < 2 * error):
         doubtful = True
         test = _addition_in_words(context, rows[place], p_values[place]) if adds_terms[place] else ""
-        sentences[place] = _rival_in_words(
-            context, rows[place], error, test, int((close & ~uninformative).sum()) - 1
-        )
+        sentences[place] = _rival_in_words(context, rows[place], error, test, int(real.sum()) - 1)
     if 0 not in sentences:
         lead = _lead_in_words(context, rows[0], error if place == 0 else np.nan)
         sentences[0] = f"The best model {lead}." + " That rival only adds terms to it." * bool(adds_terms[0])
@@ -86,17 +83,15 @@ def _p_values(context: CheckContext, rows: IntArray) -> FloatArray:
 def _nesting(context: CheckContext, rows: IntArray) -> tuple[BoolArray, BoolArray]:
     """Mark the rows that are the winner plus some terms, and those nested with it either way."""
     ranking = context.ranking
-    kinds = [
-        (group.fits.model_name, group.fits.left and group.fits.left.code) for group in ranking.problem.parts
-    ]
+    all_fits = [group.fits for group in ranking.problem.parts]
+    kinds = [(fits.model_name, fits.left and fits.left.code) for fits in all_fits]
     alike = np.array([kind == kinds[ranking.part[0]] for kind in kinds])[ranking.part[rows]]
     # Fits to arrays share their columns' names by chance, but a wider model never has the lower likelihood.
     alike &= (ranking.llf[rows] - ranking.llf[0]) * (ranking.k[rows] - ranking.k[0]) >= -1e-6
     best, terms = ranking.term_masks(np.array([0]))[0], ranking.term_masks(rows)
-    adds_terms = (
-        alike & (terms >= best).all(axis=1) & (terms > best).any(axis=1) & (ranking.k[rows] >= ranking.k[0])
-    )
-    return adds_terms, adds_terms | (alike & (terms <= best).all(axis=1) & (ranking.k[rows] < ranking.k[0]))
+    larger = ranking.k[rows] >= ranking.k[0]
+    adds_terms = alike & larger & (terms >= best).all(axis=1) & (terms > best).any(axis=1)
+    return adds_terms, adds_terms | (alike & ~larger & (terms <= best).all(axis=1))
 
 
 def _lead_in_words(context: CheckContext, row: int, error: float) -> str:
@@ -155,6 +150,6 @@ def _standard_error(context: CheckContext, row: int) -> float:
 
 def _row_llfs(context: CheckContext, row: int) -> FloatArray:
     """Return each data row's log likelihood under the model in a row of the ranking."""
-    group = context.ranking.problem.parts[context.ranking.part[row]]
-    terms = (context.fit_of(row) if row else context.winner).loglikeobs
-    return terms + group.common_order(group.row_jacobian) if group.transformed else terms
+    group, _ = context.ranking.candidate(row)
+    llfs = (context.fit_of(row) if row else context.winner).loglikeobs
+    return llfs + group.common_order(group.row_jacobian) if group.transformed else llfs

@@ -55,7 +55,7 @@ class CheckContext:
     @property
     def group(self) -> CandidateGroup:
         """The group of candidates that the best model is in."""
-        return self.ranking.problem.parts[int(self.ranking.part[0])]
+        return self.ranking.candidate(0)[0]
 
     @property
     def fits(self) -> CandidateSet:
@@ -121,9 +121,8 @@ class CheckContext:
 
     def fit_of(self, row: int) -> FitWithUnits:
         """Return a row's model as a sum over rows in the common order, or raise if it is none."""
-        problem = self.ranking.problem
-        group = problem.parts[self.ranking.part[row]]
-        return evaluation_rows(problem, [group]).fit(candidates_of(group), self.ranking.mask(row))
+        group, mask = self.ranking.candidate(row)
+        return evaluation_rows(self.ranking.problem, [group]).fit(candidates_of(group), mask)
 
 
 def points(difference: float) -> str:

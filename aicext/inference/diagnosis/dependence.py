@@ -162,7 +162,7 @@ def _residuals(context: CheckContext) -> _Residuals:
         basis = QRFactor.of(exog).basis.apply(exog) / np.sqrt(len(exog)) if exog.size else None
         return _Residuals(_standardised(values), basis)
     result = fits.result(context.ranking.mask(0))
-    own = getattr(result, "martingale_residuals" if fits.observations.measure == "partial" else "resid", None)
+    own = fits.adapter.residuals(result)
     rows = len(fits.observations.response)
     if own is None or np.ndim(own) != 1 or len(own) < rows:
         raise AicextError(f"{fits.model_name} has no residual for each row.")

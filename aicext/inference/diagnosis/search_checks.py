@@ -49,19 +49,16 @@ def still_falling(context: CheckContext) -> CheckResult:
     ranking, search = context.ranking, context.group.search
     smaller = np.flatnonzero(ranking.k < ranking.k[0])
     lead = float(ranking.delta[smaller[0]]) if smaller.size else np.nan
-    larger_tried, sizes, capped = (
-        ranking.k.max() > ranking.k[0],
-        np.count_nonzero(np.bincount(ranking.k)),
-        False,
-    )
+    larger_tried, capped = bool(ranking.k.max() > ranking.k[0]), False
+    sizes = int(np.count_nonzero(np.bincount(ranking.k)))
     if isinstance(search, RuledSearch):
         rules, terms = search.rules, context.best_terms
-        # A search that keeps only its leaders has tried more models, and more sizes, than the table shows.
         uncapped = replace(rules, max_terms=terms.size)
         steps = neighbours(uncapped, terms, "forward")
-        larger_tried |= bool(not search.keeps_all and rules.allows(steps).any())
         capped = rules.size(terms) == rules.max_terms and bool(uncapped.allows(steps).any())
         if not search.keeps_all:
+            # Such a search has tried more models, and more sizes, than the table shows.
+            larger_tried |= bool(rules.allows(steps).any())
             sizes = max(sizes, 1 + int((terms & rules.free).sum()))
     elif not larger_tried and ranking.problem.partial:
         return CheckResult(
@@ -94,7 +91,7 @@ def still_falling(context: CheckContext) -> CheckResult:
 def large_search(context: CheckContext) -> CheckResult:
     """The winner of many candidates is partly the luckiest, and k does not pay for that."""
     ranking = context.ranking
-    space = sum(part.search.space for part in (ranking.problem.narrowed_from or ranking.problem).parts)
+    space = sum(group.search.space for group in (ranking.problem.narrowed_from or ranking.problem).parts)
     count = f"{space:,.0f}" if space < 1e12 else f"about {space:.0e}"
     if space <= _LARGE_SEARCH:
         return CheckResult(True, space, f"The number of candidates, {count}, is small.")
@@ -130,9 +127,8 @@ def lost_rows(context: CheckContext) -> CheckResult:
         return CheckResult(
             True, gain, f"The best model could use {more} more rows than the {design.nobs:,} ranked on."
         )
-    unused = sorted(
-        design.lost.keys() - available.lost.keys(), key=lambda column: (-design.lost[column], column)
-    )
+    lost = design.lost
+    unused = sorted(lost.keys() - available.lost.keys(), key=lambda column: (-lost[column], column))
     return CheckResult(
         False,
         gain,

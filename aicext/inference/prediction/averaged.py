@@ -124,8 +124,8 @@ class AveragedPredictor:
 
 def possible_scale(members: Sequence[AveragedModels]) -> Scale | None:
     """Return the first scale on which the members' predictions can be averaged, if there is one."""
-    scale: Scale
-    for scale in get_args(Scale):
+    scales: tuple[Scale, ...] = get_args(Scale)
+    for scale in scales:
         with suppress(AicextError):
             AveragedPredictor(members, scale)
             return scale

@@ -192,7 +192,7 @@ class ResultPredictor(Predictor):
         self._results: dict[int, Result] = {}
 
     def mixtures(self, exog: FloatArray, row_values: Mapping[str, FloatArray], errors: bool) -> Mixtures:
-        members, adapter, outcomes = self.members, self.fits.adapter, len(self.regressors.outcomes)
+        members, adapter, outcomes = self.members, self.fits.adapter, max(len(self.regressors.outcomes), 1)
         names = pd.Index([self.regressors.names[column] for column in members.columns])
         # A user's class may refuse NaN. The caller blanks these rows afterwards.
         exog = np.where(np.isnan(exog), 0, exog)
@@ -201,14 +201,13 @@ class ResultPredictor(Predictor):
             held = names.get_indexer(pd.Index(adapter.column_names(result.model)))
             adjustment = t_adjustment(estimates_of(result, adapter).df_resid)
             params = np.asarray(result.params, dtype=np.float64).ravel(order="F")
-            for span in spans(len(exog), held.size + params.size * max(outcomes, 1)):
+            cov = adapter.covariance(result) if errors else None
+            for span in spans(len(exog), held.size + params.size * outcomes):
                 new = exog[span][:, held], {keyword: values[span] for keyword, values in row_values.items()}
                 mean = adapter.predict(result, params, *new)
-                if mean.shape[1] != max(outcomes, 1):
+                if mean.shape[1] != outcomes:
                     raise AicextError(f"{type(result.model).__name__}.predict must give one number per row.")
-                variance = (
-                    self._variance(result, params, *new)[None] * members.overdispersion if errors else None
-                )
+                variance = None if cov is None else self._variance(result, params, cov, *new)[None]
                 yield span, Mixture.of(members.weights[[place]], adjustment, mean[None], variance)
 
     def _result(self, place: int) -> Result:
@@ -221,14 +220,20 @@ class ResultPredictor(Predictor):
         return result
 
     def _variance(
-        self, result: Result, params: FloatArray, exog: FloatArray, row_values: Mapping[str, FloatArray]
+        self,
+        result: Result,
+        params: FloatArray,
+        cov: FloatArray,
+        exog: FloatArray,
+        row_values: Mapping[str, FloatArray],
     ) -> FloatArray:
         """Return the variances of one member's means: the adapter's own, or else by finite differences."""
         adapter = self.fits.adapter
-        if (variance := adapter.prediction_variance(result, exog, row_values)) is not None:
-            return variance
-        if self._ill_conditioned:
-            raise AicextError(_NEARLY_DEPENDENT)
-        # A coefficient of exactly 0 was dropped as aliased, and its variance may be NaN.
-        cov = np.where((params == 0) | (params == 0)[:, None], 0, adapter.covariance(result))
-        return delta_variance(lambda at: adapter.predict(result, at, exog, row_values), params, cov)
+        variance = adapter.prediction_variance(result, exog, row_values)
+        if variance is None:
+            if self._ill_conditioned:
+                raise AicextError(_NEARLY_DEPENDENT)
+            # A coefficient of exactly 0 was dropped as aliased, and its variance may be NaN.
+            cov = np.where((params == 0) | (params == 0)[:, None], 0, cov)
+            variance = delta_variance(lambda at: adapter.predict(result, at, exog, row_values), params, cov)
+        return variance * self.members.overdispersion
