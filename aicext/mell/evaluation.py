@@ -79,7 +79,7 @@ class EvaluationRows:
         """Return the rows of `first`, or refuse if the `measured` sets (by default it) have no units."""
         groupings = []
         for candidates in measured or [Candidates(first)]:
-            if (groups := _groups(candidates.fits)) is not None:
+            if (groups := candidates.fits.row_groups()) is not None:
                 groupings.append(groups if candidates.rows is None else groups[candidates.rows])
         seen = first.observations
         freq = np.ones(len(seen.response)) if seen.freq is None else seen.freq
@@ -202,13 +202,6 @@ class EvaluationRows:
 
     def _named(self, rows: IntArray) -> str:
         return f"{rows.size:,} {'row' if rows.size == 1 else 'rows'} ({listing(self.labels[rows], most=10)})"
-
-
-def _groups(fits: CandidateSet) -> IntArray | None:
-    if not fits.in_memory or fits.regression is not None:
-        fits.check_rowwise()
-        return None
-    return getattr(fits.adapter.rowwise(fits.containing(None)).model, "groups", None)
 
 
 def _closed_form(
