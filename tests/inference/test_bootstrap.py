@@ -328,3 +328,14 @@ def test_processes_and_a_dask_cluster_give_the_same_result_and_get_the_data_once
     assert_same(spread, alone, check_exact=True)
     assert all(tasks.values())
     assert (len(scattered), sum(copies.values())) == (1, 1)
+
+
+@pytest.mark.filterwarnings("ignore::aicext.errors.AicextWarning")
+def test_a_fit_that_is_perfect_but_for_rounding_wins_no_resample():
+    # The duration is the difference of the two times, but for the digits that they lose near 1.7e9.
+    rng = np.random.default_rng(0)
+    start, duration = 1.7e9 + 1e4 * rng.random(60), rng.exponential(100, 60)
+    times = pd.DataFrame({"start": start, "end": start + duration, "duration": duration})
+    selection = aicext.compare(["duration ~ start + end", "duration ~ start", "duration ~ 1"], times)
+    assert len(selection) == 2
+    assert selection.bootstrap(20, rng=0).model_frequency["duration ~ start + end"] == 0

@@ -14,9 +14,12 @@ from functools import cached_property
 
 import numpy as np
 
+from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray
 from aicext.engines.protocol import Scores
 from aicext.errors import AicextError
+from aicext.mell.linear import is_linear
+from aicext.mle.least_squares import HARMLESS_CANCELLATION, Rounding
 from aicext.mle.rowwise import Maxima, RowModel
 from aicext.mle.status import Status
 from aicext.ranking.problem import CandidateGroup, Problem, Ranking, Resample
@@ -90,6 +93,38 @@ def _quickest(part: CandidateGroup) -> Search:
 
 
 @dataclass(frozen=True, eq=False)
+class _BatchedModel:
+    """One candidate's likelihood, to be fitted to many row counts at once."""
+
+    model: RowModel
+    start: FloatArray | None = None
+
+    def maximize(self, counts: FloatArray) -> Maxima:
+        """Fit each row of `counts`. A fit that is flagged as having no maximum is left to the engine."""
+        maxima = self.model.maximize(self.start, counts=counts)
+        if self._rounding is not None:
+            # Where the terms of a linear fit nearly cancel, only the engine can tell whether the residuals
+            # are real. The limit is so cautious that the sizes of the terms on the data serve for a resample.
+            with np.errstate(all="ignore"):
+                residual_norm = np.sqrt(counts.sum(axis=1)) * np.exp(maxima.params[:, -1])
+                terms = self._rounding.terms(maxima.params[:, :-1])
+            maxima.status[terms > HARMLESS_CANCELLATION * residual_norm] |= Status.NO_MAXIMUM
+        return maxima
+
+    @cached_property
+    def _rounding(self) -> Rounding | None:
+        model = self.model
+        if not is_linear(model):
+            return None
+        offset, weights = (
+            np.zeros(model.endog.size) if model.offset is None else model.offset,
+            model.combined_weights,
+        )
+        joint = QRFactor.of(np.column_stack([model.exogs[0], model.endog - offset]), weights)
+        return Rounding.of(joint, model.freq.sum(), model.freq.size, weights @ offset**2)
+
+
+@dataclass(frozen=True, eq=False)
 class Reselector:
     """Solves a problem on many row counts."""
 
@@ -100,7 +135,7 @@ class Reselector:
     def __call__(self, counts: FloatArray) -> list[Winner | str]:
         """Return the winner for each row of `counts`, or the reason that there is none."""
         fitted = [
-            [model.maximize(start, counts=part.own_order(counts)) for model, start in models]
+            [model.maximize(part.own_order(counts)) for model in models]
             for part, models in zip(self.problem.parts, self._few_models, strict=True)
         ]
         winners: list[Winner | str] = []
@@ -116,7 +151,7 @@ class Reselector:
 
     def loglikeobs(self, winners: Sequence[Winner]) -> FloatArray:
         """Return each row's log likelihood, in its part's order, under several `params` of one candidate."""
-        model, _ = self._few_models[winners[0].part][winners[0].item]
+        model = self._few_models[winners[0].part][winners[0].item].model
         return model.loglikeobs(np.array([winner.params for winner in winners]))
 
     def _leaders(self, counts: FloatArray, fitted: list[list[Maxima]]) -> list[tuple[int, int] | None]:
@@ -142,7 +177,7 @@ class Reselector:
         return [places[best] if ok else None for best, ok in zip(values.argmin(axis=1), plain, strict=True)]
 
     @cached_property
-    def _few_models(self) -> list[list[tuple[RowModel, FloatArray | None]]]:
+    def _few_models(self) -> list[list[_BatchedModel]]:
         return list(map(_few_models, self.problem.parts))
 
     def _winner(self, counts: FloatArray, fitted: list[list[Maxima]], rep: int) -> Winner | str:
@@ -158,19 +193,19 @@ class Reselector:
         return replace(winner, params=fitted[winner.part][ranking.item[0]].params[rep])
 
 
-def _few_models(part: CandidateGroup) -> list[tuple[RowModel, FloatArray | None]]:
-    """Return the likelihood of each candidate with a start, or nothing if its engine should fit them."""
+def _few_models(part: CandidateGroup) -> list[_BatchedModel]:
+    """Return the likelihood of each candidate, or nothing if its engine should fit them."""
     if not isinstance(part.search, GivenCandidates) or not 0 < len(part.search.masks) <= _FEW:
         return []
     fits, masks = part.fits, part.search.masks
     if fits.design is None:
         # A result that was fitted elsewhere has no engine that could do better.
-        return [(fit.model, fit.params) for fit in map(fits.rowwise, masks)]
+        return [_BatchedModel(fit.model, fit.params) for fit in map(fits.rowwise, masks)]
     found = fits.regression_of(masks) if fits.n_rows <= _MOST_ROWS_BATCHED else None
     if found is None:
         return []
     model, columns = found
-    return [(model.with_exog(model.exogs[0][:, held]), None) for held in columns]
+    return [_BatchedModel(model.with_exog(model.exogs[0][:, held])) for held in columns]
 
 
 def _found(part: CandidateGroup, maxima: list[Maxima], rep: int) -> SearchResult | None:
