@@ -48,6 +48,7 @@ class CoefficientEstimator:
     """Estimates the coefficients of one part's winners."""
 
     part: CandidateGroup
+    _names: dict[bytes, list[str]] = field(default_factory=dict)
 
     def __call__(self, winner: Winner, common_counts: FloatArray) -> WinnerCoefficients | None:
         """Return None if no coefficient has its usual meaning, as when the resample lacks an outcome."""
@@ -56,8 +57,7 @@ class CoefficientEstimator:
             return None
         unidentified = [] if winner.intact else self._unidentified(winner.mask, counts)
         if winner.params is not None and self._outcome_codes is None:
-            columns = np.flatnonzero(self._design.column_masks(winner.mask))
-            names = [self._design.column_names[column] for column in columns]
+            names = self._column_names(winner.mask)
             return WinnerCoefficients(names, winner.params[: len(names)], unidentified)
         estimates = self.part.fits.estimates(winner.mask[None], counts).distinct()
         if np.isnan(estimates.df_resid[0]):
@@ -73,6 +73,12 @@ class CoefficientEstimator:
     def _design(self) -> Design:
         assert self.part.fits.design is not None
         return self.part.fits.design
+
+    def _column_names(self, mask: BoolArray) -> list[str]:
+        if (key := mask.tobytes()) not in self._names:
+            columns = np.flatnonzero(self._design.column_masks(mask))
+            self._names[key] = [self._design.column_names[column] for column in columns]
+        return self._names[key]
 
     def _infinite(self, names: Sequence[str], variances: FloatArray) -> BoolArray:
         """Tell which coefficients of a separated fit are really infinite.

@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 
@@ -30,6 +31,8 @@ from aicext.search.scoring import Scored, criterion_margin
 
 _FEW = 8
 _MOST_ROWS_BATCHED = 2000
+
+_Names: TypeAlias = dict[tuple[int, int, bytes], tuple[str, BoolArray]]
 
 
 @dataclass(frozen=True)
@@ -62,15 +65,19 @@ class Winner:
     params: FloatArray | None = None
 
     @classmethod
-    def of(cls, ranking: Ranking) -> Winner:
-        """Take the first row."""
-        first = np.zeros(1, dtype=np.intp)
+    def of(cls, ranking: Ranking, names: _Names | None = None) -> Winner:
+        """Take the first row. `names` remembers labels and terms, which are slow to work out each time."""
+        part, item, mask = int(ranking.part[0]), int(ranking.item[0]), ranking.mask(0).copy()
+        names, key = {} if names is None else names, (part, item, mask.tobytes())
+        if key not in names:
+            first = np.zeros(1, dtype=np.intp)
+            names[key] = ranking.labels(first)[0], ranking.term_masks(first)[0]
         return cls(
-            part=int(ranking.part[0]),
-            item=int(ranking.item[0]),
-            mask=ranking.mask(0).copy(),
-            label=ranking.labels(first)[0],
-            terms=ranking.term_masks(first)[0],
+            part=part,
+            item=item,
+            mask=mask,
+            label=names[key][0],
+            terms=names[key][1],
             k=int(ranking.k[0]),
             separated=bool(ranking.status[0] & Status.SEPARATED),
             timed_out=any(found.gap > 0 for found in ranking.found),
@@ -106,8 +113,9 @@ class _BatchedModel:
             # Where the terms of a linear fit nearly cancel, only the engine can tell whether the residuals
             # are real. The limit is so cautious that the sizes of the terms on the data serve for a resample.
             with np.errstate(all="ignore"):
-                residual_norm = np.sqrt(counts.sum(axis=1)) * np.exp(maxima.params[:, -1])
+                scale = np.exp(maxima.params[:, -1] * self.model.exogs[1][0, 0])
                 terms = self._rounding.terms(maxima.params[:, :-1])
+            residual_norm = scale * np.sqrt(counts.sum(axis=1))
             maxima.status[terms > HARMLESS_CANCELLATION * residual_norm] |= Status.NO_MAXIMUM
         return maxima
 
@@ -129,8 +137,9 @@ class Reselector:
     """Solves a problem on many row counts."""
 
     problem: Problem
+    _names: _Names = field(default_factory=dict)
     # By part and item, the candidates that have plainly won before. Only their estimates differ next time.
-    _described: dict[tuple[int, int], Winner] = field(default_factory=dict)
+    _plain_winners: dict[tuple[int, int], Winner] = field(default_factory=dict)
 
     def __call__(self, counts: FloatArray) -> list[Winner | str]:
         """Return the winner for each row of `counts`, or the reason that there is none."""
@@ -140,13 +149,13 @@ class Reselector:
         ]
         winners: list[Winner | str] = []
         for rep, (own, leader) in enumerate(zip(counts, self._leaders(counts, fitted), strict=True)):
-            if leader in self._described:
+            if leader in self._plain_winners:
                 part, item = leader
-                winners.append(replace(self._described[leader], params=fitted[part][item].params[rep]))
+                winners.append(replace(self._plain_winners[leader], params=fitted[part][item].params[rep]))
                 continue
             winners.append(winner := self._winner(own, fitted, rep))
             if leader is not None and isinstance(winner, Winner):
-                self._described[leader] = winner
+                self._plain_winners[leader] = winner
         return winners
 
     def loglikeobs(self, winners: Sequence[Winner]) -> FloatArray:
@@ -187,7 +196,7 @@ class Reselector:
             ranking = self.problem.solve(Resample(counts), known)
         except AicextError as error:
             return str(error)
-        winner = Winner.of(ranking)
+        winner = Winner.of(ranking, self._names)
         if known[winner.part] is None or ranking.status[0] != Status.OK:
             return winner
         return replace(winner, params=fitted[winner.part][ranking.item[0]].params[rep])

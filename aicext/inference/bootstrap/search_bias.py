@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -25,6 +25,8 @@ from aicext.mell.refits import unusable_on_counts
 from aicext.mell.resampling import subsamples
 from aicext.mell.units import FitWithUnits, Units
 from aicext.ranking.problem import CandidateGroup
+
+_CELLS_KEPT = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Subsampling:
 
     baseline: FloatArray
     share: float
+    _fits: dict[tuple[int, bytes], FitWithUnits] = field(default_factory=dict)
 
     @classmethod
     def of(cls, part: CandidateGroup, winner: Winner, units: Units) -> Subsampling:
@@ -61,7 +64,7 @@ class Subsampling:
         for place, part in enumerate(reselect.problem.parts):
             if won := [rep for rep, winner in winners.items() if winner.part == place]:
                 kept = counts[won]
-                terms = _loglikeobs(reselect, part, [winners[rep] for rep in won], part.own_order(kept))
+                terms = self._loglikeobs(reselect, part, [winners[rep] for rep in won], part.own_order(kept))
                 # A row that is kept counts once, and one that is left out counts `ratios` times against.
                 weights = kept - ratios[won, None] * (units.freq - kept)
                 with np.errstate(invalid="ignore"):
@@ -69,27 +72,34 @@ class Subsampling:
                     values[won] = np.vecdot(weights, gains)
         return values
 
+    def _loglikeobs(
+        self, reselect: Reselector, part: CandidateGroup, winners: Sequence[Winner], counts: FloatArray
+    ) -> FloatArray:
+        """Return the log likelihood of every row under each winner's fit to its counts, or else NaN."""
+        terms, by_model = np.full(counts.shape, np.nan), defaultdict(list)
+        for rep, winner in enumerate(winners):
+            by_model[winner.mask.tobytes(), winner.params is None].append(rep)
+        for (_, unfitted), reps in by_model.items():
+            if unfitted:
+                with suppress(FitError):
+                    terms[reps] = _refitted(self._on_all_rows(part, winners[reps[0]]), counts[reps])
+            else:
+                terms[reps] = reselect.loglikeobs([winners[rep] for rep in reps])
+        return terms
+
+    def _on_all_rows(self, part: CandidateGroup, winner: Winner) -> FitWithUnits:
+        """Fit a winner to the data. The same few win again and again, so fits are kept as memory allows."""
+        key = winner.part, winner.mask.tobytes()
+        fit = self._fits.get(key) or _fitted(part, winner.mask)
+        if (len(self._fits) + 1) * self.baseline.size * fit.k <= _CELLS_KEPT:
+            self._fits[key] = fit
+        return fit
+
 
 def _fitted(part: CandidateGroup, mask: BoolArray) -> FitWithUnits:
     """Return a candidate on all the rows, in its part's order."""
     (fit,) = Candidates(part.fits).fitted(mask[None])
     return FitWithUnits(fit, Units(fit.model.freq))
-
-
-def _loglikeobs(
-    reselect: Reselector, part: CandidateGroup, winners: Sequence[Winner], counts: FloatArray
-) -> FloatArray:
-    """Return the log likelihood of every row under each winner's fit to its counts; NaN where it fails."""
-    terms, by_model = np.full(counts.shape, np.nan), defaultdict(list)
-    for rep, winner in enumerate(winners):
-        by_model[winner.mask.tobytes(), winner.params is None].append(rep)
-    for (_, unfitted), reps in by_model.items():
-        if unfitted:
-            with suppress(FitError):
-                terms[reps] = _refitted(_fitted(part, winners[reps[0]].mask), counts[reps])
-        else:
-            terms[reps] = reselect.loglikeobs([winners[rep] for rep in reps])
-    return terms
 
 
 def _refitted(fit: FitWithUnits, counts: FloatArray) -> FloatArray:
