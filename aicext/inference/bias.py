@@ -131,7 +131,11 @@ def _columns(
 
 
 def _ranks(values: FloatArray, k: IntArray) -> Any:
-    """Rank from 1. A model without an estimate has none, and then the ranks are floats."""
+    """Rank from 1. A model without an estimate has none, and then the ranks are floats.
+
+    The values are −2 (llf − bias) whatever the selection's own criterion is. So they tie by the margin of
+    that scale, just as they do when the same method is the criterion.
+    """
     order = best_first(np.where(np.isnan(values), np.inf, values), k)[0]
     ranks = np.full(values.size, np.nan)
     ranks[order] = np.arange(1, order.size + 1)

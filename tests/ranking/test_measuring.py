@@ -79,6 +79,18 @@ def test_the_table_has_its_columns_and_ranks():
     assert type(table[["k", "loo"]]) is pd.DataFrame
 
 
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_ranks_by_a_bias_do_not_depend_on_the_unit_of_the_criterion(unit):
+    def gcv(llf, nobs, k):
+        return np.exp(-2 * llf / nobs) / (1 - k / nobs) ** 2
+
+    data = sample(3, 60).assign(y=lambda data: data.y * unit)
+    formulas = ["y ~ 1", "y ~ x1", "y ~ x0", "y ~ x0 + x1", "y ~ I(3 * x0)"]
+    selection = aicext.compare(formulas, data, criterion=gcv)
+    ranked = selection.bias("loo").sort_values("loo_rank").model
+    assert list(ranked) == list(aicext.compare(formulas, sample(3, 60), criterion="loo").table.model)
+
+
 def test_a_missing_estimate_says_why_in_the_table_and_fails_alone_in_a_ranking():
     data = dataset("MASS/cement")
     selection = aicext.compare(["y ~ x1 + x2 + x3 + x4", "y ~ 1"], data, rng=0)
