@@ -109,6 +109,11 @@ class HurdleAdapter(ParameterMapAdapter):
             for keyword, part in parts.items()
         )
 
+    def first_column(self, model: Model) -> int:
+        # A fit puts the names of the zero part before those of the columns.
+        width: int = model.exog.shape[1]
+        return width + int(model.k_extra1) if len(model.exog_names) > width else 0
+
     def parameter_names(self, result: Result) -> list[str]:
         # statsmodels' own fit numbers the coefficients x1, x2, ..., whatever the columns are called.
         return _parameter_names(result.model, list(self.column_names(result.model)))
@@ -123,8 +128,7 @@ class HurdleAdapter(ParameterMapAdapter):
         _compat.forget(joined)
         joined.model, joined.params, joined.df_model = model, params, zero.df_model + count.df_model
         model.k_extra = model.k_extra1 + model.k_extra2 + 1
-        # If the model was fitted before, the names of the zero part already come first.
-        first = split if len(model.data.xnames) == params.size else 0
+        first = self.first_column(model)
         model.data.xnames = _parameter_names(model, model.data.xnames[first : first + width])
         return model.result_class_wrapper(model.result_class(model, joined, zero, count))
 

@@ -47,6 +47,8 @@ def test_an_adapter_describes_and_predicts_its_model(
 def test_a_hurdles_parameters_are_named_by_its_columns(data):
     result = HurdleCountModel(data["sparse"], data[["one", "x"]], dist="negbin").fit(disp=0)
     assert adapter_for(HurdleCountModel).parameter_names(result) == ["zm_one", "zm_x", "one", "x", "alpha"]
+    result = HurdleCountModel(result.model.endog, result.model.exog).fit(disp=0)
+    assert adapter_for(HurdleCountModel).parameter_names(result) == ["zm_const", "zm_x1", "const", "x1"]
 
 
 class Plain(aicext.Adapter):
