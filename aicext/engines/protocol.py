@@ -17,7 +17,7 @@ import pandas as pd
 from statsmodels.genmod.families.links import Link
 
 from aicext._utils.blocks import blocks
-from aicext._utils.parallel import Advance
+from aicext._utils.progress import Advance
 from aicext._utils.types import BoolArray, FloatArray, IntArray, Model, Result
 from aicext.design import Design, LeftSide, Response, Term, UsedRows, as_frame
 from aicext.engines.clusters import cluster_codes

@@ -10,7 +10,8 @@ from functools import cached_property, partial
 import numpy as np
 
 from aicext._utils.blocks import blocks
-from aicext._utils.parallel import Advance, ignore, parallel_map
+from aicext._utils.parallel import parallel_map
+from aicext._utils.progress import Advance, ignore
 from aicext._utils.types import BoolArray, FloatArray, IntArray, Model, Result
 from aicext.engines.coefficients import estimates_of
 from aicext.engines.engine import Engine

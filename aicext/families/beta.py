@@ -18,7 +18,7 @@ from aicext.families.generic.adapter import GenericAdapter
 from aicext.families.glm.links import Curve, Link, invert
 from aicext.mle.density import Predictors
 from aicext.mle.jet import Jet, JetDensity
-from aicext.mle.stirling import remainder, remainder_slopes
+from aicext.mle.stirling import remainder, remainder_derivatives
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Beta(JetDensity):
 def _remainder(log_x: FloatArray) -> Curve:
     """Return the remainder of Stirling's formula for log Γ(x), as a curve in log x."""
     x = np.exp(log_x)
-    return remainder(x), *remainder_slopes(x)
+    return remainder(x), *remainder_derivatives(x)
 
 
 class BetaAdapter(ParameterMapAdapter):

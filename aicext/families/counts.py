@@ -24,8 +24,8 @@ from aicext.families.adapter.traits import keywords_in_words
 from aicext.families.glm import densities as glm
 from aicext.families.glm.links import Link
 from aicext.mle.density import Density, Predictors
-from aicext.mle.jet import Jet, JetDensity, Slopes
-from aicext.mle.stirling import log_factorial_excess, remainder, remainder_slopes
+from aicext.mle.jet import Jet, JetDensity, Partials
+from aicext.mle.stirling import log_factorial_excess, remainder, remainder_derivatives
 
 _CELLS_PER_BLOCK = 1 << 20
 
@@ -51,7 +51,7 @@ class NegativeBinomialP(JetDensity):
             np.log(total / mean_total, out=log_ratio, where=far)
         counts, to_rows = _tabulate(endog, size)
 
-        def partials() -> Slopes:
+        def partials() -> Partials:
             """Return the derivatives by log μ and log r."""
             d1, d2 = map(to_rows, _gamma_derivatives(counts, size))
             by_mean, by_size, share = -size * excess, size * (log_ratio + excess), mean / mean_total
@@ -103,8 +103,8 @@ def _gamma_derivatives(count: FloatArray, size: FloatArray) -> tuple[FloatArray,
     """Return the first two derivatives of `_gamma_terms` by the log of the size."""
     total = count + size
     share, rest = size / total, count / total
-    total_d1, total_d2 = remainder_slopes(total)
-    size_d1, size_d2 = remainder_slopes(size)
+    total_d1, total_d2 = remainder_derivatives(total)
+    size_d1, size_d2 = remainder_derivatives(size)
     return (
         share * total_d1 - size_d1 + 0.5 * rest,
         share * (share * total_d2 + rest * (total_d1 - 0.5)) - size_d2,

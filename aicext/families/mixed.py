@@ -18,7 +18,8 @@ from statsmodels.regression.mixed_linear_model import (
     MixedLMResultsWrapper,
 )
 
-from aicext._utils.linalg import QRFactor, triangle
+from aicext._utils.linalg import QRFactor
+from aicext._utils.matrices import triangle
 from aicext._utils.types import BoolArray, FloatArray, IntArray, Model, Result
 from aicext.errors import AicextError, IncomparableError
 from aicext.families import _compat
@@ -379,7 +380,7 @@ def _random_change(model: Model, *, mix: bool) -> FloatArray:
         raise AicextError(
             "The columns of exog_re are aliased, so their variances have no estimate. Drop some."
         )
-    return factor.basis.to_original if mix else np.diag(np.sqrt(factor.mass) / factor.norms)
+    return factor.basis.to_original if mix else np.diag(np.sqrt(factor.total_weight) / factor.norms)
 
 
 def _result(model: Model, profile: _Profile, optimum: Optimum) -> Result:

@@ -21,7 +21,7 @@ from aicext.families.adapter.regression import widened
 from aicext.families.adapter.specification import Specification
 from aicext.families.generic.adapter import GenericAdapter
 from aicext.mle.density import Predictors
-from aicext.mle.jet import Jet, JetDensity, Slopes
+from aicext.mle.jet import Jet, JetDensity, Partials
 from aicext.mle.regression import Regression
 
 _STEP = 1e-4  # Of the central difference for the derivative of the latent log density.
@@ -56,7 +56,7 @@ class Ordered(JetDensity):
         near[~right], far[~right] = self.latent.logcdf(high[~right]), self.latent.logcdf(low[~right])
         log_mass = near + np.log(-np.expm1(far - near))
 
-        def partials() -> Slopes:
+        def partials() -> Partials:
             (above, above_d1), (below, below_d1) = (self._at_threshold(end, log_mass) for end in (high, low))
             cross = above * below
             return [above, -below], [

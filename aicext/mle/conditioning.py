@@ -112,24 +112,26 @@ def _without_aliased(batch: Batch, factors: Sequence[QRFactor]) -> BoolArray:
 def maximize(batch: Batch, start: FloatArray | None, factors: Sequence[QRFactor]) -> Maxima:
     """Maximise each likelihood. `factors` are of the batch's counts, or of rows that cover them all."""
     solutions, k = Solutions.failures(np.zeros(batch.free.shape)), np.zeros(len(batch), dtype=np.intp)
-    job = _Job(np.arange(len(batch)), replace(batch, free=_without_aliased(batch, factors)), start, factors)
-    jobs = [job] if len(batch) else []
-    while jobs:
-        job = jobs.pop()
-        if job.too_wide:
-            jobs += [job.select(half) for half in np.array_split(np.arange(job.fits.size), 2)]
+    group = _FitGroup(
+        np.arange(len(batch)), replace(batch, free=_without_aliased(batch, factors)), start, factors
+    )
+    groups = [group] if len(batch) else []
+    while groups:
+        group = groups.pop()
+        if group.too_wide:
+            groups += [group.select(half) for half in np.array_split(np.arange(group.fits.size), 2)]
             continue
-        k[job.fits] = job.batch.free.sum(axis=1)
-        ill_conditioned = job.run(solutions)
-        if ill_conditioned.size and not job.own_factors:
-            rest = job.select(ill_conditioned)
-            jobs += rest.by_subset() if job.mixed else rest.by_own_rows()
+        k[group.fits] = group.batch.free.sum(axis=1)
+        ill_conditioned = group.run(solutions)
+        if ill_conditioned.size and not group.own_factors:
+            rest = group.select(ill_conditioned)
+            groups += rest.by_subset() if group.mixed else rest.by_own_rows()
     status = solutions.status | np.where(k < batch.free.sum(axis=1), Status.ALIASED, Status.OK)
     return Maxima(solutions.params, np.where(failed(status), np.nan, solutions.llf), k, status)
 
 
 @dataclass(frozen=True)
-class _Job:
+class _FitGroup:
     """Fits that share one set of working columns. `own_factors` marks the last resort, for a single fit."""
 
     fits: IntArray
@@ -138,9 +140,9 @@ class _Job:
     factors: Sequence[QRFactor]
     own_factors: bool = False
 
-    def select(self, fits: IntArray) -> _Job:
+    def select(self, fits: IntArray) -> _FitGroup:
         start = None if self.start is None else of_fits(self.start, fits)
-        return _Job(self.fits[fits], self.batch.select(fits), start, self.factors)
+        return _FitGroup(self.fits[fits], self.batch.select(fits), start, self.factors)
 
     @property
     def mixed(self) -> bool:
@@ -184,14 +186,14 @@ class _Job:
             return Coordinates.standardised(exog, self.factors[place], free)
         return Coordinates.orthogonal(exog, self.factors[place], free[0])
 
-    def by_subset(self) -> Iterator[_Job]:
-        """Yield a job for each distinct subset of columns, which can then be made orthogonal."""
+    def by_subset(self) -> Iterator[_FitGroup]:
+        """Yield a group for each distinct subset of columns, which can then be made orthogonal."""
         subsets, subset_of_fit = unique_rows(self.batch.free)
         for subset in range(len(subsets)):
             yield self.select(np.flatnonzero(subset_of_fit == subset))
 
-    def by_own_rows(self) -> Iterator[_Job]:
-        """Yield jobs after deciding each fit's rank on the rows that it counts.
+    def by_own_rows(self) -> Iterator[_FitGroup]:
+        """Yield groups after deciding each fit's rank on the rows that it counts.
 
         Fits that lose a column, such as a rare level's, start again in groups without it. The others are
         only nearly singular, and each gets columns that are orthogonal on its own rows.

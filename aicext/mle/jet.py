@@ -21,7 +21,7 @@ from aicext.mle.density import Density, Derivatives, Predictors
 Values: TypeAlias = FloatArray | float
 Curve: TypeAlias = tuple[FloatArray, FloatArray, FloatArray]
 """The values of a function, with its first and second derivative."""
-Slopes: TypeAlias = tuple[Sequence[Values], Sequence[Sequence[Values]] | None]
+Partials: TypeAlias = tuple[Sequence[Values], Sequence[Sequence[Values]] | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +42,7 @@ class Jet:
     __array_ufunc__ = None  # Keeps NumPy from making an array of jets out of ``array + jet``.
 
     @classmethod
-    def chain(cls, inputs: Sequence[Jet], value: FloatArray, partials: Callable[[], Slopes]) -> Jet:
+    def chain(cls, inputs: Sequence[Jet], value: FloatArray, partials: Callable[[], Partials]) -> Jet:
         """Return a function of `inputs`. `partials` gives its gradient, and its Hessian or None for 0."""
         if not any(each.first for each in inputs):
             return cls(value)
@@ -90,7 +90,7 @@ class Jet:
     def __mul__(self, other: Jet | Values) -> Jet:
         if not isinstance(other, Jet):
             return Jet.chain([self], self.value * other, lambda: ([other], None))
-        partials: Slopes = [other.value, self.value], [[0.0, 1.0], [1.0, 0.0]]
+        partials: Partials = [other.value, self.value], [[0.0, 1.0], [1.0, 0.0]]
         return Jet.chain([self, other], self.value * other.value, lambda: partials)
 
     def exp(self) -> Jet:
@@ -105,7 +105,7 @@ class Jet:
     def log_add(self, other: Jet) -> Jet:
         """Return the log of the sum of the two exponentials."""
 
-        def partials() -> Slopes:
+        def partials() -> Partials:
             share, rest = special.expit(self.value - other.value), special.expit(other.value - self.value)
             d2 = share * rest
             return [share, rest], [[d2, -d2], [-d2, d2]]

@@ -234,7 +234,7 @@ class Regression:
             eta, count = self.predictors(found.params[fit]), counts[fit % len(counts)]
             weights = np.where(count > 0, count * density.information(eta, self.weights), 0.0)
             joint = QRFactor.of(np.column_stack([exog, eta[0] - offset]), weights)
-            rounding = Rounding.of(joint, count.sum(), np.count_nonzero(count))
+            rounding = Rounding.of(joint, count.sum(), int(np.count_nonzero(count)))
             rss = count @ density.dispersion(eta)
             if rounding.status(rss, coefficients[fit], centred=False) == Status.PERFECT_FIT:
                 found.llf[fit], found.status[fit] = np.nan, Status.PERFECT_FIT

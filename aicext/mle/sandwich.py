@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from aicext._utils.blocks import blocks
+from aicext._utils.matrices import exceeds, restrict
 from aicext._utils.types import BoolArray, FloatArray, IntArray
-from aicext.mle.batch import Batch, exceeds, restrict
+from aicext.mle.batch import Batch
 from aicext.mle.conditioning import Coordinates
 from aicext.mle.regression import Regression
 

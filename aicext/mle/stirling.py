@@ -19,7 +19,7 @@ def remainder(x: FloatArray) -> FloatArray:
     return values
 
 
-def remainder_slopes(x: FloatArray) -> tuple[FloatArray, FloatArray]:
+def remainder_derivatives(x: FloatArray) -> tuple[FloatArray, FloatArray]:
     """Return the first two derivatives of `remainder` by log x."""
     first, second, small = _series(x, -_POWERS * _SERIES), _series(x, _POWERS**2 * _SERIES), x < _LARGE
     x = x[small]

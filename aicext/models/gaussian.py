@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 from statsmodels.genmod.families import Family
 from statsmodels.regression._prediction import PredictionResults
 
-from aicext._utils.linalg import QRFactor, triangle
+from aicext._utils.linalg import QRFactor
+from aicext._utils.matrices import triangle
 from aicext._utils.types import FloatArray, Model
 from aicext.design import UsedRows
 from aicext.errors import AicextError, FitError

@@ -7,7 +7,7 @@ import numpy as np
 from statsmodels.base.model import GenericLikelihoodModelResults
 from statsmodels.stats.contrast import ContrastResults
 
-from aicext._utils.linalg import RANK_TOLERANCE
+from aicext._utils.rank import RANK_TOLERANCE
 from aicext._utils.types import BoolArray, FloatArray
 from aicext.design import linear_constraints
 from aicext.errors import AicextError, listing

@@ -14,7 +14,7 @@ from statsmodels.base.model import (
 
 from aicext import criteria
 from aicext._utils.blocks import blocks
-from aicext._utils.parallel import MOST_REPS, fixed_seed, resample_counts
+from aicext._utils.random import MOST_REPS, fixed_seed, resample_counts
 from aicext._utils.types import FloatArray, IntArray, Model, Seed
 from aicext.design import fitted_exog, new_frame
 from aicext.display.report import Report

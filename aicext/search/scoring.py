@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from aicext import criteria
-from aicext._utils.parallel import Advance, ignore
+from aicext._utils.progress import Advance, ignore
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.criteria import Criterion as Criterion
 from aicext.criteria import CriterionLike as CriterionLike

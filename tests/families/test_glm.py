@@ -171,8 +171,10 @@ def test_stirlings_remainder_on_both_sides_of_its_switch():
     x = np.array([1e-6, 0.3, 14.9, 15.1, 60.0])
     leading = (x - 0.5) * np.log(x) - x + 0.5 * np.log(2 * np.pi)
     assert_allclose(stirling.remainder(x) + leading, special.gammaln(x), rtol=1e-13)
-    assert_allclose(stirling.remainder_slopes(x)[0], x * (special.digamma(x) - np.log(x)) + 0.5, rtol=1e-9)
-    assert_allclose(stirling.remainder_slopes(np.array([1e18])), [[-1 / 12e18], [1 / 12e18]])
+    assert_allclose(
+        stirling.remainder_derivatives(x)[0], x * (special.digamma(x) - np.log(x)) + 0.5, rtol=1e-9
+    )
+    assert_allclose(stirling.remainder_derivatives(np.array([1e18])), [[-1 / 12e18], [1 / 12e18]])
 
 
 def test_an_unknown_family_is_refused():

@@ -17,7 +17,7 @@ from statsmodels.othermod.betareg import BetaModel
 from statsmodels.tools.numdiff import approx_fprime, approx_hess3
 
 import aicext
-from tests.families.test_generic import Normal
+from tests.families.generic.test_adapter import Normal
 
 families, LOG = sm.families, sm.families.links.Log()
 

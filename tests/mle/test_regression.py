@@ -11,7 +11,7 @@ from scipy import optimize, special, stats
 from statsmodels.tools.numdiff import approx_fprime, approx_hess
 from threadpoolctl import threadpool_limits
 
-from aicext._utils.parallel import resample_counts
+from aicext._utils.random import resample_counts
 from aicext.families.categorical import Categorical
 from aicext.families.gaussian import Gaussian
 from aicext.families.glm.densities import Binomial, Gamma, InverseGaussian, LinkedGaussian, Poisson

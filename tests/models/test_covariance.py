@@ -4,7 +4,7 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
-from aicext._utils.parallel import resample_counts
+from aicext._utils.random import resample_counts
 from aicext.errors import AicextError, AicextWarning
 from aicext.models import CategoricalModel, CauchyModel, GaussianModel, LinearRegressionModel
 

@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from aicext._utils.linalg import QRFactor, unique_rows
+from aicext._utils.linalg import QRFactor
+from aicext._utils.matrices import unique_rows
 
 seeds = st.integers(0, 10**6)
 

@@ -13,7 +13,7 @@ from itertools import accumulate
 import numpy as np
 
 from aicext._utils.blocks import blocks
-from aicext._utils.linalg import unique_rows
+from aicext._utils.matrices import unique_rows
 from aicext._utils.types import BoolArray
 from aicext.design.columns.coding import Coding, Spanned, TermCoder, code_term
 from aicext.design.factors.factor import Factor

@@ -8,7 +8,7 @@ from functools import cached_property, reduce
 import numpy as np
 from scipy import signal
 
-from aicext._utils.linalg import RANK_TOLERANCE
+from aicext._utils.rank import RANK_TOLERANCE
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.errors import AicextError
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from statsmodels.base.model import GenericLikelihoodModel
 
-from aicext._utils.linalg import RANK_TOLERANCE
+from aicext._utils.rank import RANK_TOLERANCE
 from aicext._utils.types import BoolArray, FloatArray, IntArray, Model, Result
 from aicext.errors import AicextError, FitError, quiet
 from aicext.families import _compat

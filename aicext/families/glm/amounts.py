@@ -13,7 +13,7 @@ from aicext.families.gaussian import Gaussian
 from aicext.families.glm.density import Expanded, GlmDensity, weighted, with_dispersion
 from aicext.families.glm.links import Curve, Link, chained
 from aicext.mle.density import Predictors
-from aicext.mle.stirling import remainder, remainder_slopes
+from aicext.mle.stirling import remainder, remainder_derivatives
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Gamma(_Positive):
         # Stirling's formula for log Γ(shape) cancels the parts that grow with the shape.
         terms = 0.5 * np.log(shape / (2 * np.pi)) - remainder(shape) - log_endog - half_deviance
         by_predictor = self._chain(eta[0], terms, log_mean, shape * residual, -shape * np.exp(log_ratio))
-        d1, d2 = remainder_slopes(shape)
+        d1, d2 = remainder_derivatives(shape)
         return with_dispersion(by_predictor, 2 * (half_deviance + d1) - 1, -4 * (half_deviance + d2))
 
     def variance(self, eta: Predictors) -> FloatArray:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from aicext._utils.parallel import MOST_REPS, fixed_seed
+from aicext._utils.random import MOST_REPS, fixed_seed
 from aicext._utils.types import Seed
 from aicext.display.report import Report
 from aicext.errors import AicextError, abridged, check_count
