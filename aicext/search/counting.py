@@ -26,15 +26,17 @@ def count_models(rules: Rules) -> tuple[int, bool]:
 
     @cache
     def by_size(terms: int, room: int) -> tuple[int, ...]:
+        """Count the allowed subsets of `terms` of each size up to `room`."""
         nonlocal steps, depth, exact
         if room == 0:
             return (1,)
         steps += terms.bit_count()
         groups = list(_linked_groups(terms, links))
-        loose = sum(group.bit_count() == 1 for group in groups)
-        counts = [comb(loose, size) for size in range(min(loose, room) + 1)]
+        unlinked = sum(group.bit_count() == 1 for group in groups)
+        counts = [comb(unlinked, size) for size in range(min(unlinked, room) + 1)]
         for group in (group for group in groups if group.bit_count() > 1):
             if steps > _MOST_STEPS or depth > _DEEPEST:
+                # Counting only the subsets that lack the whole group leaves a lower bound.
                 exact = False
                 continue
             depth += 1
@@ -43,13 +45,14 @@ def count_models(rules: Rules) -> tuple[int, bool]:
         return tuple(counts)
 
     def split(group: int, room: int) -> list[int]:
+        """Add the counts of the subsets with one term to the counts of those without it."""
         term = max(_members(group), key=lambda member: (links[member] & group).bit_count())
         brought = (needs[term] & group).bit_count()
-        inside: tuple[int, ...] = ()
+        with_term: tuple[int, ...] = ()
         if brought <= room:
-            inside = (0,) * brought + by_size(group & ~needs[term] & ~excludes[term], room - brought)
+            with_term = (0,) * brought + by_size(group & ~needs[term] & ~excludes[term], room - brought)
         counts = [0] * (min(room, group.bit_count()) + 1)
-        for side in (inside, by_size(group & ~needed_by[term], room)):
+        for side in (with_term, by_size(group & ~needed_by[term], room)):
             for size, count in enumerate(side):
                 counts[size] += count
         return counts

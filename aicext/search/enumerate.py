@@ -7,13 +7,12 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from aicext._utils.parallel import progress_bar
+from aicext._utils.progress import progress_bar
 from aicext._utils.types import BoolArray
 from aicext.errors import AicextError
 from aicext.mle.status import any_rivalled
 from aicext.search.counting import count_models
-from aicext.search.exact.shortlist import MOST_MODELS
-from aicext.search.protocol import Search, SearchResult
+from aicext.search.protocol import MOST_MODELS, Search, SearchResult
 from aicext.search.rules import Rules, formula_order
 from aicext.search.scoring import Scorer
 
@@ -48,7 +47,7 @@ class RuledSearch(Search):
     rules: Rules
 
     def widest(self, scorer: Scorer) -> BoolArray:
-        return scorer.engine.subject.design.code((self.rules.keep | self.rules.free)[None])
+        return scorer.code((self.rules.keep | self.rules.free)[None])
 
     @cached_property
     def count(self) -> tuple[int, bool]:
@@ -86,13 +85,17 @@ class AllSubsets(RuledSearch):
     description = "all subsets"
 
     def run(self, scorer: Scorer, progress: bool | None) -> SearchResult:
-        scored = GivenCandidates(scorer.engine.subject.design.code(self.subsets)).run(scorer, progress).scored
+        scored = GivenCandidates(scorer.code(self.subsets)).run(scorer, progress).scored
         several_peaks = any_rivalled(scored.status)
         return SearchResult(scored, exact=not several_peaks, several_peaks=several_peaks)
 
 
 def _list_subsets(rules: Rules, limit: int) -> BoolArray | None:
-    """Decide the terms in turn, each doubling the subsets that may take it. None if they pass `limit`."""
+    """Return every allowed mask of terms, or None if there are more than `limit`.
+
+    The terms are decided in turn: each subset so far is kept as it is and, where the rules allow, also copied
+    with the term and all that it needs. Masks are packed into bits, so that a rule is one operation on words.
+    """
     needs, excludes = _pack(rules.closure), _pack(rules.excludes)
     undecided = _pack(rules.free[None])[0]
     counted = _pack(rules.counted[None])[0]
@@ -100,8 +103,9 @@ def _list_subsets(rules: Rules, limit: int) -> BoolArray | None:
     complete: list[NDArray[np.uint64]] = []
     for term in rules.in_order(rules.free):
         bit = _pack(np.arange(rules.keep.size)[None] == term)[0]
-        settled_needs = needs[term] & ~undecided
-        may_take = ((growing & (settled_needs | excludes[term] | bit)) == settled_needs).all(axis=1)
+        decided_needs = needs[term] & ~undecided
+        # A subset must hold what the term needs of the decided terms, and neither it nor what it excludes.
+        may_take = ((growing & (decided_needs | excludes[term] | bit)) == decided_needs).all(axis=1)
         growing = np.concatenate([growing, growing[may_take] | needs[term]])
         undecided = undecided & ~bit
         if rules.min_terms or rules.max_terms < rules.counted.sum():

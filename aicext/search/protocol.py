@@ -1,13 +1,16 @@
-"""What every search offers, and what it hands back."""
+"""What every search offers, what it hands back, and the clock that it runs against."""
 
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from aicext._utils.parallel import Advance, ignore
+from aicext._utils.progress import Advance, ignore
 from aicext._utils.types import BoolArray
 from aicext.search.scoring import Scored, Scorer
+
+MOST_MODELS = 1 << 22
+"""No selection holds more candidates than this."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ class Search(ABC):
 
 
 class OutOfTime(Exception):
-    """Unwinds a step of a search, whose candidates then stay unsettled."""
+    """Interrupts a step of a search. The candidates of that step count as not reached."""
 
 
 @dataclass
@@ -73,7 +76,7 @@ class Clock:
     _seconds_per_fit: float | None = None
 
     def expired(self) -> bool:
-        """Move the bar, and tell whether time is up. Call it several times a second."""
+        """Advance the progress bar, and tell whether time is up. Call it several times a second."""
         now = time.monotonic()
         self.advance(now - self._last)
         self.elapsed, self._last = self.elapsed + now - self._last, now
@@ -90,16 +93,16 @@ class Clock:
         The first portion is small, to learn what a fit costs. Later ones are planned to take an eighth of
         the time left, as larger models cost more. So a limit that is far off does not divide the work.
         """
-        start = 0
-        while start < len(masks):
+        waiting = masks
+        while len(waiting):
             if self.limit is None:
-                size = len(masks)
+                size = len(waiting)
             elif self._seconds_per_fit is None:
                 size = max(scorer.fits.batch // 64, 1)
             else:
                 self.check()
                 size = int(min(max((self.limit - self.elapsed) / 8 / self._seconds_per_fit, 1), len(masks)))
             began = time.monotonic()
-            scored = scorer.score(masks[start : (start := start + size)], lambda _: self.expired())
+            scored, waiting = scorer.score(waiting[:size], lambda _: self.expired()), waiting[size:]
             self._seconds_per_fit = max(time.monotonic() - began, 1e-6) / len(scored)
             yield scored

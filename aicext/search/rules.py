@@ -142,14 +142,14 @@ def reached(masks: BoolArray, relation: BoolArray) -> BoolArray:
 def mask_of(design: Design, names: str | Iterable[str] | None) -> BoolArray:
     """Return the mask of one or several terms named by the user."""
     mask = np.zeros(len(design.terms), dtype=bool)
-    for name in (
-        [] if names is None else names if np.iterable(names) and not isinstance(names, str) else [names]
-    ):
-        mask[design.parse_term(name)] = True
+    if names is not None:
+        for name in names if np.iterable(names) and not isinstance(names, str) else [names]:
+            mask[design.parse_term(name)] = True
     return mask
 
 
 def _margins(terms: tuple[Term, ...]) -> BoolArray:
+    """Return `needs` by marginality: an interaction needs each term of the formula that it contains."""
     needs = np.zeros((len(terms), len(terms)), dtype=bool)
     for row, term in enumerate(terms):
         if len(term.factors) > 1:
@@ -165,6 +165,7 @@ def _with_requirements(
     direct = needs.copy()
     for name, needed in requires.items():
         direct[design.parse_term(name)] |= mask_of(design, needed)
+    # A term needs whatever a chain of requirements leads to.
     steps = shortest_path(direct, unweighted=True)
     return np.asarray(np.isfinite(steps) & (steps > 0))
 

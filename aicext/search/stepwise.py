@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from aicext._utils.parallel import progress_bar
+from aicext._utils.progress import progress_bar
 from aicext._utils.types import BoolArray, IntArray
 from aicext.errors import AicextError
 from aicext.mle.status import Status
@@ -40,11 +40,7 @@ class Stepwise(RuledSearch):
                 if allowed[-1] and np.isfinite(path.value[-1]):
                     return SearchResult(path.take(np.flatnonzero(allowed)), exact=False, path=path)
         last = len(path) - 1
-        cause = (
-            "breaks a rule"
-            if np.isfinite(path.value[last])
-            else f"has no score ({path.reason(last, scorer.nobs)})"
-        )
+        cause = "breaks a rule" if np.isfinite(path.value[last]) else f"has no score ({path.reason(last)})"
         (formula,) = scorer.engine.describe(path.masks[last:])
         raise AicextError(
             f"The stepwise search is stuck at {formula!r}, which {cause}, "
@@ -65,9 +61,9 @@ def walk(scorer: Scorer, rules: Rules, start: BoolArray, direction: Direction, c
             step = _best_step(scorer, rules, here, direction, clock)
             if step is None and direction != "forward" and here.status[0] & Status.ALIASED:
                 # Two copies of a useless term shield each other: dropping either changes nothing.
-                leaner = _without_redundant_terms(scorer, rules, here)
-                step = _best_step(scorer, rules, leaner, direction, clock)
-                # A near copy is no exact one, so the leaner model may have lost what this step gains.
+                reduced = _without_redundant_terms(scorer, rules, here)
+                step = _best_step(scorer, rules, reduced, direction, clock)
+                # A near copy is no exact one, so the reduced model may have lost what this step gains.
                 if step is not None and step.value[0] >= here.value[0] - here.margin[0]:
                     break
             if step is None:
@@ -82,19 +78,21 @@ def _best_step(
     mask = scorer.engine.term_masks(here.masks)[0]
     moves = neighbours(rules, mask, direction)
     clashes, excess = int(rules.clashes(mask)), int(_excess(rules, mask))
-    mends = rules.clashes(moves) < max(clashes, 1)
-    moves = moves[mends if clashes else mends & (_excess(rules, moves) < max(excess, 1))]
+    clashes_less = rules.clashes(moves) < max(clashes, 1)
+    moves = moves[clashes_less if clashes else clashes_less & (_excess(rules, moves) < max(excess, 1))]
     value = here.value[0]
+    # A step must gain clearly more than rounding, or the search could circle among tied models.
     to_beat = np.inf if clashes or excess or value == np.inf else float(value - 10 * here.margin[0])
     if len(moves) == 0:
         return None
-    scored = _score_contenders(scorer, here, scorer.engine.subject.design.code(moves), to_beat, clock)
+    scored = _score_contenders(scorer, here, scorer.code(moves), to_beat, clock)
     order, values = best_first(scored.value, scored.k, margin=scored.margin)
     return scored.take(order[:1]) if order.size and values[0] < to_beat else None
 
 
 def neighbours(rules: Rules, mask: BoolArray, direction: Direction) -> BoolArray:
     """Return the masks one move away that keep what their terms need: first the drops, then the additions."""
+    # Terms that need each other move together.
     together = rules.closure & rules.closure.T
     droppable = mask & rules.free & (direction != "forward")
     addable = ~mask & rules.free & (direction != "backward")
@@ -111,24 +109,28 @@ def _excess(rules: Rules, masks: BoolArray) -> IntArray:
 
 
 def _score_contenders(scorer: Scorer, here: Scored, masks: BoolArray, to_beat: float, clock: Clock) -> Scored:
-    """Score the candidates that could be the best; where the engine has bounds, most need no fit."""
+    """Score the candidates that could be the best.
+
+    Where the engine can bound llf without a fit, the candidate with the best bound is fitted first, and then
+    only those whose bounds beat its criterion.
+    """
     penalised = scorer.criterion.penalised is not None
     ceilings = (
         scorer.engine.ceilings(here.masks[0], masks, scorer.counts, scorer.endog) if penalised else None
     )
     if ceilings is None:
         return Scored.join(list(clock.portions(scorer, masks)))
-    floors = np.nan_to_num(scorer.values(*ceilings), nan=-np.inf, posinf=np.inf, neginf=-np.inf)
-    likeliest = np.array([floors.argmin()])
-    first = scorer.score(masks[likeliest])
-    reach = min(first.value[0], to_beat)
+    lower_bounds = np.nan_to_num(scorer.values(*ceilings), nan=-np.inf, posinf=np.inf, neginf=-np.inf)
+    favourite = np.array([lower_bounds.argmin()])
+    first = scorer.score(masks[favourite])
+    best = min(first.value[0], to_beat)
     others = np.setdiff1d(
-        np.flatnonzero(floors <= reach + np.fmax(first.margin[0], here.margin[0])), likeliest
+        np.flatnonzero(lower_bounds <= best + np.fmax(first.margin[0], here.margin[0])), favourite
     )
     if others.size == 0:
         return first
     scored = Scored.join([first, *clock.portions(scorer, masks[others])])
-    return scored.take(np.argsort(np.concatenate([likeliest, others])))
+    return scored.take(np.argsort(np.concatenate([favourite, others])))
 
 
 def _without_redundant_terms(scorer: Scorer, rules: Rules, here: Scored) -> Scored:
@@ -139,8 +141,8 @@ def _without_redundant_terms(scorer: Scorer, rules: Rules, here: Scored) -> Scor
         if len(drops) == 0:
             break
         scored = scorer(drops)
-        free_of_cost = np.flatnonzero((scored.k == here.k[0]) & np.isfinite(scored.value))
-        if free_of_cost.size == 0:
+        same_k = np.flatnonzero((scored.k == here.k[0]) & np.isfinite(scored.value))
+        if same_k.size == 0:
             break
-        here = scored.take(free_of_cost[-1:])
+        here = scored.take(same_k[-1:])
     return here

@@ -1,16 +1,13 @@
-"""The proven best subsets."""
+"""`best_subsets`: list a small space, and choose a branch and bound for a large one."""
 
 import sys
 from dataclasses import dataclass
 
 import numpy as np
 
-from aicext._utils.parallel import progress_bar
-from aicext.engines.glm.engine import GlmEngine
-from aicext.engines.linear.engine import LinearEngine
+from aicext._utils.progress import progress_bar
 from aicext.errors import AicextError
 from aicext.search.enumerate import RuledSearch
-from aicext.search.exact.general import branch_and_bound
 from aicext.search.exact.glm import glm_branch_and_bound
 from aicext.search.exact.linear.search import linear_branch_and_bound
 from aicext.search.exact.shortlist import Shortlist
@@ -32,21 +29,10 @@ class BestSubsets(RuledSearch):
     description = "best subsets"
 
     def run(self, scorer: Scorer, progress: bool | None) -> SearchResult:
-        if scorer.criterion.penalised is None:
-            raise AicextError(
-                f"best_subsets needs a bound, which {scorer.criterion.name!r} does not have. Use all_subsets "
-                "or stepwise, or search by 'aic' and measure the leaders' bias with .bias()."
-            )
         written = self.rules.written
         shortlist = Shortlist(self.top, self.delta, lambda masks: scorer.engine.term_masks(masks)[:, written])
-        count, counted_exactly = self.count
-        listed = counted_exactly and count <= _worth_listing(scorer)
         with progress_bar("best subsets, seconds", self.time_limit, progress) as advance:
-            clock = Clock(self.time_limit, advance)
-            floor = (self._list if listed else self._search)(scorer, shortlist, clock)
-            # Among several peaks a wider model bounds nothing, so a small space is scored in full.
-            if shortlist.several_peaks and not listed and counted_exactly and count <= _LISTED_AMONG_PEAKS:
-                floor = max(floor, self._list(scorer, shortlist, clock))
+            floor = self._fill(scorer, shortlist, Clock(self.time_limit, advance))
         scored = shortlist.contents()
         if scored is None:
             raise AicextError(
@@ -58,28 +44,43 @@ class BestSubsets(RuledSearch):
         exact = gap == 0 and not shortlist.several_peaks
         return SearchResult(scored, exact, gap, several_peaks=shortlist.several_peaks)
 
+    def _fill(self, scorer: Scorer, shortlist: Shortlist, clock: Clock) -> float:
+        """Offer every subset that can enter the shortlist, and return the floor of those left undecided."""
+        if scorer.criterion.penalised is None:
+            raise AicextError(
+                f"best_subsets needs a bound, which {scorer.criterion.name!r} does not have. Use all_subsets "
+                "or stepwise, or search by 'aic' and measure the leaders' bias with .bias()."
+            )
+        count = self.count[0] if self.count[1] else np.inf
+        if count <= _worth_listing(scorer):
+            return self._list(scorer, shortlist, clock)
+        floor = self._search(scorer, shortlist, clock)
+        # Among several peaks a wider model bounds nothing, so a small space is scored in full.
+        if shortlist.several_peaks and count <= _LISTED_AMONG_PEAKS:
+            floor = max(floor, self._list(scorer, shortlist, clock))
+        return floor
+
     def _list(self, scorer: Scorer, shortlist: Shortlist, clock: Clock) -> float:
-        """Score every subset. Nothing is known of those that time leaves."""
+        """Score every subset. Nothing is known of any that the time limit leaves, so their floor is −inf."""
         try:
-            for scored in clock.portions(scorer, scorer.engine.subject.design.code(self.subsets)):
+            for scored in clock.portions(scorer, scorer.code(self.subsets)):
                 shortlist.offer(scored)
         except OutOfTime:
             return -np.inf
         return np.inf
 
     def _search(self, scorer: Scorer, shortlist: Shortlist, clock: Clock) -> float:
-        if isinstance(scorer.engine, LinearEngine):
-            # Its kernel makes its own stepwise start, far sooner than `walk` could.
+        if scorer.engine.least_squares:
+            # It finds its own first models, far sooner than a stepwise search could.
             return linear_branch_and_bound(scorer, self.rules, shortlist, clock)
         path = walk(scorer, self.rules, self.rules.keep, "both", clock)
         shortlist.offer(path.take(np.flatnonzero(self.rules.allows(scorer.engine.term_masks(path.masks)))))
-        search = glm_branch_and_bound if isinstance(scorer.engine, GlmEngine) else branch_and_bound
-        return search(scorer, self.rules, shortlist, clock)
+        return glm_branch_and_bound(scorer, self.rules, shortlist, clock)
 
 
 def _worth_listing(scorer: Scorer) -> int:
     """Return the size of space below which scoring it all is quicker than searching it."""
-    if not isinstance(scorer.engine, LinearEngine):
+    if not scorer.engine.least_squares:
         return 32
     # Loading the compiled kernel takes as long as listing half a million models, but only once.
     return 1 << 12 if "numba" in sys.modules or scorer.counts is not None else 1 << 19

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from aicext._utils.parallel import progress_bar
+from aicext.criteria import CRITERIA
 from aicext.errors import AicextError
+from aicext.mell.methods import METHODS
 from aicext.search.exact.best import BestSubsets
-from aicext.search.exact.shortlist import MOST_MODELS, Shortlist
-from aicext.search.protocol import Clock, OutOfTime, SearchResult
-from aicext.search.scoring import Criterion, Scored, Scorer
+from aicext.search.exact.shortlist import Shortlist
+from aicext.search.protocol import MOST_MODELS, Clock, OutOfTime
+from aicext.search.scoring import Scored, Scorer
 
 _MEASURED_AT_ONCE = 64
 
@@ -23,30 +24,19 @@ class BestByListing(BestSubsets):
     measuring it, which leaves branch and bound too little to work with.
     """
 
-    def run(self, scorer: Scorer, progress: bool | None) -> SearchResult:
+    def _fill(self, scorer: Scorer, shortlist: Shortlist, clock: Clock) -> float:
         if self.count[0] > MOST_MODELS:
             raise AicextError(
                 f"With sampling_weights=, best_subsets has to fit every subset, and these are more than "
                 f"{MOST_MODELS:,}. Use stepwise, or narrow the search with keep= or max_terms=."
             )
-        written = self.rules.written
-        shortlist = Shortlist(self.top, self.delta, lambda masks: scorer.engine.term_masks(masks)[:, written])
-        with progress_bar("best subsets, seconds", self.time_limit, progress) as advance:
-            floor = self._measure(scorer, shortlist, Clock(self.time_limit, advance))
-        scored = shortlist.contents()
-        assert scored is not None
-        exact = floor >= shortlist.threshold
-        return SearchResult(scored, exact, 0.0 if exact else shortlist.threshold - floor)
-
-    def _measure(self, scorer: Scorer, shortlist: Shortlist, clock: Clock) -> float:
-        """Offer the subsets that could enter. Return a floor of the criterion of any that time leaves."""
-        unpenalised, pieces = replace(scorer, criterion=Criterion.parse("aic")), []
+        unpenalised, pieces = replace(scorer, criterion=CRITERIA["aic"]), []
         with suppress(OutOfTime):
-            for piece in clock.portions(unpenalised, scorer.engine.subject.design.code(self.subsets)):
+            for piece in clock.portions(unpenalised, scorer.code(self.subsets)):
                 pieces.append(piece)
         fitted = Scored.join(pieces)
         floors = -2 * (fitted.llf + scorer.jacobian)
-        if scorer.criterion.name not in ("aic", "tic"):
+        if scorer.criterion.bias_method is None or not METHODS[scorer.criterion.bias_method].nonnegative:
             floors[:] = -np.inf
         floors[np.isnan(floors)] = -np.inf
         # Plain AIC is a good guess at the leaders, and they set the threshold that spares the rest.

@@ -1,9 +1,12 @@
 """Branch and bound over whole terms, for any engine.
 
-A node stands for the subsets that hold its forced terms and lie within its widest model. None of them has a
-higher likelihood than that model, nor fewer parameters than the forced terms need. With the free terms in
-order of importance, child i drops term i and forces those before it: the children share no subset, and
-those with the most subsets lack the terms that matter most.
+A node stands for the subsets that hold its forced terms and lie within its widest model. Each of them is
+the widest model with some coefficients set to 0, so none has a higher likelihood, and none has fewer
+parameters than the forced terms need. If that llf with that k would not enter the shortlist, the node is
+closed. This holds as long as fits reach their highest peak, so any sign of several peaks is reported.
+
+With the free terms in order of importance, child i drops term i and forces those before it. The children
+share no subset, and those with the most subsets lack the terms that matter most, so they close first.
 """
 
 from __future__ import annotations
@@ -13,48 +16,26 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.mle.newton import llf_shortfall
 from aicext.mle.status import Status, any_rivalled, failed
-from aicext.search.exact.limits import EntryThreshold, Sizes
+from aicext.search.exact.nesting import ParameterCounts, has_clear_rank
 from aicext.search.exact.shortlist import Shortlist
+from aicext.search.exact.threshold import EntryThreshold
 from aicext.search.protocol import Clock, OutOfTime
 from aicext.search.rules import Rules, reached
 from aicext.search.scoring import Scorer
 
 _CELLS_PER_ROUND = 1 << 18
-_CLEAR_GAP = 1e-9
 
 
 def branch_and_bound(scorer: Scorer, rules: Rules, shortlist: Shortlist, clock: Clock) -> float:
-    """Offer `shortlist` every subset that could enter it.
-
-    Returns
-    -------
-    float
-        A lower bound on the criterion of the subsets that were not settled in time; inf if all were.
-    """
-    return -np.inf if clock.expired() else _Tree(scorer, rules, shortlist, clock).search()
-
-
-def has_clear_rank(factor: QRFactor) -> bool:
-    """Tell whether the columns that are dropped as aliased add nothing to the span of the others.
-
-    What is left of such a column is small beside its distance from zero. It need not be small beside its
-    spread, or beside what tells two other columns apart, and then a submodel can outscore a wider model.
-    """
-    rank = int(factor.independent().sum())
-    columns = factor.uncentred
-    if factor.intercept is not None:
-        columns, rank = factor.centred, rank - 1
-    lengths = np.linalg.norm(columns, axis=0)
-    singular = np.linalg.svd(columns[:, lengths > 0] / lengths[lengths > 0], compute_uv=False)
-    return bool(singular[rank:].max(initial=0) <= _CLEAR_GAP * singular[:rank].min(initial=1))
+    """Offer `shortlist` every subset that can enter it, and return the floor of those left undecided."""
+    return -np.inf if clock.expired() else _GeneralSearch(scorer, rules, shortlist, clock).search()
 
 
 @dataclass(frozen=True)
-class _Nodes:
+class _FittedNodes:
     """Sets of subsets, one for each row.
 
     Attributes
@@ -63,7 +44,7 @@ class _Nodes:
     least_k : ndarray of int, shape (nodes,)
     ceiling : ndarray, shape (nodes,)
         No subset has a higher llf.
-    without : ndarray, shape (nodes, terms)
+    ceiling_without : ndarray, shape (nodes, terms)
         No subset that lacks the term has a higher llf.
     loss : ndarray, shape (nodes, terms)
         What dropping the term cost when that was last measured. It only orders the search.
@@ -73,17 +54,17 @@ class _Nodes:
     widest: BoolArray
     least_k: IntArray
     ceiling: FloatArray
-    without: FloatArray
+    ceiling_without: FloatArray
     loss: FloatArray
 
     def __len__(self) -> int:
         return len(self.ceiling)
 
-    def __getitem__(self, rows: slice | IntArray | BoolArray) -> _Nodes:
-        return _Nodes(*(getattr(self, field.name)[rows] for field in fields(self)))
+    def __getitem__(self, rows: slice | IntArray | BoolArray) -> _FittedNodes:
+        return _FittedNodes(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     @classmethod
-    def join(cls, pieces: Sequence[_Nodes]) -> _Nodes:
+    def join(cls, pieces: Sequence[_FittedNodes]) -> _FittedNodes:
         return cls(
             *(np.concatenate([getattr(piece, field.name) for piece in pieces]) for field in fields(cls))
         )
@@ -93,19 +74,21 @@ class _Nodes:
         return self.widest & ~self.forced
 
 
-class _Tree:
+class _GeneralSearch:
     """One search. The widest model of every node on its stack has been offered already."""
 
     def __init__(self, scorer: Scorer, rules: Rules, shortlist: Shortlist, clock: Clock) -> None:
         self.scorer, self.rules, self.shortlist, self.clock = scorer, rules, shortlist, clock
-        self.design = scorer.engine.subject.design
-        self.sizes = Sizes.of(scorer, rules, shortlist)
-        self._bar = EntryThreshold(scorer, shortlist, self.sizes.most)
+        self.design = scorer.design
+        self.counts = ParameterCounts.of(scorer, rules, shortlist)
+        self._entry = EntryThreshold(scorer, shortlist, self.counts.most)
         # A fit bounds its submodels only if it is on the highest peak, and spans the columns it dropped.
-        self._doubts = Status.RIVALLED | (Status.OK if has_clear_rank(self.sizes.factor) else Status.ALIASED)
+        self._bounds_nothing = Status.RIVALLED | (
+            Status.OK if has_clear_rank(self.counts.factor) else Status.ALIASED
+        )
 
     def search(self) -> float:
-        stack: list[_Nodes] = []
+        stack: list[_FittedNodes] = []
         try:
             stack.append(self._root())
             while stack:
@@ -113,45 +96,48 @@ class _Tree:
                 children = self._branch(nodes[self._promising(nodes)])
                 stack[-1:] = [children] if len(children) else []
         except OutOfTime:
-            return min((self._bar.floor(nodes.ceiling, nodes.least_k) for nodes in stack), default=-np.inf)
+            return min((self._entry.floor(nodes.ceiling, nodes.least_k) for nodes in stack), default=-np.inf)
         return np.inf
 
-    def _next_round(self, stack: list[_Nodes]) -> _Nodes:
-        """Make the top of the stack as many nodes as are worth branching at once, and return it."""
+    def _next_round(self, stack: list[_FittedNodes]) -> _FittedNodes:
+        """Make the top of the stack as many nodes as are waiting branching at once, and return it."""
         terms = max(self.rules.keep.size, 1)
         most = max(min(self.scorer.engine.batch // 4, _CELLS_PER_ROUND // terms**2), 1)
         while len(stack) > 1 and len(stack[-1]) < most:
-            stack[-2:] = [_Nodes.join(stack[-2:])]
+            stack[-2:] = [_FittedNodes.join(stack[-2:])]
         if len(stack[-1]) > most:
             stack[-1:] = [stack[-1][:-most], stack[-1][-most:]]
         self.clock.check()
         return stack[-1]
 
-    def _root(self) -> _Nodes:
+    def _root(self) -> _FittedNodes:
         unknown = np.full((1, self.rules.keep.size), np.inf)
         forced, widest = self.rules.keep[None], (self.rules.keep | self.rules.free)[None]
-        root = self._obeying(_Nodes(forced, widest, np.zeros(1, np.intp), unknown[:, 0], unknown, unknown))
+        root = _FittedNodes(forced, widest, np.zeros(1, np.intp), unknown[:, 0], unknown, unknown)
+        root, possible = self._narrowed(root)
+        root = self._counted(root[possible])
         root = replace(root, ceiling=self._fit(root.widest))
         if len(root):
             terms = np.flatnonzero(root.free[0])
-            root.without[0, terms] = self._fit(root.widest & ~self.rules.closure.T[terms])
+            root.ceiling_without[0, terms] = self._fit(root.widest & ~self.rules.closure.T[terms])
             root.loss[0, terms] = self._losses(root, terms)
         return root
 
-    def _losses(self, root: _Nodes, terms: IntArray) -> FloatArray:
+    def _losses(self, root: _FittedNodes, terms: IntArray) -> FloatArray:
         """Measure what each term adds to the widest model, or if that has no fit, to the smallest."""
         if np.isfinite(root.ceiling[0]):
-            return np.asarray(root.ceiling[0] - root.without[0, terms])
+            return np.asarray(root.ceiling[0] - root.ceiling_without[0, terms])
         llf = self._fit(root.forced | self.rules.closure[terms])
         return np.asarray(llf - llf.min(initial=np.finfo(float).max))
 
-    def _branch(self, nodes: _Nodes) -> _Nodes:
-        """Return the children that may hold an entrant, the most promising last."""
+    def _branch(self, nodes: _FittedNodes) -> _FittedNodes:
+        """Return the children that may hold a subset for the shortlist, the most promising last."""
         nearly_full = self.rules.size(nodes.forced) >= self.rules.max_terms - 1
-        self._finish(nodes[nearly_full])
+        self._list(nodes[nearly_full])
         nodes = nodes[~nearly_full]
         order = np.argsort(np.where(nodes.free, -nodes.loss, np.nan), axis=1, kind="stable")
         position = np.argsort(order, axis=1)
+        # Each free term gives the child that drops it, and forces the more important ones.
         parent, term = np.nonzero(nodes.free)
         children = nodes[parent]
         dropped = children.widest & ~self.rules.closure.T[term]
@@ -159,57 +145,59 @@ class _Tree:
             children,
             forced=children.forced | (position[parent] < position[parent, term, None]),
             widest=dropped,
-            ceiling=np.minimum(children.ceiling, nodes.without[parent, term]),
+            ceiling=np.minimum(children.ceiling, nodes.ceiling_without[parent, term]),
         )
-        children, alive = self._narrowed(children)
-        alive &= self._promising(children)
-        children = self._counted(children[alive])
+        children, possible = self._narrowed(children)
+        possible &= self._promising(children)
+        children = self._counted(children[possible])
         promising = self._promising(children)
-        alive[alive] = promising
-        children, parent, term = children[promising], parent[alive], term[alive]
+        possible[possible] = promising
+        children, parent, term = children[promising], parent[possible], term[possible]
         llf = self._fit(children.widest)
         # A model that outscores a wider one shows that the wider one stopped on a lower peak.
         above = np.isfinite(llf) & (llf > children.ceiling + llf_shortfall(children.ceiling))
         self.shortlist.several_peaks |= bool(above.any())
-        # What one child has learnt of a term holds for its siblings, unless a rule narrowed it further.
-        told = np.isfinite(llf) & (children.widest == dropped[alive]).all(axis=1)
-        nodes.without[parent[told], term[told]] = llf[told]
-        told &= np.isfinite(nodes.ceiling[parent])
-        nodes.loss[parent[told], term[told]] = nodes.ceiling[parent[told]] - llf[told]
+        # A child's fit is its parent's without one term, unless a rule dropped more. So it bounds whatever
+        # lacks that term among its siblings' subsets too.
+        informative = np.isfinite(llf) & (children.widest == dropped[possible]).all(axis=1)
+        nodes.ceiling_without[parent[informative], term[informative]] = llf[informative]
+        informative &= np.isfinite(nodes.ceiling[parent])
+        nodes.loss[parent[informative], term[informative]] = (
+            nodes.ceiling[parent[informative]] - llf[informative]
+        )
         ceiling = np.where(np.isfinite(llf), llf, children.ceiling)
-        children = replace(children, ceiling=ceiling, without=nodes.without[parent], loss=nodes.loss[parent])
+        children = replace(
+            children, ceiling=ceiling, ceiling_without=nodes.ceiling_without[parent], loss=nodes.loss[parent]
+        )
         children = children[children.free.any(axis=1) & self._promising(children)]
         return children[np.argsort(children.ceiling, kind="stable")]
 
-    def _finish(self, nodes: _Nodes) -> None:
+    def _list(self, nodes: _FittedNodes) -> None:
         """Score the subsets of nodes that have room for at most one more term."""
         parent, term = np.nonzero(nodes.free)
         subsets = np.concatenate([nodes.forced, nodes.forced[parent] | self.rules.closure[term]])
         self._fit(subsets[self.rules.allows(subsets)])
 
-    def _obeying(self, nodes: _Nodes) -> _Nodes:
-        nodes, alive = self._narrowed(nodes)
-        return self._counted(nodes[alive])
-
-    def _narrowed(self, nodes: _Nodes) -> tuple[_Nodes, BoolArray]:
-        """Draw the rules' conclusions, and tell which nodes still hold a subset."""
+    def _narrowed(self, nodes: _FittedNodes) -> tuple[_FittedNodes, BoolArray]:
+        """Force what the forced terms need, drop what they exclude, and tell which nodes hold a subset."""
         rules = self.rules
         forced = nodes.forced | reached(nodes.forced, rules.needs)
         room = rules.max_terms - rules.size(forced)
         widest = (
             np.where((room == 0)[:, None], forced, True) & nodes.widest & ~reached(forced, rules.excludes)
         )
-        alive = ~(forced & ~widest).any(axis=1) & (room >= 0) & (rules.size(widest) >= rules.min_terms)
-        return replace(nodes, forced=forced, widest=widest), alive
+        possible = ~(forced & ~widest).any(axis=1) & (room >= 0) & (rules.size(widest) >= rules.min_terms)
+        return replace(nodes, forced=forced, widest=widest), possible
 
-    def _counted(self, nodes: _Nodes) -> _Nodes:
-        return replace(nodes, least_k=self.sizes.least(nodes.forced))
+    def _counted(self, nodes: _FittedNodes) -> _FittedNodes:
+        return replace(nodes, least_k=self.counts.least(nodes.forced))
 
     def _fit(self, subsets: BoolArray) -> FloatArray:
         """Offer the subsets that the rules allow, and return ceilings on all subsets of each."""
         allowed, masks = self.rules.allows(subsets), self.design.code(subsets)
         ceilings = self._ceilings(masks, allowed)
-        enclosing = self.sizes.enclosing(subsets)
+        # A model that does not span its own submodels is widened until it does.
+        enclosing = self.counts.enclosing(subsets)
         wider = (enclosing != masks).any(axis=1)
         ceilings[wider] = self._ceilings(enclosing[wider], np.zeros(wider.sum(), dtype=bool))
         return ceilings
@@ -218,15 +206,15 @@ class _Tree:
         """Return the most that each fit's supremum can be, or inf where the fit bounds nothing."""
         ceilings = np.full(len(masks), np.inf)
         # A model with a column for every row would be slow to fit and would bound nothing.
-        worth = np.flatnonzero(allowed | (self.design.column_masks(masks).sum(axis=1) < self.design.nobs))
+        waiting = np.flatnonzero(allowed | (self.design.column_masks(masks).sum(axis=1) < self.design.nobs))
         self.clock.check()
-        for scored in self.clock.portions(self.scorer, masks[worth]):
-            rows, worth = worth[: len(scored)], worth[len(scored) :]
+        for scored in self.clock.portions(self.scorer, masks[waiting]):
+            rows, waiting = waiting[: len(scored)], waiting[len(scored) :]
             self.shortlist.offer(scored.take(np.flatnonzero(allowed[rows])))
             self.shortlist.several_peaks |= any_rivalled(scored.status)
-            unbounded = failed(scored.status & ~Status.NO_SCORE) | (scored.status & self._doubts > 0)
+            unbounded = failed(scored.status & ~Status.NO_SCORE) | (scored.status & self._bounds_nothing > 0)
             ceilings[rows] = np.where(unbounded, np.inf, scored.llf + llf_shortfall(scored.llf))
         return ceilings
 
-    def _promising(self, nodes: _Nodes) -> BoolArray:
-        return self._bar.within_reach(nodes.ceiling, nodes.least_k)
+    def _promising(self, nodes: _FittedNodes) -> BoolArray:
+        return self._entry.within_reach(nodes.ceiling, nodes.least_k)

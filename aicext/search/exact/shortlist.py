@@ -4,15 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from aicext._utils.linalg import unique_rows
+from aicext._utils.matrices import unique_rows
 from aicext._utils.types import BoolArray
 from aicext.errors import AicextError
 from aicext.mle.status import Status, any_rivalled, failed
+from aicext.search.protocol import MOST_MODELS
 from aicext.search.rules import formula_order
 from aicext.search.scoring import Scored, best_first
-
-MOST_MODELS = 1 << 22
-"""No selection holds more candidates than this."""
 
 _MOST_FAILURES = 1000
 
@@ -76,7 +74,8 @@ class Shortlist:
         pool = Scored.join(pieces)
         distinct, place = unique_rows(pool.masks)
         rows = np.empty(len(distinct), dtype=np.intp)
-        # The last to be written stays. A model that was fitted twice may have found a higher peak once.
+        # Of two fits of one model the better is kept, since it may have found a higher peak. It is
+        # written last.
         worst_first = np.argsort(-pool.value, kind="stable")
         rows[place[worst_first]] = worst_first
         return pool.take(rows[formula_order(self._term_masks(distinct))])

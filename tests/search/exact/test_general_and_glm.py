@@ -196,9 +196,11 @@ def test_a_rare_level_leaves_the_bound_tight(monkeypatch, family, events):
     data.loc[data.g, "y"] = 1 * (np.arange(5) < events)
     monkeypatch.setattr(glm, "_TERMS_WORTH_THE_KERNEL", 1)
     assert_head_of_all_subsets("y ~ .", data, {"top": 8}, family=family)
-    passed, fit = [], glm._Search._fit
+    passed, fit = [], glm._EnvelopeSearch._fit
     monkeypatch.setattr(
-        glm._Search, "_fit", lambda self, found, space: passed.extend(found) or fit(self, found, space)
+        glm._EnvelopeSearch,
+        "_fit",
+        lambda self, found, space: passed.extend(found) or fit(self, found, space),
     )
     aicext.best_subsets("y ~ .", data, top=8, family=family)
     assert 0 < len(np.unique(passed, axis=0)) < 30

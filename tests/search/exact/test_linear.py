@@ -22,9 +22,9 @@ from aicext.search.enumerate import AllSubsets
 from aicext.search.exact.linear import frontier as linear_frontier
 from aicext.search.exact.linear.frontier import Frontier
 from aicext.search.exact.linear.local import LocalSearch
-from aicext.search.exact.linear.search import _space, linear_branch_and_bound
-from aicext.search.exact.linear.shortlist import LinearList
-from aicext.search.exact.linear.space import term_spans
+from aicext.search.exact.linear.search import linear_branch_and_bound, scored_space
+from aicext.search.exact.linear.shortlist import LinearShortlist
+from aicext.search.exact.nesting import term_spans
 from aicext.search.exact.shortlist import Shortlist
 from aicext.search.protocol import Clock
 from aicext.search.rules import Rules
@@ -82,7 +82,7 @@ def set_up(formula, data, criterion="aic", weighted=False, **rules):
 
 def space_of(scorer, rules):
     squares = scorer.engine.squares
-    return _space(squares, scorer.design, term_spans(scorer.engine.design, rules, squares.exog), rules)
+    return scored_space(squares, scorer.design, term_spans(scorer.engine.design, rules, squares.exog), rules)
 
 
 def search(scorer, rules, top=10, delta=None, clock=None):
@@ -263,7 +263,7 @@ def test_local_search_swaps_its_way_past_a_decoy():
     shortlist = Shortlist(1, None, scorer.engine.term_masks)
     shortlist.offer(scorer(np.isin(np.arange(301), [0, 1, 11, 101])[None]))
     LocalSearch(
-        LinearList(scorer, shortlist, scorer.engine.squares, space_of(scorer, rules)), Clock()
+        LinearShortlist(scorer, shortlist, scorer.engine.squares, space_of(scorer, rules)), Clock()
     ).keep_pace(0)
     assert np.flatnonzero(shortlist.held.masks[0]).tolist() == [0, 11, 101, 201]
 

@@ -1,4 +1,4 @@
-"""Which subtrees of a least squares search to open next, and on which thread."""
+"""Which nodes of a least squares search to open next, and on which thread."""
 
 import heapq
 from functools import partial
@@ -8,8 +8,8 @@ import numpy as np
 
 from aicext._utils.parallel import thread_map
 from aicext._utils.types import BoolArray, FloatArray, IntArray
-from aicext.search.exact.linear.nodes import Nodes, expand
-from aicext.search.exact.linear.space import Space
+from aicext.search.exact.linear.nodes import LinearNodes, expand
+from aicext.search.exact.linear.space import LinearSpace
 
 # The search goes in rounds whose work, in multiplications, does not depend on the threads; so neither does
 # the answer. A round takes about a tenth of a second.
@@ -22,7 +22,7 @@ _CELLS_ON_THE_FRONTIER = 1 << 24
 class Frontier:
     """The open nodes, in batches.
 
-    Those with the lowest bounds go first, which narrows the gap fastest. Once they fill the memory allowed,
+    Those with the lowest bounds go first, which raises the floor fastest. Once they fill the memory allowed,
     new ones go on a stack, and are searched to the end before any other.
 
     Attributes
@@ -31,10 +31,10 @@ class Frontier:
         The multiplications spent so far, roughly.
     """
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: LinearSpace) -> None:
         self.space, self.work = space, 0.0
-        self._heap: list[tuple[float, int, Nodes]] = [(0.0, 0, Nodes.root(space))]
-        self._stack: list[Nodes] = []
+        self._heap: list[tuple[float, int, LinearNodes]] = [(0.0, 0, LinearNodes.root(space))]
+        self._stack: list[LinearNodes] = []
         self._count, self._arrivals = 1, count(1)
 
     @property
@@ -46,24 +46,24 @@ class Frontier:
         """Search for one round, and return masks of the free terms whose RSS may be within `limits`.
 
         By the time no node is open, every such subset that the rules allow has been returned, some twice,
-        but for the supersets of a perfect fit. `limits` come from `Space.limits`, and may only fall.
+        but for the supersets of a perfect fit. `limits` come from `LinearSpace.limits`, and may only fall.
         """
         children, found = zip(
             *thread_map(partial(expand, self.space, limits), self._next_round()), strict=True
         )
-        self._add(Nodes.join(children), limits, depth_first)
+        self._add(LinearNodes.join(children), limits, depth_first)
         return np.concatenate(found)
 
-    def least(self) -> FloatArray:
+    def least_rss(self) -> FloatArray:
         """Return for each rank an RSS below that of any open node, with room for rounding."""
         batches = self._stack + [nodes for _, _, nodes in self._heap]
-        lows = [nodes.least.min(axis=0) for nodes in batches]
-        least = np.min([*lows, np.full(len(self.space.vectors), np.inf)], axis=0)
+        by_batch = [nodes.least_rss.min(axis=0) for nodes in batches]
+        least = np.min([*by_batch, np.full(len(self.space.vectors), np.inf)], axis=0)
         return self.space.margin.lowered(least)
 
-    def _add(self, nodes: Nodes, limits: FloatArray, depth_first: bool) -> None:
-        closeness = nodes.closeness(limits)
-        order = np.argsort(closeness, kind="stable")[: np.count_nonzero(closeness <= 1)]
+    def _add(self, nodes: LinearNodes, limits: FloatArray, depth_first: bool) -> None:
+        share_of_limit = nodes.share_of_limit(limits)
+        order = np.argsort(share_of_limit, kind="stable")[: np.count_nonzero(share_of_limit <= 1)]
         self._count += order.size
         crowded = 2 * self._count * len(self.space.vectors) > _CELLS_ON_THE_FRONTIER
         for rows in reversed(_cut(order, nodes.work(self.space)[order], _WORK_PER_ROUND / _TASKS_PER_ROUND)):
@@ -71,16 +71,16 @@ class Frontier:
                 self._stack.append(nodes.take(rows))
             else:
                 # Limits fall together as the list improves, so this key stays comparable.
-                key = float(closeness[rows[0]] * limits.max())
+                key = float(share_of_limit[rows[0]] * limits.max())
                 heapq.heappush(self._heap, (key, -next(self._arrivals), nodes.take(rows)))
 
-    def _next_round(self) -> list[Nodes]:
+    def _next_round(self) -> list[LinearNodes]:
         """Hand out the next nodes, as tasks of about equal work."""
         batches, work = [], 0.0
         while work < _WORK_PER_ROUND and (self._stack or self._heap):
             batches.append(self._stack.pop() if self._stack else heapq.heappop(self._heap)[2])
             work += batches[-1].work(self.space).sum()
-        nodes = Nodes.join(batches)
+        nodes = LinearNodes.join(batches)
         size = len(nodes.taken)
         self._count, self.work = self._count - size, self.work + work
         tasks = min(size, _TASKS_PER_ROUND, max(2 * int(work / _WORK_WORTH_A_THREAD), 1))

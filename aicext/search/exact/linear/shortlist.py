@@ -8,19 +8,19 @@ import numpy as np
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.engines.linear.squares import LeastSquares
 from aicext.mle.least_squares import profile_llf, profile_rss
-from aicext.search.exact.linear.space import Space
+from aicext.search.exact.linear.space import LinearSpace
 from aicext.search.exact.shortlist import Shortlist
 from aicext.search.scoring import Scorer
 
 
 @dataclass
-class LinearList:
-    """Translates between a shortlist and a `Space`. Only the engine's own scores enter the list."""
+class LinearShortlist:
+    """Translates between a shortlist and a `LinearSpace`. Only the engine's own scores enter the list."""
 
     scorer: Scorer
     shortlist: Shortlist
     squares: LeastSquares
-    space: Space
+    space: LinearSpace
     _value: float = np.nan
     _limits: FloatArray = field(default_factory=partial(np.empty, 0))
 
@@ -30,8 +30,8 @@ class LinearList:
         return self._limits_at(self.shortlist.threshold)
 
     @property
-    def guide(self) -> FloatArray:
-        """Limits to compare models by. Those of a list with room would take no account of rank."""
+    def comparison_limits(self) -> FloatArray:
+        """Limits by which to compare models of different ranks. Until the list is full, `limits` are flat."""
         return self.limits if self.shortlist.threshold < np.inf else self._limits_at(self.shortlist.best)
 
     def _limits_at(self, value: float) -> FloatArray:
@@ -53,10 +53,10 @@ class LinearList:
         return self.scorer.engine.term_masks(self.shortlist.held.masks[:count])[:, self.space.rules.free]
 
     def floor(self, least: FloatArray) -> float:
-        """Return the lowest score of a model that may enter, given the least RSS at each rank."""
+        """Return the lowest criterion of a model that may enter, given the least RSS at each rank."""
         live = least <= self.limits
         # A perfect fit has no score, so no RSS that counts is lower than that of one.
-        rss = np.maximum(least[live], self.space.perfect)
+        rss = np.maximum(least[live], self.space.perfect_rss)
         values = self.scorer.values(
             profile_llf(rss, self.squares.nobs, self.squares.log_weights), self._k[live]
         )

@@ -1,4 +1,8 @@
-"""A least squares search reduced to the plain arrays that the compiled kernel works on."""
+"""A least squares search reduced to the plain arrays that the compiled kernel works on.
+
+The rows are replaced by a triangular factor with the same cross products, and the terms that every model
+holds are regressed out of the other columns and the response. Neither changes any model's RSS.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,8 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from aicext._utils.linalg import CLEARLY_INDEPENDENT, RANK_TOLERANCE, QRFactor, triangle
+from aicext._utils.linalg import QRFactor
+from aicext._utils.matrices import triangle
 from aicext._utils.parallel import one_blas_thread
+from aicext._utils.rank import CLEARLY_INDEPENDENT, RANK_TOLERANCE
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.design import Design
 from aicext.engines.linear.squares import LeastSquares
@@ -18,40 +24,41 @@ from aicext.search.protocol import Clock
 from aicext.search.rules import Rules, reached
 
 
-class Findings(NamedTuple):
+class KernelResults(NamedTuple):
     """What the kernel learns of a batch of nodes.
 
     Attributes
     ----------
-    rss, low, high : ndarray, shape (nodes,)
+    rss, least_rank, most_rank : ndarray, shape (nodes,)
         The RSS of the taken terms, and the least and the most that their rank can be.
     bound : ndarray, shape (nodes,)
         Below RSS + price × rank + surcharge × added terms for every model of the node; NaN if there is none.
     added_rss, added_rank : ndarray, shape (nodes, terms)
-        No more than the RSS with this one term added, and than it adds to the rank. Not for a clean node
-        that was relaxed.
+        Lower bounds on the RSS with this one term added, and on what it adds to the rank. They are not
+        filled in for a well conditioned node that was relaxed.
     priced : ndarray, shape (nodes, terms)
         How many of the term's columns were well enough conditioned to enter the relaxation.
-    rise_without, rise_with, share, part : ndarray, shape (nodes, terms)
-        How far the bound rises once the term is decided, how much of it the relaxation uses, and the sum of
-        squares of its fitted values.
+    rise_without, rise_with : ndarray, shape (nodes, terms)
+        How far the bound rises once the term is dropped, and once it is taken.
+    usage, fitted_squares : ndarray, shape (nodes, terms)
+        How far the relaxation uses the term, from about 0 to 1, and the sum of squares of its fitted values.
     """
 
     rss: FloatArray
-    low: FloatArray
-    high: FloatArray
+    least_rank: FloatArray
+    most_rank: FloatArray
     bound: FloatArray
     added_rss: FloatArray
     added_rank: FloatArray
     priced: FloatArray
     rise_without: FloatArray
     rise_with: FloatArray
-    share: FloatArray
-    part: FloatArray
+    usage: FloatArray
+    fitted_squares: FloatArray
 
 
 @dataclass(frozen=True, eq=False)
-class Space:
+class LinearSpace:
     """The free terms of a search, after regression on the kept ones. Ranks and sizes count from those.
 
     Attributes
@@ -60,18 +67,19 @@ class Space:
         The terms' columns, each of length 1 before the regression, and then the response.
     starts : ndarray of int, shape (terms + 1,)
         Term t has ``vectors[starts[t]:starts[t + 1]]``, at least one.
-    doubt : ndarray, shape (columns + 1,)
+    tolerances : ndarray, shape (columns + 1,)
         A column whose residual is no longer than this may be aliased; 0 for one that never is.
     needs, needed_by, excludes : callable
         Take masks of terms to the terms that any of them needs, is needed by, or excludes.
     saturated : int
         The rank at which a model fits every row.
-    perfect : float
+    perfect_rss : float
         An RSS at which a fit is perfect beyond doubt.
     ranks : ndarray of int, shape (columns + 1,)
         The rank of the whole model, for each rank counted from the kept terms.
     margin : RoundingMargin
-    hopeless : callable
+        How far rounding can move an RSS.
+    only_perfect_fits : callable
         Takes masks of the taken and the free terms, and the RSS of the taken ones. Tells which nodes are
         known to hold no model with a score.
     """
@@ -79,17 +87,17 @@ class Space:
     rules: Rules
     vectors: FloatArray
     starts: IntArray
-    doubt: FloatArray
+    tolerances: FloatArray
     needs: Callable[[BoolArray], BoolArray]
     needed_by: Callable[[BoolArray], BoolArray]
     excludes: Callable[[BoolArray], BoolArray]
     min_terms: int
     max_terms: int
     saturated: int
-    perfect: float
+    perfect_rss: float
     ranks: IntArray
     margin: RoundingMargin
-    hopeless: Callable[[BoolArray, BoolArray, FloatArray], BoolArray] | None = None
+    only_perfect_fits: Callable[[BoolArray, BoolArray, FloatArray], BoolArray] | None = None
 
     @cached_property
     def widths(self) -> IntArray:
@@ -112,13 +120,18 @@ class Space:
         """Run the kernel on no nodes, off the clock: compiling it once is no part of a search."""
         clock.expired()
         elapsed, nothing = clock.elapsed, np.empty((0, self.widths.size), dtype=bool)
-        self.last_steps(nothing, nothing, np.ones(1))
+        self.screen(nothing, nothing, np.ones(1))
         clock.expired()
         clock.elapsed = elapsed
 
     def examine(
-        self, taken: BoolArray, free: BoolArray, clean: BoolArray, pricing: FloatArray, tilts: FloatArray
-    ) -> Findings:
+        self,
+        taken: BoolArray,
+        free: BoolArray,
+        well_conditioned: BoolArray,
+        pricing: FloatArray,
+        dual_vectors: FloatArray,
+    ) -> KernelResults:
         """Run the kernel, which is imported and compiled only now."""
         from aicext.search.exact.linear.kernel.examine import examine
 
@@ -126,19 +139,19 @@ class Space:
         examine(
             self.vectors,
             self.starts,
-            self.doubt,
+            self.tolerances,
             self.margin.negligible,
             taken,
             free,
-            clean,
+            well_conditioned,
             pricing,
-            tilts,
+            dual_vectors,
             by_node,
             by_term,
         )
-        return Findings(*by_node.T, *by_term.transpose(2, 0, 1))
+        return KernelResults(*by_node.T, *by_term.transpose(2, 0, 1))
 
-    def last_steps(self, taken: BoolArray, free: BoolArray, limits: FloatArray) -> FloatArray:
+    def screen(self, taken: BoolArray, free: BoolArray, limits: FloatArray) -> FloatArray:
         """Screen models, each as it is (the last column) and with any one of its `free` terms added.
 
         Returns each RSS as a share of the limit for its rank, so at most 1 where it may enter the list;
@@ -146,9 +159,11 @@ class Space:
         """
         count, size = len(taken), taken.sum(axis=1, keepdims=True)
         free = free & (size < self.max_terms) & ~self.excludes(taken) & ~self.needed_by(~taken)
-        seen = self.examine(taken, free, np.zeros(count, bool), np.zeros((count, 3)), np.empty((count, 0)))
-        rss = np.column_stack([seen.added_rss, seen.rss])
-        rank = np.column_stack([seen.low[:, None] + seen.added_rank, seen.low]).astype(np.intp)
+        results = self.examine(taken, free, np.zeros(count, bool), np.zeros((count, 3)), np.empty((count, 0)))
+        rss = np.column_stack([results.added_rss, results.rss])
+        rank = np.column_stack([results.least_rank[:, None] + results.added_rank, results.least_rank]).astype(
+            np.intp
+        )
         # A rank is only known from below, so the highest limit from there on counts.
         limit = np.maximum.accumulate(limits[::-1])[::-1][rank]
         allowed = np.column_stack([free & (size + 1 >= self.min_terms), size >= self.min_terms]) & (limit > 0)
@@ -161,32 +176,14 @@ class Space:
 
 
 def with_term(taken: BoolArray, rows: IntArray, terms: IntArray) -> BoolArray:
-    """Return the models that entries of `Space.last_steps` stand for."""
+    """Return the models that entries of `LinearSpace.screen` stand for."""
     return np.asarray(taken[rows] | (terms[:, None] == np.arange(taken.shape[1])))
-
-
-def term_spans(design: Design, rules: Rules, exog: QRFactor) -> BoolArray | None:
-    """Return for each term columns such that every model spans just those of its terms, if there are such.
-
-    Where the coding of a term varies, the columns of all its codings serve: a contrast leaves out only what
-    another term supplies. That fails for a contrast matrix of the user's that has too few columns.
-    """
-    spans = np.zeros((len(design.terms), len(design.column_names)), dtype=bool)
-    for block in design.blocks:
-        spans[block.term, block.columns] = True
-    varying = np.bincount([block.term for block in design.blocks]) > 1
-    for closure in rules.closure[varying]:
-        pairs = closure | rules.closure | rules.keep
-        coded = exog.independent(design.column_masks(design.code(pairs)))
-        if (coded.sum(axis=1) != exog.independent(reached(pairs, spans)).sum(axis=1)).any():
-            return None
-    return spans
 
 
 @one_blas_thread()
 def reduce_to_space(
     squares: LeastSquares, design: Design, spans: BoolArray, rules: Rules, most_cancellation: float = np.inf
-) -> Space:
+) -> LinearSpace:
     """Regress on the kept terms. Row t of `spans` marks the design's columns that span term t."""
     exog, free = squares.exog, np.flatnonzero(rules.free)
     kept = exog.independent(np.atleast_2d(spans[rules.keep].any(axis=0)))[0]
@@ -200,28 +197,30 @@ def reduce_to_space(
     regressors = np.flatnonzero(kept & (lengths > 0))
     root = triangle(scaled[:, [*regressors, *columns, -1]])
     residuals = root[regressors.size :, regressors.size :]
-    # If each of m residuals is longer than √m t times the sum of its coefficients, no singular value is below
-    # t. The rank rule measures columns by their uncentred norms.
+    # A column's coefficients on earlier ones, over the length of its residual, are a column of the inverse
+    # triangular factor. So if each of m residuals is longer than √m t times the sum of its coefficients, no
+    # singular value is below t. The rank rule measures columns by their uncentred norms.
     entangled = exog.entangled(centred)
-    doubt = entangled * CLEARLY_INDEPENDENT * np.sqrt(entangled.sum()) * exog.norms / units
+    tolerances = entangled * CLEARLY_INDEPENDENT * np.sqrt(entangled.sum()) * exog.norms / units
     head = root[: regressors.size]
     coefficients = solve_triangular(head[:, : regressors.size], head[:, regressors.size : -1])
-    inherited = entangled[columns] * (doubt[regressors] @ np.abs(coefficients))
+    inherited = entangled[columns] * (tolerances[regressors] @ np.abs(coefficients))
+    # A tenth of the residual at which the engine calls a fit perfect.
     rounding = 0.1 * RANK_TOLERANCE * float(np.linalg.norm(squares.factor.uncentred[:, -1]))
     blocks = design.column_masks(np.eye(len(design.blocks), dtype=bool))
     size = int(rules.size(rules.keep))
-    return Space(
+    return LinearSpace(
         rules=rules,
         vectors=np.ascontiguousarray(residuals[residuals.any(axis=1)].T),
         starts=np.searchsorted(term_of, np.arange(free.size + 1)),
-        doubt=np.append(doubt[columns] + inherited, 0.0),
+        tolerances=np.append(tolerances[columns] + inherited, 0.0),
         needs=partial(reached, relation=rules.needs[np.ix_(free, free)]),
         needed_by=partial(reached, relation=rules.needs.T[np.ix_(free, free)]),
         excludes=partial(reached, relation=rules.excludes[np.ix_(free, free)]),
         min_terms=rules.min_terms - size,
         max_terms=rules.max_terms - size,
         saturated=squares.rows - int(kept.sum()),
-        perfect=rounding**2,
+        perfect_rss=rounding**2,
         ranks=kept.sum() + np.arange(columns.size + 1),
         margin=RoundingMargin.of(squares, blocks, centred, most_cancellation),
     )

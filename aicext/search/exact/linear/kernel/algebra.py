@@ -86,17 +86,17 @@ def sweep(matrix: FloatArray) -> bool:
 
 @compiled
 def project_out(
-    vectors: FloatArray, regressors: IntArray, others: IntArray, doubt: FloatArray, negligible: float
+    vectors: FloatArray, regressors: IntArray, others: IntArray, tolerances: FloatArray, negligible: float
 ) -> tuple[FloatArray, FloatArray, int, int]:
     """Regress ``vectors[others]`` on ``vectors[regressors]``, by Householder reflections.
 
-    Returns the residuals, in coordinates of the space that is left, their doubts, and the least and the most
-    that the regressors' rank can be. A regressor whose own residual is no longer than its `doubt` may be
-    aliased. It is still used, unless that residual is `negligible`, so that the residuals are never longer
+    Returns the residuals, in coordinates of the space that is left, their tolerances, and the least and the
+    most that the regressors' rank can be. A regressor whose own residual is no longer than its tolerance may
+    be aliased. It is still used, unless that residual is `negligible`, so that the residuals are never longer
     than a refit's.
 
-    Doubt is a running bound: a vector that may be aliased inherits each sure regressor's, times its
-    coefficient on it. Residuals longer than that bound the inverse factor, and so prove the rank.
+    The tolerances are a running bound. A vector that may be aliased inherits that of each regressor that
+    surely is not, times its coefficient on it. A longer residual proves that it adds to the rank.
     """
     taken, length = regressors.size, vectors.shape[1]
     work = np.empty((taken + others.size, length))
@@ -104,17 +104,17 @@ def project_out(
     for i in range(len(work)):
         source = regressors[i] if i < taken else others[i - taken]
         copy_into(work[i], vectors[source])
-        limits[i] = doubt[source]
+        limits[i] = tolerances[source]
     sure = used = 0
     for i in range(taken):
-        mirror = work[i, used:]
-        norm, limit = np.sqrt(dot(mirror, mirror)), limits[i]
+        reflector = work[i, used:]
+        norm, limit = np.sqrt(dot(reflector, reflector)), limits[i]
         if norm > limit or norm > negligible:
-            mirror[0] += np.copysign(norm, mirror[0])
-            scale = -1 / (norm * abs(mirror[0]))
+            reflector[0] += np.copysign(norm, reflector[0])
+            scale = -1 / (norm * abs(reflector[0]))
             for j in range(i + 1, len(work)):
                 vector = work[j, used:]
-                add_multiple(vector, scale * dot(mirror, vector), mirror)
+                add_multiple(vector, scale * dot(reflector, vector), reflector)
                 if norm > limit and limits[j] > 0:
                     limits[j] += abs(vector[0]) / norm * limit
             sure += norm > limit

@@ -1,4 +1,4 @@
-"""The compiled part of the exact linear search: the arithmetic of a batch of nodes.
+"""The kernel's entry point: residuals, ranks and bounds for a batch of nodes.
 
 A node's residuals come from the root's by orthogonal transformations, so they are exact for columns that are
 off by a rounding error, and no error is handed down the tree. Cross products are formed only for the
@@ -19,31 +19,31 @@ from aicext.search.exact.linear.kernel.algebra import (
     project_out,
     sweep,
 )
-from aicext.search.exact.linear.kernel.relaxation import tighten, tilted, weigh
+from aicext.search.exact.linear.kernel.relaxation import relaxed_quadratic, term_effects, tighten
 
 # Cross products of columns with a variance inflation below this keep half their digits.
 _LARGEST_INFLATION = 1e8
 _NODES_PER_GROUP = 8
 
-# Places in the rows of by_node and by_term, in the order of the fields of Findings.
-_RSS, _LOW, _HIGH, _BOUND = range(4)
-_ADDED_RSS, _ADDED_RANK, _PRICED, _WITHOUT, _WITH, _SHARE, _PART = range(7)
+# Places in the rows of by_node and by_term, in the order of the fields of KernelResults.
+_RSS, _LEAST_RANK, _MOST_RANK, _BOUND = range(4)
+_ADDED_RSS, _ADDED_RANK, _PRICED, _RISE_WITHOUT, _RISE_WITH, _USAGE, _FITTED_SQUARES = range(7)
 
 
 def _examine(
     vectors: FloatArray,
     starts: IntArray,
-    doubt: FloatArray,
+    tolerances: FloatArray,
     negligible: float,
     taken: BoolArray,
     free: BoolArray,
-    clean: BoolArray,
+    well_conditioned: BoolArray,
     pricing: FloatArray,
-    tilts: FloatArray,
+    dual_vectors: FloatArray,
     by_node: FloatArray,
     by_term: FloatArray,
 ) -> None:
-    """Fill `by_node` and `by_term` with the fields of `Findings`, and improve `tilts`.
+    """Fill `by_node` and `by_term` with the fields of `KernelResults`, and improve `dual_vectors`.
 
     A row of `pricing` holds the price of a column, the surcharge on a term, and the bound that closes the
     node. With a price of 0 the node is not relaxed.
@@ -51,33 +51,35 @@ def _examine(
     for first in range(0, len(taken), _NODES_PER_GROUP):
         # Neighbours have most of their terms in common, and regress on those once.
         group = taken[first : first + _NODES_PER_GROUP]
-        common, involved = _compare(group, free[first:])
+        common, involved = _common_and_involved(group, free[first:])
         origin, offsets = _columns(starts, involved)
-        shared, shared_doubt, common_low, common_high = project_out(
-            vectors, _columns(starts, common)[0][:-1], origin, doubt, negligible
+        shared, shared_tolerances, common_least, common_most = project_out(
+            vectors, _columns(starts, common)[0][:-1], origin, tolerances, negligible
         )
         for node in range(first, first + len(group)):
             regressors, (columns, local) = (
                 _columns(offsets, taken[node])[0][:-1],
                 _columns(offsets, free[node]),
             )
-            residuals, own_doubt, low, high = project_out(
-                shared, regressors, columns, shared_doubt, negligible
+            residuals, own_tolerances, least_rank, most_rank = project_out(
+                shared, regressors, columns, shared_tolerances, negligible
             )
-            response, low = residuals[columns.size - 1], low + common_low
+            response, least_rank = residuals[columns.size - 1], least_rank + common_least
             by_node[node, _RSS] = dot(response, response)
-            by_node[node, _LOW], by_node[node, _HIGH] = low, high + common_high
+            by_node[node, _LEAST_RANK], by_node[node, _MOST_RANK] = least_rank, most_rank + common_most
             price, surcharge, goal = pricing[node, 0], pricing[node, 1], pricing[node, 2]
-            if price == 0 or not clean[node]:
-                _add_each_term(residuals, local, own_doubt, negligible, by_term[node])
+            if price == 0 or not well_conditioned[node]:
+                _add_each_term(residuals, local, own_tolerances, negligible, by_term[node])
             if price > 0:
-                if not clean[node]:
-                    residuals = _set_aside_collinear(residuals, own_doubt, negligible, columns, local)
+                if not well_conditioned[node]:
+                    residuals = _set_aside_collinear(residuals, own_tolerances, negligible, columns, local)
                 for i in range(columns.size):
                     columns[i] = origin[columns[i]]
-                goal -= price * low
-                bound = _relax(residuals, local, columns, price, surcharge, goal, tilts[node], by_term[node])
-                by_node[node, _BOUND] = bound + price * low
+                goal -= price * least_rank
+                bound = _relax(
+                    residuals, local, columns, price, surcharge, goal, dual_vectors[node], by_term[node]
+                )
+                by_node[node, _BOUND] = bound + price * least_rank
 
 
 @inlined
@@ -88,29 +90,36 @@ def _relax(
     price: float,
     surcharge: float,
     goal: float,
-    all_tilts: FloatArray,
+    all_duals: FloatArray,
     table: FloatArray,
 ) -> float:
-    """Return a bound on RSS plus prices, or NaN, and weigh the terms in `table` unless it passes `goal`."""
-    cross, tilts = np.dot(residuals, residuals.T), _pick(all_tilts, columns[: len(residuals) - 1])
+    """Return a bound on RSS plus prices, or NaN, and fill in `table` unless the bound passes `goal`."""
+    cross, dual_vectors = np.dot(residuals, residuals.T), _pick(all_duals, columns[: len(residuals) - 1])
     prices = np.empty(starts.size - 1)
     for term in range(prices.size):
         table[term, _PRICED] = width = starts[term + 1] - starts[term]
         prices[term] = price * width + surcharge if width > 0 else 0.0
-    form = tilted(cross, starts, prices, tilts)
-    bound = tighten(form, cross, starts, prices, tilts, price + surcharge, goal) if sweep(form) else np.nan
+    quadratic = relaxed_quadratic(cross, starts, prices, dual_vectors)
+    bound = (
+        tighten(quadratic, cross, starts, prices, dual_vectors, price + surcharge, goal)
+        if sweep(quadratic)
+        else np.nan
+    )
     if bound <= goal:
-        for i in range(tilts.size):
-            all_tilts[columns[i]] = tilts[i]
+        for i in range(dual_vectors.size):
+            all_duals[columns[i]] = dual_vectors[i]
         for term in range(prices.size):
             if prices[term] > 0:
-                weights = weigh(form, cross, starts[term], starts[term + 1], prices[term], tilts)
-                table[term, _WITHOUT], table[term, _WITH], table[term, _SHARE], table[term, _PART] = weights
+                effects = term_effects(
+                    quadratic, cross, starts[term], starts[term + 1], prices[term], dual_vectors
+                )
+                for place in range(len(effects)):
+                    table[term, _RISE_WITHOUT + place] = effects[place]
     return bound
 
 
 @compiled
-def _compare(taken: BoolArray, free: BoolArray) -> tuple[BoolArray, BoolArray]:
+def _common_and_involved(taken: BoolArray, free: BoolArray) -> tuple[BoolArray, BoolArray]:
     """Return the terms that all nodes have taken, and the others that any has taken or free."""
     common, involved = np.empty(taken.shape[1], np.bool_), np.empty(taken.shape[1], np.bool_)
     for term in range(common.size):
@@ -147,9 +156,9 @@ def _columns(starts: IntArray, terms: BoolArray) -> tuple[IntArray, IntArray]:
 
 @compiled
 def _add_each_term(
-    residuals: FloatArray, starts: IntArray, doubt: FloatArray, negligible: float, table: FloatArray
+    residuals: FloatArray, starts: IntArray, tolerances: FloatArray, negligible: float, table: FloatArray
 ) -> None:
-    """Note for each free term no more than the RSS with it alone added, and the least it adds to the rank."""
+    """Note lower bounds on the RSS with each free term alone added, and on what it adds to the rank."""
     last = len(residuals) - 1
     response, places = residuals[last], np.empty(last + 1, np.intp)
     own = dot(response, response)
@@ -161,39 +170,41 @@ def _add_each_term(
             continue
         vector = residuals[start]
         square = dot(vector, vector)
-        if stop - start == 1 and square > doubt[start] * doubt[start]:
+        if stop - start == 1 and square > tolerances[start] * tolerances[start]:
             cross = dot(vector, response)
-            table[term, _ADDED_RSS], table[term, _ADDED_RANK] = (
-                own * (1 - 1e-13) - cross * cross / square,
-                1.0,
-            )
+            # The subtraction can cancel, so the first part is lowered by more than its rounding error.
+            table[term, _ADDED_RSS] = own * (1 - 1e-13) - cross * cross / square
+            table[term, _ADDED_RANK] = 1.0
         else:
-            left, _, rank, _ = project_out(residuals, places[start:stop], places[last:], doubt, negligible)
+            left, _, rank, _ = project_out(
+                residuals, places[start:stop], places[last:], tolerances, negligible
+            )
             table[term, _ADDED_RSS], table[term, _ADDED_RANK] = dot(left[0], left[0]), rank
 
 
 @compiled
 def _set_aside_collinear(
-    residuals: FloatArray, doubt: FloatArray, negligible: float, columns: IntArray, starts: IntArray
+    residuals: FloatArray, tolerances: FloatArray, negligible: float, columns: IntArray, starts: IntArray
 ) -> FloatArray:
     """Regress away the columns that nearly depend on others, and take them out of `columns` and `starts`.
 
     Giving every model those columns for nothing lowers both its RSS and its rank, so a bound stays valid.
     Each column that is left is far from the span of all others, so it adds 1 to the rank of any model.
     """
-    floor = np.empty(doubt.size)
-    for i in range(doubt.size):
-        floor[i] = dot(residuals[i], residuals[i]) / _LARGEST_INFLATION + doubt[i] * doubt[i]
+    # The squared length that a column's residual on all the others must exceed.
+    shortest = np.empty(tolerances.size)
+    for i in range(tolerances.size):
+        shortest[i] = dot(residuals[i], residuals[i]) / _LARGEST_INFLATION + tolerances[i] * tolerances[i]
     # The ridge hides a column with a small part in a dependence until the others are gone, hence the loop.
     while True:
         size, cross = len(residuals), np.dot(residuals, residuals.T)
-        form, aside, rest = padded_square(size), np.empty(size, np.intp), np.empty(size, np.intp)
+        quadratic, aside, rest = padded_square(size), np.empty(size, np.intp), np.empty(size, np.intp)
         for i in range(size):
-            copy_into(form[i], cross[i])
-            form[i, i] += 1e-4 * floor[i]
-        definite, left = sweep(form), 0
+            copy_into(quadratic[i], cross[i])
+            quadratic[i, i] += 1e-4 * shortest[i]
+        definite, left = sweep(quadratic), 0
         for i in range(size):
-            if i == size - 1 or (definite and -form[i, i] * floor[i] < 1):
+            if i == size - 1 or (definite and -quadratic[i, i] * shortest[i] < 1):
                 rest[left] = i
                 left += 1
             else:
@@ -202,9 +213,9 @@ def _set_aside_collinear(
                     starts[term] -= starts[term] > left
         if left == size:
             return residuals
-        residuals = project_out(residuals, aside[: size - left], rest[:left], doubt, negligible)[0]
+        residuals = project_out(residuals, aside[: size - left], rest[:left], tolerances, negligible)[0]
         for i in range(left):
-            floor[i], doubt[i], columns[i] = floor[rest[i]], doubt[rest[i]], columns[rest[i]]
+            shortest[i], tolerances[i], columns[i] = shortest[rest[i]], tolerances[rest[i]], columns[rest[i]]
 
 
 try:

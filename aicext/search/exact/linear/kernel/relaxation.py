@@ -1,13 +1,14 @@
 """A lower bound on RSS plus a price for each term used, over all subsets of some terms.
 
 For any vector w, a term with coefficients b and price s costs at least s - (√s - w'b)²: that is 0 where
-b is 0, and never above s. Putting these in place of the prices leaves a quadratic in all coefficients,
-and where it is convex its minimum is a lower bound. This holds whatever the vectors w (the tilts) are;
-the best ones give the strongest perspective relaxation, a semidefinite programme. They are approached one
-term at a time, with a log-determinant barrier that stops a term from using up all the convexity.
+b is 0, and never above s. Putting these minorants in place of the prices leaves a quadratic in all
+coefficients, and where it is convex its minimum is a lower bound. This holds whatever the *dual vectors* w
+are, so stopping early costs only tightness. The best ones solve a semidefinite programme, the dual of the
+strongest perspective relaxation. They are approached one term at a time, with a log-determinant barrier that
+stops a term from using up all the convexity.
 
-The quadratic is held swept: [[-H, b], [b', v]], with inverse curvature H, minimiser b and minimum v.
-Term i has the rows ``starts[i]:starts[i + 1]``.
+The quadratic is held swept: [[-H, b], [b', v]], with inverse curvature H, minimiser b and minimum v. Changing
+one dual vector then takes updates of rank one. Term i has the rows ``starts[i]:starts[i + 1]``.
 """
 
 import numpy as np
@@ -27,83 +28,85 @@ _MOST_PASSES = 6
 
 
 @compiled
-def tilted(cross: FloatArray, starts: IntArray, prices: FloatArray, tilts: FloatArray) -> FloatArray:
+def relaxed_quadratic(
+    cross: FloatArray, starts: IntArray, prices: FloatArray, duals: FloatArray
+) -> FloatArray:
     """Return the quadratic, not yet swept, from the cross products of the columns and the response."""
     last = len(cross) - 1
-    form = padded_square(last + 1)
+    quadratic = padded_square(last + 1)
     for i in range(last + 1):
-        copy_into(form[i], cross[i])
+        copy_into(quadratic[i], cross[i])
     for term in range(prices.size):
         for i in range(starts[term], starts[term + 1]):
-            form[i, last] = form[last, i] = cross[i, last] - np.sqrt(prices[term]) * tilts[i]
+            quadratic[i, last] = quadratic[last, i] = cross[i, last] - np.sqrt(prices[term]) * duals[i]
             for j in range(starts[term], starts[term + 1]):
-                form[i, j] -= tilts[i] * tilts[j]
-    return form
+                quadratic[i, j] -= duals[i] * duals[j]
+    return quadratic
 
 
 @compiled
-def minimum(form: FloatArray) -> float:
-    return float(form[len(form) - 1, len(form) - 1])
+def minimum(quadratic: FloatArray) -> float:
+    return float(quadratic[len(quadratic) - 1, len(quadratic) - 1])
 
 
 @compiled
-def safe_minimum(form: FloatArray, cross: FloatArray, prices: FloatArray) -> float:
+def safe_minimum(quadratic: FloatArray, cross: FloatArray, prices: FloatArray) -> float:
     """Return the minimum, less more than rounding can have added to it.
 
     Rounding acts as a relative change of about 1e-16 in the length of each column, which reaches the minimum
     through the coefficients. Updates of H add a share of the prices, of 1e-16 times its condition number.
     """
-    last = len(form) - 1
-    reach, slack = np.sqrt(cross[last, last]), 0.0
+    last = len(quadratic) - 1
+    magnitude, slack = np.sqrt(cross[last, last]), 0.0
     for i in range(last):
-        reach += abs(form[last, i]) * np.sqrt(cross[i, i])
+        magnitude += abs(quadratic[last, i]) * np.sqrt(cross[i, i])
     for price in prices:
         slack += 1e-4 * price
-    return float(minimum(form) - 1e-14 * reach * reach - slack)
+    return float(minimum(quadratic) - 1e-14 * magnitude * magnitude - slack)
 
 
 @compiled
 def tighten(
-    form: FloatArray,
+    quadratic: FloatArray,
     cross: FloatArray,
     starts: IntArray,
     prices: FloatArray,
-    tilts: FloatArray,
+    duals: FloatArray,
     unit: float,
     goal: float,
 ) -> float:
-    """Give each term in turn its best tilt, for as long as the bound may yet pass `goal`. Return the bound.
+    """Improve each dual vector in turn, for as long as the bound may yet pass `goal`. Return the bound.
 
     `unit` is the price of a term of one column.
     """
-    row, barrier = np.empty(form.shape[1]), _BARRIER * unit
-    bound, gain = safe_minimum(form, cross, prices), np.inf
+    row, barrier = np.empty(quadratic.shape[1]), _BARRIER * unit
+    bound, gain = safe_minimum(quadratic, cross, prices), np.inf
     for _ in range(_MOST_PASSES):
         if not 0 <= goal - bound < 4 * gain:
             break
         for term in range(prices.size):
             start, stop, price = starts[term], starts[term + 1], prices[term]
             if stop - start == 1:
-                _retilt_column(form, start, price, tilts, barrier, row)
+                _update_one_column(quadratic, start, price, duals, barrier, row)
             elif stop > start:
-                _apply_tilt(form, start, stop, price, tilts, -1.0)
-                solved = _solve_block(form, start, stop)
-                factor = _best_tilt(-minimum(solved), price, barrier)
+                _add_minorant(quadratic, start, stop, price, duals, -1.0)
+                solved = _solve_block(quadratic, start, stop)
+                factor = _best_dual_factor(-minimum(solved), price, barrier)
                 for i in range(start, stop):
-                    tilts[i] = factor * solved[stop - start, i - start]
-                _apply_tilt(form, start, stop, price, tilts, 1.0)
-        gain = safe_minimum(form, cross, prices) - bound
+                    duals[i] = factor * solved[stop - start, i - start]
+                _add_minorant(quadratic, start, stop, price, duals, 1.0)
+        gain = safe_minimum(quadratic, cross, prices) - bound
         bound += gain
     return bound
 
 
 @compiled
-def _best_tilt(gain: float, price: float, barrier: float) -> float:
-    """Return f, where the best tilt is f H⁻¹b, for a term without tilt whose `gain` is b'H⁻¹b.
+def _best_dual_factor(gain: float, price: float, barrier: float) -> float:
+    """Return f, where the best dual vector is f H⁻¹b, for a term without dual vector whose `gain` is b'H⁻¹b.
 
     With r = gain / price and u² = r f² price, which must stay below 1, the bound is a constant less
-    price (1 - u √r)² / (1 - u²), and the barrier adds a multiple of log(1 - u²). Setting the slope to 0 gives
-    a cubic in u, which is solved as a quadratic with the barrier's part lagging.
+    price (1 - u √r)² / (1 - u²), and the barrier adds a multiple of log(1 - u²). Setting the derivative to 0
+    gives a cubic in u, which is solved as a quadratic with the barrier's part lagging.
     """
     ratio, spare, step = gain / price, 1.0, 0.0
     for _ in range(2):
@@ -114,74 +117,76 @@ def _best_tilt(gain: float, price: float, barrier: float) -> float:
 
 
 @compiled
-def _retilt_column(
-    form: FloatArray, j: int, price: float, tilts: FloatArray, barrier: float, row: FloatArray
+def _update_one_column(
+    quadratic: FloatArray, j: int, price: float, duals: FloatArray, barrier: float, row: FloatArray
 ) -> None:
-    """Replace the tilt of a term of one column, in one update where a wider term takes two."""
-    last, root = len(form) - 1, np.sqrt(price)
-    variance, estimate = -form[j, j], form[j, last]
-    # Without its tilt, and with the others at their best, the quadratic is curvature b² - 2 pull b.
-    curvature, pull = 1 / variance + tilts[j] * tilts[j], estimate / variance + root * tilts[j]
-    tilts[j] = pull * _best_tilt(pull * pull / curvature, price, barrier)
-    curvature, pull = curvature - tilts[j] * tilts[j], pull - root * tilts[j]
-    copy_into(row, form[j])
+    """Replace the dual vector of a term of one column, in one update where a wider term takes two."""
+    last, root = len(quadratic) - 1, np.sqrt(price)
+    variance, estimate = -quadratic[j, j], quadratic[j, last]
+    # With w = 0, and the other coefficients at their best, the quadratic is curvature b² - 2 linear b.
+    curvature, linear = 1 / variance + duals[j] * duals[j], estimate / variance + root * duals[j]
+    duals[j] = linear * _best_dual_factor(linear * linear / curvature, price, barrier)
+    curvature, linear = curvature - duals[j] * duals[j], linear - root * duals[j]
+    copy_into(row, quadratic[j])
     row[last] = 0.0
-    add_outer(form, (variance - 1 / curvature) / variance / variance, row)
-    add_multiple(form[last], (estimate - pull / curvature) / variance, row)
+    add_outer(quadratic, (variance - 1 / curvature) / variance / variance, row)
+    add_multiple(quadratic[last], (estimate - linear / curvature) / variance, row)
     for i in range(last):
-        form[i, last] = form[last, i]
-    form[last, last] += estimate * estimate / variance - pull * pull / curvature
+        quadratic[i, last] = quadratic[last, i]
+    quadratic[last, last] += estimate * estimate / variance - linear * linear / curvature
 
 
 @compiled
-def _apply_tilt(
-    form: FloatArray, start: int, stop: int, price: float, tilts: FloatArray, sign: float
+def _add_minorant(
+    quadratic: FloatArray, start: int, stop: int, price: float, duals: FloatArray, sign: float
 ) -> None:
-    """Add a term's stand-in for its price to the quadratic (sign 1), or take it away (sign -1)."""
-    last = len(form) - 1
-    row = np.empty(form.shape[1])
+    """Add a term's minorant of its price to the quadratic (sign 1), or take it away (sign -1)."""
+    last = len(quadratic) - 1
+    row = np.empty(quadratic.shape[1])
     for i in range(row.size):
         row[i] = np.sqrt(price) if i == last else 0.0
     for i in range(start, stop):
-        add_multiple(row, -tilts[i], form[i])
-    spread = 0.0
+        add_multiple(row, -duals[i], quadratic[i])
+    variance = 0.0
     for i in range(start, stop):
-        spread += tilts[i] * row[i]
-    add_outer(form, -sign / (1 - sign * spread), row)
-    form[last, last] += sign * price
+        variance += duals[i] * row[i]
+    add_outer(quadratic, -sign / (1 - sign * variance), row)
+    quadratic[last, last] += sign * price
 
 
 @compiled
-def _solve_block(form: FloatArray, start: int, stop: int) -> FloatArray:
+def _solve_block(quadratic: FloatArray, start: int, stop: int) -> FloatArray:
     """Return a matrix whose last row is H⁻¹b and then -b'H⁻¹b, for one term's part of H and b."""
-    size, last = stop - start, len(form) - 1
+    size, last = stop - start, len(quadratic) - 1
     block = padded_square(size + 1)
     for i in range(size):
-        block[i, size] = block[size, i] = form[last, start + i]
+        block[i, size] = block[size, i] = quadratic[last, start + i]
         for j in range(size):
-            block[i, j] = -form[start + i, start + j]
+            block[i, j] = -quadratic[start + i, start + j]
     sweep(block)
     return block
 
 
 @compiled
-def weigh(
-    form: FloatArray, cross: FloatArray, start: int, stop: int, price: float, tilts: FloatArray
+def term_effects(
+    quadratic: FloatArray, cross: FloatArray, start: int, stop: int, price: float, duals: FloatArray
 ) -> tuple[float, float, float, float]:
-    """Return the bound's rise without a term and with it, its share in use, and its part in the fit.
+    """Return the bound's rise without a term and with it, its usage, and its fitted sum of squares.
 
-    Without it, its coefficients are 0. With it, it pays its whole price in place of the stand-in. The rises
-    are understated a little, for rounding. Its part is the sum of squares of its own fitted values.
+    Without it, its coefficients b are held at 0, which raises the minimum by b'H⁻¹b, as in a Wald test. With
+    it, it pays its whole price s, which adds (√s - w'b)² to the quadratic and raises the minimum by
+    s (1 - u)² / (1 + w'Hw), where u = w'b / √s is its usage. Both rises are understated a little, for
+    rounding.
     """
-    last = len(form) - 1
-    share = spread = part = 0.0
+    last = len(quadratic) - 1
+    usage = variance = fitted_squares = 0.0
     for i in range(start, stop):
-        share += tilts[i] * form[last, i] / np.sqrt(price)
+        usage += duals[i] * quadratic[last, i] / np.sqrt(price)
         for j in range(start, stop):
-            spread -= tilts[i] * form[i, j] * tilts[j]
-            part += form[last, i] * cross[i, j] * form[last, j]
+            variance -= duals[i] * quadratic[i, j] * duals[j]
+            fitted_squares += quadratic[last, i] * cross[i, j] * quadratic[last, j]
     if stop - start == 1:
-        without = -form[last, start] * form[last, start] / form[start, start]
+        without = -quadratic[last, start] * quadratic[last, start] / quadratic[start, start]
     else:
-        without = -minimum(_solve_block(form, start, stop))
-    return 0.999 * without, 0.999 * price * (1 - share) * (1 - share) / (1 + spread), share, part
+        without = -minimum(_solve_block(quadratic, start, stop))
+    return 0.999 * without, 0.999 * price * (1 - usage) * (1 - usage) / (1 + variance), usage, fitted_squares
