@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from statsmodels.genmod.generalized_linear_model import GLM
 
 from aicext._utils.parallel import one_blas_thread
 from aicext._utils.types import BoolArray, FloatArray, IntArray, Result
@@ -14,19 +13,12 @@ from aicext.engines.engine import Engine
 from aicext.engines.glm.subsets import Subsets
 from aicext.engines.protocol import Estimates, Scores
 from aicext.engines.refit import RefitEngine
-from aicext.families.beta import Beta
-from aicext.families.categorical import Categorical
-from aicext.families.counts import GeneralizedPoisson, NegativeBinomialP
-from aicext.families.glm.densities import GlmDensity
-from aicext.families.zeros import Truncated
 from aicext.mle.regression import Regression
 from aicext.mle.status import Status
 
-# The others need several starts, or have the formula's terms in more than their leading predictors.
-_SERVED = (GlmDensity, Categorical, NegativeBinomialP, GeneralizedPoisson, Truncated, Beta)
 _CELLS_PER_BATCH = 1 << 27
 _MOST_FITS = 4096
-_AWKWARDNESS = 64
+_COST_OF_A_SLOW_FIT = 64
 
 
 class GlmEngine(Engine):
@@ -34,8 +26,8 @@ class GlmEngine(Engine):
 
     @staticmethod
     def serves(engine: Engine) -> bool:
-        """Tell whether the engine's likelihood is one that a single climb maximises."""
-        return engine.regression is not None and isinstance(engine.regression.density, _SERVED)
+        """Tell whether the engine's likelihood can be maximised for many subsets side by side."""
+        return engine.regression is not None and engine.regression.density.fits_in_batches
 
     _resample: Subsets | None = None
 
@@ -51,15 +43,16 @@ class GlmEngine(Engine):
         work = regression.endog.size * (regression.size + 8)
         # Several starts, or counts fitted at a limit of the link's range, take many times as long.
         density = regression.density
-        awkward = self._data.several_peaks or (
-            density.measure == "mass" and np.isfinite(density.limits).any()
-        )
-        return max(min(_CELLS_PER_BATCH // work, _MOST_FITS) // (_AWKWARDNESS if awkward else 1), 4)
+        slow = density.several_peaks or (density.measure == "mass" and np.isfinite(density.limits).any())
+        return max(min(_CELLS_PER_BATCH // work, _MOST_FITS) // (_COST_OF_A_SLOW_FIT if slow else 1), 4)
+
+    @property
+    def _several_peaks(self) -> bool:
+        return self._data.regression.density.several_peaks
 
     def full_regression(
         self, counts: FloatArray | None = None, endog: FloatArray | None = None
     ) -> Regression:
-        """Return the likelihood with every column of the design."""
         return self._subsets(counts, endog).regression
 
     def _subsets(self, counts: FloatArray | None, endog: FloatArray | None) -> Subsets:
@@ -78,18 +71,22 @@ class GlmEngine(Engine):
     def score(
         self, masks: BoolArray, counts: FloatArray | None = None, endog: FloatArray | None = None
     ) -> Scores:
-        found = self._subsets(counts, endog).maximize(self.design.column_masks(masks))
-        scores = Scores(found.llf, found.k, found.status)
-        stuck = np.flatnonzero(found.status & Status.NO_MAXIMUM)
-        # With several peaks, a fit on its own could settle for one that is known to be too low.
-        if stuck.size == 0 or self._data.several_peaks:
+        maxima = self._subsets(counts, endog).maximize(self.design.column_masks(masks))
+        scores = Scores(maxima.llf, maxima.k, maxima.status)
+        unfinished = np.flatnonzero(maxima.status & Status.NO_MAXIMUM)
+        # With several peaks, a fit on its own could end on one that is known to be too low.
+        if unfinished.size == 0 or self._several_peaks:
             return scores
-        again = RefitEngine.like(self).score(masks[stuck], counts, endog)
-        scores.llf[stuck], scores.k[stuck], scores.status[stuck] = again.llf, again.k, again.status
-        return replace(scores, reasons={int(stuck[place]): why for place, why in again.reasons.items()})
+        again = RefitEngine.like(self).score(masks[unfinished], counts, endog)
+        scores.llf[unfinished], scores.k[unfinished], scores.status[unfinished] = (
+            again.llf,
+            again.k,
+            again.status,
+        )
+        return replace(scores, reasons={int(unfinished[place]): why for place, why in again.reasons.items()})
 
     def result(self, mask: BoolArray, start: FloatArray | None = None) -> Result:
-        if start is not None or not self._data.several_peaks:
+        if start is not None or not self._several_peaks:
             return super().result(mask, start)
         # It must be the peak that was scored, which a fit on its own may miss.
         design = self.design
@@ -111,22 +108,24 @@ class GlmEngine(Engine):
     def estimates(self, masks: BoolArray, counts: FloatArray | None = None) -> Estimates:
         subsets = self._subsets(counts, None)
         model = subsets.regression
-        if self.adapter.link(self.prototype) is None:
+        if self.link is None:
             return RefitEngine.like(self).estimates(masks, counts)
         held = self.design.column_masks(masks)
-        kept, found = subsets.independent(held), subsets.maximize(held)
-        df_resid = model.freq @ (model.mass > 0) - kept.sum(axis=1)
+        kept, maxima = subsets.independent(held), subsets.maximize(held)
+        df_resid = model.freq @ (model.combined_weights > 0) - kept.sum(axis=1)
         dispersion = np.ones(len(masks))
         with np.errstate(all="ignore"):
-            cov = subsets.covariances(kept, found.params, expected=isinstance(self.prototype, GLM))
+            expected = self.adapter.expected_information
+            cov = subsets.information.covariances(subsets.free(kept), maxima.params, expected=expected)
             if model.density.has_dispersion:
-                dispersion = subsets.pearson(found.params) / df_resid
+                dispersion = subsets.information.pearson(maxima.params) / df_resid
             cov *= dispersion[:, None, None]
-        params = found.params[:, : held.shape[1]]
+        params = maxima.params[:, : held.shape[1]]
         estimates = Estimates(self.design.column_names, params, held, held & ~kept, cov, df_resid, dispersion)
-        delicate = np.flatnonzero((found.status > Status.ALIASED) | np.isnan(cov).any(axis=(1, 2)))
-        if delicate.size:
-            careful = RefitEngine.like(self).estimates(masks[delicate], counts)
+        # Infinite estimates and nearly singular information need what the fitted result does about them.
+        doubtful = np.flatnonzero((maxima.status > Status.ALIASED) | np.isnan(cov).any(axis=(1, 2)))
+        if doubtful.size:
+            refitted = RefitEngine.like(self).estimates(masks[doubtful], counts)
             for field in ("params", "held", "aliased", "cov", "df_resid", "dispersion"):
-                getattr(estimates, field)[delicate] = getattr(careful, field)
+                getattr(estimates, field)[doubtful] = getattr(refitted, field)
         return estimates

@@ -1,10 +1,15 @@
 """One least squares problem whose residual sums bound the likelihood of every submodel of a GLM.
 
-Let δ be a change of the full model's coefficients. While no row's predictor moves further than its own
-radius, each row's term lies under a parabola, and the loss of llf is at least q²/2, where q is the norm of δ
-weighted by the parabolas' curvatures. That holds for all q up to some ρ. Beyond, the loss is convex, so it is
-at least ρq/2. The least q² of a submodel is the rise in a weighted residual sum of squares.
-`glm_moments` reaches a bound of the same form by another way, and the tighter one is used.
+Let δ be a change of the full model's coefficients, and call the fall in llf that it causes the loss. While no
+row's predictor moves further than a radius of its own, each row's term lies under a tangent parabola with
+some curvature w. Summing over the rows, the loss is at least q²/2 − γq, where q² = Σ w (x'δ)² and γ is the
+norm of what gradient is left at the full fit. By Cauchy–Schwarz no row passes its radius while q is below
+some ρ. Beyond ρ, the loss is at least ρq/2 − γq, because it is convex and 0 at δ = 0.
+
+A submodel's δ must cancel the coefficients that it lacks. The least q² that does so is the rise in the RSS
+of the full model's linear predictor, regressed on the submodel's columns with weights w.
+
+`moments` reaches a bound of the same form by another way, and the tighter one is used.
 """
 
 from __future__ import annotations
@@ -15,14 +20,15 @@ import numpy as np
 
 from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray
+from aicext.engines.glm.canonical import is_canonical
 from aicext.engines.glm.moments import curvature_share
 from aicext.engines.linear.squares import LeastSquares
-from aicext.families.glm.densities import Binomial, GlmDensity, Poisson
+from aicext.families.glm.densities import Binomial, GlmDensity
 from aicext.mle.newton import llf_rounding
 from aicext.mle.regression import Regression
 
 _ROUNDS = 4
-_REACH_TOGETHER = 1.2  # That bound loosens slowly with its radius, so it can afford a wider one.
+_MOMENTS_RADIUS = 1.2  # That bound loosens slowly with its radius, so it can afford a wider one.
 _HIGH_LEVERAGE = 3.0
 _MOST_ROUNDING = 1e-7  # In a row's predictor, when it is computed from the design's own columns.
 
@@ -37,7 +43,7 @@ class Envelope:
         The RSS of the full model, and the bound there.
     radius : float
         The ρ at which the parabola turns into a line.
-    slope : float
+    gradient : float
         The norm of the gradient that is left at the full fit.
     """
 
@@ -45,21 +51,21 @@ class Envelope:
     least_rss: float
     peak: float
     radius: float
-    slope: float
+    gradient: float
 
     def llf(self, rss: FloatArray) -> FloatArray:
         """Return the most llf that a submodel with this RSS can have."""
-        distance = np.maximum(np.sqrt(np.maximum(rss - self.least_rss, 0)), self.slope)
-        return np.asarray(self.peak - distance * (np.minimum(distance, self.radius) / 2 - self.slope))
+        distance = np.maximum(np.sqrt(np.maximum(rss - self.least_rss, 0)), self.gradient)
+        return np.asarray(self.peak - distance * (np.minimum(distance, self.radius) / 2 - self.gradient))
 
     def rss(self, llf: FloatArray) -> FloatArray:
         """Return the most RSS that a submodel with this llf can have; −1 if there is none."""
         loss = self.peak - llf
         with np.errstate(invalid="ignore"):
             distance = np.fmax(
-                self.slope + np.sqrt(self.slope**2 + 2 * loss), loss / (self.radius / 2 - self.slope)
+                self.gradient + np.sqrt(self.gradient**2 + 2 * loss), loss / (self.radius / 2 - self.gradient)
             )
-        return np.where(2 * loss >= -(self.slope**2), self.least_rss + distance**2, -1.0)
+        return np.where(2 * loss >= -(self.gradient**2), self.least_rss + distance**2, -1.0)
 
     @staticmethod
     def serves(regression: Regression) -> bool:
@@ -76,48 +82,55 @@ class Envelope:
         fit, maxima = regression.fit()
         if np.isnan(maxima.llf[0]) or fit.params.size == 0 or not np.isfinite(llf):
             return None
-        # The least squares problem is on those columns, and knows no more digits than they give.
+        # The least squares problem is on the design's own columns, so their coefficients must not cancel.
         if regression.predictor_rounding(maxima.params[0]) > _MOST_ROUNDING:
             return None
         assert isinstance(fit.model, Regression)
-        rows = _Rows.at(regression, fit.model, fit.params)
+        rows = _FullFit.at(regression, fit.model, fit.params)
         distance = np.sqrt(max(2 * (maxima.llf[0] - llf), 1))
         if not rows.curvature.any():
             return None
         with np.errstate(all="ignore"):
-            found = [rows.one_by_one(distance)]
-            found += [some.together(kept, _REACH_TOGETHER * distance) for some in rows.trimmed()]
-        best = max(filter(None, found), key=lambda envelope: envelope.squares.factor.mass, default=None)
-        return best if best and best.squares.factor.mass > least_share * rows.curvature.sum() else None
+            envelopes = [rows.by_parabolas(distance)]
+            envelopes += [
+                some.by_moments(kept, _MOMENTS_RADIUS * distance) for some in rows.with_and_without_leverage()
+            ]
+        best = max(
+            filter(None, envelopes), key=lambda envelope: envelope.squares.factor.total_weight, default=None
+        )
+        return (
+            best if best and best.squares.factor.total_weight > least_share * rows.curvature.sum() else None
+        )
 
 
 @dataclass(frozen=True)
-class _Rows:
-    """The rows of the full fit. Those that separation fits exactly are left out: no term exceeds 0."""
+class _FullFit:
+    """The rows at the full fit, with the first and the negated second derivative of each one's term.
+
+    Those that separation fits exactly are left out. That keeps the bound valid, as no log mass exceeds 0.
+    """
 
     model: Regression
     exog: FloatArray
     linear: FloatArray
     eta: FloatArray
-    slope: FloatArray
+    d1: FloatArray
     curvature: FloatArray
     peak: float
 
     @classmethod
-    def at(cls, original: Regression, model: Regression, params: FloatArray) -> _Rows:
+    def at(cls, original: Regression, model: Regression, params: FloatArray) -> _FullFit:
         (eta,) = model.predictors(params)
         with np.errstate(all="ignore"):
-            terms, ((slope,), ((bend,),)) = model.density.expand(model.endog, [eta], model.weights)
+            terms, ((d1,), ((d2,),)) = model.density.expand(model.endog, [eta], model.weights)
         freq = np.where(terms > -1e-7, 0.0, model.freq)
-        exog, linear = original.exogs[0][original.mass > 0], model.exogs[0] @ params
-        return cls(
-            replace(model, freq=freq), exog, linear, eta, freq * slope, -freq * bend, float(freq @ terms)
-        )
+        exog, linear = original.exogs[0][original.combined_weights > 0], model.exogs[0] @ params
+        return cls(replace(model, freq=freq), exog, linear, eta, freq * d1, -freq * d2, float(freq @ terms))
 
-    def trimmed(self) -> list[_Rows]:
-        """Return these rows, and if a few have high leverage, also these with a tangent for each such term.
+    def with_and_without_leverage(self) -> list[_FullFit]:
+        """Return this fit and, if a few rows have high leverage, a copy with tangents for their terms.
 
-        A concave term lies under its tangent, which keeps its slope and gives up its curvature.
+        A concave term lies under its tangent, which keeps its derivative and gives up its curvature.
         """
         curvature = self.curvature
         for _ in range(_ROUNDS):
@@ -128,7 +141,7 @@ class _Rows:
             curvature = np.where(high, 0.0, curvature)
         return [self] if curvature is self.curvature else [self, replace(self, curvature=curvature)]
 
-    def one_by_one(self, distance: float) -> Envelope | None:
+    def by_parabolas(self, distance: float) -> Envelope | None:
         """Put each row under a parabola of its own."""
         model, counted = self.model, self.model.freq > 0
         assert isinstance(model.density, GlmDensity)
@@ -142,32 +155,30 @@ class _Rows:
                 return None
             scaled = _whitened(self.exog, weights)
         radius = float((radii / np.linalg.norm(scaled, axis=1))[counted].min())
-        slope = float(np.linalg.norm(self.slope @ scaled))
-        return self._envelope(weights, self.peak, radius, slope) if slope < radius / 100 else None
+        gradient = float(np.linalg.norm(self.d1 @ scaled))
+        return self._envelope(weights, self.peak, radius, gradient) if gradient < radius / 100 else None
 
-    def together(self, kept: BoolArray, distance: float) -> Envelope | None:
+    def by_moments(self, kept: BoolArray, distance: float) -> Envelope | None:
         """Keep a share of the Hessian. That is tighter where many rows share the leverage."""
         density = self.model.density
-        if not (isinstance(density, Binomial | Poisson) and density.canonical):
+        if not is_canonical(density):
             return None
         mean = density.mean([self.eta]) if isinstance(density, Binomial) else np.zeros(self.eta.size)
-        share, margin = curvature_share(
-            self.exog, kept, self.linear, self.slope, self.curvature, mean, distance
-        )
+        share, margin = curvature_share(self.exog, kept, self.linear, self.d1, self.curvature, mean, distance)
         if share == 0:
             return None
         return self._envelope(share * self.curvature, self.peak + margin, distance * np.sqrt(share), 0.0)
 
-    def _envelope(self, weights: FloatArray, peak: float, radius: float, slope: float) -> Envelope:
+    def _envelope(self, weights: FloatArray, peak: float, radius: float, gradient: float) -> Envelope:
         squares = LeastSquares.of(self.exog, self.linear, freq=weights)
         # The full model fits this response exactly. An added residual keeps that from counting as perfect.
         root = squares.factor.centred.copy()
         root[-1, -1] = np.hypot(root[-1, -1], radius)
         squares = replace(squares, factor=replace(squares.factor, centred=root), rows=self.exog.size + 2)
-        return Envelope(squares, radius**2, peak + float(llf_rounding(peak)), radius, slope)
+        return Envelope(squares, radius**2, peak + float(llf_rounding(peak)), radius, gradient)
 
 
 def _whitened(exog: FloatArray, weights: FloatArray) -> FloatArray:
     """Return the columns in coordinates where X'WX is the identity."""
     factor = QRFactor.of(exog, weights)
-    return np.asarray(factor.basis.apply(exog) / np.sqrt(factor.mass))
+    return np.asarray(factor.basis.apply(exog) / np.sqrt(factor.total_weight))

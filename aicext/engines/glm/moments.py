@@ -1,15 +1,22 @@
-"""How far a canonical likelihood can stray from the quadratic at its peak, when the rows' errors cancel.
+"""A bound on a canonical likelihood from the third and fourth moments of its rows.
 
-In coordinates where the negated Hessian is the identity, a step u of length q loses at least
+Where many rows share the leverage, their departures from a parabola mostly cancel, which the row by row bound
+of `envelope` cannot see. Take coordinates where the negated Hessian at the full fit is the identity. By
+Taylor's theorem, a step u of length q lowers llf by at least
 
     q²/2 + T(u, u, u)/6 − Σ b (z·u)⁴ − γq,
 
 with T the negated third derivatives, z a row, b a bound on its fourth derivative over 24, and γ the norm of
-the gradient. Split T into 3(v·u)q² and a part without trace, of norm at most τ, and let λ bound the quartic.
-A submodel's u is its Wald step, of squared length Q, plus some e within the submodel. The Wald step is
-orthogonal to the intercept, and its product with the coefficients is −Q, so only the rest v' of v can
-work against it. For q ≤ ρ the loss is then at least (s q − |v| ρ |e|) q/2, where s = 1 − |v'|ρ − τρ/3 − 2λρ²,
-and whatever e is, that is at least √(s² − |v|²ρ²) Q/2. Convexity carries this beyond ρ.
+the gradient.
+
+1. Split T(u, u, u) into 3(v·u)q² and a part without trace, which is at most τq³. Let the sum be at most λq⁴.
+2. A submodel's u is its Wald step, of squared length Q, plus some e within the submodel, so q² = Q + |e|².
+3. The Wald step is orthogonal to the intercept, and its product with the coefficients is −Q. So the parts of
+   v along the intercept and along minus the coefficients cannot lessen the loss. Call the rest v'.
+4. For q ≤ ρ the loss is then at least (s q − |v| ρ |e|) q/2, where s = 1 − |v'|ρ − τρ/3 − 2λρ². Whatever e
+   is, that is at least √(s² − |v|²ρ²) Q/2.
+
+The loss is convex, which carries the bound beyond ρ as a straight line.
 """
 
 import numpy as np
@@ -32,7 +39,7 @@ def curvature_share(
     exog: FloatArray,
     kept: BoolArray,
     linear: FloatArray,
-    slope: FloatArray,
+    d1: FloatArray,
     curvature: FloatArray,
     mean: FloatArray,
     radius: float,
@@ -44,28 +51,28 @@ def curvature_share(
     exog : ndarray, shape (n, p)
     kept : ndarray of bool, shape (p,)
         The columns that every submodel holds.
-    linear, slope, curvature : ndarray, shape (n,)
+    linear, d1, curvature : ndarray, shape (n,)
         Each row's predictor less its offset, and the first and negated second derivative of its term.
     mean : ndarray, shape (n,)
         The probabilities of a logit; all 0 for a Poisson, which is a logit in that limit.
     """
     factor = QRFactor.of(exog, curvature)
-    rows = factor.basis.apply(exog) / np.sqrt(factor.mass)
+    rows = factor.basis.apply(exog) / np.sqrt(factor.total_weight)
     if rows.shape[1] not in _WIDTHS:
         return 0.0, 0.0
     trace, rest = _split_trace(rows, curvature * (1 - 2 * mean))
     first = int(factor.intercept is not None and kept[factor.intercept])
-    coefficients, against = ((curvature * linear) @ rows)[first:], trace[first:]
+    coefficients, harmful = ((curvature * linear) @ rows)[first:], trace[first:]
     # A negative multiple of the coefficients only adds to the loss.
-    against = against - min(against @ coefficients, 0) / (coefficients @ coefficients or 1.0) * coefficients
-    fourth = _fourth(curvature, mean, radius * np.linalg.norm(rows, axis=1))
+    harmful = harmful - min(harmful @ coefficients, 0) / (coefficients @ coefficients or 1.0) * coefficients
+    fourth = _fourth_derivative_bounds(curvature, mean, radius * np.linalg.norm(rows, axis=1))
     quartic = _quartic_norm(rows, fourth, _NEGLIGIBLE_SHARE / (2 * radius**2))
-    gradient = float(np.linalg.norm(slope @ rows))
+    gradient = float(np.linalg.norm(d1 @ rows))
     share = (
-        1 - (np.linalg.norm(against) + rest / 3) * radius - 2 * quartic * radius**2 - 2 * gradient / radius
+        1 - (np.linalg.norm(harmful) + rest / 3) * radius - 2 * quartic * radius**2 - 2 * gradient / radius
     )
-    tilt = np.linalg.norm(trace) * radius
-    return float(np.sqrt(share**2 - tilt**2)) if share > tilt else 0.0, gradient * radius
+    skew = np.linalg.norm(trace) * radius
+    return float(np.sqrt(share**2 - skew**2)) if share > skew else 0.0, gradient * radius
 
 
 def _split_trace(rows: FloatArray, third: FloatArray) -> tuple[FloatArray, float]:
@@ -81,10 +88,10 @@ def _split_trace(rows: FloatArray, third: FloatArray) -> tuple[FloatArray, float
     return trace, float(np.sqrt(np.linalg.eigvalsh(unfolded @ unfolded.T)[-1]))
 
 
-def _fourth(curvature: FloatArray, mean: FloatArray, reach: FloatArray) -> FloatArray:
-    """Return b. One trial's curvature w has second derivative w(1 − 6w), and log w a slope of at most 1."""
+def _fourth_derivative_bounds(curvature: FloatArray, mean: FloatArray, radii: FloatArray) -> FloatArray:
+    """Return b. One trial's curvature w has second derivative w(1 − 6w), and w' is at most w."""
     own = mean * (1 - mean)
-    most = np.minimum(own * np.exp(np.minimum(reach, 700)), 0.25)
+    most = np.minimum(own * np.exp(np.minimum(radii, 700)), 0.25)
     return np.where(most > 1 / 6, curvature / own * most * (6 * most - 1) / 24, 0.0)
 
 

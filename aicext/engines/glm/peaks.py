@@ -14,14 +14,14 @@ from aicext.mle.status import Status, failed
 _MOST_KEPT = 4096
 
 
-class Peaks:
+class HighestFits:
     """The highest fits so far of a likelihood that may have local maxima."""
 
     def __init__(self, width: int, size: int) -> None:
         self._columns = np.zeros((0, width), dtype=bool)
         self._params, self._llf = np.zeros((0, size)), np.zeros(0)
 
-    def lift(
+    def restart_below_submodels(
         self, columns: BoolArray, maxima: Maxima, maximize: Callable[[BoolArray, FloatArray], Maxima]
     ) -> None:
         """Overwrite each of `maxima` that lies below a submodel with a fit from there, or with a failure."""

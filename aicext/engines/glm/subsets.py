@@ -8,20 +8,17 @@ from functools import cached_property
 import numpy as np
 
 from aicext._utils.blocks import blocks
-from aicext._utils.linalg import block_diagonal
 from aicext._utils.types import BoolArray, FloatArray, IntArray
-from aicext.engines.glm.canonical import Canonical
-from aicext.engines.glm.peaks import Peaks
-from aicext.families.glm.densities import GlmDensity
-from aicext.mle.batch import Batch, CrossProducts, exceeds, restrict, solve
-from aicext.mle.conditioning import Coordinates, once_each
+from aicext.engines.glm.canonical import CanonicalFits
+from aicext.engines.glm.information import Information
+from aicext.engines.glm.peaks import HighestFits
+from aicext.engines.glm.quadratic import Quadratic
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import Maxima
 from aicext.mle.status import Status
 
-_FITS_WORTH_AN_ANCHOR = 6
-_MOST_ANCHORED = 150
-_SOUND_EIGENVALUE = 1e-7
+_FITS_WORTH_A_FULL_FIT = 6
+_WIDEST_FULL_FIT = 150
 _CELLS = 1 << 18
 
 
@@ -37,9 +34,9 @@ class Subsets:
 
     def free(self, columns: BoolArray) -> BoolArray:
         """Return masks of parameters: these columns in each equation, and every scale or shape."""
-        carried = np.tile(columns, self.regression.density.n_equations)
+        coefficients = np.tile(columns, self.regression.density.n_equations)
         return np.hstack(
-            [carried, np.ones((len(columns), self.regression.size - carried.shape[1]), dtype=bool)]
+            [coefficients, np.ones((len(columns), self.regression.size - coefficients.shape[1]), dtype=bool)]
         )
 
     def maximize(self, columns: BoolArray) -> Maxima:
@@ -64,124 +61,54 @@ class Subsets:
         return None if llf is None else (llf, kept[1:].sum(axis=1))
 
     @cached_property
-    def _canonical(self) -> Canonical | None:
-        return Canonical(self.regression) if Canonical.serves(self.regression) else None
+    def _canonical(self) -> CanonicalFits | None:
+        return CanonicalFits(self.regression) if CanonicalFits.serves(self.regression) else None
+
+    @cached_property
+    def information(self) -> Information:
+        """What the fits' covariances come from."""
+        return Information(self.regression)
 
     def _by_newton(self, columns: BoolArray) -> Maxima:
-        if not self.several_peaks:
-            return self._climb(
-                columns, self._starts(columns) if len(columns) >= _FITS_WORTH_AN_ANCHOR else None
-            )
-        found = self._climb(columns, None)
-        self._peaks.lift(columns, found, self._climb)
-        return found
+        if self.regression.density.several_peaks:
+            maxima = self._maximize_from(columns, None)
+            self._highest.restart_below_submodels(columns, maxima, self._maximize_from)
+            return maxima
+        many = len(columns) >= _FITS_WORTH_A_FULL_FIT
+        return self._maximize_from(columns, self._starts(columns) if many else None)
 
-    def _climb(self, columns: BoolArray, start: FloatArray | None) -> Maxima:
+    def _maximize_from(self, columns: BoolArray, start: FloatArray | None) -> Maxima:
         return self.regression.maximize(start, masks=self.free(columns))
 
-    @property
-    def several_peaks(self) -> bool:
-        """Whether the peak that a fit reaches may depend on its start."""
-        density = self.regression.density
-        return isinstance(density, GlmDensity) and density.several_peaks
-
     @cached_property
-    def _peaks(self) -> Peaks:
-        return Peaks(self.regression.exogs[0].shape[1], self.regression.size)
+    def _highest(self) -> HighestFits:
+        return HighestFits(self.regression.exogs[0].shape[1], self.regression.size)
 
     def _starts(self, columns: BoolArray) -> FloatArray | None:
-        """Return the maxima of the quadratic that fits the full model's peak, if it has one."""
-        if self._anchor is None or not self._centrable(columns).all():
+        """Return each mask's maximum of the quadratic approximation at the full fit, if there is one."""
+        quadratic = self._at_full_fit
+        if quadratic is None or not self.information.covers(columns).all():
             return None
-        params, curvature = self._anchor
         free = self.free(self.independent(columns))
         starts = np.empty(free.shape)
-        for fits in blocks(len(free), _CELLS // curvature.size):
-            starts[fits] = solve(restrict(curvature[None], free[fits]), curvature @ params * free[fits])
+        for fits in blocks(len(free), _CELLS // quadratic.curvature.size):
+            starts[fits] = quadratic.maxima(free[fits])
         # The quadratic says little of a scale or shape, which a worse fit changes by factors.
-        carried = columns.shape[1] * self.regression.density.n_equations
-        starts[:, carried:] = params[carried:]
-        return np.asarray(starts @ self._to_original.T)
+        n_coefficients = columns.shape[1] * self.regression.density.n_equations
+        starts[:, n_coefficients:] = quadratic.params[n_coefficients:]
+        return np.asarray(starts @ self.information.to_original.T)
 
     @cached_property
-    def _anchor(self) -> tuple[FloatArray, FloatArray] | None:
-        """The full model's peak, or a point near its supremum, and the negated Hessian; both standardised."""
+    def _at_full_fit(self) -> Quadratic | None:
+        """The approximation at the full model's peak, or near its supremum, in standardised columns."""
         regression = self.regression
-        if regression.size > min(_MOST_ANCHORED, np.count_nonzero(regression.mass) / 3):
+        if regression.size > min(_WIDEST_FULL_FIT, np.count_nonzero(regression.combined_weights) / 3):
             return None
         full = regression.maximize()
         if full.status[0] >= Status.BOUNDARY:
             return None
-        params = full.params @ block_diagonal([part.from_original for part in self._coordinates]).T
-        curvature = self._observed_information(params)[0]
+        (curvature,) = self.information.observed(full.params)
         # The ridge only keeps the solves regular where columns are aliased.
-        return params[0], curvature + 1e-9 * np.diag(curvature.diagonal() + (curvature.diagonal() == 0))
-
-    def covariances(self, columns: BoolArray, params: FloatArray, *, expected: bool) -> FloatArray:
-        """Return the inverse information of independent columns' coefficients; NaN where it needs more care.
-
-        The expected information is that of a GLM at dispersion 1.
-        """
-        width = columns.shape[1]
-        cov = np.full((len(columns), width, width), np.nan)
-        standardised = params @ block_diagonal([part.from_original for part in self._coordinates]).T
-        centrable = np.flatnonzero(self._centrable(columns))
-        for task in blocks(centrable.size, 8 * _CELLS // max(self.regression.mass.size, width**2)):
-            fits = centrable[task]
-            if expected:
-                information = restrict(self._expected_information(params[fits]), columns[fits])
-            else:
-                information = restrict(
-                    self._observed_information(standardised[fits]), self.free(columns[fits])
-                )
-            root = information.diagonal(axis1=1, axis2=2) ** -0.5
-            units = root[:, :, None] * root[:, None, :]
-            sound = exceeds(information * units, _SOUND_EIGENVALUE)
-            inverse = (np.linalg.inv((information * units)[sound]) * units[sound])[:, :width, :width]
-            change = self._coordinates[0].to_original * columns[fits[sound], None, :]
-            cov[fits[sound]] = change @ inverse @ change.mT
-        return cov
-
-    def pearson(self, params: FloatArray) -> FloatArray:
-        """Return Pearson's χ² of each fit of a GLM."""
-        model, density = self.regression, self.regression.density
-        assert isinstance(density, GlmDensity)
-        totals = np.empty(len(params))
-        for fits in blocks(len(params), _CELLS // model.mass.size):
-            squares = density.pearson(model.endog, model.predictors(params[fits]), model.weights)
-            totals[fits] = np.where(model.mass > 0, squares, 0.0) @ model.freq
-        return totals
-
-    def _expected_information(self, params: FloatArray) -> FloatArray:
-        model, density, exog = self.regression, self.regression.density, self._coordinates[0].exog
-        assert isinstance(density, GlmDensity)
-        rows = density.information(model.predictors(params), model.weights) * model.freq
-        return CrossProducts(exog, exog, len(params))(np.where(model.mass > 0, rows, 0.0))
-
-    def _observed_information(self, standardised: FloatArray) -> FloatArray:
-        model, exogs = self.regression, tuple(part.exog for part in self._coordinates)
-        free = np.ones(standardised.shape, dtype=bool)
-        counts = model.freq * (model.mass > 0)
-        batch = Batch(
-            model.density, exogs, model.offset, model.weights, model.endog[None], counts[None], free
-        )
-        with np.errstate(all="ignore"):
-            return batch.expand(standardised).curvature
-
-    def _centrable(self, columns: BoolArray) -> BoolArray:
-        intercept = self.regression.factors[0].intercept
-        return np.ones(len(columns), dtype=bool) if intercept is None else columns[:, intercept]
-
-    @cached_property
-    def _coordinates(self) -> list[Coordinates]:
-        exogs, factors = self.regression.exogs, self.regression.factors
-        return once_each(
-            [id(exog) for exog in exogs],
-            lambda j: Coordinates.standardised(
-                exogs[j], factors[j], np.ones((1, exogs[j].shape[1]), dtype=bool)
-            ),
-        )
-
-    @cached_property
-    def _to_original(self) -> FloatArray:
-        return block_diagonal([part.to_original for part in self._coordinates])
+        curvature += 1e-9 * np.diag(curvature.diagonal() + (curvature.diagonal() == 0))
+        params = self.information.from_original @ full.params[0]
+        return Quadratic(params, np.zeros_like(params), curvature)

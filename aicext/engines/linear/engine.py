@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import cache, cached_property, partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
-from statsmodels.genmod import families
-from statsmodels.genmod.generalized_linear_model import GLM
-from statsmodels.regression.linear_model import OLS, WLS
 
+from aicext._utils.blocks import blocks
 from aicext._utils.linalg import QRFactor
 from aicext._utils.parallel import one_blas_thread
 from aicext._utils.types import BoolArray, FloatArray, IntArray, Result
@@ -22,18 +20,11 @@ from aicext.engines.linear.rss import row_sums
 from aicext.engines.linear.squares import LeastSquares
 from aicext.engines.protocol import Estimates, Scores
 from aicext.engines.spec import ModelSpec
+from aicext.families.adapter import adapter_for
 from aicext.mle.least_squares import profile_llf
 from aicext.mle.status import Status, failed
-from aicext.models import GaussianModel, LinearRegressionModel
 
-# For each class, its row-aligned keywords and what they are to least squares.
-_ROLES: dict[type, dict[str, str]] = {
-    LinearRegressionModel: {"weights": "precision"},
-    GaussianModel: {},
-    OLS: {},
-    WLS: {"weights": "precision"},
-    GLM: {"var_weights": "precision", "freq_weights": "freq", "offset": "offset"},
-}
+_WEIGHTS_AND_OFFSET = {"precision", "freq", "offset"}
 _CELLS_PER_BATCH = 1 << 22
 
 Reduced = TypeVar("Reduced", LeastSquares, RefinedSquares)
@@ -48,12 +39,11 @@ class LinearEngine(Engine):
     @staticmethod
     def serves(spec: ModelSpec) -> bool:
         """Tell whether `spec` asks for a Gaussian linear model with nothing fixed."""
-        return (
-            spec.model in _ROLES
-            and (spec.family is None or (spec.model is GLM and _is_linear(spec.family)))
-            and not spec.model_kwargs
-            and spec.aligned.keys() <= _ROLES[spec.model].keys()
-        )
+        adapter = adapter_for(spec.model)
+        if spec.model_kwargs or adapter.least_squares(spec.model, spec.family, spec.fit_kwargs) is None:
+            return False
+        roles = adapter.row_keywords(spec.model)
+        return all(roles.get(keyword) in _WEIGHTS_AND_OFFSET for keyword in spec.aligned)
 
     @cached_property
     def squares(self) -> LeastSquares:
@@ -64,6 +54,7 @@ class LinearEngine(Engine):
 
     @cached_property
     def _refined(self) -> RefinedSquares:
+        """The rows, reduced a second time for the fits that lose digits."""
         if (weights := self.sampling_weights) is not None:
             return self.squares.refine(**self._resample(weights, None))
         return self._reduced(self.squares.refine, RefinedSquares.merge)
@@ -88,12 +79,11 @@ class LinearEngine(Engine):
         refined = self._refinement(squares, counts, endog)
         llf, k = np.empty(len(masks)), np.empty(len(masks), dtype=np.intp)
         status = np.empty(len(masks), dtype=np.uint8)
-        step = max(_CELLS_PER_BATCH // squares.factor.mean.size, 1)
-        for start in range(0, len(masks), step):
-            rows = slice(start, start + step)
+        for rows in blocks(len(masks), _CELLS_PER_BATCH // squares.factor.mean.size):
             held = design.column_masks(masks[rows])
             kept = squares.exog.independent(held)
-            (rss, flags), rank = squares.checked_rss(kept, refined), row_sums(kept)
+            rank = row_sums(kept)
+            rss, flags = squares.checked_rss(kept, rank, refined)
             llf[rows] = profile_llf(np.where(failed(flags), np.nan, rss), squares.nobs, squares.log_weights)
             k[rows] = rank + 1
             status[rows] = Status.ALIASED * (rank < row_sums(held)) | flags
@@ -109,7 +99,9 @@ class LinearEngine(Engine):
         unknown = failed(squares.status(kept, rss, params))
         df_resid = squares.nobs - rank.astype(np.float64)
         params[unknown] = rss[unknown] = df_resid[unknown] = np.nan
-        dispersion = rss / (squares.nobs if self.spec.model is GaussianModel else df_resid)
+        rules = self.adapter.least_squares(self.spec.model, self.spec.family, self.spec.fit_kwargs)
+        assert rules is not None
+        dispersion = rss / (df_resid if rules.unbiased_scale else squares.nobs)
         cov *= dispersion[:, None, None]
         return Estimates(tuple(design.column_names), params, held, held & ~kept, cov, df_resid, dispersion)
 
@@ -122,11 +114,10 @@ class LinearEngine(Engine):
     @cached_property
     def _keys(self) -> dict[str, str]:
         """The design's key for each of the offset, precision and frequency weights that is given."""
-        spec = self.spec
-        return {role: spec.aligned[word] for word, role in _ROLES[spec.model].items() if word in spec.aligned}
+        roles = self.adapter.row_keywords(self.spec.model)
+        return {roles[keyword]: key for keyword, key in self.spec.aligned.items()}
 
     def squares_of(self, counts: FloatArray | None, endog: FloatArray | None) -> LeastSquares:
-        """Reduce a resample or a simulated response; with neither, return `squares`."""
         if counts is None and endog is None:
             return self.squares
         return LeastSquares.of(**self._resample(counts, endog))
@@ -146,11 +137,6 @@ class LinearEngine(Engine):
             aligned["freq"] = freq
         response = design.endog(self.response) if endog is None else endog
         return {"exog": design.exog(), "endog": response, **aligned}
-
-
-def _is_linear(family: Any) -> bool:
-    gaussian = type(family) is families.Gaussian
-    return gaussian and isinstance(family.link, families.links.Power) and family.link.power == 1
 
 
 def _reduce(

@@ -12,10 +12,15 @@ from functools import reduce
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from aicext._utils.linalg import RANK_TOLERANCE, QRFactor, accurate_product, triangle, unique_rows
+from aicext._utils.blocks import blocks
+from aicext._utils.linalg import QRFactor
+from aicext._utils.matrices import accurate_product, triangle, unique_rows
+from aicext._utils.rank import RANK_TOLERANCE
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.engines.linear.rss import batches, picked, row_sums
 from aicext.mle.least_squares import Rounding
+
+_CELLS_PER_BLOCK = 1 << 17
 
 
 class TermBound:
@@ -23,7 +28,8 @@ class TermBound:
 
     With unit columns, the coefficients are no longer than the response times the norm of the inverse factor,
     and that norm can only fall as columns are left out. So one inverse serves for all the columns that are
-    never aliased, and only the entangled ones are looked at subset by subset.
+    never aliased, and only the entangled ones are looked at subset by subset: the inverse of the factor
+    [[A, B], [0, D]] has a norm of at most |A⁻¹| + (1 + |A⁻¹B|) |D⁻¹|, and only D depends on them.
 
     Attributes
     ----------
@@ -87,9 +93,9 @@ class RefinedSquares:
             )
             return QRFactor.of(np.hstack([scaled, left_over]), None if weights is None else weights[rows])
 
-        step = max((1 << 17) // len(root), 32 * len(root))
-        blocks = (slice(start, start + step) for start in range(0, max(len(matrix), 1), step))
-        return cls(root, reduce(QRFactor.merge, map(reduced, blocks)))
+        # A partition without rows still needs a factor.
+        pieces = blocks(max(len(matrix), 1), max(_CELLS_PER_BLOCK // len(root), 32 * len(root)))
+        return cls(root, reduce(QRFactor.merge, map(reduced, pieces)))
 
     def merge(self, other: RefinedSquares) -> RefinedSquares:
         """Return the reduction of both sets of rows together."""

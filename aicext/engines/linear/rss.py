@@ -15,7 +15,8 @@ from typing import TypeAlias
 import numpy as np
 from scipy.linalg import lapack
 
-from aicext._utils.linalg import triangle
+from aicext._utils.blocks import blocks
+from aicext._utils.matrices import triangle
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 
 _CELLS_PER_BATCH = 1 << 20
@@ -51,9 +52,8 @@ def batches(keys: IntArray, cells: Callable[[int], int]) -> Iterator[IntArray]:
     """Yield positions that share a key, so few at a time that their `cells(key)` each fit in memory."""
     for key in np.bincount(keys).nonzero()[0].tolist():
         rows = (keys == key).nonzero()[0]
-        step = max(_CELLS_PER_BATCH // cells(key), 1)
-        for start in range(0, rows.size, step):
-            yield rows[start : start + step]
+        for block in blocks(rows.size, _CELLS_PER_BATCH // cells(key)):
+            yield rows[block]
 
 
 def picked(masks: BoolArray) -> IntArray:
@@ -62,7 +62,7 @@ def picked(masks: BoolArray) -> IntArray:
 
 
 def _cheaper_route(root: FloatArray, by_column: BoolArray, uses: IntArray) -> FloatArray:
-    """Choose by rough costs in microseconds."""
+    """Return the RSS by the route of least cost, estimated in microseconds. Columns have length 1."""
     width, count = by_column.shape
     if count <= _FEW_SUBSETS and width <= _FEW_COLUMNS:
         subsets = np.vstack([by_column, np.ones(count, dtype=bool)]).T
@@ -75,6 +75,7 @@ def _cheaper_route(root: FloatArray, by_column: BoolArray, uses: IntArray) -> Fl
         start = np.zeros(count, dtype=np.intp)
         if tree < around:
             cross = root.T @ root
+            # Cross products take half the time of triangular factors, but need well conditioned columns.
             if lapack.dpotrf(cross - _SAFE_EIGENVALUE * np.eye(width + 1))[1] == 0:
                 return _descend(cross[..., None], by_column, start, _without_first, _schur_complement)
         if 2 * tree + 8 * width**2 < around:
@@ -83,7 +84,10 @@ def _cheaper_route(root: FloatArray, by_column: BoolArray, uses: IntArray) -> Fl
 
 
 def _descend(stack: FloatArray, by_column: BoolArray, node: IntArray, skip: Step, take: Step) -> FloatArray:
-    """Return the last entry left for each subset, which now stands at `node` of the stack."""
+    """Decide the remaining columns, and return the one entry that is then left for each subset.
+
+    The stack has a matrix for each distinct set of earlier decisions, and `node` says which is each subset's.
+    """
     for level, taken in enumerate(by_column):
         nodes = stack.shape[-1]
         if stack.size > _CELLS_PER_BATCH and nodes > 1:
@@ -102,6 +106,7 @@ def _descend(stack: FloatArray, by_column: BoolArray, node: IntArray, skip: Step
 def _descend_by_halves(
     stack: FloatArray, by_column: BoolArray, node: IntArray, skip: Step, take: Step
 ) -> FloatArray:
+    """Do as `_descend` on each half of a stack that has outgrown its memory."""
     half = stack.shape[-1] // 2
     left, right = (node < half).nonzero()[0], (node >= half).nonzero()[0]
     last = np.empty(node.size)

@@ -22,7 +22,7 @@ class LeastSquares:
 
     Attributes
     ----------
-    factor : Factor
+    factor : QRFactor
         Of the design's columns and then the response less its offset.
     rows : int
         How many rows have a positive weight.
@@ -91,33 +91,32 @@ class LeastSquares:
         return np.where(row_sums(masks) >= self.rows, Status.PERFECT_FIT, flags)
 
     def checked_rss(
-        self, masks: BoolArray, refined: Callable[[], RefinedSquares]
+        self, masks: BoolArray, rank: IntArray, refined: Callable[[], RefinedSquares]
     ) -> tuple[FloatArray, StatusArray]:
-        """Return the RSS of each row of `masks`, and flag the fits that have no llf.
+        """Return the RSS of each mask of `rank` independent columns, and flag the fits that have no llf.
 
         A cheap bound on the coefficients clears nearly all fits. The others are solved one by one, and where
         their terms do cancel, the RSS is taken again from `refined`, which is called only then.
         """
-        rss, rounding = self.rss(masks), self.rounding
-        perfect = fits_perfectly(rss, rounding.response_norm) | (row_sums(masks) >= self.rows)
-        status = Status.PERFECT_FIT * perfect
+        rss, status, rounding = np.empty(len(masks)), np.empty(len(masks), dtype=np.uint8), self.rounding
         harmless = min(HARMLESS_CANCELLATION, rounding.most_cancellation)
         for centred, group, slopes in self._by_intercept(masks):
+            rss[group] = own = residual_sums(self._columns(centred), slopes)
+            perfect = fits_perfectly(own, rounding.response_norm) | (rank[group] >= self.rows)
+            status[group] = Status.PERFECT_FIT * perfect
             bound = self._centred_bound if centred else self._uncentred_bound
             terms = bound.terms(slopes)
-            cleared = (terms <= harmless * np.sqrt(rss[group])) & ~fits_perfectly(
-                rss[group], terms * bound.shift
-            )
-            doubtful = np.arange(len(masks))[group][~cleared & ~perfect[group]]
-            for batch in batches(row_sums(masks[doubtful]), lambda _: (masks.shape[1] + 1) ** 2):
+            suspect = ~(terms <= harmless * np.sqrt(own)) | fits_perfectly(own, terms * bound.shift)
+            doubtful = np.arange(len(masks))[group][suspect & ~perfect]
+            for batch in batches(rank[doubtful], lambda _: (masks.shape[1] + 1) ** 2):
                 rows = doubtful[batch]
                 rss[rows], params, _ = self.solve(masks[rows])
                 status[rows] = self.status(masks[rows], rss[rows], params)
-                rough = ~failed(status[rows]) & (
+                cancels = ~failed(status[rows]) & (
                     rounding.terms(params, centred) > harmless * np.sqrt(rss[rows])
                 )
-                if rough.any():
-                    rss[rows[rough]] = refined().rss(params[rough], centred)
+                if cancels.any():
+                    rss[rows[cancels]] = refined().rss(params[cancels], centred)
         return rss, status
 
     @cached_property
@@ -132,7 +131,7 @@ class LeastSquares:
         """Return the weighted RSS for each row of `masks`, which must pick independent columns."""
         rss = np.empty(len(masks))
         for centred, rows, slopes in self._by_intercept(masks):
-            rss[rows] = residual_sums(self.factor.centred if centred else self.factor.uncentred, slopes)
+            rss[rows] = residual_sums(self._columns(centred), slopes)
         return rss
 
     def solve(self, masks: BoolArray) -> tuple[FloatArray, FloatArray, FloatArray]:
@@ -143,11 +142,13 @@ class LeastSquares:
             positions = np.arange(count)[group]
             for batch in batches(slopes.sum(axis=1), lambda size: (size + 1) * (width + 2)):
                 rows, columns = positions[batch], picked(slopes[batch])
-                rss[rows], spread, coefficients = self._triangular_solution(columns, centred)
+                rss[rows], inverse_root, coefficients = self._triangular_solution(columns, centred)
                 if centred:
                     columns = np.insert(columns, 0, self.exog.intercept or 0, axis=1)
                 params[rows[:, None], columns] = coefficients
-                inverse[rows[:, None, None], columns[:, :, None], columns[:, None]] = spread @ spread.mT
+                inverse[rows[:, None, None], columns[:, :, None], columns[:, None]] = (
+                    inverse_root @ inverse_root.mT
+                )
         return rss, params, inverse
 
     def _triangular_solution(
@@ -156,8 +157,7 @@ class LeastSquares:
         """Return the RSS, R⁻¹ and the coefficients, where X = QR and any intercept comes first."""
         count, size = columns.shape
         with_response = np.column_stack([columns, np.full(count, -1)])
-        matrix = self.factor.centred if centred else self.factor.uncentred
-        root = np.asarray(np.linalg.qr(matrix.T[with_response].mT, mode="r"))
+        root = np.asarray(np.linalg.qr(self._columns(centred).T[with_response].mT, mode="r"))
         if centred:
             # The row of means completes the factor of the centred columns to that of the raw ones.
             means = self.factor.uncentred[0]
@@ -169,6 +169,9 @@ class LeastSquares:
         sides[..., size] = root[:, :size, size]
         solved = np.linalg.solve(root[:, :size, :size], sides)
         return root[:, size, size] ** 2, solved[..., :size], solved[..., size]
+
+    def _columns(self, centred: bool) -> FloatArray:
+        return self.factor.centred if centred else self.factor.uncentred
 
     def _by_intercept(self, masks: BoolArray) -> list[tuple[bool, BoolArray | slice, BoolArray]]:
         """Split off the masks with an intercept, which use the centred columns in its place."""

@@ -12,7 +12,7 @@ from statsmodels.othermod.betareg import BetaModel
 from threadpoolctl import threadpool_limits
 
 import aicext
-from aicext._utils.parallel import resample_counts
+from aicext._utils.random import resample_counts
 from aicext.design import Design
 from aicext.engines.glm.engine import GlmEngine
 from aicext.engines.glm.envelope import Envelope

@@ -177,7 +177,6 @@ def test_blocks_of_rows_merge():
         (ModelSpec(sm.GLM, sm.families.Gaussian(), {"offset": "o"}), True),
         (ModelSpec(sm.GLM, sm.families.Gaussian(sm.families.links.Log())), False),
         (ModelSpec(sm.GLM, sm.families.Poisson(sm.families.links.Identity())), False),
-        (ModelSpec(sm.GLM, sm.families.Gaussian), False),
         (ModelSpec(sm.GLM, None, {"exposure": "e"}), False),
         (ModelSpec(sm.OLS, None, {"weights": "w"}), False),
         (ModelSpec(aicext.GaussianModel, model_kwargs={"scale": 1}), False),
@@ -186,3 +185,8 @@ def test_blocks_of_rows_merge():
 )
 def test_it_serves_only_what_least_squares_solves(spec, served):
     assert LinearEngine.serves(spec) is served
+
+
+def test_a_family_class_is_refused_and_not_taken_for_least_squares():
+    with pytest.raises(aicext.AicextError, match="an instance"):
+        aicext.all_subsets("y ~ x", frame(0), family=sm.families.Gaussian)

@@ -1,1 +1,0 @@
-from aicext.families.truncated import Truncated as Truncated
