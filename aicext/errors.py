@@ -18,6 +18,10 @@ class IncomparableError(AicextError):
     """Candidates whose likelihoods are not of the same observations."""
 
 
+class MissingColumnError(AicextError):
+    """A name that is not among the columns of the data."""
+
+
 class FitError(AicextError):
     """A likelihood that has no maximum, or a fit that did not reach it."""
 

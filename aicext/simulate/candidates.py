@@ -20,7 +20,6 @@ from aicext.mle.rowwise import RowFit
 from aicext.ranking.candidates import Candidate, prepare
 from aicext.ranking.problem import CandidateGroup
 from aicext.ranking.rivals import reconciled
-from aicext.search.enumerate import GivenCandidates
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,25 +74,18 @@ class SimulationSetup:
 
     def on(self, frame: pd.DataFrame) -> list[SimulatedCandidate]:
         """Return the candidates in their order, or refuse those that are not comparable."""
-        prepared = prepare(self.candidates, self.shared, frame, self.environment, None, 1)
-        design, parts = prepared.design, []
+        prepared = prepare(self.candidates, self.shared, frame, self.environment, n_jobs=1)
+        design = prepared.design
         if design.lags:
             # Samples are read end to end, so a lag would reach from one into the next.
             raise AicextError(
                 f"simulate_mell cannot take the lag {design.lags[-1]!r} in a formula. Make it a column: "
                 "of the frame that a function returns as the truth, or of data=."
             )
-        for engine, places in prepared.engines.items():
-            formulas = [design.formulas[place] for place in places]
-            masks = np.array([design.mask(formula) for formula in formulas])
-            parts.append(
-                CandidateGroup(
-                    engine, GivenCandidates(masks), np.array(places), [each.text for each in formulas]
-                )
-            )
+        parts = reconciled(prepared.given_groups())
         candidates = {
             place: SimulatedCandidate(engine, design.formulas[place], part)
-            for (engine, places), part in zip(prepared.engines.items(), reconciled(parts), strict=True)
+            for (engine, places), part in zip(prepared.engines.items(), parts, strict=True)
             for place in places
         }
         return [candidates[place] for place in sorted(candidates)]

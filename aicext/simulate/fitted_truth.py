@@ -16,7 +16,7 @@ import pandas as pd
 from aicext._utils.types import FloatArray, IntArray, Result
 from aicext.design import Environment, as_frame
 from aicext.engines.fitted import FittedCandidate
-from aicext.errors import AicextError
+from aicext.errors import AicextError, MissingColumnError
 from aicext.mle.regression import Regression
 from aicext.ranking.candidates import Candidate
 from aicext.simulate import quadrature
@@ -71,8 +71,8 @@ class FittedTruth(Truth):
             setup = _like(fitted, setup)
         try:
             candidates = setup.on(frame)
-        except AicextError as error:
-            if data is not None or "no column" not in str(error):
+        except MissingColumnError as error:
+            if data is not None:
                 raise
             raise AicextError(f"{error} For columns that the truth's fit did not keep, give data=.") from None
         if candidates[0].design.n_dropped:

@@ -20,7 +20,7 @@ from aicext.design.factors.scope import PATSY_NAMES, Scope
 from aicext.design.frames.matching import match_rows
 from aicext.design.text.lag_syntax import is_lag, lag_operand
 from aicext.design.text.spelling import function_hint, quote, quoted_argument
-from aicext.errors import AicextError
+from aicext.errors import AicextError, MissingColumnError
 
 _CONTAINERS = (np.ndarray, pd.Series, pd.DataFrame, pd.api.extensions.ExtensionArray, list, tuple, dict, set)
 # The arguments of these methods, and these keywords, are settings. They stay constants even if they happen
@@ -209,7 +209,7 @@ class Binder(ast.NodeTransformer):
                     variables[name] = module
                 case ast.Name(id=name) if name not in variables and name not in self.local:
                     if not (meanings := self._scope.meanings(name)):
-                        raise AicextError(self._scope.header.absent(name))
+                        raise MissingColumnError(self._scope.header.absent(name))
                     variables[name] = meanings[0]
         try:
             return eval(code, variables)

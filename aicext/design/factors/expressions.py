@@ -25,7 +25,7 @@ from aicext.design.frames.levels import factorize
 from aicext.design.frames.table import Table, alike, clean, is_numeric, missing
 from aicext.design.pickling import Portable
 from aicext.design.text.spelling import quote
-from aicext.errors import AicextError, listing
+from aicext.errors import AicextError, MissingColumnError, listing
 
 State = Mapping[str, Any]
 """What an expression's steps have learnt, by their variables."""
@@ -94,7 +94,7 @@ class Expression(Portable):
         self.columns, self._variables = tuple(binder.columns), binder.columns
         self.is_column = isinstance(bound, ast.Name)
         if self.is_column and not self.columns:
-            raise AicextError(
+            raise MissingColumnError(
                 f"{scope.header.absent(self.code)} Nor is it a variable with one value for each row"
                 + (", which a Dask frame cannot use." if scope.index is None else ".")
             )

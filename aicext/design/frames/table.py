@@ -16,7 +16,7 @@ from pandas.api.types import infer_dtype
 
 from aicext._utils.types import BoolArray, FloatArray
 from aicext.design.frames.conversion import Values, unwrap
-from aicext.errors import AicextError, listing, suggestion
+from aicext.errors import AicextError, MissingColumnError, listing, suggestion
 
 
 class Header:
@@ -36,7 +36,7 @@ class Header:
     def label(self, name: str) -> Hashable:
         """Return the frame's own label for a column that must be there, once."""
         if name not in self.labels:
-            raise AicextError(self.absent(name))
+            raise MissingColumnError(self.absent(name))
         if name in self._repeated:
             raise AicextError(
                 f"The data have more than one column named {name!r}. Rename or drop the others."
