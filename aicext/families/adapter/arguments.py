@@ -1,7 +1,8 @@
 """Checks on what a model is built and fitted with, since statsmodels swallows what it does not know."""
 
 import inspect
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -45,13 +46,19 @@ def named_keywords(
     for base in model_class.__mro__:
         if method not in vars(base):
             continue
-        parameters = list(inspect.signature(vars(base)[method]).parameters.values())[1:]
-        named = [each.name for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
+        named, takes_others = _signature(vars(base)[method])
         names += [name for name in named if name not in ("endog", "exog", "missing", *names)]
-        passes_up = inherited and any(each.kind is each.VAR_KEYWORD for each in parameters)
-        if not passes_up or base.__module__.partition(".")[0] == last_package:
+        if not (inherited and takes_others) or base.__module__.partition(".")[0] == last_package:
             break
     return names
+
+
+@lru_cache
+def _signature(method: Callable[..., Any]) -> tuple[tuple[str, ...], bool]:
+    """Return the names of a method's parameters after ``self``, and whether it takes ``**keywords`` too."""
+    parameters = list(inspect.signature(method).parameters.values())[1:]
+    named = (each.name for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL))
+    return tuple(named), any(each.kind is each.VAR_KEYWORD for each in parameters)
 
 
 def check_keywords(owner: str, keywords: Iterable[str], known: Collection[str]) -> None:

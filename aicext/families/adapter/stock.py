@@ -112,10 +112,10 @@ def _replaced_methods(owner: object) -> list[str]:
 
     def is_foreign(value: object) -> bool:
         module = getattr(getattr(value, "func", value), "__module__", None) or ""
-        return callable(value) and module.partition(".")[0] not in _LIBRARIES
+        return module.partition(".")[0] not in _LIBRARIES
 
     return [
         name
         for name, value in vars(owner).items()
-        if isroutine(getattr(type(owner), name, None)) and is_foreign(value)
+        if callable(value) and isroutine(getattr(type(owner), name, None)) and is_foreign(value)
     ]
