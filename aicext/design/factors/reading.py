@@ -44,7 +44,7 @@ class FormulaReader:
             return self._read(text, left, right)
         except AicextError as error:
             hint = quoting_hint(text, self._scope.header.labels)
-            raise AicextError(f"In the formula {abridged(text)!r}: {error}{hint}") from error.__cause__
+            raise type(error)(f"In the formula {abridged(text)!r}: {error}{hint}") from error.__cause__
 
     def expressions(self, formulas: Sequence[ParsedFormula]) -> dict[str, Expression]:
         """Return the expressions that the formulas use, and not those that they only take away."""
