@@ -163,3 +163,20 @@ def test_clusters_follow_the_rows_that_were_fitted():
 def test_bad_arguments_are_named(options, message):
     with pytest.raises(AicextError, match=message):
         aicext.bias(smf.ols("y ~ x0", sample(9, 20)).fit(), **options)
+
+
+@pytest.mark.filterwarnings("ignore::statsmodels.tools.sm_exceptions.ConvergenceWarning")
+def test_a_result_far_from_its_maximum_is_measured_at_the_maximum():
+    rng = np.random.default_rng(3)
+    exog = sm.add_constant(rng.normal(size=80))
+    counts = rng.poisson(np.exp(exog @ [0.5, 0.4]))
+    best = sm.Poisson(counts, exog).fit(disp=0)
+    far = sm.Poisson(counts, exog).fit([3.0, -1.0], method="nm", maxiter=1, disp=0)
+    assert far.llf < best.llf - 100
+    given, gradients = far.params.copy(), best.model.score_obs(best.params)
+    trace = np.trace(np.linalg.solve(-best.model.hessian(best.params), gradients.T @ gradients))
+    assert aicext.tic(far) == pytest.approx(-2 * best.llf + 2 * trace)
+    for method in METHODS:
+        assert estimate(far, method) == pytest.approx(estimate(best, method))
+    assert aicext.bias(far).llf == pytest.approx(best.llf)
+    np.testing.assert_array_equal(far.params, given)
