@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -16,8 +16,7 @@ from aicext.engines.coefficients import estimates_of as estimates_of
 from aicext.engines.coefficients import read_estimates
 from aicext.engines.protocol import CandidateSet, Estimates, Scores
 from aicext.engines.spec import model_name
-from aicext.engines.submodels import restart_below_submodels
-from aicext.errors import AicextError, FitError, quiet
+from aicext.errors import AicextError, quiet
 from aicext.families.adapter import Adapter, Observations, adapter_for
 from aicext.families.adapter.checks import RESTRICTED, check_near_maximum
 from aicext.families.adapter.clustered import SURVEY
@@ -29,13 +28,19 @@ from aicext.families.adapter.weights import sampling_weights
 from aicext.mle.rowwise import RowFit
 from aicext.mle.status import describe
 
-_NEGLIGIBLE = 1e-3  # A gain in log likelihood that is not worth replacing the user's result for.
+NEGLIGIBLE_GAIN = 1e-3  # A gain in log likelihood that is not worth replacing the user's result for.
 
 
 class FittedCandidate(CandidateSet):
     """One fitted result, finished if it is short of its maximum. Its only mask is `masks[0]`.
 
     A result that has no maximum, or cannot be taken to it, raises `FitError`.
+
+    Attributes
+    ----------
+    likelihood : Likelihood
+    finished : bool
+        Whether the user's result was replaced by a copy with a higher likelihood.
     """
 
     masks = MASKS = np.ones((1, 1), dtype=bool)
@@ -47,28 +52,20 @@ class FittedCandidate(CandidateSet):
         self._observations = self.adapter.observations(result.model)
         self._left = fitted_response(result.model, environment)
         self._given_llf = self.likelihood.llf - self.likelihood.shortfall
-        self._finished = False
-        if self.likelihood.shortfall > _NEGLIGIBLE:
-            self._finish(None)
+        self.finished = False
+        if self.likelihood.shortfall > NEGLIGIBLE_GAIN:
+            self.finish(None)
             check_near_maximum(result.model, self.likelihood, RESTRICTED)
 
-    def lies_below(self, adapter: Adapter, llf: float, k: int) -> bool:
-        """Tell whether a fit of the same kind scores higher with fewer parameters, as no submodel can."""
-        return (
-            type(adapter) is type(self.adapter)
-            and k < self.likelihood.k
-            and llf > self.likelihood.llf + _NEGLIGIBLE
-        )
-
-    def _finish(self, submodel: Result | None) -> None:
+    def finish(self, submodel: Result | None) -> None:
         """Replace the result by a copy at its maximum, or at a higher peak that `submodel` leads to."""
         with quiet():
             result = self.adapter.finish(self._result, submodel)
             if result is None:
                 return
             likelihood = self.adapter.likelihood(result)
-        if submodel is None or likelihood.llf > self.likelihood.llf + _NEGLIGIBLE:
-            self._result, self.likelihood, self._finished = result, likelihood, True
+        if submodel is None or likelihood.llf > self.likelihood.llf + NEGLIGIBLE_GAIN:
+            self._result, self.likelihood, self.finished = result, likelihood, True
 
     # Fitting
 
@@ -130,7 +127,7 @@ class FittedCandidate(CandidateSet):
         flags = describe(self.likelihood.status).split("; ")
         notes = tuple(note for note in self.likelihood.notes if note not in flags)
         gain = self.likelihood.llf - self._given_llf
-        if self._finished and gain > LLF_TOLERANCE:
+        if self.finished and gain > LLF_TOLERANCE:
             notes += (f"its fit stopped {distance(gain)} below the maximum, and was finished",)
         return notes
 
@@ -228,38 +225,6 @@ class FittedCandidate(CandidateSet):
         if seen.kept is None or len(columns) == len(seen.response):
             return columns
         return columns.loc[np.delete(seen.kept, getattr(result.model.data, "missing_row_idx", []))]
-
-
-def restart_from_submodels(
-    fits: Sequence[FittedCandidate], rivals: Sequence[FittedCandidate]
-) -> dict[FittedCandidate, str]:
-    """Take each of `fits` to any higher peak that a submodel among `fits` or `rivals` leads to.
-
-    Return the reason for each that turns out to have no maximum. One that stays below has not failed, since
-    an adapter tells only that a smaller fit is worth a start, and not that it is surely a submodel.
-    """
-    known, failures = [*fits, *rivals], {}
-
-    def submodels_among(model: int, others: IntArray) -> Iterator[int]:
-        fit = known[model]
-        for place in () if fit.has_one_peak else others:
-            other = known[place]
-            below = fit.lies_below(other.adapter, other.likelihood.llf, other.likelihood.k)
-            if below and fit.adapter.nests(fit._result, other._result):
-                yield place
-
-    def restart(model: int, submodel: int) -> float:
-        try:
-            known[model]._finish(known[submodel]._result)
-        except FitError as error:
-            failures[known[model]] = str(error)
-            return np.nan
-        return known[model].likelihood.llf
-
-    llf = np.array([fit.likelihood.llf for fit in known])
-    models = sorted(range(len(fits)), key=lambda place: fits[place].likelihood.k)
-    restart_below_submodels(llf, models, submodels_among, restart, _NEGLIGIBLE)
-    return failures
 
 
 def name_of(result: Result) -> str:

@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from typing import cast
 
 import numpy as np
 
-from aicext._utils.types import Result
+from aicext._utils.types import BoolArray, IntArray, Result
 from aicext.design import Environment
-from aicext.engines.fitted import FittedCandidate, restart_from_submodels
+from aicext.engines.engine import Engine
+from aicext.engines.fitted import FittedCandidate
+from aicext.engines.restarts import restart_table
 from aicext.errors import AicextError, FitError
 from aicext.ranking.group import CandidateGroup
 from aicext.search.enumerate import GivenCandidates
 
 
-def fitted_groups(
+def with_fitted_results(
+    formula_groups: Sequence[CandidateGroup],
     results: Mapping[int, Result],
     labels: Sequence[str],
     environment: Environment,
-    formula_groups: Sequence[CandidateGroup],
 ) -> tuple[list[CandidateGroup], list[tuple[str, str]]]:
-    """Return a group for each result that is at its maximum or can be taken there.
+    """Add to the groups of a table's formulas one for each result that can be taken to its maximum.
 
-    `results` are keyed by their place among `labels`. The label of each other result comes second, with
-    the reason.
+    `results` are keyed by their place among `labels`. The label of each candidate that has no maximum comes
+    second, with the reason. A formula that a fitted submodel leads to a higher peak leaves its engine's
+    group, and goes on as a fitted result.
     """
     fits, reasons = {}, {}
     for place, result in results.items():
@@ -33,11 +37,16 @@ def fitted_groups(
             reasons[place] = str(error)
         except AicextError as error:
             raise type(error)(f"{labels[place]!r}: {error}") from None
-    given = list(fits.values())
-    rivals = [rival for group in formula_groups for rival in _higher_formulas(group, given)]
-    failures = restart_from_submodels(given, rivals)
-    reasons |= {place: failures[fit] for place, fit in fits.items() if fit in failures}
+
+    formulas = [_given_formulas(group) for group in formula_groups]
+    restarted, failures = restart_table(fits, formulas)
+    fits, reasons = fits | restarted, reasons | failures
+    # Even an emptied group stays, since it knows which rows of the data were left out.
     groups = [
+        group.only(masks, np.flatnonzero(~np.isin(places, [*restarted, *failures])))
+        for group, (_, masks, places) in zip(formula_groups, formulas, strict=True)
+    ]
+    groups += [
         CandidateGroup(fit, GivenCandidates(fit.masks), np.array([place]), [labels[place]])
         for place, fit in fits.items()
         if place not in reasons
@@ -45,12 +54,6 @@ def fitted_groups(
     return groups, [(labels[place], reasons[place]) for place in sorted(reasons)]
 
 
-def _higher_formulas(group: CandidateGroup, fits: Sequence[FittedCandidate]) -> Iterator[FittedCandidate]:
-    """Yield the fits of those formulas that may be submodels of a fitted result, and yet score above it."""
-    engine, adapter = group.fits, group.fits.adapter
-    if any(type(fit.adapter) is type(adapter) for fit in fits) and not engine.has_one_peak:
-        assert isinstance(group.search, GivenCandidates)
-        scores = engine.score(group.search.masks)
-        for mask, llf, k in zip(group.search.masks, scores.llf, scores.k, strict=True):
-            if any(fit.lies_below(adapter, llf, k) for fit in fits):
-                yield FittedCandidate(engine.result(mask))
+def _given_formulas(group: CandidateGroup) -> tuple[Engine, BoolArray, IntArray]:
+    assert isinstance(group.search, GivenCandidates)
+    return cast(Engine, group.fits), group.search.masks, np.ravel(group.places)

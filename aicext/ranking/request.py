@@ -18,7 +18,7 @@ from aicext.engines.fitted import name_of, traits_of
 from aicext.errors import AicextError, FitError, listing, warn
 from aicext.ranking.candidates import Candidate, Column, settings_of
 from aicext.ranking.criterion import with_criterion
-from aicext.ranking.fitted_results import fitted_groups
+from aicext.ranking.fitted_results import with_fitted_results
 from aicext.ranking.formulas import Prepared, prepare
 from aicext.ranking.group import CandidateGroup
 from aicext.ranking.labels import automatic_labels, tags_of
@@ -90,8 +90,7 @@ class Request:
 
         names = labels or _automatic_labels(len(entries), groups, results)
         groups = [replace(group, names=[names[at] for at in np.ravel(group.places)]) for group in groups]
-        fitted, unscored = fitted_groups(results, names, self.environment, groups)
-        groups += fitted
+        groups, unscored = with_fitted_results(groups, results, names, self.environment)
 
         known: list[SearchResult | None] = [None] * len(groups)
         # Each earlier problem, by the position that its first group gets here.

@@ -16,6 +16,7 @@ from statsmodels.othermod.betareg import BetaModel
 
 import aicext
 from aicext import AicextError, FitError, IncomparableError, compare, likelihood
+from aicext.mle import maximize
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 F = sm.families
@@ -139,6 +140,47 @@ def test_a_formula_may_be_the_submodel(data):
     large = TwoPeaks(data.y, data[["x", "z"]]).fit([4.0, 0.0], disp=0)
     selection = compare([large, "y ~ 0 + x"], data, model=TwoPeaks, fit_kwargs={"start_params": [-4.0]})
     assert list(selection.table.llf) == pytest.approx([0, 0], abs=1e-6)
+
+
+class FarPeak(GenericLikelihoodModel):
+    """Its first coefficient has a low peak at 0, and a high one at -40 that no search from there finds."""
+
+    def loglike(self, params):
+        return np.logaddexp(-(params[0] ** 2) - 5, -((params[0] + 40) ** 2)) - np.sum(params[1:] ** 2)
+
+
+@pytest.mark.parametrize("formulas", [["y ~ 0 + x + z"], ["y ~ 0 + x + z + w", "y ~ 0 + x + z"]])
+def test_a_formula_is_restarted_from_a_fitted_submodel(data, formulas):
+    small = FarPeak(data.y, data[["x"]]).fit([-40.0], disp=0)
+    assert compare(formulas, data, model=FarPeak).table.llf.tolist() == pytest.approx([-5] * len(formulas))
+    selection = compare([*formulas, small], data, model=FarPeak)
+    assert selection.table.model.tolist() == ["FarPeak", *sorted(formulas)]
+    assert selection.table.llf.tolist() == pytest.approx([0] * len(selection), abs=1e-6)
+    for rows in ("common", "available"):
+        assert selection.result(1, rows).params.tolist() == pytest.approx([-40, 0], abs=1e-3)
+
+
+def test_a_restarted_formula_keeps_its_rows_and_reads_its_offset_from_new_data(monkeypatch):
+    # Without further starts the package's own fit ends on the lower of two peaks.
+    monkeypatch.setattr(maximize, "try_other_starts", lambda *_: np.arange(0))
+    rng, family = np.random.default_rng(21), F.InverseGaussian(F.links.Log())
+    data = pd.DataFrame(rng.standard_t(3, size=(30, 4))).add_prefix("x")
+    data = data.assign(y=rng.exponential(np.exp(np.tanh(data.x0))), shift=np.linspace(0, 0.01, 30))
+    small = smf.glm("y ~ x0", data, family=family, offset=data["shift"]).fit(
+        [13.457, 3.5226], method="newton"
+    )
+    data.loc[30] = np.nan
+    alone = compare(["y ~ x0 + x1"], data, family=family, offset="shift")
+    assert alone.table.llf[0] < likelihood(small).llf - 1
+    selection = compare(["y ~ x0 + x1", small], data, family=family, offset="shift")
+    large, new = selection.result("y ~ x0 + x1"), data.head(3).assign(shift=1.0)
+    assert likelihood(large).llf >= likelihood(small).llf
+    assert selection.table.llf.max() == pytest.approx(likelihood(large).llf)
+    assert selection.dropped.tolist() == [30]
+    by_hand = np.exp(1 + large.params["Intercept"] + new[["x0", "x1"]] @ large.params[["x0", "x1"]])
+    assert large.predict(new).tolist() == pytest.approx(by_hand.tolist())
+    assert "y ~ x0 + x1" in selection.summary().as_text()
+    assert selection.rerank("bic").table.llf.max() == selection.table.llf.max()
 
 
 def test_an_optimiser_that_could_have_had_bounds_is_finished(data):
