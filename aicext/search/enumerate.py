@@ -100,13 +100,18 @@ def _list_subsets(rules: Rules, limit: int) -> BoolArray | None:
     undecided = _pack(rules.free[None])[0]
     counted = _pack(rules.counted[None])[0]
     growing = _pack(rules.keep[None])
+    constrained = (rules.needs | rules.needs.T | rules.excludes).any(axis=1)
     complete: list[NDArray[np.uint64]] = []
     for term in rules.in_order(rules.free):
         bit = _pack(np.arange(rules.keep.size)[None] == term)[0]
         decided_needs = needs[term] & ~undecided
-        # A subset must hold what the term needs of the decided terms, and neither it nor what it excludes.
-        may_take = ((growing & (decided_needs | excludes[term] | bit)) == decided_needs).all(axis=1)
-        growing = np.concatenate([growing, growing[may_take] | needs[term]])
+        taking = growing
+        if constrained[term]:
+            # A subset must hold what the term needs of the decided terms, and not it or what it excludes.
+            taking = growing[
+                ((growing & (decided_needs | excludes[term] | bit)) == decided_needs).all(axis=1)
+            ]
+        growing = np.concatenate([growing, taking | needs[term]])
         undecided = undecided & ~bit
         if rules.min_terms or rules.max_terms < rules.counted.sum():
             size = _count_bits(growing & counted)

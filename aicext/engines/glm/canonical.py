@@ -291,10 +291,10 @@ class CanonicalFits:
             share = self._mean[rows] * self._logit
             weights = self._weights[rows] * self._variance[rows]
             change = steps @ self._columns[:, rows]
-            if max(change.max(), -change.min()) > 1:
+            power = change * change
+            if power.max() > 1:
                 reach = np.maximum(change * share, change * (share - 1))
                 overshoot = np.maximum(overshoot, (reach * (self._weights[rows] > 0)).max(axis=1))
-            power = change * change
             change *= power
             power *= power
             divergence += power @ (weights * (1 - 3 * share * (1 - share))) / 3

@@ -135,7 +135,8 @@ class _EnvelopeSearch:
         while floor == np.inf and any(frontier.open for _, frontier in bands) and not self.clock.expired():
             limits = self._limits(space)
             found = [frontier.step(np.where(band, limits, -1.0)) for band, frontier in bands if frontier.open]
-            floor = self._fit(space.term_masks(np.concatenate(found)), space)
+            models, rss = map(np.concatenate, zip(*found, strict=True))
+            floor = self._fit(space.term_masks(models), self.envelope.llf(space.margin.lowered(rss)))
         for band, frontier in bands:
             least = frontier.least_rss()
             live = band & np.isfinite(least)
@@ -145,18 +146,16 @@ class _EnvelopeSearch:
     def _limits(self, space: LinearSpace) -> FloatArray:
         return space.limits(self.envelope.rss(self.entry.required[space.ranks]))
 
-    def _fit(self, subsets: BoolArray, space: LinearSpace) -> float:
+    def _fit(self, subsets: BoolArray, ceiling: FloatArray) -> float:
         """Fit the new subsets that may enter, the best bounds first. Return the floor of any left waiting."""
         keys = {bytes(key): row for row, key in enumerate(np.packbits(subsets, axis=1))}
-        fresh = [row for key, row in keys.items() if key not in self._seen]
+        allowed = self.rules.allows(subsets)
+        fresh = [row for key, row in keys.items() if allowed[row] and key not in self._seen]
         self._seen.update(keys)
         if not fresh:
             return np.inf
-        design, squares = self.scorer.design, self.envelope.squares
-        masks = design.code(subsets[fresh])
-        columns = design.column_masks(masks)
-        ceiling = self.envelope.llf(space.margin.lowered(squares.rss(squares.exog.independent(columns))))
-        rank = self.factor.independent(columns).sum(axis=1)
+        masks, ceiling = self.scorer.code(subsets[fresh]), ceiling[fresh]
+        rank = self.factor.independent(self.scorer.design.column_masks(masks)).sum(axis=1)
         waiting = np.argsort(self.entry.required[rank] - ceiling, kind="stable")
         step = min(_FITS_AT_ONCE, self.scorer.engine.batch)
         while (waiting := waiting[self.entry.within_reach(ceiling[waiting], rank[waiting])]).size:

@@ -200,7 +200,7 @@ def test_a_rare_level_leaves_the_bound_tight(monkeypatch, family, events):
     monkeypatch.setattr(
         glm._EnvelopeSearch,
         "_fit",
-        lambda self, found, space: passed.extend(found) or fit(self, found, space),
+        lambda self, found, ceiling: passed.extend(found) or fit(self, found, ceiling),
     )
     aicext.best_subsets("y ~ .", data, top=8, family=family)
     assert 0 < len(np.unique(passed, axis=0)) < 30

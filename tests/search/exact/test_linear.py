@@ -160,7 +160,7 @@ def test_the_bounds_alone_lose_no_model_within_the_limits(problem, place):
     limits = space.limits(np.where(llf < np.inf, profile_rss(llf, squares.nobs, squares.log_weights), -1))
     frontier, found = Frontier(space), set()
     while frontier.open:
-        found.update(map(bytes, space.term_masks(frontier.step(limits))))
+        found.update(map(bytes, space.term_masks(frontier.step(limits)[0])))
     assert set(map(bytes, subsets[scored.value <= cutoff])) <= found
 
 

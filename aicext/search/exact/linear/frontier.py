@@ -42,17 +42,19 @@ class Frontier:
         """Whether any node is left."""
         return self._count > 0
 
-    def step(self, limits: FloatArray, depth_first: bool = False) -> BoolArray:
+    def step(self, limits: FloatArray, depth_first: bool = False) -> tuple[BoolArray, FloatArray]:
         """Search for one round, and return masks of the free terms whose RSS may be within `limits`.
+
+        A lower bound on each one's RSS, before the margin for rounding, comes with them.
 
         By the time no node is open, every such subset that the rules allow has been returned, some twice,
         but for the supersets of a perfect fit. `limits` come from `LinearSpace.limits`, and may only fall.
         """
-        children, found = zip(
+        children, found, rss = zip(
             *thread_map(partial(expand, self.space, limits), self._next_round()), strict=True
         )
         self._add(LinearNodes.join(children), limits, depth_first)
-        return np.concatenate(found)
+        return np.concatenate(found), np.concatenate(rss)
 
     def least_rss(self) -> FloatArray:
         """Return for each rank an RSS below that of any open node, with room for rounding."""

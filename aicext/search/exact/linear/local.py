@@ -70,7 +70,7 @@ class LocalSearch:
         space, comparison_limits = self.by_rss.space, self.by_rss.comparison_limits
         any_size, mask = replace(space, min_terms=0), mask.copy()
         while not self.clock.expired():
-            shares = any_size.screen(mask[None], ~(mask | barred)[None], comparison_limits)[0]
+            shares = any_size.screen(mask[None], ~(mask | barred)[None], comparison_limits)[0][0]
             self.work += _LEAST_WORK + float(space.work(mask, ~mask))
             size = int(mask.sum())
             helpful = np.count_nonzero(shares[:-1] < (np.inf if size < space.min_terms else shares[-1]))
@@ -98,4 +98,4 @@ class LocalSearch:
         dropped = droppable[: int(_WORK_PER_STEP / each)]
         bases = np.vstack([mask, mask & (dropped[:, None] != np.arange(mask.size))])
         self.work += 5 * _LEAST_WORK + each * len(bases)
-        return bases, space.screen(bases, np.tile(~mask, (len(bases), 1)), self.by_rss.comparison_limits)
+        return bases, space.screen(bases, np.tile(~mask, (len(bases), 1)), self.by_rss.comparison_limits)[0]

@@ -113,14 +113,17 @@ class LinearNodes(NamedTuple):
         return np.asarray(space.work(self.taken, self.free) * (1 + pairs * self.free.sum(axis=1) / 2))
 
 
-def expand(space: LinearSpace, limits: FloatArray, nodes: LinearNodes) -> tuple[LinearNodes, BoolArray]:
-    """Return the children of `nodes`, and the models met that may enter the list."""
+def expand(
+    space: LinearSpace, limits: FloatArray, nodes: LinearNodes
+) -> tuple[LinearNodes, BoolArray, FloatArray]:
+    """Return the children of `nodes`, the models met that may enter the list, and their RSS or less."""
     nodes = nodes.take(nodes.share_of_limit(limits) <= 1)
     listed = nodes.listed(space)
     taken, free = _one_step_from_the_end(space, nodes.taken[listed], nodes.free[listed])
     children, suggestions = _bound_and_branch(space, limits, nodes.take(~listed))
     taken, free = np.concatenate([taken, suggestions]), np.concatenate([free, np.zeros_like(suggestions)])
-    return children, with_term(taken, *(space.screen(taken, free, limits) <= 1).nonzero())
+    shares, rss = space.screen(taken, free, limits)
+    return children, with_term(taken, *(shares <= 1).nonzero()), rss[shares <= 1]
 
 
 def _one_step_from_the_end(

@@ -79,7 +79,7 @@ class RoundingMargin:
 
     def lowered(self, rss: FloatArray) -> FloatArray:
         """Return the least that each RSS can be."""
-        root = np.sqrt(rss)
+        root = np.sqrt(np.maximum(rss, 0))
         return np.maximum(root - self._at(np.where(root < np.inf, root, 0.0)), 0) ** 2
 
     def _at(self, root: FloatArray) -> FloatArray:

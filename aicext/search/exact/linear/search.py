@@ -34,7 +34,8 @@ def linear_branch_and_bound(scorer: Scorer, rules: Rules, shortlist: Shortlist, 
     local.start()
     while frontier.open and not clock.expired():
         # Until the shortlist is full no node can be closed, and going deep fills it soonest.
-        by_rss.offer(frontier.step(by_rss.limits, depth_first=shortlist.threshold == np.inf))
+        models, _ = frontier.step(by_rss.limits, depth_first=shortlist.threshold == np.inf)
+        by_rss.offer(models)
         local.keep_pace(frontier.work)
     return by_rss.floor(frontier.least_rss())
 

@@ -43,8 +43,9 @@ class LinearShortlist:
 
     def offer(self, models: BoolArray) -> None:
         """Score masks of the free terms, and offer those that the rules allow."""
-        if len(models) and len(masks := self.space.term_masks(models)):
-            self.shortlist.offer(self.scorer(masks))
+        subsets = self.space.term_masks(models)
+        if (allowed := self.space.rules.allows(subsets)).any():
+            self.shortlist.offer(self.scorer(subsets[allowed]))
 
     def leaders(self, count: int) -> BoolArray:
         """Return the best models so far, as masks of the free terms."""

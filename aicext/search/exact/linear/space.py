@@ -111,10 +111,10 @@ class LinearSpace:
         return np.where((rss >= 0) & (np.arange(rss.size) < self.saturated), raised, -1.0)
 
     def term_masks(self, models: BoolArray) -> BoolArray:
-        """Turn masks of the free terms into masks of all terms, less those that the rules forbid."""
+        """Turn masks of the free terms into masks of all terms."""
         masks = np.tile(self.rules.keep, (len(models), 1))
         masks[:, self.rules.free] = models
-        return masks[self.rules.allows(masks)]
+        return masks
 
     def load_kernel(self, clock: Clock) -> None:
         """Run the kernel on no nodes, off the clock: compiling it once is no part of a search."""
@@ -151,11 +151,16 @@ class LinearSpace:
         )
         return KernelResults(*by_node.T, *by_term.transpose(2, 0, 1))
 
-    def screen(self, taken: BoolArray, free: BoolArray, limits: FloatArray) -> FloatArray:
+    def screen(self, taken: BoolArray, free: BoolArray, limits: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Screen models, each as it is (the last column) and with any one of its `free` terms added.
 
-        Returns each RSS as a share of the limit for its rank, so at most 1 where it may enter the list;
-        inf where the rules forbid it. `taken` must hold all that its terms need.
+        `taken` must hold all that its terms need.
+
+        Returns
+        -------
+        shares, rss : ndarray, shape (models, terms + 1)
+            Each RSS as a share of the limit for its rank, so at most 1 where it may enter the list and inf
+            where the rules forbid it; and the RSS itself, from below.
         """
         count, size = len(taken), taken.sum(axis=1, keepdims=True)
         free = free & (size < self.max_terms) & ~self.excludes(taken) & ~self.needed_by(~taken)
@@ -167,7 +172,7 @@ class LinearSpace:
         # A rank is only known from below, so the highest limit from there on counts.
         limit = np.maximum.accumulate(limits[::-1])[::-1][rank]
         allowed = np.column_stack([free & (size + 1 >= self.min_terms), size >= self.min_terms]) & (limit > 0)
-        return np.where(allowed, rss / limit, np.inf)
+        return np.where(allowed, rss / limit, np.inf), rss
 
     def work(self, taken: BoolArray, free: BoolArray) -> FloatArray:
         """Estimate the multiplications that the kernel spends on the residuals of each node."""
