@@ -10,7 +10,7 @@ from statsmodels.othermod.betareg import BetaModel
 
 from aicext._utils.types import FloatArray, Model
 from aicext.families.adapter import checks
-from aicext.families.adapter.parameter_map import ParameterMap, ParameterMapAdapter, Predictor
+from aicext.families.adapter.parameter_map import MappedPredictor, ParameterMap, ParameterMapAdapter
 from aicext.families.adapter.protocol import Adapter
 from aicext.families.adapter.registry import register
 from aicext.families.adapter.specification import Specification
@@ -91,9 +91,9 @@ class BetaAdapter(ParameterMapAdapter):
 
     def parameter_map(self, spec: Specification) -> ParameterMap:
         exog = spec.design
-        precision = Predictor.at(exog.shape[1], spec.second_design("exog_precision"), shape=True)
+        precision = MappedPredictor.at(exog.shape[1], spec.second_design("exog_precision"), shape=True)
         density = Beta(spec.setting("link"), spec.setting("link_precision"))
-        return ParameterMap(density, spec.response, [Predictor.at(0, exog), precision])
+        return ParameterMap(density, spec.response, [MappedPredictor.at(0, exog), precision])
 
     def link_of(self, spec: Specification) -> Link:
         return spec.setting("link")

@@ -9,7 +9,7 @@ from statsmodels.discrete import discrete_model
 from statsmodels.genmod.families import links
 
 from aicext.families.adapter import checks
-from aicext.families.adapter.parameter_map import ParameterMap, ParameterMapAdapter, Predictor
+from aicext.families.adapter.parameter_map import MappedPredictor, ParameterMap, ParameterMapAdapter
 from aicext.families.adapter.records import Observations
 from aicext.families.adapter.registry import register
 from aicext.families.adapter.specification import Specification
@@ -33,7 +33,7 @@ class BinaryAdapter(ParameterMapAdapter):
 
     def parameter_map(self, spec: Specification) -> ParameterMap:
         return ParameterMap(
-            glm.Binomial(self.probability_link), spec.response, [Predictor.at(0, spec.design)]
+            glm.Binomial(self.probability_link), spec.response, [MappedPredictor.at(0, spec.design)]
         )
 
     def observations_of(self, spec: Specification, regression: Regression) -> Observations:

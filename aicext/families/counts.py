@@ -17,7 +17,7 @@ from statsmodels.genmod.families import links
 from aicext._utils.types import FloatArray, Model, Result
 from aicext.errors import check_choice
 from aicext.families.adapter import checks
-from aicext.families.adapter.parameter_map import ParameterMap, ParameterMapAdapter, Predictor
+from aicext.families.adapter.parameter_map import MappedPredictor, ParameterMap, ParameterMapAdapter
 from aicext.families.adapter.registry import register
 from aicext.families.adapter.specification import Specification
 from aicext.families.adapter.traits import keywords_in_words
@@ -199,10 +199,12 @@ def count_map(spec: Specification, density: Density) -> ParameterMap:
     """Return the map of a count density: a coefficient for each column, and then alpha if it has one."""
     endog, exog = spec.response, spec.design
     checks.check_counts(spec, endog)
-    predictors = [Predictor.at(0, exog)]
+    predictors = [MappedPredictor.at(0, exog)]
     if isinstance(density, NegativeBinomialP | GeneralizedPoisson):
         logged = isinstance(density, NegativeBinomialP)
-        predictors.append(Predictor.at(exog.shape[1], np.ones((len(endog), 1)), shape=True, logged=logged))
+        predictors.append(
+            MappedPredictor.at(exog.shape[1], np.ones((len(endog), 1)), shape=True, logged=logged)
+        )
     return ParameterMap(density, endog, predictors)
 
 

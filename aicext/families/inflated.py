@@ -15,7 +15,7 @@ from aicext.errors import check_choice
 from aicext.families import _compat, counts
 from aicext.families.adapter.copies import covariance_options_of
 from aicext.families.adapter.covariance import observed_twin
-from aicext.families.adapter.parameter_map import ParameterMap, Predictor
+from aicext.families.adapter.parameter_map import MappedPredictor, ParameterMap
 from aicext.families.adapter.peak import RegressionPeak, null_llf
 from aicext.families.adapter.registry import register
 from aicext.families.adapter.specification import Specification
@@ -70,7 +70,7 @@ class InflatedAdapter(CountAdapter):
 
     def parameter_map(self, spec: Specification) -> ParameterMap:
         check_choice("inflation", spec.setting("inflation"), _LINKS)
-        base, inflation = super().parameter_map(spec), Predictor.at(0, spec.second_design("exog_infl"))
+        base, inflation = super().parameter_map(spec), MappedPredictor.at(0, spec.second_design("exog_infl"))
         first, *shapes = (predictor.moved(inflation.places.size) for predictor in base.predictors)
         density = Inflated(base.density, _LINKS[spec.setting("inflation")]())
         return ParameterMap(density, base.endog, [first, inflation, *shapes])

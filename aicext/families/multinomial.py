@@ -6,7 +6,7 @@ import numpy as np
 from statsmodels.discrete import discrete_model
 
 from aicext.families.adapter import checks
-from aicext.families.adapter.parameter_map import LabelAdapter, ParameterMap, Predictor
+from aicext.families.adapter.parameter_map import LabelAdapter, MappedPredictor, ParameterMap
 from aicext.families.adapter.registry import register
 from aicext.families.adapter.specification import Specification
 from aicext.families.categorical import Categorical
@@ -27,7 +27,7 @@ class MultinomialAdapter(LabelAdapter):
 
     def parameter_map(self, spec: Specification) -> ParameterMap:
         (codes, levels), exog = self.codes(spec), spec.design
-        predictors = [Predictor.at(equation * exog.shape[1], exog) for equation in range(levels - 1)]
+        predictors = [MappedPredictor.at(equation * exog.shape[1], exog) for equation in range(levels - 1)]
         return ParameterMap(Categorical((0.0,) * levels), codes, predictors)
 
 

@@ -13,7 +13,7 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 from aicext._utils.types import BoolArray, FloatArray, Model, Result
 from aicext.errors import AicextError, check_choice, listing
 from aicext.families.adapter.arguments import holds_labels
-from aicext.families.adapter.parameter_map import LabelAdapter, ParameterMap, Predictor
+from aicext.families.adapter.parameter_map import LabelAdapter, MappedPredictor, ParameterMap
 from aicext.families.adapter.protocol import Adapter
 from aicext.families.adapter.records import ArrayForm
 from aicext.families.adapter.registry import register
@@ -126,8 +126,8 @@ class OrderedAdapter(LabelAdapter):
         ones = np.ones((codes.size, 1))
         # The first threshold, which statsmodels puts after the coefficients, enters as a negative intercept.
         # The rule for aliasing and the conditioning of the columns then allow for it.
-        location = Predictor(np.hstack([-ones, spec.design]), np.roll(np.arange(width + 1), 1))
-        gaps = [Predictor.at(width + level, ones, shape=True) for level in range(1, levels - 1)]
+        location = MappedPredictor(np.hstack([-ones, spec.design]), np.roll(np.arange(width + 1), 1))
+        gaps = [MappedPredictor.at(width + level, ones, shape=True) for level in range(1, levels - 1)]
         return ParameterMap(Ordered(spec.setting("distr"), levels), codes, [location, *gaps])
 
     def from_arrays(self, spec: Specification) -> ArrayForm:

@@ -32,7 +32,7 @@ MOST_LEVELS = 50
 
 
 @dataclass(frozen=True, eq=False)
-class Predictor:
+class MappedPredictor:
     """One linear predictor, and where statsmodels keeps its parameters.
 
     Attributes
@@ -51,11 +51,13 @@ class Predictor:
     logged: bool = False
 
     @classmethod
-    def at(cls, start: int, exog: FloatArray, *, shape: bool = False, logged: bool = False) -> Predictor:
+    def at(
+        cls, start: int, exog: FloatArray, *, shape: bool = False, logged: bool = False
+    ) -> MappedPredictor:
         """Return a predictor whose parameters run from `start`."""
         return cls(exog, start + np.arange(exog.shape[1]), shape, logged)
 
-    def moved(self, by: int) -> Predictor:
+    def moved(self, by: int) -> MappedPredictor:
         """Return it behind `by` other parameters."""
         return replace(self, places=self.places + by)
 
@@ -66,7 +68,7 @@ class ParameterMap:
 
     density: Density
     endog: FloatArray
-    predictors: list[Predictor]
+    predictors: list[MappedPredictor]
 
     @property
     def places(self) -> IntArray:
