@@ -21,6 +21,7 @@ from aicext.families.adapter.regression import widened
 from aicext.families.adapter.specification import Specification
 from aicext.families.generic.adapter import GenericAdapter
 from aicext.mle.density import Predictors
+from aicext.mle.differences import derivative
 from aicext.mle.jet import Jet, JetDensity, Partials
 from aicext.mle.regression import Regression
 
@@ -57,7 +58,7 @@ class Ordered(JetDensity):
         log_mass = near + np.log(-np.expm1(far - near))
 
         def partials() -> Partials:
-            (above, above_d1), (below, below_d1) = (self._at_threshold(end, log_mass) for end in (high, low))
+            (above, below), (above_d1, below_d1) = self._at_thresholds(np.array([high, low]), log_mass)
             cross = above * below
             return [above, -below], [
                 [above * (above_d1 - above), cross],
@@ -66,12 +67,12 @@ class Ordered(JetDensity):
 
         return Jet.chain([upper, lower], log_mass, partials)
 
-    def _at_threshold(self, end: FloatArray, log_mass: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """Return the latent density at one end over the mass, and the derivative of its log."""
-        finite = np.isfinite(end)
-        before, at, after = self.latent.logpdf(np.add.outer([-_STEP, 0, _STEP], np.where(finite, end, 0.0)))
-        d1 = (after - before) / (2 * _STEP)
-        return np.where(finite, np.exp(at - log_mass), 0.0), np.where(np.isfinite(d1), d1, 0.0)
+    def _at_thresholds(self, ends: FloatArray, log_mass: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Return the latent density at the ends over the mass between them, and the derivative of its log."""
+        finite = np.isfinite(ends)
+        ends = np.where(finite, ends, 0.0)
+        ratio, d1 = np.exp(self.latent.logpdf(ends) - log_mass), derivative(self.latent.logpdf, ends, _STEP)
+        return np.where(finite, ratio, 0.0), np.where(np.isfinite(d1), d1, 0.0)
 
     def start(self, endog: FloatArray, weights: FloatArray | None) -> list[FloatArray]:
         counts = np.bincount(endog.astype(np.intp), minlength=self.levels) + 0.1

@@ -10,6 +10,7 @@ from statsmodels.base.model import LikelihoodModelResults
 
 from aicext._utils.types import FloatArray, Result
 from aicext.errors import check_choice
+from aicext.families._compat import record
 from aicext.families.adapter.arguments import COVARIANCE_KEYWORDS
 from aicext.mle.rowwise import RowFit
 
@@ -67,7 +68,7 @@ def carry_over(twin: Result, result: Result, jacobian: FloatArray) -> None:
     )
     if twin.cov_type != "nonrobust":
         result.cov_params_default = covariance
-    result._cache["bse"] = standard_errors(covariance, jacobian, result.params.shape)
+    record(result, bse=standard_errors(covariance, jacobian, result.params.shape))
 
 
 def standard_errors(covariance: FloatArray, jacobian: FloatArray, shape: tuple[int, ...]) -> FloatArray:
