@@ -54,10 +54,6 @@ def _penalise(llf: ArrayLike, k: ArrayLike, price: float) -> FloatArray:
     return -2 * np.asarray(llf, dtype=np.float64) + price * np.asarray(k, dtype=np.float64)
 
 
-PLAIN: dict[str, Penalised] = {"aic": aic, "aicc": aicc, "bic": bic, "hqic": hqic}
-QUASI: dict[str, Penalised] = {"qaic": aic, "qaicc": aicc}
-
-
 @dataclass(frozen=True)
 class Criterion:
     """What candidates are ranked by: a function of (llf, n, k), or llf less a measured bias.
@@ -127,7 +123,8 @@ class Criterion:
         """Return this criterion with llf divided by `c_hat`, which counts as a parameter if it exceeds 1."""
         plain = CRITERIA[self.name].penalised
         assert plain is not None
-        return replace(self, penalised=quasi(plain, c_hat), c_hat=c_hat)
+        penalised = partial(_overdispersed, plain, c_hat) if c_hat > 1 else plain
+        return replace(self, penalised=penalised, c_hat=c_hat)
 
     def design_based(self) -> Criterion:
         """Return what this criterion becomes under sampling weights, or refuse if it has no meaning there.
@@ -162,6 +159,7 @@ CRITERIA = {
 
 
 def _from_function(function: Callable[[float, float, int], float]) -> Criterion:
+    """Return the criterion of a user's function, which a trial on two fits must show to be one."""
     name = getattr(function, "__name__", "")
     usable = name.isidentifier() and name not in _TABLE_COLUMNS
     penalised = partial(_elementwise, function)
@@ -186,6 +184,8 @@ def _from_function(function: Callable[[float, float, int], float]) -> Criterion:
 def _elementwise(
     function: Callable[[float, float, int], float], llf: ArrayLike, nobs: float, k: ArrayLike
 ) -> FloatArray:
+    """Apply a function of plain numbers to arrays of llf and k."""
+
     def value(one_llf: float, one_k: int) -> float:
         try:
             return function(one_llf, nobs, one_k) if np.isfinite(one_llf) else np.nan
@@ -195,11 +195,6 @@ def _elementwise(
 
     with np.errstate(all="ignore"):
         return np.asarray(np.vectorize(value, otypes=[float])(llf, k))
-
-
-def quasi(plain: Penalised, c_hat: float) -> Penalised:
-    """Adjust a criterion for overdispersion `c_hat`, which counts as a parameter if it exceeds 1."""
-    return partial(_overdispersed, plain, c_hat) if c_hat > 1 else plain
 
 
 def _overdispersed(plain: Penalised, c_hat: float, llf: ArrayLike, nobs: float, k: ArrayLike) -> FloatArray:
@@ -227,5 +222,6 @@ def required_llf(criterion: Penalised, value: float, nobs: float, k: ArrayLike) 
 
 def akaike_weights(values: FloatArray) -> FloatArray:
     """Turn a criterion's values into weights that sum to 1."""
+    # Taking off the least value keeps the exponentials in range, and cancels in the ratio.
     support = np.exp((values.min() - values) / 2)
     return np.asarray(support / support.sum())

@@ -6,11 +6,14 @@ from numpy.testing import assert_allclose
 from statsmodels.tools import eval_measures
 
 from aicext import criteria
+from aicext.criteria import Criterion
 
 
-@pytest.mark.parametrize("name", criteria.PLAIN)
+@pytest.mark.parametrize("name", ["aic", "aicc", "bic", "hqic"])
 def test_criteria_match_statsmodels(name):
-    assert_allclose(criteria.PLAIN[name](-123.4, 40, 5), getattr(eval_measures, name)(-123.4, 40, 5))
+    assert_allclose(
+        Criterion.parse(name).penalised(-123.4, 40, 5), getattr(eval_measures, name)(-123.4, 40, 5)
+    )
 
 
 def test_aicc_has_no_value_instead_of_turning_negative():
@@ -18,9 +21,9 @@ def test_aicc_has_no_value_instead_of_turning_negative():
 
 
 def test_quasi_criteria_count_the_overdispersion():
-    assert_allclose(criteria.quasi(criteria.aic, 2.0)(-100.0, 20, 3), 100 + 2 * 4)
-    assert_allclose(criteria.quasi(criteria.aicc, 2.0)(-100.0, 20, 3), 100 + 2 * 4 * 20 / 15)
-    assert_allclose(criteria.quasi(criteria.aic, 0.8)(-100.0, 20, 3), 206)
+    assert_allclose(Criterion.parse("qaic", 2.0).penalised(-100.0, 20, 3), 100 + 2 * 4)
+    assert_allclose(Criterion.parse("qaicc", 2.0).penalised(-100.0, 20, 3), 100 + 2 * 4 * 20 / 15)
+    assert_allclose(Criterion.parse("qaic", 0.8).penalised(-100.0, 20, 3), 206)
 
 
 @given(st.floats(-1e9, 1e9))

@@ -1,4 +1,4 @@
-"""Pick the fastest engine that serves a model."""
+"""Pick the fastest engine that serves a model, for its scores and for its covariances."""
 
 from numbers import Real
 
@@ -26,21 +26,23 @@ def engine_for(design: Design, response: int, spec: ModelSpec, n_jobs: int | Non
         if not design.in_memory:
             raise AicextError("fit_kwargs need the rows in memory. Leave them out for a Dask DataFrame.")
         engine.adapter.check_fit(engine.prototype, engine.fit_kwargs())
-    # The fast engines never build the model, so they serve only what the package's own adapters describe.
-    stock = is_built_in(engine.adapter) and not isinstance(spec.fit_kwargs.get("scale"), Real)
-    if is_built_in(engine.adapter) and spec.family is not None:
+    built_in = is_built_in(engine.adapter)
+    if built_in and spec.family is not None:
         check_family(spec.family)
+    # The fast engines never build the model, so they serve only what the package's own adapters describe,
+    # and they estimate any scale.
+    may_be_fast = built_in and not isinstance(spec.fit_kwargs.get("scale"), Real)
     one_number = len(engine.left.names) == 1 and len(engine.left.levels or ()) <= 2
-    if stock and one_number and LinearEngine.serves(spec):
+    if may_be_fast and one_number and LinearEngine.serves(spec):
         return LinearEngine.like(engine)
     if not design.in_memory:
         raise AicextError(
             f"A Dask DataFrame serves linear models only, not {spec.name}. "
             "Select the columns you need and call .compute() to fit other models in memory."
         )
-    # Raises now, once, whatever would fail for every candidate.
+    # Reading the response refuses now, and once, whatever would fail for every candidate.
     _ = engine.observations
-    return GlmEngine.like(engine) if stock and GlmEngine.serves(engine) else engine
+    return GlmEngine.like(engine) if may_be_fast and GlmEngine.serves(engine) else engine
 
 
 def for_inference(fits: CandidateSet) -> CandidateSet:

@@ -66,11 +66,6 @@ class Engine(CandidateSet):
         vars(engine).update({name: vars(other)[name] for name in known})
         return engine
 
-    @property
-    def subject(self) -> Engine:
-        """The engine itself, until those who ask for its subject have moved on."""
-        return self
-
     # Building and fitting one candidate
 
     def build(

@@ -12,7 +12,6 @@ import pandas as pd
 
 from aicext._utils.types import BoolArray, FloatArray, IntArray, Model, Result
 from aicext.design import Environment, LeftSide, Term, fitted_response, fitted_terms
-from aicext.engines.coefficients import estimates_of as estimates_of
 from aicext.engines.coefficients import read_estimates
 from aicext.engines.protocol import CandidateSet, Estimates, Scores
 from aicext.engines.spec import model_name
@@ -43,7 +42,7 @@ class FittedCandidate(CandidateSet):
         Whether the user's result was replaced by a copy with a higher likelihood.
     """
 
-    masks = MASKS = np.ones((1, 1), dtype=bool)
+    masks = np.ones((1, 1), dtype=bool)
 
     def __init__(self, result: Result, environment: Environment = ()) -> None:
         self._result, self._adapter = result, adapter_of(result.model)

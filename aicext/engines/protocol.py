@@ -260,10 +260,6 @@ class CandidateSet(ABC):
         """
         return getattr(self.adapter.rowwise(self.containing(None)).model, "groups", None)
 
-    def check_rowwise(self) -> None:
-        """Refuse, with the reason, if `rowwise` could serve no candidate."""
-        self.row_groups()
-
     def exogs(self, mask: BoolArray) -> list[FloatArray]:
         """Return the design matrix of each linear predictor. The mask need not be one that can be fitted."""
         return list(self.rowwise(mask).model.exogs)
@@ -443,11 +439,3 @@ class CandidateSet(ABC):
                 f"{suggestion(name, frame.columns)} Give the values themselves, as in cluster=data[{name!r}]."
             )
         return frame[name]
-
-
-def __getattr__(name: str) -> Any:
-    if name != "Engine":
-        raise AttributeError(name)
-    import importlib
-
-    return importlib.import_module("aicext.engines.engine").Engine

@@ -19,7 +19,7 @@ from aicext.mell.evaluation import EvaluationRows
 from aicext.mell.methods import BiasMethod, method_named
 from aicext.mell.units import ResamplingOptions
 from aicext.ranking.measuring import candidates_of, evaluation_rows
-from aicext.ranking.problem import Ranking
+from aicext.ranking.ranking import Ranking
 from aicext.search.scoring import best_first
 
 _MOST_REMARKS = 10

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from aicext import criteria
 from aicext._utils.types import Result
+from aicext.criteria import CRITERIA
 from aicext.errors import AicextError
 from aicext.families.adapter import likelihood
 from aicext.families.adapter.weights import sampling_weights
@@ -44,7 +44,9 @@ def _value(name: str, result: Result) -> float:
             f"{name} charges by the counts of rows and parameters, which this fit's sampling weights make "
             "the wrong measure. Use aicext.aic, which is then design-based."
         )
-    value = float(criteria.PLAIN[name](fit.llf, fit.nobs, fit.k))
+    penalised = CRITERIA[name].penalised
+    assert penalised is not None
+    value = float(penalised(fit.llf, fit.nobs, fit.k))
     if not np.isfinite(value):
         raise AicextError(
             f"{name} has no value for k = {fit.k} parameters and n = {fit.nobs:g} rows. "

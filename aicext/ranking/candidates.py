@@ -84,13 +84,3 @@ def completed(candidate: Candidate, shared: Candidate) -> Candidate:
     for name in own.keys() & inherited.keys() & set(_DICTS):
         own[name] = {**inherited[name], **own[name]}
     return Candidate(candidate.formula, **inherited | own)
-
-
-def __getattr__(name: str) -> Any:  # moved
-    if name not in ("prepare", "distinct_labels"):
-        raise AttributeError(name)
-    import importlib
-
-    return getattr(
-        importlib.import_module(f"aicext.ranking.{'formulas' if name == 'prepare' else 'labels'}"), name
-    )

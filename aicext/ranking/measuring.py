@@ -16,15 +16,16 @@ from aicext.mell.candidates import Candidates
 from aicext.mell.evaluation import EvaluationRows
 from aicext.mell.methods import METHODS, BiasMethod
 from aicext.mell.units import BiasEstimate, ResamplingOptions
-from aicext.ranking.problem import CandidateGroup, Problem
+from aicext.ranking.group import CandidateGroup
+from aicext.ranking.problem import Problem
 from aicext.search.enumerate import RuledSearch
 
 _EXPLAINED_IN_FULL = 20
 
 
-def candidates_of(part: CandidateGroup) -> Candidates:
-    """Return a part's candidates in the order, and on the response scale, that the whole problem shares."""
-    return Candidates(part.fits, part.order, part.row_jacobian if part.transformed else None)
+def candidates_of(group: CandidateGroup) -> Candidates:
+    """Return a group's candidates in the order, and on the response scale, that the whole problem shares."""
+    return Candidates(group.fits, group.order, group.row_jacobian if group.transformed else None)
 
 
 def evaluation_rows(
@@ -67,16 +68,16 @@ class MeasuredBias:
         self, fits: CandidateSet, masks: BoolArray, counts: FloatArray | None, endog: FloatArray | None
     ) -> tuple[FloatArray, dict[int, str]]:
         """Return what to take off each candidate's llf, and by position why some have no estimate."""
-        part = next(part for part in self.parts if part.fits is fits)
+        group = next(group for group in self.parts if group.fits is fits)
         rows, options, on_data = self.rows, self.options, counts is None and endog is None
         if not on_data:
-            counts, endog = (None if each is None else part.common_order(each) for each in (counts, endog))
+            counts, endog = (None if each is None else group.common_order(each) for each in (counts, endog))
             # The resamples are shared out among the workers already.
             rows, options = (
                 rows.resampled(counts, endog).predictable_by(self.widest),
                 replace(options, n_jobs=1),
             )
-        measured = rows.measure(candidates_of(part), masks, self.method, options)
+        measured = rows.measure(candidates_of(group), masks, self.method, options)
         plain = "" if rows.units.sampled else ' To rank them all, use "aicc".'
         missing: dict[int, str] = {}
         for place, estimate in measured.doubtful.items():
@@ -84,23 +85,23 @@ class MeasuredBias:
                 # A full explanation takes a refit, which thousands of failures should not wait for.
                 in_full = on_data and len(missing) < _EXPLAINED_IN_FULL
                 brief = f"No estimate, because {estimate.reason}. Try a smaller model."
-                remarks = self._remarks(part, masks[place], estimate) if in_full else brief
+                remarks = self._remarks(group, masks[place], estimate) if in_full else brief
                 missing[place] = f'criterion="{self.name}": {remarks}{plain}'
             elif on_data and not self._warned:
-                self._warn(part, masks[place], estimate)
+                self._warn(group, masks[place], estimate)
         return measured.value + measured.unscored_llf, missing
 
-    def _remarks(self, part: CandidateGroup, mask: BoolArray, estimate: BiasEstimate) -> str:
-        return " ".join(self.rows.remarks(candidates_of(part), mask, self.method, estimate))
+    def _remarks(self, group: CandidateGroup, mask: BoolArray, estimate: BiasEstimate) -> str:
+        return " ".join(self.rows.remarks(candidates_of(group), mask, self.method, estimate))
 
-    def _warn(self, part: CandidateGroup, mask: BoolArray, estimate: BiasEstimate) -> None:
+    def _warn(self, group: CandidateGroup, mask: BoolArray, estimate: BiasEstimate) -> None:
         """Warn of the first doubtful estimate, since a search may meet thousands like it."""
-        self._warned.add(part)
-        # Only a part of one candidate has a name that a mask alone can be traced to.
-        name = part.names[0] if part.names and len(part.names) == 1 else part.fits.describe(mask[None])[0]
+        self._warned.add(group)
+        # Only a group of one candidate has a name that a mask alone can be traced to.
+        name = group.names[0] if group.names and len(group.names) == 1 else group.fits.describe(mask[None])[0]
         warn(
-            f'criterion="{self.name}" for {abridged(part.prefix + name + part.suffix)!r}: '
-            f"{self._remarks(part, mask, estimate)} Other candidates may share this; see .bias()."
+            f'criterion="{self.name}" for {abridged(group.prefix + name + group.suffix)!r}: '
+            f"{self._remarks(group, mask, estimate)} Other candidates may share this; see .bias()."
         )
 
 
@@ -111,7 +112,7 @@ def measured_bias(problem: Problem) -> MeasuredBias:
     method, rows = METHODS[criterion.bias_method], evaluation_rows(problem, parts)
     problem.check_units()
     method.check(rows.units)
-    widest = [(candidates_of(part), _widest(part, criterion)) for part in parts if method.predicts]
+    widest = [(candidates_of(group), _widest(group, criterion)) for group in parts if method.predicts]
     rows = rows.predictable_by(widest)
     for remark in rows.left_out():
         warn(remark)
@@ -119,11 +120,11 @@ def measured_bias(problem: Problem) -> MeasuredBias:
     return MeasuredBias(criterion.name, method, parts, widest, rows, options)
 
 
-def _widest(part: CandidateGroup, criterion: Criterion) -> BoolArray:
+def _widest(group: CandidateGroup, criterion: Criterion) -> BoolArray:
     """Return the candidates that decide which rows can be predicted, before a search has chosen any."""
-    widest = part.search.widest(part.scorer(criterion))
-    if not isinstance(part.search, RuledSearch):
+    widest = group.search.widest(group.scorer(criterion))
+    if not isinstance(group.search, RuledSearch):
         return widest
     # Where the widest has too many columns to predict anything, each term alone still shows its rare levels.
-    rules = part.search.rules
-    return np.concatenate([widest, part.fits.code(rules.closure[rules.free] | rules.keep)])
+    rules = group.search.rules
+    return np.concatenate([widest, group.fits.code(rules.closure[rules.free] | rules.keep)])

@@ -12,7 +12,6 @@ import numpy as np
 from aicext.errors import IncomparableError
 from aicext.families.adapter import Observations
 from aicext.ranking.comparability import check_comparable, row_order
-from aicext.ranking.criterion import with_criterion as with_criterion  # moved
 from aicext.ranking.group import CandidateGroup
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,8 +16,7 @@ from numpy.typing import ArrayLike
 from aicext import criteria
 from aicext._utils.progress import Advance, ignore
 from aicext._utils.types import BoolArray, FloatArray, IntArray
-from aicext.criteria import Criterion as Criterion
-from aicext.criteria import CriterionLike as CriterionLike
+from aicext.criteria import Criterion
 from aicext.design import Design
 from aicext.engines.engine import Engine
 from aicext.engines.protocol import CandidateSet, Scores
@@ -26,8 +25,6 @@ from aicext.mle.status import Status, StatusArray, describe, failed
 BiasOf: TypeAlias = Callable[
     [CandidateSet, BoolArray, FloatArray | None, FloatArray | None], tuple[FloatArray, Mapping[int, str]]
 ]
-
-MEASURED = ("tic", "loo", "eic")
 
 
 @dataclass(frozen=True)
@@ -92,7 +89,7 @@ class Scored:
         margin = np.concatenate([piece.margin for piece in pieces])
         return cls(masks, scores.llf, scores.k, scores.status, value, margin, pieces[0].nobs, scores.reasons)
 
-    def reason(self, row: int, nobs: float | None = None) -> str:
+    def reason(self, row: int) -> str:
         """Say why a candidate failed."""
         if self.status[row] & Status.NO_SCORE and row not in self.reasons:
             return f"{describe(Status.NO_SCORE)} for k = {self.k[row]} and n = {self.nobs:g}"
@@ -121,9 +118,8 @@ class Scorer:
 
     @property
     def engine(self) -> Engine:
-        """The fits of a search, which always come from a design."""
-        assert isinstance(self.fits, Engine)
-        return self.fits
+        """The candidates of a search among subsets, which always come from a design."""
+        return cast(Engine, self.fits)
 
     @property
     def design(self) -> Design:
@@ -154,18 +150,17 @@ class Scorer:
         fitted = ~failed(status)
         # Why another criterion had no value says nothing of this one.
         reasons = {row: why for row, why in scored.reasons.items() if not fitted[row]}
-        if not self.criterion.measured:
+        if self.criterion.measured:
+            assert self.bias_of is not None
+            rows = np.flatnonzero(fitted)
+            biases, missing = self.bias_of(self.fits, scored.masks[rows], self.counts, self.endog)
+            reasons |= {int(rows[place]): why for place, why in missing.items()}
+            value = -2 * (scored.llf + self.jacobian)
+            value[rows] += 2 * biases
+            margin = tie_margin(value)
+        else:
             value = self.values(scored.llf, scored.k)
             margin = criterion_margin(lambda llf: self.values(llf, scored.k), scored.llf, value)
-        else:
-            value = -2 * (scored.llf + self.jacobian)
-            masks = scored.masks[fitted]
-            assert self.bias_of is not None
-            biases, missing = self.bias_of(self.fits, masks, self.counts, self.endog)
-            value[fitted] += 2 * biases
-            rows = np.flatnonzero(fitted)
-            reasons |= {int(rows[place]): why for place, why in missing.items()}
-            margin = tie_margin(value)
         valid = fitted & np.isfinite(value)
         status[fitted & ~valid] |= Status.NO_SCORE
         value = np.where(valid, value, np.inf)

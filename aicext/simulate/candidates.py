@@ -17,8 +17,9 @@ from aicext.engines.engine import Engine
 from aicext.errors import AicextError
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import RowFit
-from aicext.ranking.candidates import Candidate, prepare
-from aicext.ranking.problem import CandidateGroup
+from aicext.ranking.candidates import Candidate
+from aicext.ranking.formulas import prepare
+from aicext.ranking.group import CandidateGroup
 from aicext.ranking.rivals import reconciled
 
 

@@ -17,7 +17,8 @@ from aicext.design import capture
 from aicext.errors import AicextError, check_count
 from aicext.mell.replicates import Task, in_batches
 from aicext.mell.units import ResamplingOptions
-from aicext.ranking.candidates import Candidate, Column, distinct_labels, labels_and_entries
+from aicext.ranking.candidates import Candidate, Column, labels_and_entries
+from aicext.ranking.labels import distinct_labels
 from aicext.simulate.candidates import SimulationSetup
 from aicext.simulate.fitted_truth import FittedTruth
 from aicext.simulate.measure import BlockMeasures, measure

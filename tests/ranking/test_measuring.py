@@ -12,7 +12,7 @@ from joblib import parallel_config
 import aicext
 from aicext import AicextError, AicextWarning
 from aicext._utils.random import resample_counts
-from aicext.ranking.problem import Resample
+from aicext.ranking.group import Resample
 from tests.mell import oracles
 from tests.mell.oracles import held_out, matrix, sample
 from tests.reference import dataset

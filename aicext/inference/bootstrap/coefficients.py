@@ -19,7 +19,8 @@ from aicext.design import Design
 from aicext.inference.aliasing import dependent
 from aicext.inference.alignment import CoefficientAlignment, split_equation
 from aicext.inference.bootstrap.reselection import Winner
-from aicext.ranking.problem import CandidateGroup, Problem
+from aicext.ranking.group import CandidateGroup
+from aicext.ranking.problem import Problem
 
 _INFINITE_SE = 50
 _FEWEST = 20  # resamples for an interval

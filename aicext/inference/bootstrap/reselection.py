@@ -23,7 +23,9 @@ from aicext.mell.linear import is_linear
 from aicext.mle.least_squares import HARMLESS_CANCELLATION, Rounding
 from aicext.mle.rowwise import Maxima, RowModel
 from aicext.mle.status import Status
-from aicext.ranking.problem import CandidateGroup, Problem, Ranking, Resample
+from aicext.ranking.group import CandidateGroup, Resample
+from aicext.ranking.problem import Problem
+from aicext.ranking.ranking import Ranking
 from aicext.search.enumerate import AllSubsets, GivenCandidates
 from aicext.search.exact.best import BestSubsets
 from aicext.search.protocol import Search, SearchResult

@@ -94,7 +94,7 @@ class CheckContext:
     @cached_property
     def rows_independent(self) -> bool:
         """Whether the best model's likelihood is a sum over independent rows that are at hand."""
-        return advice.works(self.fits.check_rowwise)
+        return advice.works(self.fits.row_groups)
 
     @cached_property
     def sample_size(self) -> tuple[float, str]:

@@ -21,7 +21,7 @@ from aicext.inference.bootstrap import reselection, search_bias
 from aicext.inference.bootstrap import results as bootstrap
 from aicext.mell.resampling import subsamples
 from aicext.mell.units import Units
-from aicext.ranking.problem import Resample
+from aicext.ranking.group import Resample
 
 N = 60
 
