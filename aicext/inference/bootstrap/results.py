@@ -163,10 +163,15 @@ class _Job:
     def run(self, task: Task) -> list[_Replicate]:
         seed, reps = task
         rng = np.random.default_rng(seed)
-        resamples, optimisms = draw_counts(self.units, rng, reps), np.full(reps, np.nan)
-        if self.subsampling is not None:
-            optimisms = self.subsampling.optimisms(self.reselect, self.units, rng, reps)
-        return list(map(self._replicate, self.reselect(resamples), resamples, optimisms))
+        resamples = draw_counts(self.units, rng, reps)
+        if self.subsampling is None:
+            winners, optimisms = self.reselect(resamples), np.full(reps, np.nan)
+        else:
+            counts, weights = self.subsampling.draw(self.units, rng, reps)
+            # One batch of both is quicker than two.
+            winners = self.reselect(np.vstack([resamples, counts]))
+            optimisms = self.subsampling.optimisms(self.reselect, winners[reps:], counts, weights)
+        return list(map(self._replicate, winners[:reps], resamples, optimisms))
 
     def _replicate(self, winner: Winner | str, counts: FloatArray, optimism: float) -> _Replicate:
         if isinstance(winner, str):

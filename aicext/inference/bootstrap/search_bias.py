@@ -54,22 +54,27 @@ class Subsampling:
         odds = np.clip(0.1 * (units.count_among() / (2 * winner.k + 2) - 1), 1 / 9, 1 / 2)
         return cls(part.common_order(fit.loglikeobs + part.row_jacobian), odds / (1 + odds))
 
-    def optimisms(
-        self, reselect: Reselector, units: Units, rng: np.random.Generator, reps: int
-    ) -> FloatArray:
-        """Repeat the selection on subsamples, and return each winner's optimism; NaN for a failure."""
+    def draw(self, units: Units, rng: np.random.Generator, reps: int) -> tuple[FloatArray, FloatArray]:
+        """Return the row counts of `reps` subsamples, and the weight of each row in their optimism.
+
+        A row that is kept counts once. Those left out count against, scaled up to as many units.
+        """
         counts, ratios = subsamples(units, self.share, rng, reps)
-        winners = {rep: winner for rep, winner in enumerate(reselect(counts)) if isinstance(winner, Winner)}
-        values = np.full(reps, np.nan)
+        return counts, counts - ratios[:, None] * (units.freq - counts)
+
+    def optimisms(
+        self, reselect: Reselector, found: Sequence[Winner | str], counts: FloatArray, weights: FloatArray
+    ) -> FloatArray:
+        """Return the optimism of the winner that was `found` on each subsample; NaN for a failure."""
+        winners = {rep: winner for rep, winner in enumerate(found) if isinstance(winner, Winner)}
+        values = np.full(len(found), np.nan)
         for place, part in enumerate(reselect.problem.parts):
             if won := [rep for rep, winner in winners.items() if winner.part == place]:
-                kept = counts[won]
-                terms = self._loglikeobs(reselect, part, [winners[rep] for rep in won], part.own_order(kept))
-                # A row that is kept counts once, and one that is left out counts `ratios` times against.
-                weights = kept - ratios[won, None] * (units.freq - kept)
+                own = [winners[rep] for rep in won]
+                terms = self._loglikeobs(reselect, part, own, part.own_order(counts[won]))
                 with np.errstate(invalid="ignore"):
                     gains = part.common_order(terms + part.row_jacobian) - self.baseline
-                    values[won] = np.vecdot(weights, gains)
+                    values[won] = np.vecdot(weights[won], gains)
         return values
 
     def _loglikeobs(
