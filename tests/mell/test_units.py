@@ -186,6 +186,12 @@ def test_rivals_without_groups_are_measured_by_the_same_units_in_any_row_order(d
     assert (ranked.loo / 2 + ranked.llf).to_dict() == pytest.approx(expected)
 
 
+def test_a_search_ranks_by_the_bias_of_groups(data):
+    table = aicext.all_subsets("y ~ x", data, model=Exchangeable, groups="g", criterion="loo").table
+    expected = {"y ~ x": leave_one_out(data, "g"), "y ~ 1": leave_one_out(data, "g", columns=("one",))}
+    assert dict(zip(table.model, table.loo / 2 + table.llf, strict=True)) == pytest.approx(expected)
+
+
 @pytest.mark.parametrize("criterion", ["aic", "tic"])
 def test_a_selection_is_bootstrapped_by_group(data, criterion):
     rivals = {"x": fitted(data), "none": fitted(data, ["one"])}
