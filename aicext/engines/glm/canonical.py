@@ -63,11 +63,8 @@ class CanonicalFits:
     def __init__(self, regression: Regression) -> None:
         factor, freq, endog = regression.factors[0], regression.freq, regression.endog
         self._logit = isinstance(regression.density, Binomial)
-        self._intercept, self._offset, self._weights = (
-            factor.intercept,
-            regression.offset,
-            regression.combined_weights,
-        )
+        self._intercept, self._offset = factor.intercept, regression.offset
+        self._weights = regression.combined_weights
         self._weighted = bool((self._weights != 1).any())
         every = np.ones((1, factor.mean.size), dtype=bool)
         self.coordinates = Coordinates.standardised(regression.exogs[0], factor, every)
@@ -95,9 +92,8 @@ class CanonicalFits:
         events = regression.endog @ (regression.freq if self._logit else self._weights) + 0.1
         offset = np.zeros(self._weights.size) if self._offset is None else self._offset
         if self._logit:
-            level = np.log(events / (self._weights.sum() + 0.2 - events)) - np.average(
-                offset, weights=self._weights
-            )
+            log_odds = np.log(events / (self._weights.sum() + 0.2 - events))
+            level = log_odds - np.average(offset, weights=self._weights)
         else:
             level = np.log(events / (self._weights @ np.exp(offset)))
         mean, variance = self._moments(level + offset)
@@ -201,14 +197,11 @@ class CanonicalFits:
         expected, curvature = np.zeros((count, size)), np.zeros((count, size, size))
         for rows in blocks(self._weights.size, CrossProducts.rows_for(size, count)):
             piece, weights = columns[:, rows].T, self._weights[rows].astype(columns.dtype)
-            products, weighted = (
-                CrossProducts(piece, piece, count),
-                piece * weights[:, None] if self._weighted else piece,
-            )
+            products = CrossProducts(piece, piece, count)
+            weighted = piece * weights[:, None] if self._weighted else piece
             for fits in blocks(count, _TILE_CELLS // weights.size):
-                mean, variance = self._moments(
-                    self._predictor(params[fits].astype(columns.dtype), columns, rows)
-                )
+                eta = self._predictor(params[fits].astype(columns.dtype), columns, rows)
+                mean, variance = self._moments(eta)
                 expected[fits] += mean @ weighted
                 curvature[fits] += products(variance * weights if self._weighted else variance)
         return expected, curvature

@@ -21,6 +21,7 @@ The loss is convex, which carries the bound beyond ρ as a straight line.
 
 import numpy as np
 from scipy.linalg import lapack
+from scipy.sparse.linalg import eigsh
 
 from aicext._utils.blocks import blocks
 from aicext._utils.linalg import QRFactor
@@ -31,7 +32,6 @@ _WIDTHS = range(4, 121)  # With more columns, the third derivatives cost more th
 _NEGLIGIBLE_SHARE = 0.03
 _MOST_PAIRS = 4096  # With the next, this keeps the fourth moments to 130 MB and a few seconds.
 _MOST_PRODUCTS = 1e11
-_POWER_STEPS = 20
 _ROWS_AT_ONCE = 512
 
 
@@ -131,12 +131,10 @@ def _traceless_moments(rows: FloatArray) -> FloatArray:
 def _eigenvalue_ceiling(matrix: FloatArray) -> float:
     """Return a number that no eigenvalue of a positive semidefinite matrix exceeds.
 
-    Power iteration gives a guess, from below. A guess g is proven once gI − matrix has a Cholesky factor.
+    The Lanczos method gives a guess, from below. A guess g is proven once gI − matrix has a Cholesky factor.
     """
-    vector, trace = matrix.diagonal(), float(matrix.trace())
-    for _ in range(_POWER_STEPS):
-        vector = matrix @ (vector / np.linalg.norm(vector))
-    guess = 1.1 * float(np.linalg.norm(vector))
+    trace = float(matrix.trace())
+    guess = 1.02 * float(eigsh(matrix, k=1, v0=matrix.diagonal(), tol=1e-2, return_eigenvectors=False)[0])
     while 0 < guess < trace:
         shifted = -matrix
         shifted[np.diag_indices_from(shifted)] += guess

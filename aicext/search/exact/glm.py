@@ -66,9 +66,8 @@ def _search(
         return branch_and_bound(scorer, rules, shortlist, clock)
     free, factor = np.flatnonzero(rules.free), regression.factors[0]
     columns = reached(np.vstack([rules.keep, rules.keep | rules.closure[free]]), spans)
-    lost_rank = factor.independent(columns).sum(axis=1) - envelope.squares.exog.independent(columns).sum(
-        axis=1
-    )
+    rank = factor.independent(columns).sum(axis=1)
+    lost_rank = rank - envelope.squares.exog.independent(columns).sum(axis=1)
     if splits and (separating := free[lost_rank[1:] > lost_rank[0]]).size:
         parts = rules.split(separating[0])
         return min(_search(scorer, part, shortlist, clock, regression, spans, splits - 1) for part in parts)

@@ -6,7 +6,7 @@ import pytest
 from aicext.engines.glm import moments as glm_moments
 
 
-def test_an_eigenvalue_that_power_iteration_cannot_see_is_still_bounded():
+def test_an_eigenvalue_that_the_iteration_cannot_see_is_still_bounded():
     # The iteration starts from the diagonal, which is orthogonal to the leading eigenvector (1, -1, 0, ...).
     matrix = np.eye(50)
     matrix[:2, :2] = [[2, -1], [-1, 2]]
