@@ -100,7 +100,7 @@ def _list_subsets(rules: Rules, limit: int) -> BoolArray | None:
     undecided = _pack(rules.free[None])[0]
     counted = _pack(rules.counted[None])[0]
     growing = _pack(rules.keep[None])
-    constrained = (rules.needs | rules.needs.T | rules.excludes).any(axis=1)
+    constrained = np.asarray((rules.needs | rules.needs.T | rules.excludes).any(axis=1))
     complete: list[NDArray[np.uint64]] = []
     for term in rules.in_order(rules.free):
         bit = _pack(np.arange(rules.keep.size)[None] == term)[0]

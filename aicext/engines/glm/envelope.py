@@ -9,6 +9,9 @@ some ρ. Beyond ρ, the loss is at least ρq/2 − γq, because it is convex and
 A submodel's δ must cancel the coefficients that it lacks. The least q² that does so is the rise in the RSS
 of the full model's linear predictor, regressed on the submodel's columns with weights w.
 
+That regression follows the package's rank rule: columns that are aliased on the rows with weight, to within
+the rule's tolerance, are taken to be exactly so there.
+
 `moments` reaches a bound of the same form by another way, and the tighter one is used.
 """
 
@@ -53,6 +56,11 @@ class Envelope:
     radius: float
     gradient: float
 
+    @property
+    def total_curvature(self) -> float:
+        """The sum of the weights. The larger it is, the tighter the bound."""
+        return self.squares.factor.total_weight
+
     def llf(self, rss: FloatArray) -> FloatArray:
         """Return the most llf that a submodel with this RSS can have."""
         distance = np.maximum(np.sqrt(np.maximum(rss - self.least_rss, 0)), self.gradient)
@@ -92,15 +100,10 @@ class Envelope:
             return None
         with np.errstate(all="ignore"):
             envelopes = [rows.by_parabolas(distance)]
-            envelopes += [
-                some.by_moments(kept, _MOMENTS_RADIUS * distance) for some in rows.with_and_without_leverage()
-            ]
-        best = max(
-            filter(None, envelopes), key=lambda envelope: envelope.squares.factor.total_weight, default=None
-        )
-        return (
-            best if best and best.squares.factor.total_weight > least_share * rows.curvature.sum() else None
-        )
+            for variant in rows.with_and_without_leverage():
+                envelopes.append(variant.by_moments(kept, _MOMENTS_RADIUS * distance))
+        best = max(filter(None, envelopes), key=lambda envelope: envelope.total_curvature, default=None)
+        return best if best and best.total_curvature > least_share * rows.curvature.sum() else None
 
 
 @dataclass(frozen=True)
