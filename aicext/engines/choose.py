@@ -15,8 +15,7 @@ from aicext.engines.refit import RefitEngine
 from aicext.engines.sandwich import SandwichEngine
 from aicext.engines.spec import ModelSpec
 from aicext.errors import AicextError
-from aicext.families.adapter.registry import is_built_in
-from aicext.families.adapter.stock import check_family
+from aicext.families.adapter.protocol import is_built_in
 
 
 def engine_for(design: Design, response: int, spec: ModelSpec, n_jobs: int | None = None) -> Engine:
@@ -26,12 +25,9 @@ def engine_for(design: Design, response: int, spec: ModelSpec, n_jobs: int | Non
         if not design.in_memory:
             raise AicextError("fit_kwargs need the rows in memory. Leave them out for a Dask DataFrame.")
         engine.adapter.check_fit(engine.prototype, engine.fit_kwargs())
-    built_in = is_built_in(engine.adapter)
-    if built_in and spec.family is not None:
-        check_family(spec.family)
     # The fast engines never build the model, so they serve only what the package's own adapters describe,
     # and they estimate any scale.
-    may_be_fast = built_in and not isinstance(spec.fit_kwargs.get("scale"), Real)
+    may_be_fast = is_built_in(engine.adapter) and not isinstance(spec.fit_kwargs.get("scale"), Real)
     one_number = len(engine.left.names) == 1 and len(engine.left.levels or ()) <= 2
     if may_be_fast and one_number and LinearEngine.serves(spec):
         return LinearEngine.like(engine)

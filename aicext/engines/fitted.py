@@ -19,7 +19,7 @@ from aicext.errors import AicextError, quiet
 from aicext.families.adapter import Adapter, Observations, adapter_for
 from aicext.families.adapter.checks import RESTRICTED, check_near_maximum
 from aicext.families.adapter.clustered import SURVEY
-from aicext.families.adapter.protocol import LLF_TOLERANCE, distance
+from aicext.families.adapter.records import LLF_TOLERANCE, distance
 from aicext.families.adapter.registry import adapter_of
 from aicext.families.adapter.stock import has_fixed_scale
 from aicext.families.adapter.traits import row_traits

@@ -18,7 +18,8 @@ from aicext.engines.engine import Engine
 from aicext.engines.protocol import Estimates, Scores
 from aicext.engines.submodels import MARGIN, restart_below_submodels, smallest_first, submodels_by_mask
 from aicext.errors import AicextError, FitError, IncomparableError, quiet
-from aicext.families.adapter.registry import has_own_constructor, is_built_in
+from aicext.families.adapter.protocol import is_built_in
+from aicext.families.adapter.registry import has_own_constructor
 from aicext.mle.status import Status, failed
 
 _FITS_PER_TASK = 8

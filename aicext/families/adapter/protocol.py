@@ -27,9 +27,7 @@ from aicext.families.adapter.arguments import (
     places_of,
 )
 from aicext.families.adapter.clustered import cannot_cluster, clustered_by_statsmodels
-from aicext.families.adapter.records import LLF_TOLERANCE as LLF_TOLERANCE
 from aicext.families.adapter.records import ArrayForm, LeastSquaresRules, Likelihood, Observations
-from aicext.families.adapter.records import distance as distance
 from aicext.families.adapter.specification import ROW_ROLES, Role, Specification
 from aicext.families.adapter.stock import adds_constructor
 from aicext.families.adapter.traits import link_name, settings_of

@@ -10,7 +10,6 @@ from aicext.errors import AicextError, listing
 from aicext.families._compat import PenalizedMixin
 from aicext.families.adapter import checks
 from aicext.families.adapter.protocol import Adapter
-from aicext.families.adapter.protocol import is_built_in as is_built_in
 from aicext.families.adapter.records import Likelihood
 from aicext.families.adapter.stock import adds_constructor, check_model, overridden
 
