@@ -43,7 +43,10 @@ class Curvature:
             return cls(hessian[:, :0], hessian[:, :0], stationary=False)
         # With a unit diagonal, the eigenvalues do not depend on the parameters' units.
         diagonal = np.abs(hessian.diagonal())
-        scale = np.where(diagonal > 1e-290, diagonal, 1.0) ** -0.5
+        # A parameter that is at infinity on its own stays unscaled. It would otherwise get the eigenvalue 1,
+        # as uncorrelated others do, and the eigenvectors of equal eigenvalues are arbitrary mixtures.
+        infinite = (diagonal < _VANISHING) & (freq @ score_obs**2 < _VANISHING * diagonal)
+        scale = np.where((diagonal > 1e-290) & ~infinite, diagonal, 1.0) ** -0.5
         eigenvalues, eigenvectors = np.linalg.eigh(-hessian * scale[:, None] * scale)
         directions = eigenvectors * scale[:, None]
         lengths, sizes = np.linalg.norm(directions, axis=0), np.abs(eigenvalues)

@@ -7,6 +7,7 @@ from statsmodels.tools.numdiff import approx_fprime, approx_hess
 
 import aicext
 from aicext import AicextError, AicextWarning
+from aicext.mell.curvature import Curvature
 from tests.mell.oracles import matrix, sample
 from tests.reference import dataset
 
@@ -120,3 +121,12 @@ def test_each_effect_of_a_cluster_is_charged_as_in_aic():
     data = sample(8, 60).assign(c=np.arange(60) // 3, pair=lambda data: np.minimum(data.c, 2))
     with pytest.warns(AicextWarning, match="2 of the 4 parameters rest on a single cluster"):
         aicext.bias(smf.ols("y ~ C(pair)", data).fit(), "tic", cluster="c")
+
+
+def test_a_shape_at_infinity_is_told_from_uncorrelated_parameters():
+    rng = np.random.default_rng(0)
+    sizes = np.array([1, 1, 1e-17])
+    hessian = -(np.eye(3) + 1e-15 * np.ones((3, 3))) * np.outer(sizes, sizes) * 50
+    score_obs = rng.normal(size=(50, 3)) * sizes**2
+    curvature = Curvature.of(hessian, score_obs - score_obs.mean(axis=0), np.ones(50))
+    assert abs(curvature.flat.T).round(9).tolist() == [[0, 0, 1]]
