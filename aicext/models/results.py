@@ -124,6 +124,8 @@ class RowwiseResults(WaldTests):
         if sampling_weights(self.model) is not None and (clusters := self._clusters()) is not None:
             parts = self._sandwich_parts()
             penalty = np.trace(parts.bread @ meat(parts.gradients, parts.freq, clusters))
+            # The trace says nothing of an infinite shape, which counts 1 as it does in a table.
+            penalty += np.isinf(self.params).sum()
         return float(criteria.aic(self.llf, self.nobs, penalty))
 
     def _clusters(self) -> IntArray | None:
