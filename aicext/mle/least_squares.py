@@ -1,5 +1,6 @@
 """The normal likelihood at its best scale, and the one rule for a fit whose residuals are rounding error."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -109,7 +110,11 @@ class Rounding:
         Where terms cancel, the fit is corrected by its accurate residuals.
         """
         centred = self.exog.intercept is not None
-        if self.terms(params) > HARMLESS_CANCELLATION * np.sqrt(rss):
+        terms, residual = math.hypot(*params * self.exog.norms, self.response_norm), math.sqrt(rss)
+        if terms < min(HARMLESS_CANCELLATION, self.most_cancellation) * residual:
+            # The usual case, which is far from every limit of `status`.
+            return params, rss, Status.OK
+        if terms > HARMLESS_CANCELLATION * residual:
             residuals = accurate_product(np.column_stack([exog, endog]), np.append(-params, 1.0)[:, None])
             # The coefficients are rounded too, so the residuals are regressed on the columns once more.
             slopes = self.exog.basis.kept[int(centred) :]

@@ -119,14 +119,14 @@ class GaussianModel(LocationScaleModel):
         columns, and then the norm of what is left.
         """
         joint, basis = self._joint, self._parameters.basis
-        columns = np.append(basis.kept, self._width)
+        columns = np.concatenate([basis.kept, [self._width]])
         if basis.constant is None:
             root = triangle(joint.uncentred[:, columns])
         else:
             root = triangle(joint.centred[:, columns[1:]])
         coefficients = root[:-1, -1] * np.sign(root.diagonal()[:-1]) / np.sqrt(joint.total_weight)
         if basis.constant is not None:
-            coefficients = np.append(joint.mean[-1] * np.sign(basis.constant), coefficients)
+            coefficients = np.concatenate([joint.mean[-1:] * np.sign(basis.constant), coefficients])
         return coefficients, float(root[-1, -1] ** 2)
 
     def _maximize(self, start: FloatArray | None) -> Maximum:
@@ -153,7 +153,7 @@ class GaussianModel(LocationScaleModel):
         if self._row_weights is not None:
             log_weights = self.nobs * np.average(np.log(self._row_weights), weights=self._freq)
         return Maximum(
-            np.append(coefficients, np.log(spread)), float(profile_llf(rss, self.nobs, log_weights))
+            np.concatenate([coefficients, [np.log(spread)]]), float(profile_llf(rss, self.nobs, log_weights))
         )
 
     def _units(self, conditioned: FloatArray) -> FloatArray:
