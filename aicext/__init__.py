@@ -8,7 +8,7 @@ from aicext.errors import AicextError, AicextWarning, FitError, IncomparableErro
 from aicext.families.adapter import Adapter, Likelihood, Observations, likelihood, register
 from aicext.mell import Bias, bias, tic
 from aicext.mell.single_result import aic, aicc, bic, hqic
-from aicext.models import CategoricalModel, CauchyModel, GaussianModel, LinearRegressionModel
+from aicext.models import CategoricalModel, CauchyModel, GaussianModel, LinearRegressionModel, StudentTModel
 from aicext.ranking.candidates import Candidate
 from aicext.selection import Selection
 
@@ -29,6 +29,7 @@ __all__ = [
     "LinearRegressionModel",
     "Observations",
     "Selection",
+    "StudentTModel",
     "aic",
     "aicc",
     "all_subsets",

@@ -4,5 +4,6 @@ from aicext.models.categorical import CategoricalModel
 from aicext.models.cauchy import CauchyModel
 from aicext.models.gaussian import GaussianModel
 from aicext.models.linear import LinearRegressionModel
+from aicext.models.student_t import StudentTModel
 
-__all__ = ["CategoricalModel", "CauchyModel", "GaussianModel", "LinearRegressionModel"]
+__all__ = ["CategoricalModel", "CauchyModel", "GaussianModel", "LinearRegressionModel", "StudentTModel"]
