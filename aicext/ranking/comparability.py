@@ -1,4 +1,10 @@
-"""Whether likelihoods are of the same observations, and so may be ranked."""
+"""Whether likelihoods are of the same observations, and so may be ranked.
+
+A difference in log likelihood means something only if both are of the same values, in the same unit
+(probability or density), and given the same things. Equal numbers of rows do not show that. Unlike values
+that a user gives for each row, the rows of two fits carry their responses, so these help to pair rows
+whose labels repeat or are missing.
+"""
 
 from __future__ import annotations
 
@@ -36,7 +42,8 @@ def check_comparable(observations: Mapping[Any, Observations]) -> None:
     ----------
     observations : mapping of label to Observations
     """
-    # Rivals that know the same things about their rows are alike if each is like the first of them.
+    # Checking every pair would be quadratic. Among rivals that know the same things about their rows,
+    # such as their labels, it is enough to check each against the first. Those firsts are checked in pairs.
     firsts: dict[tuple[object, ...], Any] = {}
     pairs = []
     for label, rows in observations.items():
@@ -64,15 +71,16 @@ def row_order(reference: Observations, other: Observations) -> IntArray | None:
     Both must have passed `check_comparable`.
     """
     if reference.labels is not None and other.labels is not None:
-        if reference.labels.equals(other.labels) and (
-            reference.labels.is_unique or _same_response(reference, other, slice(None))
-        ):
+        same_labels = reference.labels.equals(other.labels)
+        if same_labels and (reference.labels.is_unique or _same_response(reference, other, slice(None))):
             return None
         codes = _shared_codes(reference.labels, other.labels)
     elif _same_response(reference, other, slice(None)) or not _identifies_rows(reference):
         return None
     else:
+        # With one label for all, the rows are paired by their responses alone.
         codes = np.zeros((2, len(reference.response)), dtype=np.intp)
+    # Rows that stand at the same place once both are sorted belong together.
     order = np.empty(len(reference.response), dtype=np.intp)
     order[_sorting(reference, codes[0])] = _sorting(other, codes[1])
     return order
@@ -84,6 +92,7 @@ def _identifies_rows(rows: Observations) -> bool:
 
 
 def _shared_codes(first: pd.Index[Any], second: pd.Index[Any]) -> IntArray:
+    """Number the labels of both alike, shape (2, rows), or raise if a label is in one more often."""
     both = first.to_flat_index().append(second.to_flat_index())
     codes = pd.factorize(both, use_na_sentinel=False)[0].reshape(2, -1)
     surplus = np.bincount(codes[0], minlength=codes.size) - np.bincount(codes[1], minlength=codes.size)
@@ -126,6 +135,7 @@ def _check_pair(first: Observations, second: Observations) -> None:
 
 
 def _check_kinds(first: Observations, second: Observations) -> None:
+    """Refuse likelihoods in different units, or that take different things as given."""
     if first.measure and second.measure and first.measure != second.measure:
         raise _Mismatch(
             f"the first gives {_MEASURES[first.measure]} and the second {_MEASURES[second.measure]}, "
@@ -140,6 +150,7 @@ def _check_kinds(first: Observations, second: Observations) -> None:
 
 
 def _check_rows(first: Observations, second: Observations) -> None:
+    """Refuse different numbers of rows and, where no labels can tell, different positions in the data."""
     sizes = len(first.response), len(second.response)
     if sizes[0] != sizes[1]:
         if (first.trials is None) != (second.trials is None):
@@ -162,6 +173,7 @@ def _or_ones(values: FloatArray | None, rows: Observations) -> FloatArray:
 
 
 def _same_response(first: Observations, second: Observations, order: IntArray | slice) -> bool:
+    """Tell whether the responses agree once `second` is put in `order`. Outcomes may be named otherwise."""
     one, other = first.response, second.response[order]
     if one.shape != other.shape:
         return False
@@ -173,6 +185,7 @@ def _same_response(first: Observations, second: Observations, order: IntArray | 
 
 
 def _same_numbers(first: NDArray[Any], second: NDArray[Any]) -> bool:
+    """Tell whether two arrays differ by rounding at most, as judged by their spread."""
     one, other = first.astype(np.float64), second.astype(np.float64)
     finite = one[np.isfinite(one)]
     spread = np.ptp(finite) if finite.size else 0.0

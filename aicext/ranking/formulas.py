@@ -187,6 +187,7 @@ def _identity(value: object) -> object:
         return tuple((key, _identity(entry)) for key, entry in value.items())
     if isinstance(value, _FAMILY_PARTS):
         return type(value), _identity(vars(value))
+    # NaN is not equal to itself, and arrays have no one answer, so those count as equal only to themselves.
     return (type(value), value) if isinstance(value, str | int | float) and value == value else id(value)
 
 

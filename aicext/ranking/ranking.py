@@ -173,9 +173,9 @@ class Ranking(Portable):
             explained = np.isin(items, list(reasons))
             for position, item in zip(positions[explained], items[explained], strict=True):
                 notes[position] = _joined(notes[position], reasons[item])
-        for position in np.flatnonzero(self.first_twin[rows] != rows):
-            (twin,) = self.labels(self.first_twin[rows[[position]]])
-            notes[position] = _joined(notes[position], f"the same model as {twin!r}")
+        for position in np.flatnonzero(self.first_copy[rows] != rows):
+            (original,) = self.labels(self.first_copy[rows[[position]]])
+            notes[position] = _joined(notes[position], f"the same model as {original!r}")
         return list(notes.tolist())
 
     def term_masks(self, rows: IntArray | None = None) -> BoolArray:
@@ -192,8 +192,8 @@ class Ranking(Portable):
     # Models that were given twice
 
     @cached_property
-    def first_twin(self) -> IntArray:
-        """For each row, the first row with the same model, left side, terms and score; mostly itself."""
+    def first_copy(self) -> IntArray:
+        """For each row, the first one with the same model, left side, terms and score; mostly itself."""
         first, groups = np.arange(len(self)), self.problem.parts
         if len(groups) == 1 and not isinstance(groups[0].search, GivenCandidates):
             return first  # A search finds each model once.
@@ -209,10 +209,9 @@ class Ranking(Portable):
         return first
 
     def _without_duplicates(self) -> Ranking:
-        rows = np.flatnonzero(self.first_twin == np.arange(len(self)))
-        columns = self.part, self.item, self.llf, self.k, self.status, self.value
-        group, item, llf, k, status, value = (column[rows] for column in columns)
-        return Ranking(self.problem, self.found, group, item, llf, k, status, value)
+        rows = np.flatnonzero(self.first_copy == np.arange(len(self)))
+        columns = ("part", "item", "llf", "k", "status", "value")
+        return replace(self, **{name: getattr(self, name)[rows] for name in columns})
 
     # Candidates without a valid score
 

@@ -33,7 +33,7 @@ def close_call(context: CheckContext) -> CheckResult:
     """A lead of under 2, or of under two standard errors, decides nothing."""
     ranking = context.ranking
     rows = np.arange(min(len(ranking), _MOST_RIVALS))
-    rows = rows[ranking.first_twin[rows] != 0]
+    rows = rows[ranking.first_copy[rows] != 0]
     if rows.size == 0:
         return CheckResult(
             None if ranking.partial else True, np.nan, "The table holds no rival to the best model."

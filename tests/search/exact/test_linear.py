@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 from threadpoolctl import threadpool_limits
 
 import aicext
+from aicext.criteria import Criterion
 from aicext.design import Design, capture
 from aicext.engines.linear.engine import LinearEngine
 from aicext.engines.spec import ModelSpec
@@ -28,7 +29,7 @@ from aicext.search.exact.nesting import term_spans
 from aicext.search.exact.shortlist import Shortlist
 from aicext.search.protocol import Clock
 from aicext.search.rules import Rules
-from aicext.search.scoring import Criterion, Scorer
+from aicext.search.scoring import Scorer
 
 PLAIN = [f"x{i}" for i in range(6)]
 FACTORS = ["a", "b", "a:b", "a:x0", "x0:x1", "b:x2", "bs(x3, df=4)"]
