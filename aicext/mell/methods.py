@@ -1,4 +1,7 @@
-"""One record for each estimator of the bias. A new estimator is one file and one entry in `METHODS`."""
+"""One record for each estimator of the bias. A new estimator is one file and one entry in `METHODS`.
+
+One that can rank a table also has an entry in `criteria.CRITERIA`, which names it.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -32,10 +35,6 @@ class BiasMethod:
         A closed form for many linear models whose units are rows. Where that gives NaN, `run` decides.
     applies : callable
         Whether it is worth recommending for a fit.
-    is_criterion : bool
-        Whether ``criterion=`` accepts its name, and then ranks by −2 (llf − bias).
-    small_samples : bool
-        Whether it allows for the extra bias of a small sample, as AICc does.
     nonnegative : bool
         Whether its estimate is never below 0, so that −2 llf bounds the criterion from below.
     predicts : bool
@@ -52,8 +51,6 @@ class BiasMethod:
     instead: tuple[str, ...]
     of_linear: Callable[[Residuals, Units], FloatArray] | None = None
     applies: Callable[[FitWithUnits], bool] = _always
-    is_criterion: bool = True
-    small_samples: bool = True
     nonnegative: bool = False
     predicts: bool = False
     draws: bool = False
@@ -98,7 +95,6 @@ METHODS = {
             takeuchi.estimate,
             instead=("loo", "parametric"),
             of_linear=takeuchi.of_linear,
-            small_samples=False,
             nonnegative=True,
         ),
         BiasMethod("eic", "EIC (bootstrap)", eic.estimate, instead=("loo", "parametric"), draws=True),
@@ -108,7 +104,6 @@ METHODS = {
             parametric.estimate,
             instead=("loo",),
             applies=parametric.applies,
-            is_criterion=False,
             draws=True,
             clusters=False,
         ),

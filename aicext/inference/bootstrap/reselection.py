@@ -131,7 +131,7 @@ class _BatchedModel:
             model.combined_weights,
         )
         joint = QRFactor.of(np.column_stack([model.exogs[0], model.endog - offset]), weights)
-        return Rounding.of(joint, model.freq.sum(), model.freq.size, weights @ offset**2)
+        return Rounding.of(joint, model.freq.sum(), model.freq.size, float(weights @ offset**2))
 
 
 @dataclass(frozen=True, eq=False)

@@ -36,7 +36,8 @@ from aicext.mell.replicates import Task, in_batches, mean_of
 from aicext.mell.resampling import draw_counts, drawn_rows
 from aicext.mell.units import BiasEstimate, ResamplingOptions, Units
 from aicext.ranking.measuring import candidates_of, evaluation_rows
-from aicext.ranking.problem import Problem, Ranking
+from aicext.ranking.problem import Problem
+from aicext.ranking.ranking import Ranking
 
 if TYPE_CHECKING:
     from statsmodels.iolib.summary import Summary

@@ -24,7 +24,7 @@ from aicext.mell.candidates import Candidates
 from aicext.mell.refits import unusable_on_counts
 from aicext.mell.resampling import subsamples
 from aicext.mell.units import FitWithUnits, Units
-from aicext.ranking.problem import CandidateGroup
+from aicext.ranking.group import CandidateGroup
 
 _CELLS_KEPT = 1 << 21
 
