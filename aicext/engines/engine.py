@@ -185,12 +185,21 @@ class Engine(CandidateSet):
             exog = exog.take(rows, axis=0)
             if "freq_weights" in keywords:
                 keywords["freq_weights"] = counts[rows]
+            if "groups" in self.spec.aligned and self._terms_are_groups:
+                # A group that was drawn twice becomes two groups. The repeats of each row stand together.
+                repeat = np.arange(rows.size) - np.searchsorted(rows, rows)
+                keywords["groups"] = pd.factorize(keywords["groups"])[0] * (repeat.max() + 1) + repeat
             if sampling_weights is not None:
                 sampling_weights = counts[rows]
         response = self._endog(rows, endog, exog.index if isinstance(exog, pd.DataFrame) else None)
         return Specification(
             self.spec.model, response, exog, keywords, self.spec.fit_kwargs, sampling_weights
         )
+
+    @cached_property
+    def _terms_are_groups(self) -> bool:
+        """Whether the groups are independent units. A user's model may use them for anything else."""
+        return self.row_groups() is not None
 
     def _rows(self, counts: FloatArray | None) -> IntArray | None:
         """Return the rows of a resample: once each if weights can count them, or else repeated."""

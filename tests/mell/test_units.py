@@ -11,6 +11,7 @@ from statsmodels.tools.numdiff import approx_fprime, approx_hess
 
 import aicext
 from aicext import AicextError, AicextWarning
+from aicext.inference.bootstrap import results as bootstrap
 from aicext.mell import eic
 from aicext.mell.replicates import mean_of
 from aicext.mell.units import Units
@@ -133,6 +134,14 @@ def leave_one_out(data, unit, **model):
     )
 
 
+def resampled(data, counts):
+    """The data that some row counts stand for. A group that was drawn twice is two groups."""
+    times = data.assign(counts=counts).groupby("g").counts
+    assert (times.nunique() == 1).all()
+    copies = np.repeat(np.arange(24), times.first().astype(int))
+    return pd.concat([data[data.g == group].assign(g=new) for new, group in enumerate(copies)])
+
+
 @pytest.mark.parametrize("unit", ["g", "school"])
 def test_tic_sums_the_scores_of_whole_units(data, unit):
     params = estimates(data)
@@ -158,10 +167,7 @@ def test_eic_refits_resamples_of_whole_groups(data, monkeypatch):
     aicext.bias(fitted(data), "eic", reps=8, rng=0)
     params, expected = estimates(data), []
     for counts in drawn[0]:
-        times = data.assign(counts=counts).groupby("g").counts
-        assert (times.nunique() == 1).all()
-        copies = np.repeat(np.arange(24), times.first().astype(int))
-        resample = pd.concat([data[data.g == group].assign(g=new) for new, group in enumerate(copies)])
+        resample = resampled(data, counts)
         refit = estimates(resample)
         gained = loglike(refit, resample) - loglike(params, resample)
         expected.append(gained + loglike(params, data) - loglike(refit, data))
@@ -199,6 +205,14 @@ def test_a_selection_is_bootstrapped_by_group(data, criterion):
     assert boot.n_ranked == 10
     assert "each of 24 groups" in repr(boot)
     assert np.isfinite(boot.bias)
+
+
+def test_a_formula_is_refitted_to_resamples_of_whole_groups(data, monkeypatch):
+    drawn, draw = [], bootstrap.draw_counts
+    monkeypatch.setattr(bootstrap, "draw_counts", lambda *task: drawn.append(draw(*task)) or drawn[-1])
+    boot = aicext.compare(["y ~ x"], data, model=Exchangeable, groups="g").bootstrap(5, rng=0)
+    expected = [estimates(resampled(data, counts))[:-1] for counts in drawn[0]]
+    np.testing.assert_allclose(boot.coefficients, expected)
 
 
 def test_a_group_with_a_level_of_its_own_is_left_out_whole(data):
