@@ -14,12 +14,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from aicext._utils.blocks import blocks
-from aicext._utils.matrices import accurate_product as accurate_product  # moved
-from aicext._utils.matrices import block_diagonal as block_diagonal  # moved
-from aicext._utils.matrices import triangle as triangle  # moved
-from aicext._utils.matrices import unique_rows as unique_rows  # moved
-from aicext._utils.rank import CLEARLY_INDEPENDENT as CLEARLY_INDEPENDENT  # moved
-from aicext._utils.rank import RANK_TOLERANCE as RANK_TOLERANCE  # moved
+from aicext._utils.matrices import triangle
 from aicext._utils.rank import Dependence
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 
@@ -93,11 +88,6 @@ class QRFactor:
         shift = self.remainder + gap * (other.total_weight / total_weight)
         mean = self.mean + shift
         return QRFactor(total_weight, mean, triangle(stacked), (self.mean - mean) + shift)
-
-    @property
-    def mass(self) -> float:
-        """Renamed `total_weight`."""
-        return self.total_weight
 
     def take(self, columns: IntArray | BoolArray) -> QRFactor:
         """Return the factor of some columns, in the order given."""

@@ -15,13 +15,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aicext._utils.blocks import blocks
-from aicext._utils.progress import Advance as Advance  # moved
-from aicext._utils.progress import ignore as ignore  # moved
-from aicext._utils.progress import progress_bar as progress_bar  # moved
-from aicext._utils.random import MOST_REPS as MOST_REPS  # moved
-from aicext._utils.random import fixed_seed as fixed_seed  # moved
-from aicext._utils.random import resample_counts as resample_counts  # moved
-from aicext._utils.random import spawn_seeds as spawn_seeds  # moved
 from aicext.errors import AicextError, quiet
 
 Shared = TypeVar("Shared")

@@ -14,9 +14,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from aicext._utils.blocks import blocks
-from aicext._utils.matrices import exceeds as exceeds  # moved
-from aicext._utils.matrices import restrict as restrict  # moved
-from aicext._utils.matrices import solve as solve  # moved
+from aicext._utils.matrices import restrict, solve
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.mle.density import Density
 

@@ -255,11 +255,6 @@ class Regression:
         """Each row's `freq` times its weight."""
         return self.freq if self.weights is None else self.freq * self.weights
 
-    @property
-    def mass(self) -> FloatArray:
-        """Renamed `combined_weights`."""
-        return self.combined_weights
-
     @cached_property
     def _coordinates(self) -> list[Coordinates]:
         def orthogonal(place: int) -> Coordinates:
