@@ -28,7 +28,7 @@ from aicext.engines.spec import ModelSpec
 from aicext.errors import AicextError
 from aicext.families._compat import unwrapped
 from aicext.families.adapter import Adapter, Observations, adapter_for
-from aicext.families.adapter.protocol import ArrayForm
+from aicext.families.adapter.records import ArrayForm
 from aicext.families.adapter.specification import Specification
 from aicext.families.adapter.traits import in_words
 from aicext.mle.regression import Regression
