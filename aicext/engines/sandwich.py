@@ -33,6 +33,7 @@ class SandwichEngine(Engine):
     def estimates(self, masks: BoolArray, counts: FloatArray | None = None) -> Estimates:
         engine, estimates = self._engine, self._engine.estimates(masks, counts)
         if counts is not None:
+            # A bootstrap reads only the estimates of its resamples.
             return estimates
         assert engine.regression is not None
         kept = estimates.held & ~estimates.aliased
@@ -42,6 +43,7 @@ class SandwichEngine(Engine):
             params = np.column_stack([estimates.params[:, used], np.log(estimates.dispersion) / 2])
         else:
             params = Subsets(model).maximize(kept[:, used]).params
+        # The correction counts the parameters that statsmodels lists, which leaves out a dispersion.
         counted = kept.sum(axis=1) + (0 if model.density.has_dispersion else model.size - used.size)
         sampled = engine.spec.sampling is not None
         correction = cluster_correction(self._clusters, self._engine.nobs, counted, sampled=sampled)
@@ -49,7 +51,7 @@ class SandwichEngine(Engine):
             own = subset_sandwiches(model, params, kept[:, used], self._clusters) * correction[:, None, None]
         cov = np.zeros_like(estimates.cov)
         cov[:, used[:, None], used] = own
-        delicate = np.flatnonzero(~np.isfinite(own).all(axis=(1, 2)))
-        if delicate.size:
-            cov[delicate] = RefitEngine.like(self).estimates(masks[delicate]).cov
+        # A candidate that is ill-conditioned in the shared columns gets columns of its own from a refit.
+        if (singly := np.flatnonzero(~np.isfinite(own).all(axis=(1, 2)))).size:
+            cov[singly] = RefitEngine.like(self).estimates(masks[singly]).cov
         return replace(estimates, cov=cov, df_resid=np.minimum(estimates.df_resid, self._clusters.max()))

@@ -36,6 +36,7 @@ class Categorical(Density):
         logits[0] = self.baseline[0]
         for code, values in enumerate(eta, start=1):
             logits[code] = values + self.baseline[code]
+        # With the largest at 0, no exponential overflows.
         logits -= logits.max(axis=0)
         logits -= np.log(np.exp(logits).sum(axis=0))
         return logits
@@ -59,6 +60,7 @@ class Categorical(Density):
         return _observed(endog, logs), (first, second)
 
     def start(self, endog: FloatArray, weights: FloatArray | None) -> list[FloatArray]:
+        # Half a row is added to each label, so that one missing from a resample has finite log odds.
         counts = np.array([(endog == code).sum() + 0.5 for code in range(len(self.baseline))])
         return [np.full(endog.shape, logit) for logit in np.log(counts[1:] / counts[0])]
 
@@ -72,6 +74,7 @@ class Categorical(Density):
 
 
 def _observed(endog: FloatArray, by_label: FloatArray) -> FloatArray:
+    """Pick from one array per label the entries of each row's own label."""
     values = by_label[0]
     for code in range(1, len(by_label)):
         values = np.where(endog == code, by_label[code], values)
@@ -92,10 +95,14 @@ class CategoricalRegression(Regression):
         return np.hstack([((self.endog == code) - prob)[:, None] * exog for code, (prob, exog) in pairs])
 
     def hessian(self, params: FloatArray) -> FloatArray:
-        """Return the Hessian of the whole log likelihood."""
+        """Return the Hessian of the whole log likelihood.
+
+        A row adds p_i p_j x x' to the block of labels i and j, so one cross product gives all those blocks.
+        The diagonal ones, p_i (p_i − 1) x x', are computed on their own, since a subtraction would cancel.
+        """
         pairs = list(zip(self._probabilities(params), self.exogs, strict=True))
-        spread = np.hstack([(prob * np.sqrt(self.freq))[:, None] * exog for prob, exog in pairs])
-        hessian = spread.T @ spread
+        weighted = np.hstack([(prob * np.sqrt(self.freq))[:, None] * exog for prob, exog in pairs])
+        hessian = weighted.T @ weighted
         for span, (prob, exog) in zip(spans_of(self.exogs), pairs, strict=True):
             hessian[span, span] = (exog.T * (self.freq * prob * (prob - 1))) @ exog
         return np.asarray(hessian)

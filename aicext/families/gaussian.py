@@ -8,7 +8,6 @@ from scipy import stats
 
 from aicext._utils.types import FloatArray
 from aicext.mle.density import Density, Derivatives, Predictors
-from aicext.mle.least_squares import Rounding, fits_perfectly, profile_llf  # noqa: F401
 
 _LOG_TWO_PI = float(np.log(2 * np.pi))
 
@@ -31,8 +30,8 @@ class Gaussian(Density):
         precision = np.exp(-2 * row_log_scale(eta, weights))
         d1 = residual * precision
         squared, cross = residual * d1, -2 * d1
-        curvature = np.broadcast_to(-precision, d1.shape)
-        return [d1, squared - 1], [[curvature, cross], [cross, -2 * squared]]
+        d2 = np.broadcast_to(-precision, d1.shape)
+        return [d1, squared - 1], [[d2, cross], [cross, -2 * squared]]
 
     def start(self, endog: FloatArray, weights: FloatArray | None) -> list[FloatArray]:
         return [endog, np.full(endog.shape, np.log(endog.std() or 1.0))]

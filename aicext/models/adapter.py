@@ -84,5 +84,9 @@ class RowwiseAdapter(Adapter):
     def link(self, model: Model) -> links.Link | None:
         return None if model.regression() is None else links.Identity()
 
+    def scale_name(self, model: Model) -> str:
+        name = super().scale_name(model)
+        return name if model._fixed is None else f"{name} fixed at {getattr(model, model._fixed)}"
+
     def predicts(self, model: Model) -> Literal["mean"]:
         return "mean"

@@ -70,6 +70,7 @@ class RowwiseModel(GenericLikelihoodModel, ABC):  # type: ignore[misc]
                 f"{fixed} is fixed, which leaves the columns {listing(self.column_names)} nothing "
                 f"to explain. Leave out {fixed}, or the regressors."
             )
+        self._fixed = fixed
         # The number of columns that have coefficients.
         self._width = 0 if fixed else exog.shape[1]
         super().__init__(

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import special, stats
-from statsmodels.base._prediction_inference import PredictionResultsMonotonic
 
 from aicext._utils.types import FloatArray, IntArray, Model, Result
 from aicext.errors import AicextError, listing
@@ -20,6 +19,7 @@ from aicext.families.adapter.weights import check_frequencies
 from aicext.families.categorical import Categorical, CategoricalRegression
 from aicext.mle.prediction import linear_variance
 from aicext.mle.regression import Regression
+from aicext.models._compat import PredictionResultsMonotonic
 from aicext.models.adapter import RowwiseAdapter
 from aicext.models.base import RowwiseModel
 from aicext.models.inputs import as_numbers, read

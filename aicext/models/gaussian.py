@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from statsmodels.genmod.families import Family
-from statsmodels.regression._prediction import PredictionResults
 
 from aicext._utils.linalg import QRFactor
 from aicext._utils.matrices import triangle
@@ -20,6 +19,7 @@ from aicext.families.adapter import LeastSquaresRules, register
 from aicext.families.gaussian import Gaussian
 from aicext.mle.least_squares import Rounding, profile_llf
 from aicext.mle.status import Status
+from aicext.models._compat import PredictionResults
 from aicext.models.adapter import RowwiseAdapter
 from aicext.models.inputs import as_numbers
 from aicext.models.location import LocationScaleModel, LocationScaleResults

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from statsmodels.base._prediction_inference import PredictionResultsBase
 
 from aicext._utils.types import FloatArray
 from aicext.errors import AicextError
 from aicext.mle.density import Density
 from aicext.mle.prediction import linear_variance
 from aicext.mle.regression import Regression
+from aicext.models._compat import PredictionResultsBase
 from aicext.models.base import RowwiseModel
 from aicext.models.inputs import Inputs, as_numbers, finite, fixed_number, read
 from aicext.models.parameters import Shape

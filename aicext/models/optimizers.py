@@ -8,12 +8,12 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from statsmodels.base.optimizer import Optimizer
 
 from aicext._utils.types import FloatArray
 from aicext.errors import check_choice
 from aicext.families.adapter.arguments import check_keywords
 from aicext.mle.rowwise import RowFit
+from aicext.models._compat import run_optimizer
 
 # Bounds and constraints are left out: they would apply to the wrong coordinates, and change k.
 _OPTIONS = {
@@ -56,7 +56,7 @@ def optimize(
 
     # A trial step may overflow, or land where the Hessian is singular; the model's own method takes over.
     with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
-        step, report, _ = Optimizer()._fit(
+        step, report, _ = run_optimizer(
             lambda step: -(model.loglikeobs(params_at(step)) @ model.freq) / nobs,
             lambda step: -(model.freq @ model.score_obs(params_at(step))) * units / nobs,
             np.zeros(units.size),

@@ -20,6 +20,7 @@ from aicext.design import fitted_exog, new_frame
 from aicext.display.report import Report
 from aicext.display.tables import coefficient_table
 from aicext.errors import AicextError, FitError, check_count, listing, warn
+from aicext.families._compat import unwrapped
 from aicext.families.adapter.clustered import independent_units
 from aicext.families.adapter.covariance import standard_errors
 from aicext.families.adapter.weights import sampling_weights
@@ -280,4 +281,4 @@ class RowwiseResultsWrapper(LikelihoodResultsWrapper):  # type: ignore[misc]
 
     def conf_int(self, alpha: float = 0.05) -> Any:
         """Return the lower and upper limits of each parameter's interval of level 1 − `alpha`."""
-        return self.model.data.wrap_output(self._results.conf_int(alpha), "columns")
+        return self.model.data.wrap_output(unwrapped(self).conf_int(alpha), "columns")

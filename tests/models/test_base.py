@@ -1,4 +1,4 @@
-"""What all four models promise."""
+"""What all the package's own models promise."""
 
 import pickle
 import warnings
@@ -13,7 +13,7 @@ from statsmodels.tools.numdiff import approx_fprime
 
 from aicext.errors import AicextError, AicextWarning
 from aicext.mle.status import Status
-from aicext.models import CategoricalModel, CauchyModel, GaussianModel, LinearRegressionModel
+from aicext.models import CategoricalModel, CauchyModel, GaussianModel, LinearRegressionModel, StudentTModel
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -39,6 +39,9 @@ VARIANTS = {
     "cauchy": lambda d, x: CauchyModel(d.y, x),
     "cauchy, fixed scale": lambda d, x: CauchyModel(d.y, x, scale=3),
     "cauchy, fixed loc": lambda d, x: CauchyModel(d.y, loc=0.5),
+    "t": lambda d, x: StudentTModel(d.y, x),
+    "t, fixed df": lambda d, x: StudentTModel(d.y, x, df=4),
+    "t, fixed scale": lambda d, x: StudentTModel(d.y, x, scale=1),
     "categorical": lambda d, x: CategoricalModel(d.label, x, freq_weights=d.f),
     "table": lambda d, x: CategoricalModel(d.label, freq_weights=d.f),
 }

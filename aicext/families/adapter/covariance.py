@@ -1,4 +1,9 @@
-"""Covariances are found in well-conditioned coordinates, and then carried over to the model's own."""
+"""Covariances are found in well-conditioned coordinates, and then carried over to the model's own.
+
+statsmodels computes each ``cov_type`` when it builds a result. It is therefore given a second result, the
+*twin*, of the same fit on orthogonal columns, where inverting the information loses no digits. With the
+derivatives G of the model's parameters by the twin's, the twin's covariance V becomes G V G'.
+"""
 
 import copy
 from collections.abc import Mapping
@@ -40,7 +45,7 @@ def check_cov_type(fit_kwargs: Mapping[str, Any]) -> None:
 
 
 def observed_twin(fit: RowFit, fit_kwargs: Mapping[str, Any]) -> Result:
-    """Return a bare result with the covariance asked for, from a fit's exact scores and Hessian."""
+    """Return a bare result with the covariance asked for, from a fit's exact gradients and Hessian."""
     covariance = inverse(-fit.model.hessian(fit.params))
     model = SimpleNamespace(score_obs=fit.model.score_obs, hessian=lambda _: -inverse(covariance))
     options = {"cov_type": "nonrobust", **covariance_options(fit_kwargs)}

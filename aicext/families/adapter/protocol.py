@@ -224,9 +224,7 @@ class Adapter(ABC):
         if (link := self.link(model)) is not None:
             return link_name(link)
         variants = getattr(getattr(model, "distr", None), "name", None), getattr(model, "inflation", None)
-        fixed = getattr(model, "probs", None) or getattr(model, "loc", None)
-        at = None if fixed is None else f"fixed at {fixed}"
-        return " ".join(filter(None, (type(model).__name__, *variants, at)))
+        return " ".join(filter(None, (type(model).__name__, *variants)))
 
     def ratio_name(self, model: Model) -> str:
         """Name the exponential of a coefficient, such as "odds ratio"."""

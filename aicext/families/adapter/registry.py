@@ -19,7 +19,7 @@ _NO_LIKELIHOOD = {
     GEE: "it solves estimating equations. Use its own qic(), or a GLM or MixedLM",
     GLSAR: "it drops the first rows and does not count its correlations. Use ARIMA with exog",
     PenalizedMixin: "its fit is penalised. Use a GLM, with splines such as bs(x, df=5) in the formula",
-    RLM: "it minimises a robust loss. For heavy tails, use aicext.CauchyModel",
+    RLM: "it minimises a robust loss. For heavy tails, use aicext.StudentTModel or aicext.CauchyModel",
     QuantReg: "it minimises a check loss. For a robust centre, use aicext.CauchyModel",
 }
 
