@@ -176,7 +176,9 @@ class StudentTRegression(Regression):
         found = search.highest(starts)
         llf = found.llf - counts.sum(axis=1) * log_scale[:, 0]
         params = centre + found.params * units
-        maxima.overwrite(fits, Maxima(params, llf, found.k, found.status))
+        # Only the highest of the Cauchy's peaks was a start. Near df = 1 its rivals are rivals here too.
+        rivalled = (cauchy.status[fits] & Status.RIVALLED) * (params[:, -1] < np.log(2))
+        maxima.overwrite(fits, Maxima(params, llf, found.k, found.status | rivalled))
         return maxima
 
 
@@ -189,7 +191,8 @@ class _WithLeastScale(StudentT):
     """
 
     def logpdf(self, endog: FloatArray, eta: Predictors, weights: FloatArray | None) -> FloatArray:
-        return super().logpdf(endog, eta, weights) - np.minimum(eta[1] - _LEAST_LOG_SCALE, 0) ** 2
+        penalty: FloatArray = np.minimum(eta[1] - _LEAST_LOG_SCALE, 0) ** 2
+        return super().logpdf(endog, eta, weights) - penalty
 
     def derivatives(self, endog: FloatArray, eta: Predictors, weights: FloatArray | None) -> Derivatives:
         first, second = super().derivatives(endog, eta, weights)

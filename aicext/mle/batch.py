@@ -10,13 +10,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from aicext._utils.blocks import blocks
 from aicext._utils.matrices import restrict, solve
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.mle.density import Density
+
+_Item = TypeVar("_Item", bound=np.generic)
 
 _TILE_CELLS = 1 << 15
 _TABLE_CELLS = 1 << 19
@@ -28,7 +32,7 @@ def spans_of(exogs: Sequence[FloatArray]) -> list[slice]:
     return [slice(*ends) for ends in pairwise(accumulate((exog.shape[1] for exog in exogs), initial=0))]
 
 
-def of_fits(values: FloatArray, fits: slice | IntArray | BoolArray) -> FloatArray:
+def of_fits(values: NDArray[_Item], fits: slice | IntArray | BoolArray) -> NDArray[_Item]:
     """Select from an array that has one row per fit, or one row for all."""
     return values if len(values) == 1 else values[fits]
 

@@ -37,7 +37,7 @@ def meat(gradients: FloatArray, freq: FloatArray, clusters: IntArray | None = No
         totals = (gradients.T * np.sqrt(freq)).T
     else:
         membership = sparse.csr_array((freq, (clusters, np.arange(freq.size))))
-        totals = membership @ gradients.reshape(freq.size, -1)
+        totals = np.asarray(membership @ gradients.reshape(freq.size, -1))
         totals = totals.reshape(len(totals), *gradients.shape[1:])
     totals = np.moveaxis(totals, 0, -2)
     return np.asarray(totals.mT @ totals)

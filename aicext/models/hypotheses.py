@@ -27,12 +27,12 @@ class WaldTests(GenericLikelihoodModelResults):  # type: ignore[misc]
 
     def _constraints(self, r_matrix: Any) -> tuple[FloatArray, FloatArray]:
         """Read hypotheses. As for ``sm.OLS``, a matrix may leave out the columns of the scale and shapes."""
-        matrix, *targets = r_matrix if isinstance(r_matrix, tuple) else (r_matrix,)
+        matrix, *given = r_matrix if isinstance(r_matrix, tuple) else (r_matrix,)
         if self.model.k_extra and np.asarray(matrix).dtype.kind in "biuf":
             matrix = np.atleast_2d(matrix)
             if matrix.shape[1] == self._parameters.n_coefficients:
                 padded = np.pad(matrix, [(0, 0), (0, self.model.k_extra)])
-                r_matrix = (padded, *(targets or [np.zeros(len(matrix))]))
+                r_matrix = (padded, *(given or [np.zeros(len(matrix))]))
         matrix, targets = linear_constraints(r_matrix, self.model.exog_names)
         self._refuse(matrix.any(axis=0) & np.isinf(self.params), "it is infinite")
         return matrix, targets
@@ -53,7 +53,8 @@ class WaldTests(GenericLikelihoodModelResults):  # type: ignore[misc]
     def t_test(self, r_matrix: Any, cov_p: FloatArray | None = None, use_t: bool | None = None) -> Any:
         """Test linear hypotheses one by one, as in statsmodels."""
         matrix, targets = self._constraints(r_matrix)
-        self._refuse(matrix.any(axis=0) & ~self._jacobian.any(axis=1), "its column depends on earlier ones")
+        estimated = np.asarray(self._jacobian.any(axis=1))
+        self._refuse(matrix.any(axis=0) & ~estimated, "its column depends on earlier ones")
         return super(WaldTests, self._finite()).t_test((matrix, targets), cov_p, use_t)
 
     def wald_test(

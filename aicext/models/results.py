@@ -54,6 +54,10 @@ class RowwiseResults(WaldTests):
     """
 
     _exact_t: ClassVar[bool] = False
+    k: int
+    nobs: float
+    df_model: float
+    df_resid: float
 
     def __init__(
         self, model: Model, maximum: Maximum, cov_type: str, cov_kwds: Mapping[str, Any], use_t: bool | None
