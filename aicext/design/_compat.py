@@ -128,9 +128,13 @@ def unwrapped(result: Result) -> Result:
     return getattr(result, "_results", result)
 
 
-def replace_method(results: Results, name: str, function: Callable[..., Any]) -> None:
-    """Give one results object `function` as a method, in a way that pickles. Its class stays as it is."""
-    setattr(results, name, partial(function, results))
+def replace_method(results: Results, name: str, function: Callable[..., Any], *args: Any) -> None:
+    """Give one results object ``function(results, *args, ...)`` as a method, in a way that pickles.
+
+    Its class stays as it is. The result is the first bound argument, which is how a copy that gets another
+    covariance finds the methods that it must bind anew.
+    """
+    setattr(results, name, partial(function, results, *args))
 
 
 def replace_formula_transform(results: Results, build: Callable[[Model, Any], Any]) -> None:

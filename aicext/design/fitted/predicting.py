@@ -8,7 +8,6 @@ Both also take an offset or exposure that is not passed again to be absent.
 import copy
 import inspect
 from collections.abc import Callable, Collection, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -39,7 +38,7 @@ def keep_rows_in_place(result: Result, fitted_with: Collection[RowKeyword]) -> N
             methods["get_prediction"] = _get_prediction
     for name, method in methods.items():
         if fitted_with or method is _get_prediction:
-            replace_method(results, name, partial(_with_row_keywords, name, method, tuple(fitted_with)))
+            replace_method(results, name, _with_row_keywords, name, method, tuple(fitted_with))
 
 
 def _parameters(function: Callable[..., Any]) -> list[str]:
@@ -49,10 +48,10 @@ def _parameters(function: Callable[..., Any]) -> list[str]:
 
 
 def _with_row_keywords(
+    results: Result,
     name: str,
     method: Callable[..., Any],
     fitted_with: Sequence[RowKeyword],
-    results: Result,
     /,
     *args: Any,
     **keywords: Any,
