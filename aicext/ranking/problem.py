@@ -20,8 +20,6 @@ from aicext.search.scoring import Scorer
 if TYPE_CHECKING:
     from aicext.ranking.measuring import MeasuredBias
 
-__all__ = ["CandidateGroup", "Problem", "Ranking", "Resample"]
-
 
 @dataclass(frozen=True, eq=False)
 class Problem:
