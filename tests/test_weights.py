@@ -81,13 +81,21 @@ def flat(values):
     return np.asarray(values).ravel(order="F")
 
 
+def labelled(result, name):
+    """A user's own model gives bare arrays."""
+    values = getattr(result, name)
+    return values if isinstance(values, pd.Series) else pd.Series(values, result.model.exog_names)
+
+
 def check_average_has_the_errors_of_the_results(selection):
     """Work out the unconditional errors from the fitted results, one by one."""
     results = [selection.result(row) for row in range(len(selection))]
     average, weights = selection.average(), selection.table.weight.to_numpy()
     if np.ndim(results[0].params) == 1:
         params, errors = (
-            pd.DataFrame([getattr(each, name) for each in results])[average.params.index].fillna(0).to_numpy()
+            pd.DataFrame([labelled(each, name) for each in results])[average.params.index]
+            .fillna(0)
+            .to_numpy()
             for name in ("params", "bse")
         )
         wanted = np.sqrt(weights @ (errors**2 + (params - weights @ params) ** 2))
