@@ -84,6 +84,10 @@ class RowwiseAdapter(Adapter):
     def link(self, model: Model) -> links.Link | None:
         return None if model.regression() is None else links.Identity()
 
+    def column_names(self, model: Model) -> tuple[str, ...]:
+        # With a fixed location, the first of `exog_names` is a shape.
+        return tuple(model.column_names)
+
     def scale_name(self, model: Model) -> str:
         name = super().scale_name(model)
         return name if model._fixed is None else f"{name} fixed at {getattr(model, model._fixed)}"

@@ -332,3 +332,10 @@ def test_a_fit_with_an_estimated_df_is_a_truth_that_favours_its_own_terms(rows):
     # No fit does better on new data than the truth, whose expected log likelihood is minus its entropy.
     best = -truth.get_distribution().entropy().sum()
     assert table.mell["y ~ 1"] < table.mell["y ~ a"] < best < table.mell["y ~ a"] + 5
+
+
+def test_a_shape_is_not_taken_for_the_column_of_a_fixed_location():
+    results = [StudentTModel(HEAVY.y.to_numpy(), loc=loc).fit() for loc in (1, None)]
+    labels = aicext.compare(results).table.model
+    assert labels.str.contains("loc=1").sum() == 1
+    assert not labels.str.contains("df").any()
