@@ -68,14 +68,9 @@ class Engine(CandidateSet):
 
     # Building and fitting one candidate
 
-    def build(
-        self,
-        exog: FloatArray | pd.DataFrame,
-        counts: FloatArray | None = None,
-        endog: FloatArray | None = None,
-    ) -> Model:
+    def build(self, exog: FloatArray | pd.DataFrame, counts: FloatArray | None = None) -> Model:
         """Return the unfitted model of `exog`, labelled if `exog` is, on a resample if one is given."""
-        given = self._specification(exog, counts, endog)
+        given = self._specification(exog, counts)
         model = self.adapter.build(given.model_class, given.endog, given.exog, given.keywords)
         self.adapter.configure(model, given.fit_kwargs)
         if given.sampling_weights is None:
@@ -148,11 +143,7 @@ class Engine(CandidateSet):
         return self.adapter.fit(self.build(self.design.exog_of(columns)), None, {})
 
     def ceilings(
-        self,
-        parent: BoolArray,
-        masks: BoolArray,
-        counts: FloatArray | None = None,
-        endog: FloatArray | None = None,
+        self, parent: BoolArray, masks: BoolArray, counts: FloatArray | None = None
     ) -> tuple[FloatArray, IntArray] | None:
         """Bound candidates close to `parent` without fitting them: llf from above, and k from below.
 
@@ -160,21 +151,16 @@ class Engine(CandidateSet):
         """
         return None
 
-    def full_regression(
-        self, counts: FloatArray | None = None, endog: FloatArray | None = None
-    ) -> Regression | None:
+    def full_regression(self, counts: FloatArray | None = None) -> Regression | None:
         """Return the likelihood with every column of the design, if this engine maximises it on arrays."""
         return None
 
-    def squares_of(self, counts: FloatArray | None, endog: FloatArray | None) -> LeastSquares | None:
+    def squares_of(self, counts: FloatArray | None) -> LeastSquares | None:
         """Return the rows as reduced for least squares, if that is how this engine fits."""
         return None
 
     def _specification(
-        self,
-        exog: FloatArray | pd.DataFrame,
-        counts: FloatArray | None = None,
-        endog: FloatArray | None = None,
+        self, exog: FloatArray | pd.DataFrame, counts: FloatArray | None = None
     ) -> Specification:
         """Return the arguments of the model of `exog`, on a resample if one is given."""
         rows, sampling_weights = self._rows(counts), self.sampling_weights
@@ -191,7 +177,7 @@ class Engine(CandidateSet):
                 keywords["groups"] = pd.factorize(keywords["groups"])[0] * (repeat.max() + 1) + repeat
             if sampling_weights is not None:
                 sampling_weights = counts[rows]
-        response = self._endog(rows, endog, exog.index if isinstance(exog, pd.DataFrame) else None)
+        response = self._endog(rows, exog.index if isinstance(exog, pd.DataFrame) else None)
         return Specification(
             self.spec.model, response, exog, keywords, self.spec.fit_kwargs, sampling_weights
         )
@@ -217,13 +203,11 @@ class Engine(CandidateSet):
         }
 
     def _endog(
-        self, rows: IntArray | None, simulated: FloatArray | None, index: pd.Index[Any] | None
+        self, rows: IntArray | None, index: pd.Index[Any] | None
     ) -> FloatArray | pd.Series[Any] | pd.DataFrame:
         """Return the response on some rows, as a constructor takes it: labelled, if `index` is given."""
         response = self.left
         values = self.design.endog(self.response)
-        if simulated is not None:
-            values = self._as_given(simulated, values)
         values = values.copy() if rows is None else values[rows]
         if response.levels is not None:
             labels = pd.Categorical.from_codes(
@@ -235,16 +219,6 @@ class Engine(CandidateSet):
         if values.ndim == 2:
             return pd.DataFrame(values, index=index, columns=list(response.names))
         return pd.Series(values, index=index, name=response.names[0])
-
-    def _as_given(self, simulated: FloatArray, given: FloatArray) -> FloatArray:
-        """Undo the coding that samplers use: successes for a binomial, and codes from 0 for labels."""
-        if given.ndim == 2:
-            return np.column_stack([simulated, given.sum(axis=1) - simulated])
-        if self.regression is None or np.array_equal(self.regression.endog, given):
-            return simulated
-        if self.observations.trials is not None:
-            return simulated / self.observations.trials
-        return np.unique(given)[simulated.astype(np.intp)]
 
     # The model
 

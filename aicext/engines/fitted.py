@@ -68,18 +68,12 @@ class FittedCandidate(CandidateSet):
 
     # Fitting
 
-    def score(
-        self, masks: BoolArray, counts: FloatArray | None = None, endog: FloatArray | None = None
-    ) -> Scores:
+    def score(self, masks: BoolArray, counts: FloatArray | None = None) -> Scores:
         rows = np.zeros(len(masks), dtype=np.intp)
-        if counts is None and endog is None:
+        if counts is None:
             llf, k = np.array([self.likelihood.llf]), np.array([self.likelihood.k])
             return Scores(llf[rows], k[rows], np.full(len(masks), self.likelihood.status))
-        maxima = self.row_fit.model.maximize(
-            self.row_fit.params,
-            counts=None if counts is None else counts[None],
-            endog=None if endog is None else endog[None],
-        )
+        maxima = self.row_fit.model.maximize(self.row_fit.params, counts=counts[None])
         return Scores(maxima.llf[rows], maxima.k[rows], maxima.status[rows])
 
     def estimates(self, masks: BoolArray, counts: FloatArray | None = None) -> Estimates:

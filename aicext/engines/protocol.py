@@ -135,8 +135,7 @@ class CandidateSet(ABC):
     """Candidates of one response under one model, each picked by a Boolean mask.
 
     Only the set knows what its masks mean; others pass them back to it. `counts`, shape (n,), replace the
-    frequency weights and stand for a resample. `endog`, shape (n,), replaces the response, in the form that
-    `RowModel.sample` draws it.
+    frequency weights and stand for a resample.
 
     The defaults suit a set that is known through a statsmodels `model` alone, and has no `Design`.
 
@@ -161,18 +160,14 @@ class CandidateSet(ABC):
     # Fitting
 
     @abstractmethod
-    def score(
-        self, masks: BoolArray, counts: FloatArray | None = None, endog: FloatArray | None = None
-    ) -> Scores:
+    def score(self, masks: BoolArray, counts: FloatArray | None = None) -> Scores:
         """Maximise the likelihood of each row of `masks`. A failure is flagged, never raised."""
 
-    def score_many(
-        self, masks: BoolArray, counts: FloatArray | None, endog: FloatArray | None, advance: Advance
-    ) -> Scores:
+    def score_many(self, masks: BoolArray, counts: FloatArray | None, advance: Advance) -> Scores:
         """Score any number of candidates, and call `advance` with the number done along the way."""
         pieces = []
         for batch in blocks(max(len(masks), 1), self.batch):
-            pieces.append(self.score(masks[batch], counts, endog))
+            pieces.append(self.score(masks[batch], counts))
             advance(len(pieces[-1].llf))
         return pieces[0] if len(pieces) == 1 else Scores.join(pieces)
 

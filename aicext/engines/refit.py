@@ -50,24 +50,20 @@ class RefitEngine(Engine):
         # Only the adapter knows how to reach this likelihood's maximum.
         return None
 
-    def score(
-        self, masks: BoolArray, counts: FloatArray | None = None, endog: FloatArray | None = None
-    ) -> Scores:
-        return self.score_many(masks, counts, endog, ignore)
+    def score(self, masks: BoolArray, counts: FloatArray | None = None) -> Scores:
+        return self.score_many(masks, counts, ignore)
 
-    def score_many(
-        self, masks: BoolArray, counts: FloatArray | None, endog: FloatArray | None, advance: Advance
-    ) -> Scores:
+    def score_many(self, masks: BoolArray, counts: FloatArray | None, advance: Advance) -> Scores:
         # Tasks are cut alike whatever the number of workers, so warm starts and results are too.
         tasks = [masks[task] for task in blocks(len(masks), _FITS_PER_TASK)]
         # Resamples are already shared among the workers.
-        n_jobs = self.n_jobs if counts is None and endog is None else 1
+        n_jobs = self.n_jobs if counts is None else 1
         fits: list[_Fit] = []
-        for done in parallel_map(_fit_in_turn, (RefitEngine.like(self), counts, endog), tasks, n_jobs):
+        for done in parallel_map(_fit_in_turn, (RefitEngine.like(self), counts), tasks, n_jobs):
             fits += done
             advance(len(done))
-        self._restart_below_submodels(fits, self.term_masks(masks), counts, endog)
-        if counts is None and endog is None:
+        self._restart_below_submodels(fits, self.term_masks(masks), counts)
+        if counts is None:
             self._check_nobs(fits)
             self._peaks.update((fit.columns.tobytes(), fit.params) for fit in fits)
         return Scores(
@@ -83,7 +79,7 @@ class RefitEngine(Engine):
         if is_built_in(self.adapter):
             return super().nobs
         everything = np.arange(len(self.design.column_names))
-        fits = (_fit(self, columns, None, None, None) for columns in (everything[:1], everything))
+        fits = (_fit(self, columns, None, None) for columns in (everything[:1], everything))
         return next((float(fit.nobs) for fit in fits if fit.params is not None), super().nobs)
 
     def resampled_nobs(self, counts: FloatArray) -> float:
@@ -101,13 +97,11 @@ class RefitEngine(Engine):
                     "every candidate use the same observations."
                 )
 
-    def _restart_below_submodels(
-        self, fits: list[_Fit], terms: BoolArray, counts: FloatArray | None, endog: FloatArray | None
-    ) -> None:
+    def _restart_below_submodels(self, fits: list[_Fit], terms: BoolArray, counts: FloatArray | None) -> None:
         """Replace each fit that lies below a submodel by one from there, or else by a failure."""
 
         def restart(model: int, submodel: int) -> float:
-            again = _fit(self, fits[model].columns, counts, endog, fits[submodel])
+            again = _fit(self, fits[model].columns, counts, fits[submodel])
             if again.llf < fits[submodel].llf - MARGIN:
                 again = _Fit(again.columns, reason="it did not converge: it scores below its own submodel")
             fits[model] = again
@@ -134,16 +128,14 @@ class RefitEngine(Engine):
         return Estimates.join([one for piece in pieces for one in piece], names)
 
 
-def _fit_in_turn(job: tuple[Engine, FloatArray | None, FloatArray | None], masks: BoolArray) -> list[_Fit]:
+def _fit_in_turn(job: tuple[Engine, FloatArray | None], masks: BoolArray) -> list[_Fit]:
     """Fit each candidate, starting from the best of its submodels that came before."""
-    engine, counts, endog = job
+    engine, counts = job
     fits: list[_Fit] = []
     for mask in masks:
         columns = engine.columns(mask)
         submodels = [fit for fit in fits if fit.params is not None and set(fit.columns) <= set(columns)]
-        fits.append(
-            _fit(engine, columns, counts, endog, max(submodels, key=lambda fit: fit.llf, default=None))
-        )
+        fits.append(_fit(engine, columns, counts, max(submodels, key=lambda fit: fit.llf, default=None)))
     return fits
 
 
@@ -151,13 +143,12 @@ def _fit(
     engine: Engine,
     columns: IntArray,
     counts: FloatArray | None,
-    endog: FloatArray | None,
     submodel: _Fit | None,
 ) -> _Fit:
     """Fit one candidate. Its warnings are dropped, since the status tells what matters."""
     with quiet():
         try:
-            model = engine.build(engine.design.exog()[:, columns], counts, endog)
+            model = engine.build(engine.design.exog()[:, columns], counts)
             start = None if submodel is None else _start_from(submodel, engine, model, columns)
             likelihood, status, params = engine.adapter.maximum(model, start, engine.fit_kwargs(counts))
         except AicextError as error:

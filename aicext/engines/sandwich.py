@@ -24,10 +24,8 @@ class SandwichEngine(Engine):
         super().__init__(engine.design, engine.response, engine.spec, engine.n_jobs)
         self._engine, self._clusters = engine, clusters
 
-    def score(
-        self, masks: BoolArray, counts: FloatArray | None = None, endog: FloatArray | None = None
-    ) -> Scores:
-        return self._engine.score(masks, counts, endog)
+    def score(self, masks: BoolArray, counts: FloatArray | None = None) -> Scores:
+        return self._engine.score(masks, counts)
 
     @one_blas_thread()
     def estimates(self, masks: BoolArray, counts: FloatArray | None = None) -> Estimates:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.engines.protocol import CandidateSet
-from aicext.errors import AicextError, FitError
+from aicext.errors import FitError
 from aicext.mle.conditioning import Coordinates
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import RowFit, RowModel
@@ -28,8 +28,6 @@ class Candidates:
         For each of the set's own rows, what brings its log likelihood to the rivals' response scale.
     freq : ndarray or None
         How often each of `rows` occurs.
-    endog : ndarray or None
-        A simulated response for `rows`.
     resampled : bool
         Whether these are other data than the set was fitted to, so that the maxima differ.
     """
@@ -38,7 +36,6 @@ class Candidates:
     rows: IntArray | None = None
     row_jacobian: FloatArray | None = None
     freq: FloatArray | None = None
-    endog: FloatArray | None = None
     resampled: bool = False
 
     def regression(self, masks: BoolArray) -> tuple[Regression, BoolArray] | None:
@@ -84,14 +81,7 @@ class Candidates:
         return refitted(model, fit.params) if self.resampled else RowFit(model, fit.params)
 
     def _arranged(self, model: RowModel) -> RowModel:
-        model = model if self.rows is None else model.take(self.rows, self.freq)
-        if self.endog is None:
-            return model
-        if not isinstance(model, Regression):
-            raise AicextError(
-                f"The bias of a {self.fits.model_name} cannot be measured on a simulated response."
-            )
-        return replace(model, endog=self.endog)
+        return model if self.rows is None else model.take(self.rows, self.freq)
 
 
 def refitted(model: RowModel, start: FloatArray) -> RowFit:

@@ -63,14 +63,11 @@ class EvaluationRows:
         What a message calls each row.
     rows : ndarray of int or None
         For a resample, the data's rows that it takes.
-    endog : ndarray or None
-        A simulated response on those rows.
     """
 
     units: Units
     labels: pd.Index[Any]
     rows: IntArray | None = None
-    endog: FloatArray | None = None
 
     @classmethod
     def of(
@@ -86,13 +83,10 @@ class EvaluationRows:
         labels = pd.RangeIndex(freq.size) if seen.labels is None else seen.labels
         return cls(Units.of(freq, clusters, first.sampled, groupings), labels)
 
-    def resampled(self, counts: FloatArray | None, endog: FloatArray | None) -> EvaluationRows:
-        """Return the rows of a resample, or the same rows with a simulated response."""
-        if counts is None:
-            rows, units = np.arange(self.units.freq.size), replace(self.units, unscored=None)
-        else:
-            rows, units = as_data(self.units, counts)
-        return EvaluationRows(units, self.labels[rows], rows, None if endog is None else endog[rows])
+    def resampled(self, counts: FloatArray) -> EvaluationRows:
+        """Return the rows of a resample."""
+        rows, units = as_data(self.units, counts)
+        return EvaluationRows(units, self.labels[rows], rows)
 
     def predictable_by(self, rivals: Sequence[tuple[Candidates, BoolArray]]) -> EvaluationRows:
         """Stop scoring, for all candidates, the rows that any of these cannot predict."""
@@ -128,7 +122,7 @@ class EvaluationRows:
         if self.rows is None:
             return replace(candidates, freq=self.units.freq)
         rows = self.rows if candidates.rows is None else candidates.rows[self.rows]
-        return replace(candidates, rows=rows, freq=self.units.freq, endog=self.endog, resampled=True)
+        return replace(candidates, rows=rows, freq=self.units.freq, resampled=True)
 
     def fit(self, candidates: Candidates, mask: BoolArray) -> FitWithUnits:
         """Return one candidate at its maximum on these rows."""

@@ -19,22 +19,6 @@ from aicext.search.protocol import Search, SearchResult
 from aicext.search.scoring import Scorer
 
 
-@dataclass(frozen=True)
-class Resample:
-    """Other data on the same rows, in the common order.
-
-    Attributes
-    ----------
-    counts : ndarray or None
-        How often each row was drawn. They replace any frequency weights.
-    endog : ndarray or None
-        A simulated response.
-    """
-
-    counts: FloatArray | None = None
-    endog: FloatArray | None = None
-
-
 @dataclass(frozen=True, eq=False)
 class CandidateGroup:
     """A set of candidates, the search among them, and how they relate to the other groups of a problem.
@@ -88,14 +72,17 @@ class CandidateGroup:
         """Each row's share of `jacobian`, before it is multiplied by the row's frequency."""
         return self.fits.jacobian() if self.transformed else np.zeros(self.fits.n_rows)
 
-    def scorer(self, criterion: Criterion, resample: Resample | None = None) -> Scorer:
-        """Return a scorer of these candidates. A measured criterion needs `Problem.scorer` instead."""
-        resample = resample or Resample()
-        counts = None if resample.counts is None else self.own_order(resample.counts)
-        endog = None if resample.endog is None else self.own_order(resample.endog)
-        if counts is not None and self.transformed:
-            return Scorer(self.fits, criterion, counts, endog, float(self.row_jacobian @ counts))
-        return Scorer(self.fits, criterion, counts, endog, self.jacobian)
+    def scorer(self, criterion: Criterion, counts: FloatArray | None = None) -> Scorer:
+        """Return a scorer of these candidates, on the data or on the resample with these `counts`.
+
+        A measured criterion needs `Problem.scorer` instead.
+        """
+        if counts is None:
+            return Scorer(self.fits, criterion, jacobian=self.jacobian)
+        counts = self.own_order(counts)
+        return Scorer(
+            self.fits, criterion, counts, float(self.row_jacobian @ counts) if self.transformed else 0.0
+        )
 
     def labels(self, found: SearchResult, items: IntArray) -> Sequence[str]:
         """Name the candidates at some positions in what this group's search found."""

@@ -65,18 +65,15 @@ class MeasuredBias:
         return self.rows.independence, *self.rows.left_out()
 
     def __call__(
-        self, fits: CandidateSet, masks: BoolArray, counts: FloatArray | None, endog: FloatArray | None
+        self, fits: CandidateSet, masks: BoolArray, counts: FloatArray | None
     ) -> tuple[FloatArray, dict[int, str]]:
         """Return what to take off each candidate's llf, and by position why some have no estimate."""
         group = next(group for group in self.parts if group.fits is fits)
-        rows, options, on_data = self.rows, self.options, counts is None and endog is None
-        if not on_data:
-            counts, endog = (None if each is None else group.common_order(each) for each in (counts, endog))
+        rows, options, on_data = self.rows, self.options, counts is None
+        if counts is not None:
+            rows = rows.resampled(group.common_order(counts)).predictable_by(self.widest)
             # The resamples are shared out among the workers already.
-            rows, options = (
-                rows.resampled(counts, endog).predictable_by(self.widest),
-                replace(options, n_jobs=1),
-            )
+            options = replace(options, n_jobs=1)
         measured = rows.measure(candidates_of(group), masks, self.method, options)
         plain = "" if rows.units.sampled else ' To rank them all, use "aicc".'
         missing: dict[int, str] = {}

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from aicext._utils.types import IntArray, Seed
+from aicext._utils.types import FloatArray, IntArray, Seed
 from aicext.criteria import Criterion
 from aicext.errors import AicextError
-from aicext.ranking.group import CandidateGroup, Resample
+from aicext.ranking.group import CandidateGroup
 from aicext.ranking.ranking import Ranking
 from aicext.search.protocol import SearchResult
 from aicext.search.scoring import Scorer
@@ -56,17 +56,20 @@ class Problem:
     unscored: tuple[tuple[str, str], ...] = ()
 
     def solve(
-        self, resample: Resample | None = None, known: Sequence[SearchResult | None] | None = None
+        self, counts: FloatArray | None = None, known: Sequence[SearchResult | None] | None = None
     ) -> Ranking:
         """Search each group and rank what is found, on the data or on a resample.
+
+        `counts` stand for a resample: how often each row, in the common order, was drawn. They replace any
+        frequency weights.
 
         `known` holds, by group, what an earlier search of the same rows found. Those candidates are not
         fitted again; they only get this problem's criterion.
         """
-        progress = self.progress if resample is None else False
+        progress = self.progress if counts is None else False
         results, jacobians = [], []
         for group, earlier in zip(self.parts, known or [None] * len(self.parts), strict=True):
-            scorer = self.scorer(group, resample)
+            scorer = self.scorer(group, counts)
             jacobians.append(scorer.jacobian)
             if earlier is None:
                 results.append(group.search.run(scorer, progress))
@@ -74,9 +77,9 @@ class Problem:
                 results.append(replace(earlier, scored=scorer.rescore(earlier.scored)))
         return Ranking.of(self, results, np.array(jacobians))
 
-    def scorer(self, group: CandidateGroup, resample: Resample | None = None) -> Scorer:
+    def scorer(self, group: CandidateGroup, counts: FloatArray | None = None) -> Scorer:
         """Return the scorer of one group's candidates, on the data or on a resample."""
-        return replace(group.scorer(self.criterion, resample), bias_of=self.measured_bias)
+        return replace(group.scorer(self.criterion, counts), bias_of=self.measured_bias)
 
     @property
     def sampled(self) -> bool:

@@ -23,7 +23,7 @@ from aicext.engines.protocol import CandidateSet, Scores
 from aicext.mle.status import Status, StatusArray, describe, failed
 
 BiasOf: TypeAlias = Callable[
-    [CandidateSet, BoolArray, FloatArray | None, FloatArray | None], tuple[FloatArray, Mapping[int, str]]
+    [CandidateSet, BoolArray, FloatArray | None], tuple[FloatArray, Mapping[int, str]]
 ]
 
 
@@ -105,14 +105,13 @@ class Scorer:
     jacobian : float
         Added to each llf before the criterion is applied. `Scored.llf` leaves it out.
     bias_of : callable or None
-        What a measured criterion needs: from (fits, masks, counts, endog) to each candidate's bias, and by
+        What a measured criterion needs: from (fits, masks, counts) to each candidate's bias, and by
         position the reasons for those that are missing.
     """
 
     fits: CandidateSet
     criterion: Criterion
     counts: FloatArray | None = None
-    endog: FloatArray | None = None
     jacobian: float = 0.0
     bias_of: BiasOf | None = None
 
@@ -141,7 +140,7 @@ class Scorer:
 
     def score(self, masks: BoolArray, advance: Advance = ignore) -> Scored:
         """Score candidates given by the masks of `fits`."""
-        scores = self.fits.score_many(masks, self.counts, self.endog, advance)
+        scores = self.fits.score_many(masks, self.counts, advance)
         return self.rescore(Scored.unranked(masks, scores))
 
     def rescore(self, scored: Scored) -> Scored:
@@ -153,7 +152,7 @@ class Scorer:
         if self.criterion.measured:
             assert self.bias_of is not None
             rows = np.flatnonzero(fitted)
-            biases, missing = self.bias_of(self.fits, scored.masks[rows], self.counts, self.endog)
+            biases, missing = self.bias_of(self.fits, scored.masks[rows], self.counts)
             reasons |= {int(rows[place]): why for place, why in missing.items()}
             value = -2 * (scored.llf + self.jacobian)
             value[rows] += 2 * biases

@@ -115,9 +115,7 @@ def _score_contenders(scorer: Scorer, here: Scored, masks: BoolArray, to_beat: f
     only those whose bounds beat its criterion.
     """
     penalised = scorer.criterion.penalised is not None
-    ceilings = (
-        scorer.engine.ceilings(here.masks[0], masks, scorer.counts, scorer.endog) if penalised else None
-    )
+    ceilings = scorer.engine.ceilings(here.masks[0], masks, scorer.counts) if penalised else None
     if ceilings is None:
         return Scored.join(list(clock.portions(scorer, masks)))
     lower_bounds = np.nan_to_num(scorer.values(*ceilings), nan=-np.inf, posinf=np.inf, neginf=-np.inf)

@@ -12,7 +12,6 @@ from joblib import parallel_config
 import aicext
 from aicext import AicextError, AicextWarning
 from aicext._utils.random import resample_counts
-from aicext.ranking.group import Resample
 from tests.mell import oracles
 from tests.mell.oracles import held_out, matrix, sample
 from tests.reference import dataset
@@ -173,14 +172,7 @@ def test_a_resample_is_scored_like_its_rows(options, criterion, cluster):
     rows = data.loc[data.index.repeat(counts.astype(int))]
     rows = rows.assign(c=rows.c * 100 + rows.groupby(level=0).cumcount()).reset_index(drop=True)
     expected = aicext.all_subsets("count ~ x0 + x1", rows, **options).table[criterion]
-    np.testing.assert_allclose(problem.solve(Resample(counts)).value, expected, rtol=1e-6)
-
-
-def test_a_simulated_response_is_scored_like_real_data():
-    data = sample(7, 40)
-    problem = aicext.all_subsets("y ~ x0 + x1", data, criterion="loo")._ranking.problem
-    expected = aicext.all_subsets("size ~ x0 + x1", data, criterion="loo").table.loo
-    np.testing.assert_allclose(problem.solve(Resample(endog=data["size"].to_numpy())).value, expected)
+    np.testing.assert_allclose(problem.solve(counts).value, expected, rtol=1e-6)
 
 
 def test_forward_search_by_loo_with_more_columns_than_rows():

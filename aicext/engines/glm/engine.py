@@ -50,34 +50,25 @@ class GlmEngine(Engine):
     def _several_peaks(self) -> bool:
         return self._data.regression.density.several_peaks
 
-    def full_regression(
-        self, counts: FloatArray | None = None, endog: FloatArray | None = None
-    ) -> Regression:
-        return self._subsets(counts, endog).regression
+    def full_regression(self, counts: FloatArray | None = None) -> Regression:
+        return self._subsets(counts).regression
 
-    def _subsets(self, counts: FloatArray | None, endog: FloatArray | None) -> Subsets:
+    def _subsets(self, counts: FloatArray | None) -> Subsets:
         """A search asks about one resample many times, so the last one is kept."""
-        if counts is None and endog is None:
+        if counts is None:
             return self._data
-        data, subsets = self._data.regression, self._resample or self._data
-        freq, response = data.freq if counts is None else counts, data.endog if endog is None else endog
-        last = subsets.regression
-        if subsets is self._data or not (
-            np.array_equal(last.freq, freq) and np.array_equal(last.endog, response)
-        ):
-            subsets = self._resample = Subsets(replace(data, freq=freq.copy(), endog=response.copy()))
-        return subsets
+        if self._resample is None or not np.array_equal(self._resample.regression.freq, counts):
+            self._resample = Subsets(replace(self._data.regression, freq=counts.copy()))
+        return self._resample
 
-    def score(
-        self, masks: BoolArray, counts: FloatArray | None = None, endog: FloatArray | None = None
-    ) -> Scores:
-        maxima = self._subsets(counts, endog).maximize(self.design.column_masks(masks))
+    def score(self, masks: BoolArray, counts: FloatArray | None = None) -> Scores:
+        maxima = self._subsets(counts).maximize(self.design.column_masks(masks))
         scores = Scores(maxima.llf, maxima.k, maxima.status)
         unfinished = np.flatnonzero(maxima.status & Status.NO_MAXIMUM)
         # With several peaks, a fit on its own could end on one that is known to be too low.
         if unfinished.size == 0 or self._several_peaks:
             return scores
-        again = RefitEngine.like(self).score(masks[unfinished], counts, endog)
+        again = RefitEngine.like(self).score(masks[unfinished], counts)
         scores.llf[unfinished], scores.k[unfinished], scores.status[unfinished] = (
             again.llf,
             again.k,
@@ -95,18 +86,14 @@ class GlmEngine(Engine):
         return super().result(mask, np.append(params[columns], params[len(design.column_names) :]))
 
     def ceilings(
-        self,
-        parent: BoolArray,
-        masks: BoolArray,
-        counts: FloatArray | None = None,
-        endog: FloatArray | None = None,
+        self, parent: BoolArray, masks: BoolArray, counts: FloatArray | None = None
     ) -> tuple[FloatArray, IntArray] | None:
         columns = self.design.column_masks
         with one_blas_thread(), np.errstate(all="ignore"):
-            return self._subsets(counts, endog).ceilings(columns(parent), columns(masks))
+            return self._subsets(counts).ceilings(columns(parent), columns(masks))
 
     def estimates(self, masks: BoolArray, counts: FloatArray | None = None) -> Estimates:
-        subsets = self._subsets(counts, None)
+        subsets = self._subsets(counts)
         model = subsets.regression
         if self.link is None:
             return RefitEngine.like(self).estimates(masks, counts)

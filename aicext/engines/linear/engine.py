@@ -49,14 +49,14 @@ class LinearEngine(Engine):
     def squares(self) -> LeastSquares:
         """The rows, reduced in one pass."""
         if (weights := self.sampling_weights) is not None:
-            return self.squares_of(weights, None)
+            return self.squares_of(weights)
         return self._reduced(LeastSquares.of, LeastSquares.merge)
 
     @cached_property
     def _refined(self) -> RefinedSquares:
         """The rows, reduced a second time for the fits that lose digits."""
         if (weights := self.sampling_weights) is not None:
-            return self.squares.refine(**self._resample(weights, None))
+            return self.squares.refine(**self._resample(weights))
         return self._reduced(self.squares.refine, RefinedSquares.merge)
 
     def _reduced(
@@ -72,11 +72,9 @@ class LinearEngine(Engine):
         return float(round(self.squares.nobs))
 
     @one_blas_thread()
-    def score(
-        self, masks: BoolArray, counts: FloatArray | None = None, endog: FloatArray | None = None
-    ) -> Scores:
-        squares, design = self.squares_of(counts, endog), self.design
-        refined = self._refinement(squares, counts, endog)
+    def score(self, masks: BoolArray, counts: FloatArray | None = None) -> Scores:
+        squares, design = self.squares_of(counts), self.design
+        refined = self._refinement(squares, counts)
         llf, k = np.empty(len(masks)), np.empty(len(masks), dtype=np.intp)
         status = np.empty(len(masks), dtype=np.uint8)
         for rows in blocks(len(masks), _CELLS_PER_BATCH // squares.factor.mean.size):
@@ -91,7 +89,7 @@ class LinearEngine(Engine):
 
     @one_blas_thread()
     def estimates(self, masks: BoolArray, counts: FloatArray | None = None) -> Estimates:
-        squares, design = self.squares_of(counts, None), self.design
+        squares, design = self.squares_of(counts), self.design
         held = design.column_masks(masks)
         kept = squares.exog.independent(held)
         rss, params, cov = squares.solve(kept)
@@ -117,26 +115,23 @@ class LinearEngine(Engine):
         roles = self.adapter.row_keywords(self.spec.model)
         return {roles[keyword]: key for keyword, key in self.spec.aligned.items()}
 
-    def squares_of(self, counts: FloatArray | None, endog: FloatArray | None) -> LeastSquares:
-        if counts is None and endog is None:
+    def squares_of(self, counts: FloatArray | None) -> LeastSquares:
+        if counts is None:
             return self.squares
-        return LeastSquares.of(**self._resample(counts, endog))
+        return LeastSquares.of(**self._resample(counts))
 
-    def _refinement(
-        self, squares: LeastSquares, counts: FloatArray | None, endog: FloatArray | None
-    ) -> Callable[[], RefinedSquares]:
+    def _refinement(self, squares: LeastSquares, counts: FloatArray | None) -> Callable[[], RefinedSquares]:
         """Return a function for the second pass over the rows of `squares`, which few designs need."""
-        if counts is None and endog is None:
+        if counts is None:
             return lambda: self._refined
-        return cache(lambda: squares.refine(**self._resample(counts, endog)))
+        return cache(lambda: squares.refine(**self._resample(counts)))
 
-    def _resample(self, counts: FloatArray | None, endog: FloatArray | None) -> dict[str, FloatArray]:
+    def _resample(self, counts: FloatArray | None) -> dict[str, FloatArray]:
         design = self.design
         aligned = {role: design.aligned(key) for role, key in self._keys.items()}
         if (freq := self.sampling_weights if counts is None else counts) is not None:
             aligned["freq"] = freq
-        response = design.endog(self.response) if endog is None else endog
-        return {"exog": design.exog(), "endog": response, **aligned}
+        return {"exog": design.exog(), "endog": design.endog(self.response), **aligned}
 
 
 def _reduce(

@@ -23,7 +23,7 @@ from aicext.mell.linear import is_linear
 from aicext.mle.least_squares import HARMLESS_CANCELLATION, Rounding
 from aicext.mle.rowwise import Maxima, RowModel
 from aicext.mle.status import Status
-from aicext.ranking.group import CandidateGroup, Resample
+from aicext.ranking.group import CandidateGroup
 from aicext.ranking.problem import Problem
 from aicext.ranking.ranking import Ranking
 from aicext.search.enumerate import AllSubsets, GivenCandidates
@@ -195,7 +195,7 @@ class Reselector:
         """Rank in full on one resample, without fitting again what `fitted` holds."""
         known = [_found(part, maxima, rep) for part, maxima in zip(self.problem.parts, fitted, strict=True)]
         try:
-            ranking = self.problem.solve(Resample(counts), known)
+            ranking = self.problem.solve(counts, known)
         except AicextError as error:
             return str(error)
         winner = Winner.of(ranking, self._names)

@@ -36,7 +36,7 @@ _MOST_SPLITS = 6
 
 def glm_branch_and_bound(scorer: Scorer, rules: Rules, shortlist: Shortlist, clock: Clock) -> float:
     """Offer `shortlist` every subset that can enter it, and return the floor of those left undecided."""
-    regression = scorer.engine.full_regression(scorer.counts, scorer.endog)
+    regression = scorer.engine.full_regression(scorer.counts)
     if regression is None or rules.free.sum() < _TERMS_WORTH_THE_KERNEL or not Envelope.serves(regression):
         return branch_and_bound(scorer, rules, shortlist, clock)
     spans = term_spans(scorer.design, rules, regression.factors[0])
@@ -168,7 +168,7 @@ class _EnvelopeSearch:
         """Fit the candidates that also pass the engine's ceilings, which are tighter near the best."""
         scorer, parent = self.scorer, self._parent
         if parent is not None and len(masks) > _FITS_WORTH_CEILINGS:
-            ceilings = scorer.engine.ceilings(parent.masks[0], masks, scorer.counts, scorer.endog)
+            ceilings = scorer.engine.ceilings(parent.masks[0], masks, scorer.counts)
             masks = masks if ceilings is None else masks[self.entry.within_reach(*ceilings)]
         if len(masks):
             scored = scorer.score(masks)

@@ -130,9 +130,8 @@ def test_resamples_equal_refitting(seed, name, right):
     engine, rng = engine_of(name, right, frame(seed)), np.random.default_rng(seed)
     fast, slow, masks = GlmEngine.like(engine), RefitEngine.like(engine), some_masks(engine.design, rng, 3)
     counts = resample_counts(rng, 1, engine.regression.freq)[0]
-    endog = engine.regression.sample(engine.regression.maximize().params[0], rng, 1)[0]
-    for resample in ({"counts": counts}, {"endog": endog}, {}):
-        assert_same_scores(fast.score(masks, **resample), slow.score(masks, **resample))
+    for resample in (counts, resample_counts(rng, 1, engine.regression.freq)[0], None):
+        assert_same_scores(fast.score(masks, resample), slow.score(masks, resample))
 
 
 @pytest.mark.parametrize(

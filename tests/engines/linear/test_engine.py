@@ -72,16 +72,16 @@ def test_scores_and_estimates_equal_those_of_refitting(model, aligned):
 
 
 @given(SEEDS)
-def test_counts_and_a_new_response_act_as_repeated_rows(seed):
+def test_counts_act_as_repeated_rows(seed):
     data, rng = frame(seed), np.random.default_rng(seed)
-    counts, endog = rng.multinomial(55, np.full(40, 1 / 40)), rng.normal(size=40)
+    counts = rng.multinomial(55, np.full(40, 1 / 40))
     engine = engine_of("y ~ x + z", data, *MODELS[-1])
-    rows, full = data.assign(new=endog).loc[data.index.repeat(counts)], np.ones((1, 3), dtype=bool)
+    rows, full = data.loc[data.index.repeat(counts)], np.ones((1, 3), dtype=bool)
     exog = sm.add_constant(rows[["x", "z"]])
-    fit = sm.WLS(rows.new - rows.o, exog, weights=rows.w).fit()
+    fit = sm.WLS(rows.y - rows.o, exog, weights=rows.w).fit()
     density = stats.norm.logpdf(fit.resid, scale=np.sqrt(fit.ssr / 55 / rows.w))
-    assert_allclose(engine.score(full, counts.astype(float), endog).llf, density.sum())
-    fit, estimates = sm.WLS(rows.y - rows.o, exog, weights=rows.w).fit(), engine.estimates(full, counts * 1.0)
+    assert_allclose(engine.score(full, counts.astype(float)).llf, density.sum())
+    estimates = engine.estimates(full, counts * 1.0)
     assert_allclose(estimates.params[0], fit.params)
     assert_allclose(estimates.cov[0], fit.cov_params(), atol=1e-12)
     assert_allclose(estimates.dispersion[0], fit.scale)

@@ -21,7 +21,6 @@ from aicext.inference.bootstrap import reselection, search_bias
 from aicext.inference.bootstrap import results as bootstrap
 from aicext.mell.resampling import subsamples
 from aicext.mell.units import Units
-from aicext.ranking.group import Resample
 
 N = 60
 
@@ -154,7 +153,7 @@ def test_batches_of_resamples_equal_one_at_a_time(seed, left):
     problem = aicext.compare(subsets(left, ["a", "b", "rare"]), frame, **model)._ranking.problem
     counts = np.random.default_rng(seed).poisson(1.0, (4, 40)).astype(float)
     for winner, own in zip(reselection.Reselector(problem)(counts), counts, strict=True):
-        ranking = problem.solve(Resample(own))
+        ranking = problem.solve(own)
         assert (winner.label, winner.k) == (ranking.labels()[0], ranking.k[0])
 
 
@@ -163,7 +162,7 @@ def test_winners_met_before_equal_those_ranked_in_full(data, criterion):
     formulas = ["y ~ a", "np.log(y) ~ a", "np.log(y) ~ a + b", "I(y**0.25) ~ a", "np.log(y) ~ I(2 * a)"]
     problem = aicext.compare(formulas, data, criterion=criterion)._ranking.problem
     counts = np.random.default_rng(0).poisson(0.5, (40, N)).astype(float)
-    expected = [problem.solve(Resample(own)).labels()[0] for own in counts]
+    expected = [problem.solve(own).labels()[0] for own in counts]
     assert [winner.label for winner in reselection.Reselector(problem)(counts)] == expected
     assert len(set(expected)) > 2
 

@@ -209,12 +209,12 @@ def test_eighty_terms_take_few_nodes(monkeypatch):
     assert 0 < sum(visited) < 1000
 
 
-def test_a_resample_and_a_simulated_response_are_searched_as_their_own_data():
+def test_a_resample_is_searched_as_its_own_data():
     data, rng = wide(80, 13), np.random.default_rng(1)
-    counts, endog = rng.multinomial(80, np.full(80, 1 / 80)), rng.normal(size=80) + data.x3.to_numpy()
+    counts = rng.multinomial(80, np.full(80, 1 / 80))
     scorer, rules = set_up("y ~ .", data)
-    found, _ = search(Scorer(scorer.fits, scorer.criterion, counts.astype(float), endog), rules)
-    assert_same(found, listed(*set_up("y ~ .", data.assign(y=endog).loc[data.index.repeat(counts)])))
+    found, _ = search(Scorer(scorer.fits, scorer.criterion, counts.astype(float)), rules)
+    assert_same(found, listed(*set_up("y ~ .", data.loc[data.index.repeat(counts)])))
 
 
 def test_supersets_of_a_perfect_fit_are_not_searched():

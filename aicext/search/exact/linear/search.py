@@ -22,7 +22,7 @@ from aicext.search.scoring import Scorer
 
 def linear_branch_and_bound(scorer: Scorer, rules: Rules, shortlist: Shortlist, clock: Clock) -> float:
     """Offer `shortlist` every subset that can enter it, and return the floor of those left undecided."""
-    squares = scorer.engine.squares_of(scorer.counts, scorer.endog)
+    squares = scorer.engine.squares_of(scorer.counts)
     assert squares is not None
     spans = term_spans(scorer.design, rules, squares.exog)
     if spans is None or not rules.free.any():
