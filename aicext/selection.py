@@ -116,7 +116,11 @@ class Selection:
         """
         check_choice("rows", rows, ["common", "available"])
         group, mask = self._ranking.candidate(self._row(i))
-        return group.fits.result(mask) if rows == "common" else group.fits.result_on_available_rows(mask)
+        return (
+            group.candidates.result(mask)
+            if rows == "common"
+            else group.candidates.result_on_available_rows(mask)
+        )
 
     def _row(self, i: int | str) -> int:
         if not isinstance(i, str):

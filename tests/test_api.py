@@ -352,7 +352,7 @@ def test_candidates_with_equal_settings_share_an_engine_and_others_do_not(data):
         for place, each in enumerate(settings)
     }
     selection = aicext.compare(candidates, data)
-    assert len(selection._ranking.problem.parts) == 3
+    assert len(selection._ranking.problem.groups) == 3
     expected = [smf.glm("count ~ w", data, family=family(*each)).fit().llf for each in settings]
     assert_allclose(by_label(selection, "llf")[list(candidates)], expected)
 

@@ -40,43 +40,45 @@ class Regressors(ABC):
         The order in which to give the rows, so that they line up with those of rival sets.
     """
 
-    fits: CandidateSet
+    candidates: CandidateSet
     order: IntArray | None
 
     @property
     def model(self) -> Model:
         """A model of the candidates' class."""
-        return self.fits.model
+        return self.candidates.model
 
     @cached_property
     def link(self) -> links.Link | None:
         """The link, if the mean is a function of one linear predictor."""
-        return self.fits.link
+        return self.candidates.link
 
     @property
     def is_linear(self) -> bool:
         """Whether the response is a linear predictor plus independent normal errors."""
-        return self.fits.least_squares or self.fits.adapter.is_normal_linear(self.model)
+        return self.candidates.least_squares or self.candidates.adapter.is_normal_linear(self.model)
 
     @cached_property
     def outcomes(self) -> tuple[Hashable, ...]:
         """The labels of a model that gives each a probability; none for a model of one mean."""
-        return () if self.link else self.fits.adapter.outcomes(self.model)
+        return () if self.link else self.candidates.adapter.outcomes(self.model)
 
     @cached_property
     def scale_name(self) -> str:
         """The scale of the coefficients, as `Adapter.scale_name` has it."""
-        return "identity" if self.fits.least_squares else self.fits.adapter.scale_name(self.model)
+        return "identity" if self.candidates.least_squares else self.candidates.adapter.scale_name(self.model)
 
     @property
     def ratio_name(self) -> str:
         """What the exponential of a coefficient is called."""
-        return "exp(coef)" if self.fits.least_squares else self.fits.adapter.ratio_name(self.model)
+        return (
+            "exp(coef)" if self.candidates.least_squares else self.candidates.adapter.ratio_name(self.model)
+        )
 
     @property
     def mean_range(self) -> tuple[float, float]:
         """The range of the mean, or of each outcome's probability."""
-        return REAL if self.is_linear else self.fits.adapter.mean_range(self.model)
+        return REAL if self.is_linear else self.candidates.adapter.mean_range(self.model)
 
     @property
     @abstractmethod
@@ -99,7 +101,7 @@ class Regressors(ABC):
     @cached_property
     def labels(self) -> pd.Index[Any]:
         """The labels of the fitted rows, or else their positions among the rows given."""
-        labels = self.fits.used_rows.labels
+        labels = self.candidates.used_rows.labels
         if labels is None:
             labels = pd.Index(np.flatnonzero(self._counted))
         return labels if self.order is None else labels[self.order]
@@ -143,13 +145,13 @@ class Regressors(ABC):
             return self.has(keyword) == other.has(keyword)
         if self.source is other.source and self._key(keyword) == other._key(keyword):
             return True
-        return self.fits.in_memory and alike(self.aligned(keyword), other.aligned(keyword))
+        return self.candidates.in_memory and alike(self.aligned(keyword), other.aligned(keyword))
 
     def same_response(self, other: Regressors) -> bool:
         """Tell whether both sets model the mean of the same values."""
-        if self.source is other.source and self.fits.left is other.fits.left:
+        if self.source is other.source and self.candidates.left is other.candidates.left:
             return True
-        return self.fits.in_memory and alike(self.endog(), other.endog())
+        return self.candidates.in_memory and alike(self.endog(), other.endog())
 
     def _key(self, keyword: str) -> str:
         """Return the name under which `source` holds a keyword's values."""
@@ -158,7 +160,7 @@ class Regressors(ABC):
     @cached_property
     def _counted(self) -> BoolArray:
         """Which of the model's rows are observations: statsmodels keeps those of zero weight."""
-        kept, model = self.fits.observations.kept, self.model
+        kept, model = self.candidates.observations.kept, self.model
         own = (
             np.ones(0, dtype=bool)
             if kept is None
@@ -174,11 +176,11 @@ class Regressors(ABC):
 class DesignRegressors(Regressors):
     """The regressors of an engine. A column that its design has in two codings of a term counts once."""
 
-    fits: Engine
+    candidates: Engine
 
     @property
     def source(self) -> Design:
-        return self.fits.design
+        return self.candidates.design
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -191,13 +193,13 @@ class DesignRegressors(Regressors):
         return self._ordered(self.source.exog_of(self._in_design(columns)))
 
     def factor(self, columns: IntArray) -> QRFactor:
-        return self.fits.factor(self._in_design(columns))
+        return self.candidates.factor(self._in_design(columns))
 
     def _transform(self, new: pd.DataFrame, columns: IntArray) -> FloatArray:
         return self.source.transform(new, self._in_design(columns))
 
     def has(self, keyword: str) -> bool:
-        return keyword in self.fits.spec.aligned
+        return keyword in self.candidates.spec.aligned
 
     def aligned(self, keyword: str) -> FloatArray:
         return self._ordered(self.source.argument(keyword, self._key(keyword)))
@@ -206,7 +208,7 @@ class DesignRegressors(Regressors):
         return self.source.row_keywords({keyword: self._key(keyword)})[keyword]
 
     def _key(self, keyword: str) -> str:
-        return self.fits.spec.aligned[keyword]
+        return self.candidates.spec.aligned[keyword]
 
     def _in_design(self, columns: IntArray) -> IntArray:
         """Return where some of `names` first stand among the design's columns."""
@@ -222,7 +224,7 @@ class ModelRegressors(Regressors):
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        return self.fits.adapter.column_names(self.model)
+        return self.candidates.adapter.column_names(self.model)
 
     def held(self, masks: BoolArray) -> BoolArray:
         return np.ones((len(masks), len(self.names)), dtype=bool)
@@ -255,7 +257,7 @@ class ModelRegressors(Regressors):
 
     @cached_property
     def _row_values(self) -> dict[str, Any]:
-        return self.fits.adapter.row_values(self.model)
+        return self.candidates.adapter.row_values(self.model)
 
     def aligned(self, keyword: str) -> FloatArray:
         values = np.asarray(self._row_values[keyword], dtype=np.float64)

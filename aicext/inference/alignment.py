@@ -59,14 +59,14 @@ class CoefficientAlignment:
             if difference := _difference(first, other):
                 return cls(f"Coefficients cannot be averaged: {difference}. Use .subset() to keep one kind.")
         one_source = all(other.source is first.source for other in others)
-        by_name = one_source and not first.fits.adapter.absorbs_intercept
+        by_name = one_source and not first.candidates.adapter.absorbs_intercept
         alignment = _matched_by_name(candidates) if by_name else _matched_by_value(candidates)
         same_inflation = all(first.same_aligned(other, "exog_infl") for other in others)
         return replace(alignment, _inflations_differ=not same_inflation)
 
     def rename(self, group: CandidateGroup, names: Sequence[str]) -> list[str]:
         """Return the common names of some of a group's coefficients."""
-        common = self._common_names.get(id(group.fits), {})
+        common = self._common_names.get(id(group.candidates), {})
         pieces = (split_equation(name, common) for name in names)
         return [prefix + common.get(column, column) for prefix, column in pieces]
 
@@ -84,7 +84,7 @@ class CoefficientAlignment:
 
 def alignment_of(ranking: Ranking) -> CoefficientAlignment:
     """Line up the coefficients of all the rows of a ranking."""
-    return CoefficientAlignment.of((group, masks) for group, masks, _ in ranking.groups())
+    return CoefficientAlignment.of((group, masks) for group, masks, _ in ranking.by_group())
 
 
 def split_equation(name: str, columns: Mapping[str, object]) -> tuple[str, str]:
@@ -97,7 +97,7 @@ def split_equation(name: str, columns: Mapping[str, object]) -> tuple[str, str]:
 def _difference(first: Regressors, other: Regressors) -> str | None:
     """Say what keeps two groups of candidates from being special cases of one model, if anything does."""
     if not first.same_response(other):
-        sides = dict.fromkeys(each.fits.left.code for each in (first, other) if each.fits.left)
+        sides = dict.fromkeys(each.candidates.left.code for each in (first, other) if each.candidates.left)
         which = f" ({' and '.join(sides)})" if len(sides) == 2 else ", or opposite levels of one"
         return f"the candidates model different response scales{which}"
     if first.scale_name != other.scale_name:
@@ -117,7 +117,7 @@ def _matched_by_name(candidates: _Candidates) -> CoefficientAlignment:
     used = regressors.used(masks)
     if not used.size:
         return CoefficientAlignment()
-    factor, design = regressors.factor(used), regressors.fits.design
+    factor, design = regressors.factor(used), regressors.candidates.design
     if design is not None and len(design.formulas) == 1 and used.size > design.nobs:
         # With more columns than rows all are dependent together, which says nothing of their coding.
         recoded = regressors.held(_recoded(design, masks)[None])[0]
@@ -148,7 +148,7 @@ def _matched_by_value(candidates: _Candidates) -> CoefficientAlignment:
     columns = _DistinctColumns()
     common_names: dict[int, dict[str, str]] = {}
     for regressors, masks in candidates:
-        common = common_names.setdefault(id(regressors.fits), {})
+        common = common_names.setdefault(id(regressors.candidates), {})
         used = regressors.used(masks)
         for column, values in zip(used, regressors.exog(used).T, strict=True):
             name = regressors.names[column]
@@ -157,7 +157,7 @@ def _matched_by_value(candidates: _Candidates) -> CoefficientAlignment:
     if not names:
         return CoefficientAlignment()
     # Thresholds and a baseline hazard act as a constant column, which can complete a dependence.
-    if candidates[0][0].fits.adapter.absorbs_intercept and all(np.ptp(values) for values in matrix):
+    if candidates[0][0].candidates.adapter.absorbs_intercept and all(np.ptp(values) for values in matrix):
         matrix.append(np.ones(matrix[0].size))
     aliased = compress(names, dependent(QRFactor.of(np.column_stack(matrix))))
     reasons = dict.fromkeys(aliased, ALIASED) | dict.fromkeys(columns.ambiguous, _SAME_NAME)

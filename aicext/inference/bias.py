@@ -84,16 +84,18 @@ def bias_table(
 
 def _evaluation_rows(ranking: Ranking, rows: IntArray, cluster: Any, predicts: bool) -> EvaluationRows:
     """Return the data on which the models in `rows` of the table are measured."""
-    problem, groups = ranking.problem, list(ranking.groups(rows))
+    problem, groups = ranking.problem, list(ranking.by_group(rows))
     ranked_by = problem.measured_bias
     if predicts and cluster is None and ranked_by is not None and ranked_by.method.predicts:
         # The estimates must be those of the ranking, which may have left out rows for other candidates.
         return ranked_by.rows
-    clusters = None if cluster is None else problem.parts[0].fits.clusters_of(cluster)
-    evaluation = evaluation_rows(problem, [part for part, _, _ in groups], clusters)
+    clusters = None if cluster is None else problem.groups[0].candidates.clusters_of(cluster)
+    evaluation = evaluation_rows(problem, [group for group, _, _ in groups], clusters)
     if cluster is None:
         problem.check_units()
-    return evaluation.predictable_by([(candidates_of(part), masks) for part, masks, _ in groups if predicts])
+    return evaluation.predictable_by(
+        [(candidates_of(group), masks) for group, masks, _ in groups if predicts]
+    )
 
 
 def _columns(
@@ -106,8 +108,8 @@ def _columns(
     """Return one method's three columns, and its remarks."""
     value, se, unscored_llf = np.empty((3, rows.size))
     doubtful = []
-    for part, masks, places in ranking.groups(rows):
-        candidates = candidates_of(part)
+    for group, masks, places in ranking.by_group(rows):
+        candidates = candidates_of(group)
         measured = evaluation.measure(candidates, masks, method, options)
         value[places], se[places], unscored_llf[places] = measured.value, measured.se, measured.unscored_llf
         doubtful += [(places[at], candidates, masks[at], each) for at, each in measured.doubtful.items()]

@@ -26,11 +26,11 @@ _UNNAMED = "given as values"
 def facts(ranking: Ranking, errors: bool = True) -> dict[str, str]:
     """Say what was modelled, how, and on how many rows; with `errors`, the kind of standard error too."""
     problem = ranking.problem
-    groups = [problem.parts[index] for index in np.flatnonzero(np.bincount(ranking.part))]
-    searches = _some([group.search.description for group in (problem.narrowed_from or problem).parts])
+    groups = [problem.groups[index] for index in np.flatnonzero(np.bincount(ranking.group))]
+    searches = _some([group.search.description for group in (problem.narrowed_from or problem).groups])
     lines = {
-        "Response": _some([group.fits.response_label for group in groups]),
-        "Model": _some([group.fits.model_name for group in groups]),
+        "Response": _some([group.candidates.response_label for group in groups]),
+        "Model": _some([group.candidates.model_name for group in groups]),
     }
     settings = list(map(_settings, groups))
     for name in dict.fromkeys(name for own in settings for name in own):
@@ -38,21 +38,23 @@ def facts(ranking: Ranking, errors: bool = True) -> dict[str, str]:
     lines |= {
         "Search": f"{searches}; {counted(len(ranking), 'model')} held",
         "Criterion": ranking.problem.criterion.label,
-        "Observations": _observations(ranking, groups[0].fits),
+        "Observations": _observations(ranking, groups[0].candidates),
     }
     if problem.clusters is not None:
-        lines["Clusters"] = _count_of(problem.clusters, groups[0].fits.argument_column("cluster"))
+        lines["Clusters"] = _count_of(problem.clusters, groups[0].candidates.argument_column("cluster"))
     c_hat = problem.criterion.c_hat
     if c_hat is not None:
         lines["c_hat"] = f"{c_hat:.4g}" + ("" if c_hat > 1 else " (not above 1, so nothing is adjusted)")
     if errors:
-        lines["Standard errors"] = _some([group.fits.standard_errors or "model-based" for group in groups])
+        lines["Standard errors"] = _some(
+            [group.candidates.standard_errors or "model-based" for group in groups]
+        )
     return lines
 
 
 def _settings(group: CandidateGroup) -> dict[str, str]:
     """Name the values per row that the fits were given beside their formula."""
-    fits, has = group.fits, group.regressors.has
+    fits, has = group.candidates, group.regressors.has
     lines = {
         name: fits.argument_column(word) or _UNNAMED for word, name in _ROW_KEYWORDS.items() if has(word)
     }
@@ -104,7 +106,7 @@ def caveats(ranking: Ranking) -> list[str]:
         stopped = (
             f" It stopped at its time limit, with a gap of {ranking.gap:.3g}." if ranking.gap > 0 else ""
         )
-        if any(found.several_peaks for found in ranking.found):
+        if any(found.several_peaks for found in ranking.search_results):
             stopped += " It met a likelihood with several peaks, and a fit may have missed the highest."
         notes.append(f"The search is not exact: a better model may exist.{stopped}")
     return notes

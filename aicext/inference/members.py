@@ -78,7 +78,7 @@ class AveragedModels:
     @property
     def overdispersion(self) -> float:
         """What covariances are multiplied by. A robust covariance allows for overdispersion already."""
-        return 1.0 if self.group.fits.robust else self.ranking.problem.criterion.dispersion
+        return 1.0 if self.group.candidates.robust else self.ranking.problem.criterion.dispersion
 
     def batches(self) -> Iterator[EstimateBatch]:
         """Yield the members' estimates, and keep as many as memory allows for the next pass."""
@@ -89,7 +89,7 @@ class AveragedModels:
             yield batch
 
     def _batch(self, span: slice) -> EstimateBatch:
-        estimates = for_inference(self.group.fits).estimates(self.masks[span]).distinct()
+        estimates = for_inference(self.group.candidates).estimates(self.masks[span]).distinct()
         failed = np.isnan(estimates.df_resid) | np.isnan(estimates.params).any(axis=1)
         if failed.any():
             (label,) = self.ranking.labels(self.rows[span][failed][:1])
@@ -109,7 +109,7 @@ def members_of(ranking: Ranking) -> list[AveragedModels]:
     # Even if all the models were this far behind the best, their summed weight would round to nothing.
     max_delta = 2 * np.log(len(ranking) / np.finfo(float).eps)
     members = []
-    for group, masks, rows in ranking.groups():
+    for group, masks, rows in ranking.by_group():
         value = ranking.value[rows]
         matters = value <= value[0] + max_delta
         if not matters.all():

@@ -23,7 +23,7 @@ def plot_ranking(ranking: Ranking, top: int, ax: Axes | None) -> Figure:
     check_count("top", top)
     table, terms = tables.ranking_table(ranking, top), tables.terms_table(ranking, top)
     order = np.argsort(tables.importance(ranking).index.get_indexer_for(terms.columns), kind="stable")
-    parts, note = ranking.problem.parts, ""
+    parts, note = ranking.problem.groups, ""
     if len(table) < len(ranking):
         note = f"Best {len(table):,} of {len(ranking):,} models: {table['weight'].sum():.0%} of the weight."
     return display.plot_ranking(

@@ -67,17 +67,17 @@ def _short_labels(ranking: Ranking, labels: list[str]) -> tuple[list[str], list[
     """Write long formulas by how they differ from the best, which is otherwise hard to see."""
     if len(labels[0]) <= _LONG_FORMULA:
         return labels, []
-    rows, parts = np.arange(len(labels)), ranking.problem.parts
+    rows, parts = np.arange(len(labels)), ranking.problem.groups
     # A label that the user chose stays as it is.
     is_formula = {
         int(row): labels[row] == formula
-        for part, masks, positions in ranking.groups(rows)
-        for row, formula in zip(positions, part.fits.describe(masks), strict=True)
+        for part, masks, positions in ranking.by_group(rows)
+        for row, formula in zip(positions, part.candidates.describe(masks), strict=True)
     }
-    if not is_formula[0] or parts[ranking.part[0]].fits.left is None:
+    if not is_formula[0] or parts[ranking.group[0]].candidates.left is None:
         return labels, []
     held, short = ranking.term_masks(rows), labels.copy()
-    for row in rows[1:][ranking.part[rows[1:]] == ranking.part[0]]:
+    for row in rows[1:][ranking.group[rows[1:]] == ranking.group[0]]:
         changes = [
             f"{'+' if held[row, term] else '-'} {ranking.terms[term].name}"
             for term in np.flatnonzero(held[row] != held[0])

@@ -20,10 +20,10 @@ def ranking_columns(ranking: Ranking, top: int | None) -> dict[str, Any]:
     """Return the columns of `ranking_table`. A summary needs no DataFrame, which takes longer to build."""
     head = slice(top)
     rows = None if top is None else np.arange(len(ranking))[head]
-    parts = ranking.problem.parts
+    parts = ranking.problem.groups
     columns: dict[str, Any] = {"model": ranking.labels(rows), "k": ranking.k[head], "llf": ranking.llf[head]}
     if any(part.transformed for part in parts):
-        columns["jacobian"] = np.array([part.jacobian for part in parts])[ranking.part[head]]
+        columns["jacobian"] = np.array([part.jacobian for part in parts])[ranking.group[head]]
     weights = ranking.weights[head]
     return columns | {
         ranking.problem.criterion.name: ranking.value[head],
@@ -49,8 +49,8 @@ def failures_table(ranking: Ranking) -> pd.DataFrame:
 
 def path_table(ranking: Ranking) -> pd.DataFrame:
     """Return the steps of a stepwise search."""
-    path, fits = ranking.found[0].path, ranking.problem.parts[0].fits
-    if path is None or len(ranking.found) > 1:
+    path, fits = ranking.search_results[0].path, ranking.problem.groups[0].candidates
+    if path is None or len(ranking.search_results) > 1:
         raise AicextError("Only the Selection that stepwise returns has a path.")
     terms = fits.term_masks(path.masks)
     actions = ["start"] + [

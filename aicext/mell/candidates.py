@@ -32,7 +32,7 @@ class Candidates:
         Whether these are other data than the set was fitted to, so that the maxima differ.
     """
 
-    fits: CandidateSet
+    candidate_set: CandidateSet
     rows: IntArray | None = None
     row_jacobian: FloatArray | None = None
     freq: FloatArray | None = None
@@ -40,7 +40,7 @@ class Candidates:
 
     def regression(self, masks: BoolArray) -> tuple[Regression, BoolArray] | None:
         """Return the likelihood of every column in use, and each candidate's columns, if there is one."""
-        found = self.fits.regression_of(masks)
+        found = self.candidate_set.regression_of(masks)
         if found is None:
             return None
         model = self._arranged(found[0])
@@ -76,7 +76,7 @@ class Candidates:
         return values if self.rows is None else values[self.rows]
 
     def _through_adapter(self, mask: BoolArray) -> RowFit:
-        fit = self.fits.rowwise(mask)
+        fit = self.candidate_set.rowwise(mask)
         model = self._arranged(fit.model)
         return refitted(model, fit.params) if self.resampled else RowFit(model, fit.params)
 

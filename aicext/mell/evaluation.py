@@ -76,7 +76,7 @@ class EvaluationRows:
         """Return the rows of `first`, or refuse if the `measured` sets (by default it) have no units."""
         groupings = []
         for candidates in measured or [Candidates(first)]:
-            if (groups := candidates.fits.row_groups()) is not None:
+            if (groups := candidates.candidate_set.row_groups()) is not None:
                 groupings.append(groups if candidates.rows is None else groups[candidates.rows])
         seen = first.observations
         freq = np.ones(len(seen.response)) if seen.freq is None else seen.freq
@@ -100,7 +100,9 @@ class EvaluationRows:
 
     def _unpredictable(self, candidates: Candidates, masks: BoolArray) -> BoolArray:
         def under(mask: BoolArray) -> BoolArray:
-            return unpredictable(list(map(candidates.on_rows, candidates.fits.exogs(mask))), self.units)
+            return unpredictable(
+                list(map(candidates.on_rows, candidates.candidate_set.exogs(mask))), self.units
+            )
 
         # Only a row that the model of all the columns cannot predict can be unpredictable for a candidate.
         at_most = under(np.asarray(masks.any(axis=0)))
@@ -192,7 +194,9 @@ class EvaluationRows:
     def rare_levels(self, candidates: Candidates, mask: BoolArray) -> str:
         """Return a sentence, after a space, on a candidate's levels that rest on few units; or ""."""
         units = self.units if candidates.rows is None else self.units.take(np.argsort(candidates.rows))
-        return rare_levels(candidates.fits.result(mask).model, candidates.fits.adapter, units)
+        return rare_levels(
+            candidates.candidate_set.result(mask).model, candidates.candidate_set.adapter, units
+        )
 
     def _named(self, rows: IntArray) -> str:
         return f"{rows.size:,} {'row' if rows.size == 1 else 'rows'} ({listing(self.labels[rows], most=10)})"

@@ -33,14 +33,16 @@ def _c_hat(problem: Problem) -> float:
     the one that fits best is taken.
     """
     name, given = problem.criterion.name, problem.criterion.c_hat
-    widest = {group: group.search.widest(problem.scorer(group)) for group in problem.parts}
+    widest = {group: group.search.widest(problem.scorer(group)) for group in problem.groups}
     terms = {group: _terms_held(group, masks) for group, masks in widest.items() if len(masks)}
     every_term = set().union(*terms.values())
     families, estimates = set(), []
     for group in terms:
         estimates_it = given is None and terms[group] == every_term
         # Any fit shows the family, so the others take the cheapest.
-        pearson = group.fits.adapter.pearson(group.fits.containing(widest[group] if estimates_it else None))
+        pearson = group.candidates.adapter.pearson(
+            group.candidates.containing(widest[group] if estimates_it else None)
+        )
         if pearson is None:
             raise AicextError(
                 f"{name} is only for Poisson counts and binomial counts of more than one trial, and "
@@ -61,4 +63,7 @@ def _c_hat(problem: Problem) -> float:
 
 
 def _terms_held(group: CandidateGroup, masks: BoolArray) -> set[Term]:
-    return {group.fits.terms[term] for term in np.flatnonzero(group.fits.term_masks(masks).any(axis=0))}
+    return {
+        group.candidates.terms[term]
+        for term in np.flatnonzero(group.candidates.term_masks(masks).any(axis=0))
+    }

@@ -56,4 +56,4 @@ def with_fitted_results(
 
 def _given_formulas(group: CandidateGroup) -> tuple[Engine, BoolArray, IntArray]:
     assert isinstance(group.search, GivenCandidates)
-    return cast(Engine, group.fits), group.search.masks, np.ravel(group.places)
+    return cast(Engine, group.candidates), group.search.masks, np.ravel(group.places)

@@ -40,7 +40,7 @@ class CandidateGroup:
         The positions that put this group's rows in the common order; None if they are in it.
     """
 
-    fits: CandidateSet
+    candidates: CandidateSet
     search: Search
     places: int | IntArray = 0
     names: Sequence[str] | None = None
@@ -60,17 +60,17 @@ class CandidateGroup:
     @property
     def regressors(self) -> Regressors:
         """The columns and the other values per row, in the common order."""
-        return self.fits.regressors(self.order)
+        return self.candidates.regressors(self.order)
 
     @cached_property
     def jacobian(self) -> float:
         """What brings this group's log likelihoods to the scale of the untransformed response."""
-        return self.fits.jacobian_sum() if self.transformed else 0.0
+        return self.candidates.jacobian_sum() if self.transformed else 0.0
 
     @cached_property
     def row_jacobian(self) -> FloatArray:
         """Each row's share of `jacobian`, before it is multiplied by the row's frequency."""
-        return self.fits.jacobian() if self.transformed else np.zeros(self.fits.n_rows)
+        return self.candidates.jacobian() if self.transformed else np.zeros(self.candidates.n_rows)
 
     def scorer(self, criterion: Criterion, counts: FloatArray | None = None) -> Scorer:
         """Return a scorer of these candidates, on the data or on the resample with these `counts`.
@@ -78,16 +78,16 @@ class CandidateGroup:
         A measured criterion needs `Problem.scorer` instead.
         """
         if counts is None:
-            return Scorer(self.fits, criterion, jacobian=self.jacobian)
+            return Scorer(self.candidates, criterion, jacobian=self.jacobian)
         counts = self.own_order(counts)
         return Scorer(
-            self.fits, criterion, counts, float(self.row_jacobian @ counts) if self.transformed else 0.0
+            self.candidates, criterion, counts, float(self.row_jacobian @ counts) if self.transformed else 0.0
         )
 
     def labels(self, found: SearchResult, items: IntArray) -> Sequence[str]:
         """Name the candidates at some positions in what this group's search found."""
         if self.names is None:
-            labels = self.fits.describe(found.scored.masks[items])
+            labels = self.candidates.describe(found.scored.masks[items])
         else:
             labels = [self.names[item] for item in items]
         if self.prefix or self.suffix:
@@ -99,8 +99,8 @@ class CandidateGroup:
         """A label that stands for the whole group in a message."""
         if self.names:
             return self.prefix + self.names[0] + self.suffix
-        left = self.fits.left
-        return f"{self.prefix}{left.code if left else ''} ~ ... [{self.fits.model_name}]"
+        left = self.candidates.left
+        return f"{self.prefix}{left.code if left else ''} ~ ... [{self.candidates.model_name}]"
 
     def only(self, masks: BoolArray, items: IntArray) -> CandidateGroup:
         """Return the group with just the candidates at some positions among `masks`, as given ones."""

@@ -25,18 +25,18 @@ _EXPLAINED_IN_FULL = 20
 
 def candidates_of(group: CandidateGroup) -> Candidates:
     """Return a group's candidates in the order, and on the response scale, that the whole problem shares."""
-    return Candidates(group.fits, group.order, group.row_jacobian if group.transformed else None)
+    return Candidates(group.candidates, group.order, group.row_jacobian if group.transformed else None)
 
 
 def evaluation_rows(
-    problem: Problem, parts: Sequence[CandidateGroup], clusters: IntArray | None = None
+    problem: Problem, groups: Sequence[CandidateGroup], clusters: IntArray | None = None
 ) -> EvaluationRows:
-    """Return a problem's rows and units, or refuse if the bias of `parts` cannot be measured.
+    """Return a problem's rows and units, or refuse if the bias of `groups` cannot be measured.
 
     `clusters` take the place of the problem's own.
     """
     clusters = problem.clusters if clusters is None else clusters
-    return EvaluationRows.of(problem.parts[0].fits, clusters, list(map(candidates_of, parts)))
+    return EvaluationRows.of(problem.groups[0].candidates, clusters, list(map(candidates_of, groups)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,7 @@ class MeasuredBias:
 
     name: str
     method: BiasMethod
-    parts: tuple[CandidateGroup, ...]
+    groups: tuple[CandidateGroup, ...]
     widest: Sequence[tuple[Candidates, BoolArray]]
     rows: EvaluationRows
     options: ResamplingOptions
@@ -68,7 +68,7 @@ class MeasuredBias:
         self, fits: CandidateSet, masks: BoolArray, counts: FloatArray | None
     ) -> tuple[FloatArray, dict[int, str]]:
         """Return what to take off each candidate's llf, and by position why some have no estimate."""
-        group = next(group for group in self.parts if group.fits is fits)
+        group = next(group for group in self.groups if group.candidates is fits)
         rows, options, on_data = self.rows, self.options, counts is None
         if counts is not None:
             rows = rows.resampled(group.common_order(counts)).predictable_by(self.widest)
@@ -95,7 +95,11 @@ class MeasuredBias:
         """Warn of the first doubtful estimate, since a search may meet thousands like it."""
         self._warned.add(group)
         # Only a group of one candidate has a name that a mask alone can be traced to.
-        name = group.names[0] if group.names and len(group.names) == 1 else group.fits.describe(mask[None])[0]
+        name = (
+            group.names[0]
+            if group.names and len(group.names) == 1
+            else group.candidates.describe(mask[None])[0]
+        )
         warn(
             f'criterion="{self.name}" for {abridged(group.prefix + name + group.suffix)!r}: '
             f"{self._remarks(group, mask, estimate)} Other candidates may share this; see .bias()."
@@ -104,17 +108,17 @@ class MeasuredBias:
 
 def measured_bias(problem: Problem) -> MeasuredBias:
     """Return what measures the bias for a problem's criterion, or refuse if that cannot be done."""
-    criterion, parts = problem.criterion, problem.parts
+    criterion, groups = problem.criterion, problem.groups
     assert criterion.bias_method is not None
-    method, rows = METHODS[criterion.bias_method], evaluation_rows(problem, parts)
+    method, rows = METHODS[criterion.bias_method], evaluation_rows(problem, groups)
     problem.check_units()
     method.check(rows.units)
-    widest = [(candidates_of(group), _widest(group, criterion)) for group in parts if method.predicts]
+    widest = [(candidates_of(group), _widest(group, criterion)) for group in groups if method.predicts]
     rows = rows.predictable_by(widest)
     for remark in rows.left_out():
         warn(remark)
     options = ResamplingOptions(rng=fixed_seed(problem.rng), n_jobs=problem.n_jobs)
-    return MeasuredBias(criterion.name, method, parts, widest, rows, options)
+    return MeasuredBias(criterion.name, method, groups, widest, rows, options)
 
 
 def _widest(group: CandidateGroup, criterion: Criterion) -> BoolArray:
@@ -124,4 +128,4 @@ def _widest(group: CandidateGroup, criterion: Criterion) -> BoolArray:
         return widest
     # Where the widest has too many columns to predict anything, each term alone still shows its rare levels.
     rules = group.search.rules
-    return np.concatenate([widest, group.fits.code(rules.closure[rules.free] | rules.keep)])
+    return np.concatenate([widest, group.candidates.code(rules.closure[rules.free] | rules.keep)])

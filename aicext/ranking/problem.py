@@ -43,7 +43,7 @@ class Problem:
         The label of each fitted result that has no valid score, and so is in no group, with the reason.
     """
 
-    parts: tuple[CandidateGroup, ...]
+    groups: tuple[CandidateGroup, ...]
     criterion: Criterion
     clusters: IntArray | None = None
     rng: Seed = None
@@ -68,7 +68,7 @@ class Problem:
         """
         progress = self.progress if counts is None else False
         results, jacobians = [], []
-        for group, earlier in zip(self.parts, known or [None] * len(self.parts), strict=True):
+        for group, earlier in zip(self.groups, known or [None] * len(self.groups), strict=True):
             scorer = self.scorer(group, counts)
             jacobians.append(scorer.jacobian)
             if earlier is None:
@@ -84,7 +84,7 @@ class Problem:
     @property
     def sampled(self) -> bool:
         """Whether the rows have sampling weights."""
-        return self.parts[0].fits.sampled
+        return self.groups[0].candidates.sampled
 
     @property
     def bias_notes(self) -> tuple[str, ...]:
@@ -95,8 +95,8 @@ class Problem:
         """Return the units that the candidates' ``cov_type`` names, or raise if that leaves them unclear."""
         named = [
             group.common_order(codes)
-            for group in self.parts
-            if (codes := group.fits.implied_clusters()) is not None
+            for group in self.groups
+            if (codes := group.candidates.implied_clusters()) is not None
         ]
         return shared_clusters(
             named,

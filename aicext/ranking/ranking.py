@@ -34,9 +34,9 @@ class Ranking(Portable):
 
     Attributes
     ----------
-    found : tuple of SearchResult
+    search_results : tuple of SearchResult
         What the search of each of the problem's groups found, failures included.
-    part, item : ndarray of int
+    group, item : ndarray of int
         Each row's group, and its position in what that group's search found.
     llf, k, status : ndarray
         Each row's fit. `llf` includes the Jacobian.
@@ -45,8 +45,8 @@ class Ranking(Portable):
     """
 
     problem: Problem
-    found: tuple[SearchResult, ...]
-    part: IntArray
+    search_results: tuple[SearchResult, ...]
+    group: IntArray
     item: IntArray
     llf: FloatArray
     k: IntArray
@@ -64,7 +64,7 @@ class Ranking(Portable):
         group = np.repeat(np.arange(len(scored)), sizes)
         item = np.concatenate([np.arange(size) for size in sizes])
         places = np.concatenate(
-            [np.broadcast_to(each.places, size) for each, size in zip(problem.parts, sizes, strict=True)]
+            [np.broadcast_to(each.places, size) for each, size in zip(problem.groups, sizes, strict=True)]
         )
         llf = np.concatenate([each.llf for each in scored]) + jacobians[group]
         k = np.concatenate([each.k for each in scored])
@@ -86,28 +86,30 @@ class Ranking(Portable):
     @property
     def nobs(self) -> float:
         """The n of the criterion."""
-        return self.found[0].scored.nobs
+        return self.search_results[0].scored.nobs
 
     @property
     def design(self) -> Design | None:
         """The design that left out the most rows of the data; None if no candidate has a design."""
-        designs = (group.fits.design for group in self.problem.parts if group.fits.design is not None)
+        designs = (
+            group.candidates.design for group in self.problem.groups if group.candidates.design is not None
+        )
         return max(designs, key=lambda design: design.n_dropped, default=None)
 
     @property
     def exact(self) -> bool:
         """Whether every search proved its answer."""
-        return all(result.exact for result in self.found)
+        return all(result.exact for result in self.search_results)
 
     @property
     def gap(self) -> float:
         """After a time limit, how far below the last row a model that was not reached might score."""
-        return max(result.gap for result in self.found)
+        return max(result.gap for result in self.search_results)
 
     @property
     def partial(self) -> bool:
         """Whether the rows are only some of the candidates, so that weights are relative to them."""
-        return self.problem.partial or not all(group.search.keeps_all for group in self.problem.parts)
+        return self.problem.partial or not all(group.search.keeps_all for group in self.problem.groups)
 
     @property
     def delta(self) -> FloatArray:
@@ -116,7 +118,7 @@ class Ranking(Portable):
 
     def within(self, delta: float) -> BoolArray:
         """Tell which rows are at most `delta` behind the best, to within rounding."""
-        rounding = self.found[self.part[0]].scored.margin[self.item[0]]
+        rounding = self.search_results[self.group[0]].scored.margin[self.item[0]]
         return np.asarray(self.delta <= delta + rounding)
 
     @cached_property
@@ -127,19 +129,21 @@ class Ranking(Portable):
     @cached_property
     def terms(self) -> tuple[Term, ...]:
         """The terms of all groups, the intercept among them."""
-        return tuple(dict.fromkeys(term for group in self.problem.parts for term in group.fits.written))
+        return tuple(
+            dict.fromkeys(term for group in self.problem.groups for term in group.candidates.written)
+        )
 
     # Some of the rows; by default all
 
     def candidate(self, row: int) -> tuple[CandidateGroup, BoolArray]:
         """Return one row's group, and the mask that picks it from that group's candidates."""
-        return self.problem.parts[self.part[row]], self.mask(row)
+        return self.problem.groups[self.group[row]], self.mask(row)
 
     def mask(self, row: int) -> BoolArray:
         """Return the mask that picks one row from its group's candidates."""
-        return np.asarray(self.found[self.part[row]].scored.masks[self.item[row]])
+        return np.asarray(self.search_results[self.group[row]].scored.masks[self.item[row]])
 
-    def groups(self, rows: IntArray | None = None) -> Iterator[tuple[CandidateGroup, BoolArray, IntArray]]:
+    def by_group(self, rows: IntArray | None = None) -> Iterator[tuple[CandidateGroup, BoolArray, IntArray]]:
         """Yield each group that has any of `rows`, with their masks and their positions in `rows`."""
         for group, result, items, positions in self._split(rows):
             yield group, result.scored.masks[items], positions
@@ -148,10 +152,10 @@ class Ranking(Portable):
         self, rows: IntArray | None
     ) -> Iterator[tuple[CandidateGroup, SearchResult, IntArray, IntArray]]:
         """Yield each group among `rows`, what it found, and where its rows are in that and in `rows`."""
-        groups, items = (self.part, self.item) if rows is None else (self.part[rows], self.item[rows])
+        groups, items = (self.group, self.item) if rows is None else (self.group[rows], self.item[rows])
         for index in np.flatnonzero(np.bincount(groups)):
             positions = np.flatnonzero(groups == index)
-            yield self.problem.parts[index], self.found[index], items[positions], positions
+            yield self.problem.groups[index], self.search_results[index], items[positions], positions
 
     def labels(self, rows: IntArray | None = None) -> Sequence[str]:
         """Return the label or formula of each row."""
@@ -166,7 +170,7 @@ class Ranking(Portable):
         notes = np.empty(len(rows), dtype=object)
         for group, result, items, positions in self._split(rows):
             # There are few combinations of flags, so each is put into words once and then looked up.
-            status, shared = self.status[rows[positions]], group.fits.notes
+            status, shared = self.status[rows[positions]], group.candidates.notes
             words = [_joined(describe(flags), *shared) for flags in range(status.max() + 1)]
             notes[positions] = np.array(words, dtype=object)[status]
             reasons = result.scored.reasons
@@ -182,11 +186,11 @@ class Ranking(Portable):
         """Return which `terms` each row holds."""
         held = np.zeros((len(self if rows is None else rows), len(self.terms)), dtype=bool)
         column_of = {term: column for column, term in enumerate(self.terms)}
-        for group, masks, positions in self.groups(rows):
-            if len(self.problem.parts) == 1 and group.fits.terms == self.terms:
-                return group.fits.term_masks(masks)
-            columns = np.array([column_of[term] for term in group.fits.terms], dtype=np.intp)
-            held[np.ix_(positions, columns)] = group.fits.term_masks(masks)
+        for group, masks, positions in self.by_group(rows):
+            if len(self.problem.groups) == 1 and group.candidates.terms == self.terms:
+                return group.candidates.term_masks(masks)
+            columns = np.array([column_of[term] for term in group.candidates.terms], dtype=np.intp)
+            held[np.ix_(positions, columns)] = group.candidates.term_masks(masks)
         return held
 
     # Models that were given twice
@@ -194,23 +198,26 @@ class Ranking(Portable):
     @cached_property
     def first_copy(self) -> IntArray:
         """For each row, the first one with the same model, left side, terms and score; mostly itself."""
-        first, groups = np.arange(len(self)), self.problem.parts
+        first, groups = np.arange(len(self)), self.problem.groups
         if len(groups) == 1 and not isinstance(groups[0].search, GivenCandidates):
             return first  # A search finds each model once.
         ties_next = np.diff(self.value) == 0
         tied = np.flatnonzero(np.append(ties_next, False) | np.append(False, ties_next))
         if tied.size:
-            kinds = [(group.fits.model_name, group.fits.left and group.fits.left.code) for group in groups]
+            kinds = [
+                (group.candidates.model_name, group.candidates.left and group.candidates.left.code)
+                for group in groups
+            ]
             seen: dict[object, int] = {}
             for row, terms in zip(tied.tolist(), unique_rows(self.term_masks(tied))[1], strict=True):
                 first[row] = seen.setdefault(
-                    (self.value[row], self.k[row], kinds[self.part[row]], terms), row
+                    (self.value[row], self.k[row], kinds[self.group[row]], terms), row
                 )
         return first
 
     def _without_duplicates(self) -> Ranking:
         rows = np.flatnonzero(self.first_copy == np.arange(len(self)))
-        columns = ("part", "item", "llf", "k", "status", "value")
+        columns = ("group", "item", "llf", "k", "status", "value")
         return replace(self, **{name: getattr(self, name)[rows] for name in columns})
 
     # Candidates without a valid score
@@ -218,13 +225,13 @@ class Ranking(Portable):
     @property
     def n_failed(self) -> int:
         """How many candidates have no valid score."""
-        in_groups = sum(int(failed(result.scored.status).sum()) for result in self.found)
+        in_groups = sum(int(failed(result.scored.status).sum()) for result in self.search_results)
         return len(self.problem.unscored) + in_groups
 
     def failures(self, most: int | None = None) -> list[tuple[str, str]]:
         """Return the label and the reason of candidates without a valid score, up to `most` per group."""
         failures = list(self.problem.unscored)
-        for group, result in zip(self.problem.parts, self.found, strict=True):
+        for group, result in zip(self.problem.groups, self.search_results, strict=True):
             items = np.flatnonzero(failed(result.scored.status))[:most]
             if items.size:
                 failures += zip(group.labels(result, items), map(result.scored.reason, items), strict=True)
@@ -246,7 +253,7 @@ class Ranking(Portable):
         )
         return [
             result if same or group.search.keeps_all else None
-            for group, result in zip(self.problem.parts, self.found, strict=True)
+            for group, result in zip(self.problem.groups, self.search_results, strict=True)
         ]
 
     def subset(self, rows: IntArray, keeps_leaders: bool) -> Ranking:
@@ -256,19 +263,19 @@ class Ranking(Portable):
         """
         whole = self.problem
         groups, results = [], []
-        for index, (group, result) in enumerate(zip(whole.parts, self.found, strict=True)):
+        for index, (group, result) in enumerate(zip(whole.groups, self.search_results, strict=True)):
             # Even an emptied group stays, since the first one fixes the common order of the data's rows.
-            items = np.sort(self.item[rows][self.part[rows] == index])
+            items = np.sort(self.item[rows][self.group[rows] == index])
             groups.append(group.only(result.scored.masks, items))
             results.append(replace(result, scored=result.scored.take(items), path=None))
         problem = replace(
             whole,
-            parts=tuple(groups),
+            groups=tuple(groups),
             narrowed_from=(whole.narrowed_from or whole) if keeps_leaders else None,
             partial=self.partial or len(rows) < len(self),
             unscored=(),
         )
-        return Ranking.of(problem, results, np.array([group.jacobian for group in whole.parts]))
+        return Ranking.of(problem, results, np.array([group.jacobian for group in whole.groups]))
 
 
 def _joined(*notes: str) -> str:

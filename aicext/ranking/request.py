@@ -98,21 +98,22 @@ class Request:
         for place, ranking in rankings.items():
             earlier, prefix = ranking.problem, f"{labels[place]}: " if labels else ""
             merged[len(groups)] = earlier
-            groups += [replace(group, places=place, prefix=prefix + group.prefix) for group in earlier.parts]
+            groups += [replace(group, places=place, prefix=prefix + group.prefix) for group in earlier.groups]
             known += ranking.reusable(self.criterion)
             unscored += [(prefix + label, reason) for label, reason in earlier.unscored]
         if not groups:
             reasons = " ".join(f"{label!r}: {reason}" for label, reason in unscored[:3])
             raise FitError(f"No candidate has a valid score. {reasons}")
         if merged and not labels:
-            tagged = zip(groups, tags_of([group.fits.traits for group in groups]), strict=True)
+            tagged = zip(groups, tags_of([group.candidates.traits for group in groups]), strict=True)
             groups = [replace(group, suffix=f" [{tag}]") if tag else group for group, tag in tagged]
 
         groups = list(reconciled(groups))
         clusters = self._clusters(groups, prepared, merged)
         if clusters is not None:
             groups = [
-                replace(each, fits=each.fits.with_clusters(each.own_order(clusters))) for each in groups
+                replace(each, candidates=each.candidates.with_clusters(each.own_order(clusters)))
+                for each in groups
             ]
         problem = replace(
             self._problem(groups, clusters),
@@ -138,7 +139,7 @@ class Request:
         if prepared is not None and prepared.clusters is not None:
             return prepared.clusters
         if self.cluster is not None:
-            return groups[0].fits.clusters_of(self.cluster, self.data)
+            return groups[0].candidates.clusters_of(self.cluster, self.data)
         inherited = [
             groups[first].common_order(earlier.clusters)
             for first, earlier in merged.items()
@@ -189,7 +190,7 @@ def _automatic_labels(
     names, owners = [""] * count, {}
     for group in formula_groups:
         for place, name in zip(np.ravel(group.places), group.names or (), strict=True):
-            names[place], owners[place] = name, group.fits
+            names[place], owners[place] = name, group.candidates
     for place, result in results.items():
         names[place] = name_of(result)
     return automatic_labels(names, lambda at: owners[at].traits if at in owners else traits_of(results[at]))

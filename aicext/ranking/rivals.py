@@ -22,16 +22,16 @@ def reconciled(groups: Sequence[CandidateGroup]) -> tuple[CandidateGroup, ...]:
     if len(groups) == 1:
         return tuple(groups)
     _check_sampled_alike(groups)
-    keys = {group.fits.observations_key for group in groups}
+    keys = {group.candidates.observations_key for group in groups}
     if len(keys) == 1 and None not in keys:
-        scales_differ = len({group.fits.left.code for group in groups if group.fits.left}) > 1
+        scales_differ = len({group.candidates.left.code for group in groups if group.candidates.left}) > 1
         return tuple(_with_jacobians(groups) if scales_differ else groups)
-    if not all(group.fits.in_memory for group in groups):
+    if not all(group.candidates.in_memory for group in groups):
         raise IncomparableError(
             "The rows of a Dask frame cannot be checked against those of another selection or of a fitted "
             "result. Give compare the formulas and the frame in one call, with one response column."
         )
-    if any(group.fits.left_is_transformed for group in groups) and not _same_responses(groups):
+    if any(group.candidates.left_is_transformed for group in groups) and not _same_responses(groups):
         groups = _with_jacobians(groups)
     seen = [_untransformed(group) for group in groups]
     labels = [group.example for group in groups]
@@ -43,11 +43,11 @@ def reconciled(groups: Sequence[CandidateGroup]) -> tuple[CandidateGroup, ...]:
 
 
 def _with_jacobians(groups: Sequence[CandidateGroup]) -> list[CandidateGroup]:
-    return [replace(group, transformed=group.fits.left_is_transformed) for group in groups]
+    return [replace(group, transformed=group.candidates.left_is_transformed) for group in groups]
 
 
 def _check_sampled_alike(groups: Sequence[CandidateGroup]) -> None:
-    by_sampled = {group.fits.sampled: group for group in groups}
+    by_sampled = {group.candidates.sampled: group for group in groups}
     if len(by_sampled) > 1:
         raise IncomparableError(
             f"{by_sampled[True].example!r} has sampling weights and {by_sampled[False].example!r} has none, "
@@ -56,7 +56,7 @@ def _check_sampled_alike(groups: Sequence[CandidateGroup]) -> None:
 
 
 def _check_same_nobs(groups: Sequence[CandidateGroup], labels: Sequence[str]) -> None:
-    sizes = [group.fits.nobs for group in groups]
+    sizes = [group.candidates.nobs for group in groups]
     for label, size in zip(labels, sizes, strict=True):
         if not np.isclose(size, sizes[0], rtol=1e-12):
             raise IncomparableError(
@@ -67,21 +67,21 @@ def _check_same_nobs(groups: Sequence[CandidateGroup], labels: Sequence[str]) ->
 
 def _same_responses(groups: Sequence[CandidateGroup]) -> bool:
     """Tell whether all groups model the same values in some order, however they spell their left sides."""
-    responses = (np.sort(group.fits.observations.response, axis=None) for group in groups)
+    responses = (np.sort(group.candidates.observations.response, axis=None) for group in groups)
     first = next(responses)
     return all(np.array_equal(other, first) for other in responses)
 
 
 def _untransformed(group: CandidateGroup) -> Observations:
     """Return what a group's likelihood is of, once any Jacobian is added."""
-    observations = group.fits.observations
+    observations = group.candidates.observations
     if not group.transformed:
         return observations
     if observations.measure not in ("density", None):
         raise IncomparableError(
             f"{group.example!r} has another left side than its rivals, and only a density can be carried "
-            f"between scales; {group.fits.model_name} has none. Give all candidates the same left side."
+            f"between scales; {group.candidates.model_name} has none. Give all candidates the same left side."
         )
     # Raises, with the reason, for a left side that has no Jacobian.
     _ = group.jacobian
-    return replace(observations, response=group.fits.original())
+    return replace(observations, response=group.candidates.original())

@@ -98,7 +98,7 @@ class Clock:
             if self.limit is None:
                 size = len(waiting)
             elif self._seconds_per_fit is None:
-                size = max(scorer.fits.batch // 64, 1)
+                size = max(scorer.candidates.batch // 64, 1)
             else:
                 self.check()
                 size = int(min(max((self.limit - self.elapsed) / 8 / self._seconds_per_fit, 1), len(masks)))

@@ -109,7 +109,7 @@ class Scorer:
         position the reasons for those that are missing.
     """
 
-    fits: CandidateSet
+    candidates: CandidateSet
     criterion: Criterion
     counts: FloatArray | None = None
     jacobian: float = 0.0
@@ -118,7 +118,7 @@ class Scorer:
     @property
     def engine(self) -> Engine:
         """The candidates of a search among subsets, which always come from a design."""
-        return cast(Engine, self.fits)
+        return cast(Engine, self.candidates)
 
     @property
     def design(self) -> Design:
@@ -126,21 +126,21 @@ class Scorer:
         return self.engine.design
 
     def code(self, term_masks: BoolArray) -> BoolArray:
-        """Return the masks of `fits` that hold these terms, each in the coding that its own formula has."""
-        return self.fits.code(term_masks)
+        """Return the masks that hold these terms, each in the coding that its own formula has."""
+        return self.candidates.code(term_masks)
 
     @property
     def nobs(self) -> float:
         """The n of the criterion."""
-        return self.fits.nobs if self.counts is None else self.fits.resampled_nobs(self.counts)
+        return self.candidates.nobs if self.counts is None else self.candidates.resampled_nobs(self.counts)
 
     def __call__(self, term_masks: BoolArray) -> Scored:
         """Score subsets of the design's terms, each in the coding that its own formula has."""
         return self.score(self.code(term_masks))
 
     def score(self, masks: BoolArray, advance: Advance = ignore) -> Scored:
-        """Score candidates given by the masks of `fits`."""
-        scores = self.fits.score_many(masks, self.counts, advance)
+        """Score candidates given by their masks."""
+        scores = self.candidates.score_many(masks, self.counts, advance)
         return self.rescore(Scored.unranked(masks, scores))
 
     def rescore(self, scored: Scored) -> Scored:
@@ -152,7 +152,7 @@ class Scorer:
         if self.criterion.measured:
             assert self.bias_of is not None
             rows = np.flatnonzero(fitted)
-            biases, missing = self.bias_of(self.fits, scored.masks[rows], self.counts)
+            biases, missing = self.bias_of(self.candidates, scored.masks[rows], self.counts)
             reasons |= {int(rows[place]): why for place, why in missing.items()}
             value = -2 * (scored.llf + self.jacobian)
             value[rows] += 2 * biases

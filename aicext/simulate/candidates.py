@@ -25,11 +25,11 @@ from aicext.ranking.rivals import reconciled
 
 @dataclass(frozen=True, eq=False)
 class SimulatedCandidate:
-    """One candidate on the rows of a frame. `part` holds its Jacobian, where left sides differ."""
+    """One candidate on the rows of a frame. `group` holds its Jacobian, where left sides differ."""
 
     engine: Engine
     formula: Formula
-    part: CandidateGroup
+    group: CandidateGroup
 
     @property
     def design(self) -> Design:
@@ -83,10 +83,10 @@ class SimulationSetup:
                 f"simulate_mell cannot take the lag {design.lags[-1]!r} in a formula. Make it a column: "
                 "of the frame that a function returns as the truth, or of data=."
             )
-        parts = reconciled(prepared.given_groups())
+        groups = reconciled(prepared.given_groups())
         candidates = {
-            place: SimulatedCandidate(engine, design.formulas[place], part)
-            for (engine, places), part in zip(prepared.engines.items(), parts, strict=True)
+            place: SimulatedCandidate(engine, design.formulas[place], group)
+            for (engine, places), group in zip(prepared.engines.items(), groups, strict=True)
             for place in places
         }
         return [candidates[place] for place in sorted(candidates)]

@@ -98,12 +98,12 @@ class FittedTruth(Truth):
                 f"{text!r} under {candidate.engine.model_name} is a model of counts or labels, which the "
                 "truth does not draw. Choose another model, or give the truth as a function."
             )
-        if not candidate.part.transformed and np.array_equal(model.endog, truth.endog):
+        if not candidate.group.transformed and np.array_equal(model.endog, truth.endog):
             return _DrawnCandidate(model)
         if left.levels is not None and (codes := _recoding(truth.endog, model.endog)) is not None:
             return _DrawnCandidate(model, codes=codes)
         if left.column is not None and left.levels is None and self._leads_back(candidate, truth.endog):
-            return _DrawnCandidate(model, None, left.code, left.column, candidate.part.transformed)
+            return _DrawnCandidate(model, None, left.code, left.column, candidate.group.transformed)
         raise AicextError(
             f"The left side of {text!r} cannot be computed from the response that the truth draws. "
             "Give it the truth's left side and rows, or give the truth as a function."

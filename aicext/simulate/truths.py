@@ -81,7 +81,7 @@ class DistributionTruth(Truth):
     def draw(self, rng: np.random.Generator, count: int) -> Iterator[SampleBlock]:
         rows = count * self.nobs
         for candidate in self.setup.on(self._frame(rng, rows)):
-            whole, row_jacobian = candidate.regression(), candidate.part.row_jacobian
+            whole, row_jacobian = candidate.regression(), candidate.group.row_jacobian
             samples = FixedSamples(whole.take(np.arange(self.nobs)), whole.endog[:rows].reshape(count, -1))
             jacobian = row_jacobian[:rows].reshape(count, -1).sum(axis=1)
             block = SampleBlock(samples, jacobian, jacobian.mean())
@@ -176,7 +176,7 @@ class FunctionTruth(Truth):
             if relearns:
                 used = frame.loc[candidate.design.labels]
                 samples = RelearntSamples(model, bounds, partial(self._as_learnt, candidate, used, bounds))
-            jacobian = samples.totals(candidate.part.row_jacobian)
+            jacobian = samples.totals(candidate.group.row_jacobian)
             yield SampleBlock(samples, jacobian, jacobian.mean())
 
     def _as_learnt(

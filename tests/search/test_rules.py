@@ -60,7 +60,7 @@ def test_the_allowed_subsets_are_those_of_brute_force(keep, exclusive, requires,
         return
     selection = aicext.all_subsets(formula, noise("abcd"), **rules)
     assert sorted(held(selection), key=sorted) == sorted(expected, key=sorted)
-    assert selection._ranking.problem.parts[0].search.count == (len(expected), True)
+    assert selection._ranking.problem.groups[0].search.count == (len(expected), True)
 
 
 def test_terms_that_require_each_other_move_together():

@@ -33,11 +33,11 @@ MAYBE_INFINITE = Status.SEPARATED | Status.BOUNDARY
 
 def coefficients_table(ranking: Ranking) -> pd.DataFrame:
     """Return each row's coefficients, with NaN where it lacks one or dropped it as aliased."""
-    alignment = alignment_of(ranking) if len(ranking.problem.parts) > 1 else CoefficientAlignment()
+    alignment = alignment_of(ranking) if len(ranking.problem.groups) > 1 else CoefficientAlignment()
     columns: dict[str, FloatArray] = {}
-    for group, masks, rows in ranking.groups():
+    for group, masks, rows in ranking.by_group():
         for span in spans(len(rows), len(group.regressors.names) ** 2):
-            estimates = group.fits.estimates(masks[span]).distinct()
+            estimates = group.candidates.estimates(masks[span]).distinct()
             values = np.where(estimates.held & ~estimates.aliased, estimates.params, np.nan)
             for place, name in enumerate(alignment.rename(group, estimates.names)):
                 if name not in columns:

@@ -215,7 +215,7 @@ class AveragedResults:
 
     def _ratio_name(self) -> str:
         regressors = self._members[0].regressors
-        if regressors.scale_name == "identity" and not regressors.fits.left_is_transformed:
+        if regressors.scale_name == "identity" and not regressors.candidates.left_is_transformed:
             raise AicextError(
                 "exponentiate=True needs a log or logit scale, but these coefficients are differences."
             )

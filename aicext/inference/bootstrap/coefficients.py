@@ -46,21 +46,21 @@ class WinnerCoefficients:
 
 @dataclass(frozen=True, eq=False)
 class CoefficientEstimator:
-    """Estimates the coefficients of one part's winners."""
+    """Estimates the coefficients of one group's winners."""
 
-    part: CandidateGroup
+    group: CandidateGroup
     _names: dict[bytes, list[str]] = field(default_factory=dict)
 
     def __call__(self, winner: Winner, common_counts: FloatArray) -> WinnerCoefficients | None:
         """Return None if no coefficient has its usual meaning, as when the resample lacks an outcome."""
-        counts = self.part.own_order(common_counts)
+        counts = self.group.own_order(common_counts)
         if self._outcome_codes is not None and not np.bincount(self._outcome_codes, counts).all():
             return None
         unidentified = [] if winner.intact else self._unidentified(winner.mask, counts)
         if winner.params is not None and self._outcome_codes is None:
             names = self._column_names(winner.mask)
             return WinnerCoefficients(names, winner.params[: len(names)], unidentified)
-        estimates = self.part.fits.estimates(winner.mask[None], counts).distinct()
+        estimates = self.group.candidates.estimates(winner.mask[None], counts).distinct()
         if np.isnan(estimates.df_resid[0]):
             return None
         held = np.flatnonzero(estimates.held[0])
@@ -72,8 +72,8 @@ class CoefficientEstimator:
 
     @cached_property
     def _design(self) -> Design:
-        assert self.part.fits.design is not None
-        return self.part.fits.design
+        assert self.group.candidates.design is not None
+        return self.group.candidates.design
 
     def _column_names(self, mask: BoolArray) -> list[str]:
         if (key := mask.tobytes()) not in self._names:
@@ -95,7 +95,7 @@ class CoefficientEstimator:
     @cached_property
     def _outcome_codes(self) -> IntArray | None:
         """Each row's label, if the coefficients compare each label of the response with another."""
-        fits = self.part.fits
+        fits = self.group.candidates
         if not fits.regressors().outcomes:
             return None
         return np.unique(fits.observations.response, return_inverse=True)[1]
@@ -147,16 +147,16 @@ def pooled(
     problem: Problem, winners: Sequence[Winner], found: Sequence[WinnerCoefficients | None]
 ) -> PooledCoefficients:
     """Line up the coefficients of the resamples' winners."""
-    parts = problem.parts
+    groups = problem.groups
     alignment = CoefficientAlignment.of(
-        (part, np.array([winner.mask for winner in winners if winner.part == place]))
-        for place, part in enumerate(parts)
+        (group, np.array([winner.mask for winner in winners if winner.group == place]))
+        for place, group in enumerate(groups)
     )
     if alignment.refusal:
         return PooledCoefficients(refusal=alignment.refusal.replace("averaged", "pooled"))
     columns = _candidate_columns(problem, alignment)
     held = [
-        alignment.rename(parts[winner.part], each.names) if each else []
+        alignment.rename(groups[winner.group], each.names) if each else []
         for winner, each in zip(winners, found, strict=True)
     ]
     seen = dict.fromkeys(name for names in held for name in names)
@@ -174,7 +174,7 @@ def pooled(
             continue
         params[row, [place_of[name] for name in own]] = each.params
         if each.unidentified:
-            params[row, column_of.isin(alignment.rename(parts[winner.part], each.unidentified))] = np.nan
+            params[row, column_of.isin(alignment.rename(groups[winner.group], each.unidentified))] = np.nan
     doubts = alignment.doubts(names)
     params[:, names.isin(doubts)] = np.nan
     return PooledCoefficients(pd.DataFrame(params, columns=list(names)), None, doubts)
@@ -183,10 +183,10 @@ def pooled(
 def _candidate_columns(problem: Problem, alignment: CoefficientAlignment) -> dict[str, None]:
     """Name the columns that any candidate holds, chosen or not."""
     names: dict[str, None] = {}
-    for part in problem.parts:
-        regressors = part.regressors
-        used = regressors.used(part.search.widest(part.scorer(problem.criterion)))
-        names |= dict.fromkeys(alignment.rename(part, [regressors.names[column] for column in used]))
+    for group in problem.groups:
+        regressors = group.regressors
+        used = regressors.used(group.search.widest(group.scorer(problem.criterion)))
+        names |= dict.fromkeys(alignment.rename(group, [regressors.names[column] for column in used]))
     return names | dict.fromkeys(alignment.names)
 
 

@@ -43,10 +43,10 @@ class Winner:
 
     Attributes
     ----------
-    part, item : int
-        A place in the problem's parts, and in what that part's search found.
+    group, item : int
+        A place in the problem's groups, and in what that group's search found.
     mask, terms : ndarray of bool
-        What picks it from its part, and which of the ranking's terms it holds.
+        What picks it from its group, and which of the ranking's terms it holds.
     separated, timed_out : bool
         Whether it has infinite estimates, and whether a search stopped before it had proved its answer.
     intact : bool
@@ -55,7 +55,7 @@ class Winner:
         Its parameters, if a regular fit has them at hand: first those of its columns, in the design's order.
     """
 
-    part: int
+    group: int
     item: int
     mask: BoolArray
     label: str
@@ -69,35 +69,37 @@ class Winner:
     @classmethod
     def of(cls, ranking: Ranking, names: _Names | None = None) -> Winner:
         """Take the first row. `names` remembers labels and terms, which are slow to work out each time."""
-        part, item, mask = int(ranking.part[0]), int(ranking.item[0]), ranking.mask(0).copy()
-        names, key = {} if names is None else names, (part, item, mask.tobytes())
+        group, item, mask = int(ranking.group[0]), int(ranking.item[0]), ranking.mask(0).copy()
+        names, key = {} if names is None else names, (group, item, mask.tobytes())
         if key not in names:
             first = np.zeros(1, dtype=np.intp)
             names[key] = ranking.labels(first)[0], ranking.term_masks(first)[0]
         return cls(
-            part=part,
+            group=group,
             item=item,
             mask=mask,
             label=names[key][0],
             terms=names[key][1],
             k=int(ranking.k[0]),
             separated=bool(ranking.status[0] & Status.SEPARATED),
-            timed_out=any(found.gap > 0 for found in ranking.found),
-            intact=not (ranking.partial or any(found.scored.status.any() for found in ranking.found)),
+            timed_out=any(found.gap > 0 for found in ranking.search_results),
+            intact=not (
+                ranking.partial or any(found.scored.status.any() for found in ranking.search_results)
+            ),
         )
 
 
 def whole_problem(ranking: Ranking) -> Problem:
     """Return the selection that led to a ranking, with searches that look for the winner alone."""
     problem = ranking.problem.narrowed_from or ranking.problem
-    return replace(problem, parts=tuple(replace(part, search=_quickest(part)) for part in problem.parts))
+    return replace(problem, groups=tuple(replace(group, search=_quickest(group)) for group in problem.groups))
 
 
-def _quickest(part: CandidateGroup) -> Search:
-    search = part.search
+def _quickest(group: CandidateGroup) -> Search:
+    search = group.search
     # `count` is a number of subsets, and whether that number is exact.
     if isinstance(search, AllSubsets | BestSubsets) and search.count[1] and search.space <= _FEW:
-        return GivenCandidates(part.fits.code(search.subsets))
+        return GivenCandidates(group.candidates.code(search.subsets))
     return replace(search, top=1, delta=None) if isinstance(search, BestSubsets) else search
 
 
@@ -140,20 +142,20 @@ class Reselector:
 
     problem: Problem
     _names: _Names = field(default_factory=dict)
-    # By part and item, the candidates that have plainly won before. Only their estimates differ next time.
+    # By group and item, the candidates that have plainly won before. Only their estimates differ next time.
     _plain_winners: dict[tuple[int, int], Winner] = field(default_factory=dict)
 
     def __call__(self, counts: FloatArray) -> list[Winner | str]:
         """Return the winner for each row of `counts`, or the reason that there is none."""
         fitted = [
-            [model.maximize(part.own_order(counts)) for model in models]
-            for part, models in zip(self.problem.parts, self._few_models, strict=True)
+            [model.maximize(group.own_order(counts)) for model in models]
+            for group, models in zip(self.problem.groups, self._few_models, strict=True)
         ]
         winners: list[Winner | str] = []
         for rep, (own, leader) in enumerate(zip(counts, self._leaders(counts, fitted), strict=True)):
             if leader in self._plain_winners:
-                part, item = leader
-                winners.append(replace(self._plain_winners[leader], params=fitted[part][item].params[rep]))
+                group, item = leader
+                winners.append(replace(self._plain_winners[leader], params=fitted[group][item].params[rep]))
                 continue
             winners.append(winner := self._winner(own, fitted, rep))
             if leader is not None and isinstance(winner, Winner):
@@ -161,22 +163,24 @@ class Reselector:
         return winners
 
     def loglikeobs(self, winners: Sequence[Winner]) -> FloatArray:
-        """Return each row's log likelihood, in its part's order, under several `params` of one candidate."""
-        model = self._few_models[winners[0].part][winners[0].item].model
+        """Return each row's log likelihood, in its group's order, under several `params` of one candidate."""
+        model = self._few_models[winners[0].group][winners[0].item].model
         return model.loglikeobs(np.array([winner.params for winner in winners]))
 
     def _leaders(self, counts: FloatArray, fitted: list[list[Maxima]]) -> list[tuple[int, int] | None]:
-        """Return the part and item that win, where every fit is regular and there is no tie to break."""
+        """Return the group and item that win, where every fit is regular and there is no tie to break."""
         problem, penalised = self.problem, self.problem.criterion.penalised
         if penalised is None or not all(fitted):
             return [None] * len(counts)
-        places = [(part, item) for part, own in enumerate(fitted) for item in range(len(own))]
+        places = [(group, item) for group, own in enumerate(fitted) for item in range(len(own))]
         llf, k, status = (
             np.column_stack([getattr(each, name) for own in fitted for each in own])
             for name in ("llf", "k", "status")
         )
-        jacobians = np.column_stack([part.own_order(counts) @ part.row_jacobian for part in problem.parts])
-        llf += jacobians[:, [part for part, _ in places]]
+        jacobians = np.column_stack(
+            [group.own_order(counts) @ group.row_jacobian for group in problem.groups]
+        )
+        llf += jacobians[:, [group for group, _ in places]]
 
         def criterion(llf: FloatArray) -> FloatArray:
             return np.array(list(map(penalised, llf, counts.sum(axis=1), k)))
@@ -189,26 +193,28 @@ class Reselector:
 
     @cached_property
     def _few_models(self) -> list[list[_BatchedModel]]:
-        return list(map(_few_models, self.problem.parts))
+        return list(map(_few_models, self.problem.groups))
 
     def _winner(self, counts: FloatArray, fitted: list[list[Maxima]], rep: int) -> Winner | str:
         """Rank in full on one resample, without fitting again what `fitted` holds."""
-        known = [_found(part, maxima, rep) for part, maxima in zip(self.problem.parts, fitted, strict=True)]
+        known = [
+            _found(group, maxima, rep) for group, maxima in zip(self.problem.groups, fitted, strict=True)
+        ]
         try:
             ranking = self.problem.solve(counts, known)
         except AicextError as error:
             return str(error)
         winner = Winner.of(ranking, self._names)
-        if known[winner.part] is None or ranking.status[0] != Status.OK:
+        if known[winner.group] is None or ranking.status[0] != Status.OK:
             return winner
-        return replace(winner, params=fitted[winner.part][ranking.item[0]].params[rep])
+        return replace(winner, params=fitted[winner.group][ranking.item[0]].params[rep])
 
 
-def _few_models(part: CandidateGroup) -> list[_BatchedModel]:
+def _few_models(group: CandidateGroup) -> list[_BatchedModel]:
     """Return the likelihood of each candidate, or nothing if its engine should fit them."""
-    if not isinstance(part.search, GivenCandidates) or not 0 < len(part.search.masks) <= _FEW:
+    if not isinstance(group.search, GivenCandidates) or not 0 < len(group.search.masks) <= _FEW:
         return []
-    fits, masks = part.fits, part.search.masks
+    fits, masks = group.candidates, group.search.masks
     if fits.design is None:
         # A result that was fitted elsewhere has no engine that could do better.
         return [_BatchedModel(fit.model, fit.params) for fit in map(fits.rowwise, masks)]
@@ -219,12 +225,12 @@ def _few_models(part: CandidateGroup) -> list[_BatchedModel]:
     return [_BatchedModel(model.with_exog(model.exogs[0][:, held])) for held in columns]
 
 
-def _found(part: CandidateGroup, maxima: list[Maxima], rep: int) -> SearchResult | None:
+def _found(group: CandidateGroup, maxima: list[Maxima], rep: int) -> SearchResult | None:
     """Return one resample's scores, or None to leave them to the engine, which tries harder."""
     if not maxima or any(each.status[rep] & Status.NO_MAXIMUM for each in maxima):
         return None
-    assert isinstance(part.search, GivenCandidates)
+    assert isinstance(group.search, GivenCandidates)
     llf, k, status = (
         np.array([getattr(each, name)[rep] for each in maxima]) for name in ("llf", "k", "status")
     )
-    return SearchResult(Scored.unranked(part.search.masks, Scores(llf, k, status)))
+    return SearchResult(Scored.unranked(group.search.masks, Scores(llf, k, status)))

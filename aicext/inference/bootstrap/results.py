@@ -158,8 +158,11 @@ class _Job:
 
     @cached_property
     def estimators(self) -> list[CoefficientEstimator | None]:
-        parts = self.reselect.problem.parts
-        return [CoefficientEstimator(part) if part.fits.can_resample_estimates else None for part in parts]
+        groups = self.reselect.problem.groups
+        return [
+            CoefficientEstimator(group) if group.candidates.can_resample_estimates else None
+            for group in groups
+        ]
 
     def run(self, task: Task) -> list[_Replicate]:
         seed, reps = task
@@ -177,7 +180,7 @@ class _Job:
     def _replicate(self, winner: Winner | str, counts: FloatArray, optimism: float) -> _Replicate:
         if isinstance(winner, str):
             return _Replicate(winner, None, np.nan)
-        estimator = self.estimators[winner.part]
+        estimator = self.estimators[winner.group]
         return _Replicate(winner, estimator(winner, counts) if estimator else None, optimism)
 
 
@@ -191,7 +194,7 @@ def bootstrap(
     rows = resampled_rows(problem)
     units = rows.units
     job = _Job(
-        Reselector(problem), units, Subsampling.of(problem.parts[best.part], best, units) if bias else None
+        Reselector(problem), units, Subsampling.of(problem.groups[best.group], best, units) if bias else None
     )
     options = ResamplingOptions(
         int(reps), problem.rng if rng is None else rng, problem.n_jobs if n_jobs is None else n_jobs
@@ -203,7 +206,7 @@ def bootstrap(
             f"The selection has no winner on any of the {reps:,} resamples. {replicates[0].winner}"
         )
     winners, found = zip(*ranked, strict=True)
-    resampled = all(job.estimators[winner.part] for winner in winners)
+    resampled = all(job.estimators[winner.group] for winner in winners)
     coefficients = (
         pooled(problem, winners, found) if resampled else PooledCoefficients(refusal=_FITTED_ELSEWHERE)
     )
@@ -233,7 +236,7 @@ def bootstrap(
 
 def resampled_rows(problem: Problem) -> EvaluationRows:
     """Return the rows and units that a bootstrap draws, or refuse a problem that has none."""
-    rows = evaluation_rows(problem, problem.parts)
+    rows = evaluation_rows(problem, problem.groups)
     problem.check_units()
     return rows
 
@@ -248,7 +251,7 @@ def _run(job: _Job, options: ResamplingOptions, progress: bool | None) -> list[_
 def _model_frequency(problem: Problem, winners: Sequence[Winner]) -> pd.Series[float]:
     # Candidates that the user listed are shown even if they never win.
     wins = Counter(
-        {part.prefix + name + part.suffix: 0 for part in problem.parts for name in part.names or ()}
+        {group.prefix + name + group.suffix: 0 for group in problem.groups for name in group.names or ()}
     )
     wins.update(winner.label for winner in winners)
     labels, counts = zip(*wins.most_common(), strict=True)
@@ -283,7 +286,7 @@ def _bias_doubts(
         return []
     # The largest winner is the likeliest to hold the levels that made replicates fail.
     largest = max(winners, key=lambda winner: winner.k)
-    candidates = candidates_of(problem.parts[largest.part])
+    candidates = candidates_of(problem.groups[largest.group])
     rare = rows.rare_levels(candidates, largest.mask)
     if not estimate.reason:
         return [f"For the bias, {estimate.doubts[0]}{rare}"]

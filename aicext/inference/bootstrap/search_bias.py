@@ -47,12 +47,12 @@ class Subsampling:
     _fits: dict[tuple[int, bytes], FitWithUnits] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, part: CandidateGroup, winner: Winner, units: Units) -> Subsampling:
+    def of(cls, group: CandidateGroup, winner: Winner, units: Units) -> Subsampling:
         """Leave out a third, or as little as a tenth where a smaller sample would have much more bias."""
-        fit = _fitted(part, winner.mask)
+        fit = _fitted(group, winner.mask)
         # With random regressors the bias grows as 1 / (1 - 2(k + 1)/n). These odds add about a tenth to it.
         odds = np.clip(0.1 * (units.count_among() / (2 * winner.k + 2) - 1), 1 / 9, 1 / 2)
-        return cls(part.common_order(fit.loglikeobs + part.row_jacobian), odds / (1 + odds))
+        return cls(group.common_order(fit.loglikeobs + group.row_jacobian), odds / (1 + odds))
 
     def draw(self, units: Units, rng: np.random.Generator, reps: int) -> tuple[FloatArray, FloatArray]:
         """Return the row counts of `reps` subsamples, and the weight of each row in their optimism.
@@ -68,17 +68,17 @@ class Subsampling:
         """Return the optimism of the winner that was `found` on each subsample; NaN for a failure."""
         winners = {rep: winner for rep, winner in enumerate(found) if isinstance(winner, Winner)}
         values = np.full(len(found), np.nan)
-        for place, part in enumerate(reselect.problem.parts):
-            if won := [rep for rep, winner in winners.items() if winner.part == place]:
+        for place, group in enumerate(reselect.problem.groups):
+            if won := [rep for rep, winner in winners.items() if winner.group == place]:
                 own = [winners[rep] for rep in won]
-                terms = self._loglikeobs(reselect, part, own, part.own_order(counts[won]))
+                terms = self._loglikeobs(reselect, group, own, group.own_order(counts[won]))
                 with np.errstate(invalid="ignore"):
-                    gains = part.common_order(terms + part.row_jacobian) - self.baseline
+                    gains = group.common_order(terms + group.row_jacobian) - self.baseline
                     values[won] = np.vecdot(weights[won], gains)
         return values
 
     def _loglikeobs(
-        self, reselect: Reselector, part: CandidateGroup, winners: Sequence[Winner], counts: FloatArray
+        self, reselect: Reselector, group: CandidateGroup, winners: Sequence[Winner], counts: FloatArray
     ) -> FloatArray:
         """Return the log likelihood of every row under each winner's fit to its counts, or else NaN."""
         terms, by_model = np.full(counts.shape, np.nan), defaultdict(list)
@@ -87,23 +87,23 @@ class Subsampling:
         for (_, unfitted), reps in by_model.items():
             if unfitted:
                 with suppress(FitError):
-                    terms[reps] = _refitted(self._on_all_rows(part, winners[reps[0]]), counts[reps])
+                    terms[reps] = _refitted(self._on_all_rows(group, winners[reps[0]]), counts[reps])
             else:
                 terms[reps] = reselect.loglikeobs([winners[rep] for rep in reps])
         return terms
 
-    def _on_all_rows(self, part: CandidateGroup, winner: Winner) -> FitWithUnits:
+    def _on_all_rows(self, group: CandidateGroup, winner: Winner) -> FitWithUnits:
         """Fit a winner to the data. The same few win again and again, so fits are kept as memory allows."""
-        key = winner.part, winner.mask.tobytes()
-        fit = self._fits.get(key) or _fitted(part, winner.mask)
+        key = winner.group, winner.mask.tobytes()
+        fit = self._fits.get(key) or _fitted(group, winner.mask)
         if (len(self._fits) + 1) * self.baseline.size * fit.k <= _CELLS_KEPT:
             self._fits[key] = fit
         return fit
 
 
-def _fitted(part: CandidateGroup, mask: BoolArray) -> FitWithUnits:
-    """Return a candidate on all the rows, in its part's order."""
-    (fit,) = Candidates(part.fits).fitted(mask[None])
+def _fitted(group: CandidateGroup, mask: BoolArray) -> FitWithUnits:
+    """Return a candidate on all the rows, in its group's order."""
+    (fit,) = Candidates(group.candidates).fitted(mask[None])
     return FitWithUnits(fit, Units(fit.model.freq))
 
 

@@ -39,7 +39,7 @@ def average(ranking: Ranking) -> str:
     """Offer the average of the coefficients, or else of the predictions, if the candidates have one."""
     if len(ranking) == 1:
         return ""
-    if len(ranking.problem.parts) == 1 or not alignment_of(ranking).refusal:
+    if len(ranking.problem.groups) == 1 or not alignment_of(ranking).refusal:
         return ".average()"
     scale = possible_scale(members_of(ranking))
     if scale is None:

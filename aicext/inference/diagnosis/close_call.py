@@ -83,9 +83,9 @@ def _p_values(context: CheckContext, rows: IntArray) -> FloatArray:
 def _nesting(context: CheckContext, rows: IntArray) -> tuple[BoolArray, BoolArray]:
     """Mark the rows that are the winner plus some terms, and those nested with it either way."""
     ranking = context.ranking
-    all_fits = [group.fits for group in ranking.problem.parts]
+    all_fits = [group.candidates for group in ranking.problem.groups]
     kinds = [(fits.model_name, fits.left and fits.left.code) for fits in all_fits]
-    alike = np.array([kind == kinds[ranking.part[0]] for kind in kinds])[ranking.part[rows]]
+    alike = np.array([kind == kinds[ranking.group[0]] for kind in kinds])[ranking.group[rows]]
     # Fits to arrays share their columns' names by chance, but a wider model never has the lower likelihood.
     alike &= (ranking.llf[rows] - ranking.llf[0]) * (ranking.k[rows] - ranking.k[0]) >= -1e-6
     best, terms = ranking.term_masks(np.array([0]))[0], ranking.term_masks(rows)

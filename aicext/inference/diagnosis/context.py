@@ -58,14 +58,14 @@ class CheckContext:
         return self.ranking.candidate(0)[0]
 
     @property
-    def fits(self) -> CandidateSet:
+    def candidates(self) -> CandidateSet:
         """The fits of that group."""
-        return self.group.fits
+        return self.group.candidates
 
     @property
     def best_terms(self) -> BoolArray:
         """Which of the terms of `fits` the best model holds."""
-        return np.asarray(self.fits.term_masks(self.ranking.mask(0)[None])[0])
+        return np.asarray(self.candidates.term_masks(self.ranking.mask(0)[None])[0])
 
     @property
     def criterion(self) -> Criterion:
@@ -80,29 +80,29 @@ class CheckContext:
     @property
     def may_read_rows(self) -> bool:
         """Whether a pass over the rows is affordable."""
-        if not self.fits.in_memory:
+        if not self.candidates.in_memory:
             return False
-        return self.thorough or self.fits.n_rows * max(self.ranking.k[0], 10) <= _QUICK_CELLS
+        return self.thorough or self.candidates.n_rows * max(self.ranking.k[0], 10) <= _QUICK_CELLS
 
     @property
     def rows_not_read(self) -> CheckResult:
         """The answer of a check that needs the rows and may not read them."""
-        if self.fits.in_memory:
+        if self.candidates.in_memory:
             return CheckResult(None, np.nan, "There are too many rows for a quick check. Use .diagnose().")
         return CheckResult(None, np.nan, "Not checked: the rows of a Dask frame are not in memory.")
 
     @cached_property
     def rows_independent(self) -> bool:
         """Whether the best model's likelihood is a sum over independent rows that are at hand."""
-        return advice.works(self.fits.row_groups)
+        return advice.works(self.candidates.row_groups)
 
     @cached_property
     def sample_size(self) -> tuple[float, str]:
         """The size of the sample for large-sample theory, and its symbol in a message."""
         nobs = self.ranking.nobs
-        if self.fits.least_squares:
+        if self.candidates.least_squares:
             return nobs, "n"
-        observations = self.fits.observations
+        observations = self.candidates.observations
         if observations.measure == "partial":
             return nobs, "events"
         # Overdispersion and sampling act on whole rows, so then the trials within a row count for less.

@@ -48,11 +48,11 @@ def _preferred(context: CheckContext, name: str) -> _Choice | None:
 
 def _submodel_label(context: CheckContext, mask: BoolArray) -> str:
     group = context.group
-    label = group.prefix + group.fits.describe(mask[None])[0] + group.suffix
+    label = group.prefix + group.candidates.describe(mask[None])[0] + group.suffix
     if len(label) <= LONGEST_LABEL:
         return repr(label)
-    best, own = group.fits.term_masks(np.stack([context.ranking.mask(0), mask]))
-    dropped = [group.fits.terms[term].name for term in np.flatnonzero(best > own)]
+    best, own = group.candidates.term_masks(np.stack([context.ranking.mask(0), mask]))
+    dropped = [group.candidates.terms[term].name for term in np.flatnonzero(best > own)]
     return f"the model without {listing(dropped, most=10)}"
 
 
@@ -89,7 +89,7 @@ def small_sample(context: CheckContext) -> CheckResult:
 
 
 def _events(context: CheckContext) -> Events | None:
-    fits = context.fits
+    fits = context.candidates
     if fits.least_squares:
         return None
     observations, equations = fits.observations, 1

@@ -77,7 +77,7 @@ def dependence(context: CheckContext) -> CheckResult:
     """Test the correlation of each residual with the next, within and between any clusters."""
     if not context.may_read_rows:
         return context.rows_not_read
-    observations = context.fits.observations
+    observations = context.candidates.observations
     if observations.freq is not None and not context.sampled and observations.freq.max() > 1:
         return CheckResult(None, np.nan, "Rows with frequency weights have no order in which to look for it.")
     certain = observations.measure == "mass" and context.ranking.llf[0] > _CERTAIN
@@ -124,7 +124,7 @@ def _serial_in_words(context: CheckContext, correlation: float, clustered: bool)
     )
     if not context.rows_independent:
         return f"{found} {effect} Model what the neighbours share, such as a lag or a slope by group."
-    if context.fits.observations.nominal:
+    if context.candidates.observations.nominal:
         found += " Labels that were sorted within groups look the same, and are harmless."
     groups = "give wider clusters" if clustered else "give cluster= or model the groups"
     return (
@@ -147,7 +147,7 @@ def _within_clusters(context: CheckContext, correlation: float) -> CheckResult:
 
 
 def _residuals(context: CheckContext) -> _Residuals:
-    fits = context.fits
+    fits = context.candidates
     if context.rows_independent:
         winner = context.winner
         if not isinstance(winner.model, Regression):
@@ -183,7 +183,7 @@ def _standardised(values: FloatArray) -> FloatArray:
 def _sorted_by_response(context: CheckContext) -> bool:
     """Tell rows that were sorted by the response from a series that grows, which has a time beside it."""
     group = context.group
-    observations, regressors = group.fits.observations, group.regressors
+    observations, regressors = group.candidates.observations, group.regressors
     response = group.common_order(observations.response.T).T
     # What the rows may have been sorted by: either count, the labels in either order, or a count or share.
     if response.ndim == 2:

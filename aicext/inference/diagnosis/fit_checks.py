@@ -23,10 +23,10 @@ _LEAST_EXCESS_OVER_C_HAT = 1.5
 
 def measured_bias(context: CheckContext) -> CheckResult:
     """Set Takeuchi's trace against its values on samples from the fit, where the model is right."""
-    if not context.fits.in_memory:
+    if not context.candidates.in_memory:
         return context.rows_not_read
     if not context.rows_independent:
-        reason = f"the likelihood of {context.fits.model_name} is no known sum over independent rows"
+        reason = f"the likelihood of {context.candidates.model_name} is no known sum over independent rows"
         return CheckResult(None, np.nan, f"Not checked: {reason}.")
     criterion, winner = context.criterion, context.winner
     k = winner.fit.params.size
@@ -81,7 +81,7 @@ def _against_simulation(trace: float, context: CheckContext) -> tuple[bool, str]
 
 def _causes(context: CheckContext) -> str:
     """List what can make the bias larger than k in a model of this kind."""
-    observations = context.fits.observations
+    observations = context.candidates.observations
     clusters = "" if context.ranking.problem.clusters is None else "dependence within clusters, "
     if observations.measure != "mass":
         return f"{clusters}heavy tails, outliers or unequal variances"
@@ -95,7 +95,7 @@ def overdispersion(context: CheckContext) -> CheckResult:
     not_counts = CheckResult(
         True, np.nan, "This applies only to Poisson counts, and to binomial counts of several trials."
     )
-    fits = context.fits
+    fits = context.candidates
     if fits.least_squares:
         return not_counts
     if not context.may_read_rows:
@@ -120,7 +120,7 @@ def _test_dispersion(context: CheckContext, poisson: bool) -> CheckResult:
     if c_hat < _LEAST_OVERDISPERSION or p_value > _LEVEL:
         return CheckResult(True, c_hat, f"The counts show no clear overdispersion (c_hat = {c_hat:.2f}).")
     found = f"The counts are overdispersed: they vary {c_hat:.1f} times as much as the best model allows"
-    effects = [] if context.fits.standard_errors else ["its standard errors are too small"]
+    effects = [] if context.candidates.standard_errors else ["its standard errors are too small"]
     if not criterion.measured:
         effects.append(f"{name} favours large models")
     if not effects:

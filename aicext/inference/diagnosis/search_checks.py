@@ -91,7 +91,7 @@ def still_falling(context: CheckContext) -> CheckResult:
 def large_search(context: CheckContext) -> CheckResult:
     """The winner of many candidates is partly the luckiest, and k does not pay for that."""
     ranking = context.ranking
-    space = sum(group.search.space for group in (ranking.problem.narrowed_from or ranking.problem).parts)
+    space = sum(group.search.space for group in (ranking.problem.narrowed_from or ranking.problem).groups)
     count = f"{space:,.0f}" if space < 1e12 else f"about {space:.0e}"
     if space <= _LARGE_SEARCH:
         return CheckResult(True, space, f"The number of candidates, {count}, is small.")
@@ -106,7 +106,7 @@ def large_search(context: CheckContext) -> CheckResult:
 
 def lost_rows(context: CheckContext) -> CheckResult:
     """Rows that lack a column of some other candidate are lost to the winner too."""
-    design = context.fits.design
+    design = context.candidates.design
     if design is None or design.n_dropped == 0:
         return CheckResult(True, 0, "No rows were left out for the sake of other candidates.")
     total = design.nobs + design.n_dropped
@@ -119,7 +119,7 @@ def lost_rows(context: CheckContext) -> CheckResult:
             f"{design.n_dropped:,} of {total:,} rows were left out; those that the best model could use "
             "were not counted.",
         )
-    available = context.fits.design_on_available_rows(context.ranking.mask(0))
+    available = context.candidates.design_on_available_rows(context.ranking.mask(0))
     assert available is not None
     gain = available.nobs - design.nobs
     if gain < _LARGE_SHARE_OF_ROWS * available.nobs:

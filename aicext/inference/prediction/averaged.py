@@ -34,7 +34,7 @@ class AveragedPredictor:
 
     def __init__(self, members: Sequence[AveragedModels], scale: Scale) -> None:
         self._groups = [each.regressors for each in members]
-        smeared = [scale == "original" and each.fits.left_is_transformed for each in self._groups]
+        smeared = [scale == "original" and each.candidates.left_is_transformed for each in self._groups]
         _check_one_response([each for each, smear in zip(self._groups, smeared, strict=True) if not smear])
         self._predictors: list[Predictor] = []
         ranges = []
@@ -136,7 +136,7 @@ def _check_one_response(groups: Sequence[Regressors]) -> None:
     """Refuse means of different things. Ranking has only made sure that all are functions of one response."""
     if all(groups[0].same_response(other) for other in groups[1:]):
         return
-    if any(each.fits.left_is_transformed for each in groups):
+    if any(each.candidates.left_is_transformed for each in groups):
         raise AicextError(
             "The candidates have different left sides, whose predictions cannot be averaged. "
             "Keep one of them with .subset(), or for unweighted linear models pass scale='original', "
@@ -151,7 +151,7 @@ def _check_one_response(groups: Sequence[Regressors]) -> None:
 def _shared_outcomes(predictors: Sequence[Predictor]) -> tuple[Hashable, ...]:
     """Return the labels to predict. Beside a model of one probability, two labels count as the second."""
     counts = {len(each.regressors.outcomes) for each in predictors}
-    classes = {each.fits.model_name for each in predictors}
+    classes = {each.candidates.model_name for each in predictors}
     unknown = len(classes) > 1 and not all(each.gives_mean for each in predictors)
     if unknown or (len(counts) > 1 and counts != {0, 2}):
         raise AicextError(

@@ -43,7 +43,7 @@ class Predictor(ABC):
     """False for a third party's ``predict``, which may return the mean or something else."""
 
     def __init__(self, members: AveragedModels) -> None:
-        self.members, self.regressors, self.fits = members, members.regressors, members.group.fits
+        self.members, self.regressors, self.candidates = members, members.regressors, members.group.candidates
 
     @abstractmethod
     def mixtures(self, exog: FloatArray, row_values: Mapping[str, FloatArray], errors: bool) -> Mixtures:
@@ -60,7 +60,7 @@ class Predictor(ABC):
         """Tell on which rows no member's prediction depends on which aliased column it dropped."""
         members, known = self.members, np.ones(len(exog), dtype=bool)
         # Without a design there is one member, and its columns are quick to look at whatever its flags say.
-        aliased = (members.status & Status.ALIASED > 0) | (self.fits.design is None)
+        aliased = (members.status & Status.ALIASED > 0) | (self.candidates.design is None)
         aliased &= members.weights > np.finfo(float).eps
         if not (aliased.any() and members.columns.size):
             return known
@@ -160,9 +160,9 @@ class LinkPredictor(Predictor):
         columns = self.members.columns
         if not self._ill_conditioned:
             return partial(linear_variance, cov=batch.estimates.cov[:, columns[:, None], columns])
-        if self.fits.design is None or not self.fits.in_memory:
+        if self.candidates.design is None or not self.candidates.in_memory:
             raise AicextError(_NEARLY_DEPENDENT)
-        exog = self.fits.regressors().exog(columns)
+        exog = self.candidates.regressors().exog(columns)
         refits = [(held, *self._orthogonal_fit(exog, held)) for held in batch.estimates.held[:, columns]]
         return lambda new: np.array(
             [linear_variance(basis.apply(new[:, held]), cov) for held, basis, cov in refits]
@@ -171,7 +171,7 @@ class LinkPredictor(Predictor):
     def _orthogonal_fit(self, exog: FloatArray, held: BoolArray) -> tuple[Basis, FloatArray]:
         """Refit one member on an orthogonal basis of its columns, where its covariance keeps its digits."""
         basis = self._factor.take(held).basis
-        estimates, rank = self.fits.estimates_on(basis.apply(exog[:, held])), basis.kept.size
+        estimates, rank = self.candidates.estimates_on(basis.apply(exog[:, held])), basis.kept.size
         assert estimates is not None
         return basis, estimates.cov[0, :rank, :rank] * self.members.overdispersion
 
@@ -181,18 +181,22 @@ class ResultPredictor(Predictor):
 
     def __init__(self, members: AveragedModels) -> None:
         super().__init__(members)
-        predicts = self.fits.adapter.predicts(self.fits.model)
+        predicts = self.candidates.adapter.predicts(self.candidates.model)
         if predicts is None:
             raise AicextError(
-                f"Predictions of {self.fits.model_name} cannot be averaged: it is not known to predict the "
-                "mean of each row from that row alone. Predict from .result(i), and weigh by "
+                f"Predictions of {self.candidates.model_name} cannot be averaged: it is not known "
+                "to predict the mean of each row from that row alone. Predict from .result(i), and weigh by "
                 ".table['weight']."
             )
         self.gives_mean = predicts == "mean"
         self._results: dict[int, Result] = {}
 
     def mixtures(self, exog: FloatArray, row_values: Mapping[str, FloatArray], errors: bool) -> Mixtures:
-        members, adapter, outcomes = self.members, self.fits.adapter, max(len(self.regressors.outcomes), 1)
+        members, adapter, outcomes = (
+            self.members,
+            self.candidates.adapter,
+            max(len(self.regressors.outcomes), 1),
+        )
         names = pd.Index([self.regressors.names[column] for column in members.columns])
         # A user's class may refuse NaN. The caller blanks these rows afterwards.
         exog = np.where(np.isnan(exog), 0, exog)
@@ -214,7 +218,7 @@ class ResultPredictor(Predictor):
         """Fit a member, and keep it for the next prediction if the results so far are small."""
         if place in self._results:
             return self._results[place]
-        result = self.fits.result(self.members.masks[place])
+        result = self.candidates.result(self.members.masks[place])
         if (place + 1) * len(result.model.endog) * (self.members.columns.size + 8) <= CELLS_KEPT:
             self._results[place] = result
         return result
@@ -228,7 +232,7 @@ class ResultPredictor(Predictor):
         row_values: Mapping[str, FloatArray],
     ) -> FloatArray:
         """Return the variances of one member's means: the adapter's own, or else by finite differences."""
-        adapter = self.fits.adapter
+        adapter = self.candidates.adapter
         variance = adapter.prediction_variance(result, exog, row_values)
         if variance is None:
             if self._ill_conditioned:

@@ -42,7 +42,7 @@ class Smearing:
     """
 
     def __init__(self, members: AveragedModels) -> None:
-        regressors, fits = members.regressors, members.regressors.fits
+        regressors, fits = members.regressors, members.regressors.candidates
         assert fits.left is not None
         self._code, self._fits, self._invert = fits.left.code, fits, fits.invert
         if not regressors.is_linear or any(map(regressors.has, PRECISIONS)):

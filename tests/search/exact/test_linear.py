@@ -213,7 +213,7 @@ def test_a_resample_is_searched_as_its_own_data():
     data, rng = wide(80, 13), np.random.default_rng(1)
     counts = rng.multinomial(80, np.full(80, 1 / 80))
     scorer, rules = set_up("y ~ .", data)
-    found, _ = search(Scorer(scorer.fits, scorer.criterion, counts.astype(float)), rules)
+    found, _ = search(Scorer(scorer.candidates, scorer.criterion, counts.astype(float)), rules)
     assert_same(found, listed(*set_up("y ~ .", data.loc[data.index.repeat(counts)])))
 
 
