@@ -1,0 +1,3 @@
+"""Models with normal random effects."""
+
+from aicext.families.mixed import mixed_lm as mixed_lm
