@@ -8,15 +8,18 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from aicext._utils.linalg import QRFactor
 from aicext._utils.types import FloatArray
-from aicext.errors import AicextError
+from aicext.errors import AicextError, FitError
 from aicext.mle.density import Density
+from aicext.mle.least_squares import Rounding
 from aicext.mle.prediction import linear_variance
 from aicext.mle.regression import Regression
+from aicext.mle.status import describe
 from aicext.models._compat import PredictionResultsBase
 from aicext.models.base import RowwiseModel
 from aicext.models.inputs import Inputs, as_numbers, finite, fixed_number, read
-from aicext.models.parameters import Shape
+from aicext.models.parameters import Maximum, Shape
 from aicext.models.results import RowwiseResults
 
 
@@ -130,6 +133,23 @@ class LocationScaleModel(RowwiseModel):
             weights=self._row_weights if self.scale is None else np.full(nobs, self.scale**-2),
             freq=self._freq,
         )
+
+    def _maximize(self, start: FloatArray | None) -> Maximum:
+        maximum = super()._maximize(start)
+        if self.scale is not None or not self._width:
+            return maximum
+        # The maximiser sees conditioned columns, which hide that large terms have cancelled. A scale that is
+        # only their rounding error fails by the rule of least squares. The half of the rows that fit best
+        # decide, since an outlier's size says nothing of the others' digits.
+        coefficients = self._parameters.basis.to_original @ maximum.params[: self._parameters.rank]
+        distances = np.abs(self.endog - self.exog @ coefficients)
+        near = distances <= np.median(distances)
+        joint = QRFactor.of(np.column_stack([self.exog[near], self.endog[near]]))
+        rss = joint.total_weight * self._scale_at(maximum.params) ** 2
+        rounding = Rounding.of(joint, joint.total_weight, joint.total_weight)
+        if status := np.uint8(rounding.status(rss, coefficients, joint.intercept is not None)):
+            raise FitError(f"The model of {self.endog_names!r} cannot be fitted: {describe(status)}.")
+        return maximum
 
     def _scale_at(self, conditioned: FloatArray) -> float:
         return float(np.exp(conditioned[self._parameters.rank])) if self.scale is None else self.scale

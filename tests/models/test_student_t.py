@@ -339,3 +339,17 @@ def test_a_shape_is_not_taken_for_the_column_of_a_fixed_location():
     labels = aicext.compare(results).table.model
     assert labels.str.contains("loc=1").sum() == 1
     assert not labels.str.contains("df").any()
+
+
+@pytest.mark.parametrize("model", [aicext.CauchyModel, aicext.StudentTModel])
+def test_a_perfect_fit_between_timestamps_is_a_failure(model):
+    rng = np.random.default_rng(5)
+    start, lasted = 1.7e12 + rng.integers(10**10, size=200), rng.integers(1, 10**5, 200)
+    data = {"start": start, "end": start + lasted, "y": lasted}
+    with pytest.warns(aicext.AicextWarning, match="fits perfectly"):
+        selection = aicext.all_subsets("y ~ start + end", data, model=model)
+    assert selection.failures.model.tolist() == ["y ~ start + end"]
+    noisy = aicext.all_subsets(
+        "y ~ start + end", data | {"y": lasted + 50 * rng.normal(size=200)}, model=model
+    )
+    assert noisy.table.model[0] == "y ~ start + end"
