@@ -77,6 +77,10 @@ def _with_row_keywords(
             index = exog.index if isinstance(exog, pd.DataFrame) else pd.RangeIndex(len(np.atleast_2d(exog)))
             by_position = given is not None and not fitted.intercepts
             keywords[fitted.keyword] = given if by_position else fitted.read(given, None, index)
+    if keywords.get("exposure") is not None and np.ndim(keywords["exposure"]) and "offset" in names:
+        # Some count models of statsmodels raise on an array of exposures, but all take its log as an offset.
+        offset = 0.0 if keywords.get("offset") is None else np.asarray(keywords["offset"])
+        keywords |= {"offset": offset + np.log(np.asarray(keywords["exposure"])), "exposure": 1.0}
     return method(results, **keywords)
 
 

@@ -39,7 +39,14 @@ def mean_of(prediction):
 @pytest.mark.parametrize("keyword", ["exposure", "offset"])
 @pytest.mark.parametrize(
     "model",
-    [POISSON, {"model": sm.Poisson}, {"model": sm.NegativeBinomial}, {"model": sm.ZeroInflatedPoisson}],
+    [
+        POISSON,
+        *(
+            {"model": each}
+            for each in (sm.Poisson, sm.NegativeBinomial, sm.NegativeBinomialP, sm.GeneralizedPoisson)
+        ),
+        *({"model": each} for each in (sm.ZeroInflatedPoisson, sm.ZeroInflatedNegativeBinomialP)),
+    ],
 )
 def test_a_named_exposure_is_read_from_the_new_rows(model, keyword):
     selection = aicext.compare(["n ~ x"], DATA, **model, **{keyword: "t"})
