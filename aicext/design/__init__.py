@@ -32,7 +32,7 @@ from aicext.design.pickling import Portable
 from aicext.design.rows.block import Rows
 from aicext.design.text.hypotheses import linear_constraints
 from aicext.design.text.parsing import split_formula
-from aicext.design.values import INTERCEPT, MAX_COLUMNS, Formula, Response, Term
+from aicext.design.values import INTERCEPT, MAX_COLUMNS, FixedPart, Formula, Response, Term
 
 __all__ = [
     "INTERCEPT",
@@ -41,6 +41,7 @@ __all__ = [
     "SHIFTS",
     "Design",
     "Environment",
+    "FixedPart",
     "Formula",
     "Header",
     "LeftSide",

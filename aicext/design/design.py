@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from aicext._utils.types import FloatArray, IntArray, Model
 from aicext.design.columns.encoder import Encoder
+from aicext.design.columns.fixed_parts import part_values
 from aicext.design.columns.formulas import FormulaSet
 from aicext.design.factors.expressions import Expression
 from aicext.design.factors.lags import Lag, learn_lags
@@ -211,7 +212,16 @@ class Design(FormulaSet):
         return self._memory(encoder.raw_columns).rows(encoder).endog(0)
 
     def _encoder_of(self, formula: Formula) -> Encoder:
-        return self._encoder.select(formula.blocks, [self._lefts[formula.response]])
+        parts = (part.factors for part in self.responses[formula.response].parts)
+        return self._encoder.select(formula.blocks, [self._lefts[formula.response], *parts])
+
+    def part_values(self, response: int) -> dict[str, Any]:
+        """Return the values of a response's fixed parts, such as its strata, by the model's keyword."""
+        parts = self.responses[response].parts
+        if not parts:
+            return {}
+        encoder = self._encoder.select((), [part.factors for part in parts])
+        return part_values(parts, encoder.factors, self._memory(encoder.raw_columns).rows(encoder).encoded)
 
     def attach(self, model: Model, formula: Formula) -> None:
         """Make a statsmodels model built from a formula's columns act as if made by ``from_formula``."""

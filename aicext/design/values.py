@@ -29,8 +29,27 @@ class Block:
 
 
 @dataclass(frozen=True)
+class FixedPart:
+    """A part of a formula that stays in every model, and reaches it as a keyword with one value per row.
+
+    Attributes
+    ----------
+    keyword : str
+        The model's keyword, such as "strata".
+    text : str
+        The summand that a written formula ends in; "" for a part of the left side.
+    factors : tuple of str
+        The keys of the factors that give its values.
+    """
+
+    keyword: str
+    text: str
+    factors: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Response:
-    """A left side.
+    """A left side, with the fixed parts of its formulas. Formulas whose parts differ have a response each.
 
     Attributes
     ----------
@@ -48,6 +67,7 @@ class Response:
         Whether it is one column of numbers, other than a raw column as it stands.
     ordered : bool
         Whether the user has said that the levels run from low to high.
+    parts : tuple of FixedPart
     """
 
     code: str
@@ -57,6 +77,12 @@ class Response:
     two_valued: bool
     transformed: bool
     ordered: bool
+    parts: tuple[FixedPart, ...] = ()
+
+    @property
+    def ending(self) -> str:
+        """What the right side of each of its formulas ends in, such as " + strata(s)"."""
+        return "".join(f" + {part.text}" for part in self.parts if part.text)
 
 
 @dataclass(frozen=True)

@@ -165,6 +165,8 @@ class Engine(CandidateSet):
         """Return the arguments of the model of `exog`, on a resample if one is given."""
         rows, sampling_weights = self._rows(counts), self.sampling_weights
         keywords = {**self.spec.model_kwargs, **self._aligned(self.spec.aligned, rows)}
+        for keyword, values in self.design.part_values(self.response).items():
+            keywords[keyword] = values if rows is None else values.take(rows, axis=0)
         if self.spec.family is not None:
             keywords["family"] = self.spec.family
         if counts is not None and rows is not None:

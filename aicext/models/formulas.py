@@ -11,7 +11,7 @@ import pandas as pd
 from aicext._utils.types import Model
 from aicext.design import Design, Environment, UsedRows, as_frame
 from aicext.errors import AicextError, warn
-from aicext.families.adapter.arguments import check_keywords, named_keywords
+from aicext.families.adapter.arguments import check_keywords, check_parts, named_keywords
 
 
 def build(
@@ -47,7 +47,9 @@ def build(
     parsed = design.formulas[0]
     columns = design.columns(parsed)
     exog = pd.DataFrame(design.exog_of(columns), design.labels, [design.column_names[j] for j in columns])
-    model = cls(_response(design, cls), exog, **{**keywords, **{key: design.aligned(key) for key in weights}})
+    check_parts(cls, design.responses[0], named_keywords(cls, inherited=True), keywords)
+    by_row = {key: design.aligned(key) for key in weights} | design.part_values(0)
+    model = cls(_response(design, cls), exog, **{**keywords, **by_row})
     model._rows = UsedRows(total, design.aligned("row").astype(np.intp), design.labels)
     design.attach(model, parsed)
     return model

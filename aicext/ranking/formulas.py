@@ -26,7 +26,7 @@ from aicext.engines.engine import Engine
 from aicext.engines.spec import ModelSpec
 from aicext.errors import AicextError
 from aicext.families.adapter import adapter_for
-from aicext.families.adapter.arguments import named_keywords
+from aicext.families.adapter.arguments import check_parts, named_keywords
 from aicext.families.adapter.specification import ROW_ROLES
 from aicext.families.adapter.weights import check_frequencies
 from aicext.models import LinearRegressionModel
@@ -113,9 +113,14 @@ def prepare(
         alike.setdefault((formula.response, setting), []).append(position)
     engines = {}
     for (response, setting), positions in alike.items():
+        left = design.responses[response]
         if setting in with_default_model:
-            _check_default_model_suits(design.responses[response])
-        engines[engine_for(design, response, specs[setting], n_jobs)] = positions
+            _check_default_model_suits(left)
+        spec = specs[setting]
+        if left.parts:
+            given = {*spec.aligned, *spec.model_kwargs}
+            check_parts(spec.model, left, adapter_for(spec.model).keywords(spec.model), given)
+        engines[engine_for(design, response, spec, n_jobs)] = positions
     clusters = None if cluster_key is None else cluster_codes(design.aligned(cluster_key))
     return Prepared(design, engines, clusters)
 

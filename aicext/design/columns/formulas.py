@@ -10,8 +10,9 @@ from aicext._utils.types import BoolArray, IntArray
 from aicext.design.columns.layout import TermLayout
 from aicext.design.factors.factor import Factor
 from aicext.design.factors.reading import ParsedFormula
-from aicext.design.text.parsing import has_left_side, parse_left, parse_right, split_formula
-from aicext.design.values import Formula, Response
+from aicext.design.text.fixed_parts import read_left, split_fixed_parts
+from aicext.design.text.parsing import has_left_side, parse_right, split_formula
+from aicext.design.values import FixedPart, Formula, Response
 from aicext.errors import AicextError
 
 
@@ -26,12 +27,14 @@ class FormulaSet(TermLayout):
     """
 
     def __init__(self, parsed: Sequence[ParsedFormula], factors: Mapping[str, Factor], search: bool) -> None:
-        self._lefts = lefts = list(dict.fromkeys(each.left for each in parsed))
-        self.responses = tuple(_response([factors[key] for key in left]) for left in lefts)
+        distinct = list(dict.fromkeys((each.left, each.parts) for each in parsed))
+        self._lefts = [left for left, _ in distinct]
+        self.responses = tuple(_response(left, parts, factors) for left, parts in distinct)
         super().__init__([each.right for each in parsed], factors, search)
+        numbers = [distinct.index((each.left, each.parts)) for each in parsed]
         self.formulas = tuple(
-            Formula(each.text or _write_out(each, factors), lefts.index(each.left), blocks)
-            for each, blocks in zip(parsed, self._blocks_of_sides, strict=True)
+            Formula(each.text or _write_out(each, self.responses[number], factors), number, blocks)
+            for each, number, blocks in zip(parsed, numbers, self._blocks_of_sides, strict=True)
         )
         self._parsed = dict(zip(self.formulas, parsed, strict=True))
         # Reversed, so that of two formulas with the same blocks the first is kept.
@@ -45,7 +48,8 @@ class FormulaSet(TermLayout):
         products = {self.blocks[block].term: self._codings[block].product for block in formula.blocks}
         written = tuple(products[term] for term in self.written if term in products)
         right = self._parsed[formula].right if formula in self._parsed else written
-        return ParsedFormula(formula.text, self._lefts[formula.response], right)
+        response = formula.response
+        return ParsedFormula(formula.text, self._lefts[response], right, self.responses[response].parts)
 
     def mask(self, formula: Formula) -> BoolArray:
         """Mark a formula's blocks."""
@@ -66,6 +70,8 @@ class FormulaSet(TermLayout):
     def describe(self, response: int, block_masks: BoolArray) -> Sequence[str]:
         """Return, for each row of `block_masks`, a formula that gives those columns."""
         texts = self._write(self.responses[response].code, self.term_masks(block_masks))
+        if ending := self.responses[response].ending:
+            texts = [text + ending for text in texts]
         # Formulas that order the same terms differently may code them differently.
         for row, mask in enumerate(block_masks if len(self.formulas) > 1 else ()):
             if listed := self._listed(response, mask):
@@ -82,24 +88,27 @@ class FormulaSet(TermLayout):
         right = text.strip().removeprefix("~")
         if has_left_side(right):
             left, right = split_formula(right)
-            if tuple(parse_left(left)) not in self._lefts:
+            if read_left(left)[0] not in self._lefts:
                 raise AicextError(f"The left side of {text!r} is not {self.responses[0].code!r}.")
         mask = np.array([not term.factors for term in self.terms], dtype=bool)
         everything = [coding.product for coding in self._codings if coding.product]
-        for product in parse_right(right, lambda: everything).terms:
+        for product in parse_right(split_fixed_parts(right)[0], lambda: everything).terms:
             mask[self.parse_term(":".join(product))] = True
         return mask
 
 
-def _write_out(parsed: ParsedFormula, factors: Mapping[str, Factor]) -> str:
+def _write_out(parsed: ParsedFormula, response: Response, factors: Mapping[str, Factor]) -> str:
     """Write a formula term by term."""
     names = [":".join(factors[key].name for key in product) for product in parsed.right if product]
     right = " + ".join(names if () in parsed.right else ["0", *names]) or "1"
-    return f"{' + '.join(factors[key].name for key in parsed.left)} ~ {right}"
+    return f"{response.code} ~ {right}{response.ending}"
 
 
-def _response(factors: Sequence[Factor]) -> Response:
+def _response(left: Sequence[str], parts: tuple[FixedPart, ...], learnt: Mapping[str, Factor]) -> Response:
     """Describe the left side that has these factors, or refuse it."""
+    factors = [learnt[key] for key in left]
+    if any(part.keyword == "status" for part in parts):
+        return _lifetime(factors[0], parts, learnt)
     code = " + ".join(factor.name for factor in factors)
     levels = factors[0].levels
     single = len(factors) == 1
@@ -120,4 +129,16 @@ def _response(factors: Sequence[Factor]) -> Response:
         two_valued=single and factors[0].distinct == 2,
         transformed=single and levels is None and not expression.is_column,
         ordered=single and factors[0].ordered,
+        parts=parts,
     )
+
+
+def _lifetime(stop: Factor, parts: tuple[FixedPart, ...], learnt: Mapping[str, Factor]) -> Response:
+    """Describe a left side of ``Surv``. It has no Jacobian, so its rivals must have the same times."""
+    named = {part.keyword: learnt[part.factors[0]] for part in parts if not part.text}
+    times = [named["entry"], stop] if "entry" in named else [stop]
+    code = f"Surv({', '.join(factor.name for factor in (*times, named['status']))})"
+    for factor in times:
+        if factor.levels is not None or factor.width != 1:
+            raise AicextError(f"In {code!r}, the time {factor.name!r} must be one column of numbers.")
+    return Response(code, (stop.name,), None, None, False, False, False, parts)

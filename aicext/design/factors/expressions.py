@@ -61,7 +61,11 @@ class Expression(Portable):
         The function, if it is just one NumPy function of one column.
     steps : tuple of LearningStep
         The parts of it that learn from the rows, inner ones first.
+    only_groups_rows : bool
+        Whether no term uses it, so that its levels get no columns and may be any number.
     """
+
+    only_groups_rows = False
 
     def __init__(self, code: str, scope: Scope, as_column: bool = False) -> None:
         self.code = code

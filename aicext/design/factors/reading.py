@@ -10,8 +10,10 @@ from aicext.design.factors.expressions import Expression
 from aicext.design.factors.scope import Scope
 from aicext.design.frames.conversion import Values
 from aicext.design.frames.saved_index import saved_indexes
-from aicext.design.text.parsing import Product, parse_left, parse_right, split_formula
+from aicext.design.text.fixed_parts import read_left, split_fixed_parts
+from aicext.design.text.parsing import Product, parse_right, split_formula
 from aicext.design.text.spelling import quote, quoting_hint
+from aicext.design.values import FixedPart
 from aicext.errors import AicextError, abridged, listing
 
 
@@ -22,6 +24,7 @@ class ParsedFormula:
     text: str | None
     left: tuple[str, ...]
     right: tuple[Product, ...]
+    parts: tuple[FixedPart, ...] = ()
 
 
 class FormulaReader:
@@ -49,7 +52,12 @@ class FormulaReader:
     def expressions(self, formulas: Sequence[ParsedFormula]) -> dict[str, Expression]:
         """Return the expressions that the formulas use, and not those that they only take away."""
         products = dict.fromkeys(product for parsed in formulas for product in (parsed.left, *parsed.right))
-        return {key: self._expressions[key] for product in products for key in product}
+        expressions = {key: self._expressions[key] for product in products for key in product}
+        for key in (key for parsed in formulas for part in parsed.parts for key in part.factors):
+            if key not in expressions:
+                expressions[key] = self._expressions[key]
+                expressions[key].only_groups_rows = True
+        return expressions
 
     def notes(self) -> tuple[str, ...]:
         """Say which columns ``.`` left out as saved indexes, if any."""
@@ -61,9 +69,10 @@ class FormulaReader:
         )
 
     def _read(self, text: str, left: str, right: str) -> ParsedFormula:
-        response = parse_left(left)
-        self._bind(response)
-        columns = {name for key in response for name in self._expressions[key].sources}
+        response, left_parts, left_spellings = read_left(left)
+        right, right_parts, part_spellings = split_fixed_parts(right)
+        self._bind(left_spellings | part_spellings)
+        columns = self._sources([*left_spellings, *part_spellings])
         side = parse_right(right, lambda: self._other_columns(columns))
         self._bind(side.spellings)
         used = dict.fromkeys(key for product in side.terms for key in product)
@@ -71,7 +80,18 @@ class FormulaReader:
             self._bind({key: self._dot_spellings[key] for key in used if key in self._dot_spellings})
             unnamed = (name for name in self._indexes(columns) if quote(name) not in side.spellings)
             self._indexes_left_out |= dict.fromkeys(unnamed)
-        for key in used:
+        # The time of entry is known beforehand, so it may be a predictor.
+        for outcome in (response, *(part.factors for part in left_parts if part.keyword == "status")):
+            self._check_not_among(outcome, used)
+        terms = side.terms if side.intercept is False else ((), *side.terms)
+        return ParsedFormula(None if side.dotted else text, response, terms, (*left_parts, *right_parts))
+
+    def _sources(self, keys: Collection[str]) -> set[str]:
+        return {name for key in keys for name in self._expressions[key].sources}
+
+    def _check_not_among(self, response: Collection[str], predictors: Collection[str]) -> None:
+        columns = self._sources(response)
+        for key in predictors:
             expression = self._expressions[key]
             # Earlier values of the response are fair predictors.
             if key in response or (
@@ -81,8 +101,6 @@ class FormulaReader:
                     f"The response is also on the right side, in {expression.code!r}. Remove that term, "
                     "or use earlier values of the response with .shift(1)."
                 )
-        terms = side.terms if side.intercept is False else ((), *side.terms)
-        return ParsedFormula(None if side.dotted else text, tuple(response), terms)
 
     def _bind(self, spellings: Mapping[str, str]) -> None:
         for key, code in spellings.items():

@@ -129,7 +129,8 @@ def summarise(expression: Expression, table: Table, state: State) -> tuple[Facto
     summary = FactorSummary(
         name, None, found, order, result.declared, categorical, result.contrast, check_rows, ordered
     )
-    summary.check_count(len(table))
+    if not expression.only_groups_rows:
+        summary.check_count(len(table))
     return summary, codes
 
 

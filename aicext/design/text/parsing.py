@@ -58,14 +58,14 @@ class TermSum:
 
 def has_left_side(text: str) -> bool:
     """Say whether there is a ``~`` outside brackets and quotes."""
-    return len(list(_split_at(text, "~"))) > 1
+    return len(list(split_at(text, "~"))) > 1
 
 
 def split_formula(text: object) -> tuple[str, str]:
     """Return the left and right sides of a formula."""
     if not isinstance(text, str):
         raise AicextError(f"A formula must be text such as 'y ~ x', not {type(text).__name__}.")
-    sides = [piece for _, piece in _split_at(text, "~")]
+    sides = [piece for _, piece in split_at(text, "~")]
     if len(sides) > 2:
         raise AicextError(f"The formula {text!r} has more than one '~'.")
     if len(sides) < 2 or not sides[0]:
@@ -80,7 +80,7 @@ def split_formula(text: object) -> tuple[str, str]:
 @lru_cache(maxsize=256)
 def parse_left(text: str) -> dict[str, str]:
     """Return the one or two factors of a left side, from their canonical spelling to the one written."""
-    pieces = list(_split_at(text, "+-"))
+    pieces = list(split_at(text, "+-"))
     spellings: dict[str, str] = {}
     for sign, piece in pieces:
         code = None if sign == "-" else _single_factor(piece)
@@ -111,7 +111,7 @@ def parse_right(text: str, dot: Dot) -> TermSum:
     terms: dict[frozenset[str], Product] = {}
     spellings: dict[str, str] = {}
     intercept, dotted = None, False
-    for place, (sign, piece) in enumerate(_split_at(text, "+-")):
+    for place, (sign, piece) in enumerate(split_at(text, "+-")):
         part = _read(piece, dot) if "." in piece and _DOT.search(piece) else _read_without_dot(piece)
         dotted |= part.dotted
         for factor, code in part.spellings.items():
@@ -128,7 +128,7 @@ def parse_right(text: str, dot: Dot) -> TermSum:
     return TermSum(tuple(terms.values()), intercept, spellings, dotted)
 
 
-def _split_at(text: str, signs: str) -> Iterator[tuple[str, str]]:
+def split_at(text: str, signs: str) -> Iterator[tuple[str, str]]:
     """Yield the pieces between binary `signs` outside brackets and quotes, each with the sign before it."""
     depth, start, sign = 0, 0, "+"
     for match in _MARKS.finditer(text):

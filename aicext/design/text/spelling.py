@@ -17,6 +17,9 @@ _FACTOR = "Write C(x) for a factor."
 _R_FUNCTIONS = {
     "offset": "An offset is not a term: pass offset= or exposure=.",
     "cbind": "Write 'successes + failures ~ ...' for a response of two columns.",
+    "Surv": "Surv(time, event) must be the whole left side.",
+    "strata": "strata(s) must be added on its own. For an effect that differs by stratum, add x:C(s) too.",
+    "cluster": "Clusters are not a term: pass cluster=.",
     "factor": _FACTOR,
     "ordered": "Write C(x, Poly) for an ordered factor.",
     "relevel": "Write C(x, Treatment('baseline')) to choose the baseline.",

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from aicext._utils.types import FloatArray, IntArray
+from aicext.design import Response
 from aicext.errors import AicextError, check_choice, listing, suggestion
 
 COVARIANCE_KEYWORDS = ("cov_type", "cov_kwds", "use_t")
@@ -32,6 +33,11 @@ _WEIGHTS_ADVICE = {
     "weights": f"{_SURVEY} In a GLM, precisions are var_weights= and counts of rows are freq_weights=.",
     "var_weights": f"{_SURVEY} Precisions are weights= in WLS and LinearRegressionModel.",
     "freq_weights": f"{_SURVEY} For counts of rows, repeat the rows, or use a GLM or CategoricalModel.",
+}
+_PARTS_ADVICE = {
+    "status": "Leave out model= for a Cox model, or give a family= such as 'weibull'.",
+    "entry": "Leave out model= for a Cox model, or give a family= such as 'weibull'.",
+    "strata": "Strata are for Cox models, with Surv(time, event) on the left. Otherwise write C(...).",
 }
 
 
@@ -59,6 +65,17 @@ def _signature(method: Callable[..., Any]) -> tuple[tuple[str, ...], bool]:
     parameters = list(inspect.signature(method).parameters.values())[1:]
     named = (each.name for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL))
     return tuple(named), any(each.kind is each.VAR_KEYWORD for each in parameters)
+
+
+def check_parts(model_class: type, left: Response, known: Collection[str], given: Collection[str]) -> None:
+    """Refuse a fixed part of a formula that the model does not take, or that is `given` as a keyword too."""
+    for part in left.parts:
+        written = part.text or left.code
+        if part.keyword not in known:
+            advice = _PARTS_ADVICE.get(part.keyword, "")
+            raise AicextError(f"{model_class.__name__} does not take {written}. {advice}".strip())
+        if part.keyword in given:
+            raise AicextError(f"{part.keyword} is given both as a keyword and by {written}. Give it once.")
 
 
 def check_keywords(owner: str, keywords: Iterable[str], known: Collection[str]) -> None:
