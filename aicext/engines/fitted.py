@@ -48,7 +48,7 @@ class FittedCandidate(CandidateSet):
         self._result, self._adapter = result, adapter_of(result.model)
         # Read now: statsmodels computes these lazily, from state that the user can change.
         self.likelihood = self.adapter.likelihood(result)
-        self._observations = self.adapter.observations(result.model)
+        self._observations = self.adapter.fitted_observations(result)
         self._left = fitted_response(result.model, environment)
         self._given_llf = self.likelihood.llf - self.likelihood.shortfall
         self.finished = False
@@ -233,7 +233,7 @@ def traits_of(result: Result) -> tuple[str, ...]:
     # A class that has no adapter is refused later, under the label that is being made here.
     with suppress(AicextError):
         adapter = adapter_for(type(model))
-        traits += adapter.traits(model)
+        traits += adapter.fitted_traits(result)
         columns = " + ".join(adapter.column_names(model))
     traits += row_traits(model)
     if has_fixed_scale(result):

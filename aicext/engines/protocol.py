@@ -218,6 +218,18 @@ class CandidateSet(ABC):
     def notes(self) -> tuple[str, ...]:
         """What should be said of every candidate."""
 
+    def notes_of(self, masks: BoolArray) -> Mapping[int, str]:
+        """Return, by position, what should be said of single candidates beyond their flags."""
+        return {}
+
+    def table_columns(self, masks: BoolArray) -> Mapping[str, IntArray]:
+        """Return further columns of the table, such as the orders of a time-series model."""
+        return {}
+
+    def forecast(self, mask: BoolArray, steps: int, new: pd.DataFrame | None) -> pd.DataFrame:
+        """Return one candidate's `Adapter.forecast`, given any data of the periods to come."""
+        return self.adapter.forecast(self.result(mask), steps, new)
+
     @property
     def link(self) -> Link | None:
         """The link, if the mean is a function of one linear predictor."""

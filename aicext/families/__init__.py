@@ -16,6 +16,8 @@ from aicext.families import (  # noqa: F401
     ordered,
     truncated,
 )
-from aicext.families.arima import adapter as _arima  # noqa: F401
+from aicext.families.adapter.registry import register_on_first_use
 from aicext.families.generic import adapter as _generic  # noqa: F401
 from aicext.families.glm import adapter as _glm  # noqa: F401
+
+register_on_first_use("statsmodels.tsa.", "aicext.families.series")

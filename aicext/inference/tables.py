@@ -21,7 +21,14 @@ def ranking_columns(ranking: Ranking, top: int | None) -> dict[str, Any]:
     head = slice(top)
     rows = None if top is None else np.arange(len(ranking))[head]
     parts = ranking.problem.groups
-    columns: dict[str, Any] = {"model": ranking.labels(rows), "k": ranking.k[head], "llf": ranking.llf[head]}
+    columns: dict[str, Any] = {"model": ranking.labels(rows)}
+    for group, masks, positions in ranking.by_group(rows):
+        for name, values in group.candidates.table_columns(masks).items():
+            # Where some rivals have no such column, theirs is NaN, which only floats can hold.
+            column = columns.get(name, np.full(len(columns["model"]), np.nan))
+            column[positions] = values
+            columns[name] = column if np.isnan(column).any() else column.astype(values.dtype)
+    columns |= {"k": ranking.k[head], "llf": ranking.llf[head]}
     if any(part.transformed for part in parts):
         columns["jacobian"] = np.array([part.jacobian for part in parts])[ranking.group[head]]
     weights = ranking.weights[head]

@@ -158,7 +158,8 @@ def _check_rows(first: Observations, second: Observations) -> None:
                 f"one has grouped binomial data and the other does not ({sizes[0]:,} and {sizes[1]:,} rows), "
                 "so their likelihoods differ by a constant. Fit both to the same grouping."
             )
-        raise _Mismatch(f"they use different rows ({sizes[0]:,} and {sizes[1]:,}). {_SAME_ROWS}")
+        way_out = first.same_rows or second.same_rows or _SAME_ROWS
+        raise _Mismatch(f"they use different rows ({sizes[0]:,} and {sizes[1]:,}). {way_out}")
     if first.kept is None or second.kept is None or (first.labels is not None and second.labels is not None):
         return
     if first.kept.shape == second.kept.shape and (first.kept != second.kept).any():

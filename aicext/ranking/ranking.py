@@ -173,6 +173,8 @@ class Ranking(Portable):
             status, shared = self.status[rows[positions]], group.candidates.notes
             words = [_joined(describe(flags), *shared) for flags in range(status.max() + 1)]
             notes[positions] = np.array(words, dtype=object)[status]
+            for place, note in group.candidates.notes_of(result.scored.masks[items]).items():
+                notes[positions[place]] = _joined(notes[positions[place]], note)
             reasons = result.scored.reasons
             explained = np.isin(items, list(reasons))
             for position, item in zip(positions[explained], items[explained], strict=True):

@@ -68,6 +68,10 @@ class Adapter(ABC):
     def observations(self, model: Model) -> Observations:
         """Return what `model`, fitted or not, is a likelihood of. Refuse a response that has none."""
 
+    def fitted_observations(self, result: Result) -> Observations:
+        """Return the `observations` of a fit. They are its model's, unless ``fit`` chooses the rows."""
+        return self.observations(result.model)
+
     def rowwise(self, result: Result) -> RowFit:
         """Return the fit as a sum over independent rows, for the bias estimators."""
         raise AicextError(
@@ -264,6 +268,10 @@ class Adapter(ABC):
         """Return the settings that may tell a model from others of its class, such as "alpha=0.5"."""
         return settings_of(model)
 
+    def fitted_traits(self, result: Result) -> tuple[str, ...]:
+        """Return the `traits` of a fit. They are its model's, unless ``fit`` takes some of the settings."""
+        return self.traits(result.model)
+
     def family_notes(self, family: Family | None) -> tuple[str, ...]:
         """Return what a table should say of every candidate in this family."""
         return ()
@@ -316,6 +324,17 @@ class Adapter(ABC):
         else:
             mean = link.inverse(exog @ params[self.coefficients(result)] + total_offset(row_values))
         return np.reshape(np.asarray(mean), (len(exog), -1))
+
+    def forecast(self, result: Result, steps: int, new: pd.DataFrame | None) -> pd.DataFrame:
+        """Return the ``mean`` and ``se`` of a series' next values, which must be normal given the estimates.
+
+        `new` has a row for each step, with the columns of the model's `exog`.
+        """
+        raise AicextError(
+            f"The forecasts of this {type(result.model).__name__} cannot be averaged: that needs a model of "
+            "one series whose forecasts are normal, such as ARIMA. For a regression use .predict(new_rows), "
+            "and otherwise each result's own methods."
+        )
 
     def prediction_variance(
         self, result: Result, exog: FloatArray, row_values: Mapping[str, FloatArray]

@@ -94,6 +94,8 @@ class Observations:
         The model's class. Where `measure` is not known, rivals of one class are trusted to share it.
     way_out : str
         How to give rivals the same `conditioning`, where equal settings are not enough.
+    same_rows : str
+        How to give rivals the same rows, where a model's lags take some of those that it was given.
     """
 
     response: NDArray[Any]
@@ -106,6 +108,7 @@ class Observations:
     kept: BoolArray | None = None
     source: str = ""
     way_out: str = ""
+    same_rows: str = ""
 
 
 @dataclass(frozen=True, eq=False)

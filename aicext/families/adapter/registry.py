@@ -1,5 +1,7 @@
 """Which adapter serves which class of models. Each family registers its own classes."""
 
+from importlib import import_module
+
 from statsmodels.genmod.generalized_estimating_equations import GEE
 from statsmodels.regression.linear_model import GLSAR
 from statsmodels.regression.quantile_regression import QuantReg
@@ -14,6 +16,7 @@ from aicext.families.adapter.records import Likelihood
 from aicext.families.adapter.stock import adds_constructor, check_model, overridden
 
 _REGISTERED: dict[type, Adapter] = {}
+_ON_FIRST_USE: dict[str, str] = {}
 
 _NO_LIKELIHOOD = {
     GEE: "it solves estimating equations. Use its own qic(), or a GLM or MixedLM",
@@ -38,7 +41,20 @@ def register(model_class: type, adapter: Adapter) -> None:
         raise AicextError(f"register needs a model class, not {model_class!r}.")
     if not isinstance(adapter, Adapter):
         raise AicextError(f"register needs an instance of a subclass of aicext.Adapter, not {adapter!r}.")
+    # Otherwise the package's own adapter, once loaded, would replace this one.
+    _load_family(model_class)
     _REGISTERED[model_class] = adapter
+
+
+def register_on_first_use(package: str, family: str) -> None:
+    """Name the module that registers the classes of a `package`, to be imported when one of them is met."""
+    _ON_FIRST_USE[package] = family
+
+
+def _load_family(model_class: type) -> None:
+    for package, family in _ON_FIRST_USE.items():
+        if any(base.__module__.startswith(package) for base in model_class.__mro__):
+            import_module(family)
 
 
 def adapter_for(model_class: type) -> Adapter:
@@ -46,6 +62,7 @@ def adapter_for(model_class: type) -> Adapter:
     if not isinstance(model_class, type):
         raise AicextError(f"model must be a class such as sm.Logit, not {model_class!r}.")
     name = model_class.__name__
+    _load_family(model_class)
     for base in model_class.__mro__:
         adapter = _REGISTERED.get(base)
         if adapter is None and base in _NO_LIKELIHOOD:
