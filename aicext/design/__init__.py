@@ -18,6 +18,7 @@ The folders follow the data, and each imports only those before it:
     the formula of a statsmodels model, attached to it or read from it
 """
 
+from aicext.design.columns.random_effects import GroupEffects, RandomEffects
 from aicext.design.design import Design
 from aicext.design.factors.scope import Environment, capture
 from aicext.design.fitted.left_side import LeftSide, fitted_response
@@ -43,9 +44,11 @@ __all__ = [
     "Environment",
     "FixedPart",
     "Formula",
+    "GroupEffects",
     "Header",
     "LeftSide",
     "Portable",
+    "RandomEffects",
     "Response",
     "RowKeyword",
     "Rows",

@@ -221,7 +221,7 @@ class Design(FormulaSet):
         if not parts:
             return {}
         encoder = self._encoder.select((), [part.factors for part in parts])
-        return part_values(parts, encoder.factors, self._memory(encoder.raw_columns).rows(encoder).encoded)
+        return part_values(parts, encoder, self._memory(encoder.raw_columns).rows(encoder).encoded)
 
     def attach(self, model: Model, formula: Formula) -> None:
         """Make a statsmodels model built from a formula's columns act as if made by ``from_formula``."""

@@ -29,6 +29,16 @@ class Block:
 
 
 @dataclass(frozen=True)
+class RandomFormula:
+    """A random term: its `effects` as products of factors, and the factors of its `grouping`."""
+
+    effects: tuple[tuple[str, ...], ...]
+    grouping: tuple[str, ...]
+    name: str
+    correlated: bool
+
+
+@dataclass(frozen=True)
 class FixedPart:
     """A part of a formula that stays in every model, and reaches it as a keyword with one value per row.
 
@@ -40,11 +50,19 @@ class FixedPart:
         The summand that a written formula ends in; "" for a part of the left side.
     factors : tuple of str
         The keys of the factors that give its values.
+    random : tuple of RandomFormula
+        The random terms, which together make one part.
     """
 
     keyword: str
     text: str
     factors: tuple[str, ...]
+    random: tuple[RandomFormula, ...] = ()
+
+    @property
+    def slopes(self) -> set[str]:
+        """The factors that have random slopes. Unlike the others, they are predictors."""
+        return {key for term in self.random for product in term.effects for key in product}
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,8 @@ class FormulaReader:
         response, left_parts, left_spellings = read_left(left)
         right, right_parts, part_spellings = split_fixed_parts(right)
         self._bind(left_spellings | part_spellings)
-        columns = self._sources([*left_spellings, *part_spellings])
+        slopes = {key for part in right_parts for key in part.slopes}
+        columns = self._sources([*left_spellings, *(part_spellings.keys() - slopes)])
         side = parse_right(right, lambda: self._other_columns(columns))
         self._bind(side.spellings)
         used = dict.fromkeys(key for product in side.terms for key in product)
@@ -82,7 +83,7 @@ class FormulaReader:
             self._indexes_left_out |= dict.fromkeys(unnamed)
         # The time of entry is known beforehand, so it may be a predictor.
         for outcome in (response, *(part.factors for part in left_parts if part.keyword == "status")):
-            self._check_not_among(outcome, used)
+            self._check_not_among(outcome, [*used, *slopes])
         terms = side.terms if side.intercept is False else ((), *side.terms)
         return ParsedFormula(None if side.dotted else text, response, terms, (*left_parts, *right_parts))
 

@@ -1,4 +1,4 @@
-"""The parts of a formula that are no terms: ``Surv(...)`` on the left, and ``strata(...)`` on the right.
+"""The parts of a formula that are no terms: ``Surv(...)`` on the left, ``strata(...)`` and ``(1 | g)``.
 
 They stay in every model of a search, and reach the model as keywords with one value per row. Each function
 here also returns the factors to evaluate, from their canonical spelling to their code.
@@ -8,6 +8,7 @@ import ast
 import re
 
 from aicext.design.text.parsing import parse_left, split_at
+from aicext.design.text.random_terms import is_random_term, read_random_terms
 from aicext.design.text.spelling import canonical, check_operators
 from aicext.design.values import FixedPart
 from aicext.errors import AicextError
@@ -34,23 +35,31 @@ def read_left(text: str) -> tuple[tuple[str, ...], tuple[FixedPart, ...], Spelli
 
 def split_fixed_parts(right: str) -> tuple[str, tuple[FixedPart, ...], Spellings]:
     """Return a right side without the summands that stay in every model, and those as parts."""
-    if "strata" not in right:
+    if "strata" not in right and "|" not in right:
         return right, (), {}
     rest: list[str] = []
     strata: list[str] = []
+    random: list[str] = []
     for sign, piece in split_at(right, "+-"):
         if sign == "+" and (call := _call_of("strata", piece)) is not None:
             if call.keywords or not call.args:
                 raise AicextError(f"{piece!r} is not understood. Write strata(s), or strata(a, b).")
             strata += map(_code, call.args)
+        elif sign == "+" and is_random_term(piece):
+            random.append(piece)
         else:
             rest.append(f"{sign} {piece}")
-    if not strata:
+    found = [read(each) for read, each in ((_read_strata, strata), (read_random_terms, random)) if each]
+    if not found:
         return right, (), {}
-    strata = list(dict.fromkeys(strata))
-    spellings = {canonical(f"C({code})"): f"C({code})" for code in strata}
-    part = FixedPart("strata", f"strata({', '.join(strata)})", tuple(spellings))
-    return " ".join(rest).removeprefix("+ ") or "1", (part,), spellings
+    spellings = {key: code for _, own in found for key, code in own.items()}
+    return " ".join(rest).removeprefix("+ ") or "1", tuple(part for part, _ in found), spellings
+
+
+def _read_strata(codes: list[str]) -> tuple[FixedPart, Spellings]:
+    codes = list(dict.fromkeys(codes))
+    spellings = {canonical(f"C({code})"): f"C({code})" for code in codes}
+    return FixedPart("strata", f"strata({', '.join(codes)})", tuple(spellings)), spellings
 
 
 def _call_of(name: str, text: str) -> ast.Call | None:

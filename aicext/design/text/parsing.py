@@ -28,7 +28,7 @@ Dot = Callable[[], Sequence[Product]]
 # The most pairs of terms that one *, : or ** may multiply out.
 _MOST_PRODUCTS = 100 * MAX_COLUMNS
 # A sign, a bracket, or a whole quoted string, so that the signs within one are passed over.
-_MARKS = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[-+~()\[\]{}]""")
+_MARKS = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[-+~|()\[\]{}]""")
 # A dot that stands alone, unlike those of np.log or 0.5.
 _DOT = re.compile(r"(?<![\w)\]])\.(?!\w)")
 _UNREADABLE = (patsy.PatsyError, SyntaxError, tokenize.TokenError, AssertionError, RecursionError)
@@ -139,7 +139,7 @@ def split_at(text: str, signs: str) -> Iterator[tuple[str, str]]:
             depth -= 1
         elif depth == 0 and mark in signs:
             piece = text[start : match.start()].strip()
-            if mark == "~" or (piece and piece[-1] not in "+-*/:"):
+            if mark in "~|" or (piece and piece[-1] not in "+-*/:"):
                 yield sign, piece
                 start, sign = match.end(), mark
     yield sign, text[start:].strip()

@@ -40,7 +40,7 @@ _R_SYNTAX = {
     "`": "Write Q('my column') instead of backticks.",
     "as.factor": _FACTOR,
     "$": "Name columns without their frame.",
-    "|": "Random effects such as (1|g) are not terms: pass model=sm.MixedLM and groups='g'.",
+    "|": "A random term is added on its own and in brackets, as in y ~ x + (1 | g).",
     ").": "Put an expression that starts with a bracket inside I(...).",
 }
 
