@@ -21,7 +21,9 @@ from aicext.ranking.ranking import Ranking
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-    from statsmodels.iolib.summary import Summary
+
+    from aicext.display.labels import Labels
+    from aicext.display.report import Report
 
 
 class Selection:
@@ -132,8 +134,8 @@ class Selection:
             raise AicextError(f"No row of the table is labelled {i!r}.{suggestion(i, labels[:1000])}")
         return labels.index(i)
 
-    def summary(self, top: int | None = 10) -> Summary:
-        """Return the `top` rows and the quick checks, with ``as_text``, ``as_html`` and ``as_latex``."""
+    def summary(self, top: int | None = 10) -> Report:
+        """Return the `top` rows and the quick checks, with ``frame``, ``as_html`` and ``as_latex``."""
         return inference.summary.summarize(self._ranking, top)
 
     def subset(self, mask: ArrayLike | None = None, *, delta: float | None = None) -> Selection:
@@ -268,13 +270,31 @@ class Selection:
         """
         return inference.averaging.AveragedResults(self._ranking, kind)
 
-    def plot(self, ax: Axes | None = None, *, top: int = 20) -> Figure:
-        """Draw the best models as a grid of their terms, with their deltas."""
-        return inference.plots.plot_ranking(self._ranking, top, ax)
+    def plot(
+        self,
+        ax: Axes | None = None,
+        *,
+        top: int = 20,
+        kind: inference.plots.Kind | None = None,
+        labels: Labels = None,
+    ) -> Figure:
+        """Draw the ranking in the way that shows how the candidates differ.
 
-    def plot_importance(self, ax: Axes | None = None) -> Figure:
+        Parameters
+        ----------
+        top : int
+            How many models to show, where each has a line of its own.
+        kind : {"terms", "candidates", "order", "grid"}, optional
+            The terms that each model holds; each model's delta; the deltas against an order or degree, or
+            else against k; or the deltas on a grid of two orders. By default, whichever fits.
+        labels : dict, optional
+            What to show for a column of the data, a term or a model.
+        """
+        return inference.plots.plot_ranking(self._ranking, top, ax, kind, labels)
+
+    def plot_importance(self, ax: Axes | None = None, *, labels: Labels = None) -> Figure:
         """Draw each term's summed weight beside its share of the candidates."""
-        return inference.plots.plot_importance(self._ranking, ax)
+        return inference.plots.plot_importance(self._ranking, ax, labels)
 
     def plot_bias(
         self, ax: Axes | None = None, *, methods: str | Sequence[str] = ("loo", "tic"), top: int | None = 10

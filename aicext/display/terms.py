@@ -1,4 +1,4 @@
-"""Plots with one line for each model, term or coefficient."""
+"""Plots with one line for each model or term."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ from aicext._utils.types import FloatArray, IntArray
 from aicext.display.canvas import (
     BLUE,
     DARK,
-    GREY,
     PALE,
     ROW_HEIGHT,
     axes,
@@ -70,7 +69,7 @@ def plot_ranking(
     ax.set_ylabel("" if named else "row of the table")
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
-    _write_deltas_and_weights(ax, marked, shown, criterion)
+    write_deltas_and_weights(ax, marked, shown, criterion)
     write_above(ax, note, left_out)
     return figure
 
@@ -104,7 +103,7 @@ def _fill_grid(ax: Axes, cells: FloatArray) -> None:
     )
 
 
-def _write_deltas_and_weights(ax: Axes, rows: IntArray, table: pd.DataFrame, criterion: str) -> None:
+def write_deltas_and_weights(ax: Axes, rows: IntArray, table: pd.DataFrame, criterion: str) -> None:
     """Write two columns of numbers to the right of the grid. Offsets are in points, 72 to the inch."""
     deltas = [f"{delta:.2f}" if delta < 1e3 else f"{delta:,.0f}" for delta in table["delta"]]
     weights = [f"{weight:.3f}" if weight >= 5e-4 else "<0.001" for weight in table["weight"]]
@@ -158,57 +157,3 @@ def plot_importance(table: pd.DataFrame, ax: Axes | None = None, *, note: str = 
     )
     ax.set_xlabel("\n".join(filter(None, ["importance", note, left_out])), fontsize="small")
     return figure
-
-
-def plot_coefficients(
-    table: pd.DataFrame, ax: Axes | None = None, *, label: str = "coefficient", ratios: bool = False
-) -> Figure:
-    """Draw each ``estimate`` between ``lower`` and ``upper``, filled where that interval excludes 0.
-
-    With `ratios` their exponentials are drawn, on a logarithmic axis. If there are too many to name,
-    those with the greatest ``weight`` are kept.
-    """
-    shown = table.iloc[np.sort(np.argsort(-table["weight"].to_numpy(), kind="stable")[:MOST_LINES])]
-    names, rows = shortened(shown.index), np.arange(len(shown))
-    figure, ax = axes(ax, 5 + label_width(names), ROW_HEIGHT * max(len(shown), 4) + 1.2)
-    lower, estimate, upper = values = shown[["lower", "estimate", "upper"]].to_numpy(dtype=float).T
-    clear = (lower > 0) | (upper < 0)
-    if ratios:
-        # The limits of a separated model would overflow.
-        lower, estimate, upper = np.exp(values.clip(-30, 30))
-        _ratio_axis(ax)
-    ax.axvline(1 if ratios else 0, color=GREY, linewidth=1)
-    ax.hlines(rows, lower, upper, color=BLUE)
-    for chosen, face in ((clear, BLUE), (~clear, "white")):
-        ax.plot(estimate[chosen], rows[chosen], "o", color=BLUE, markerfacecolor=face)
-    for row in rows[np.isnan(estimate)]:
-        ax.text(
-            0.01,
-            row,
-            "not averaged",
-            transform=ax.get_yaxis_transform(),
-            va="center",
-            size="small",
-            color=GREY,
-        )
-    name_rows(ax, names)
-    ax.grid(axis="y", color=PALE)
-    ax.set_axisbelow(True)
-    ax.set_xlabel(f"{literal(label)}\n(filled where the interval excludes {int(ratios)})")
-    if len(table) > MOST_LINES:
-        write_above(ax, f"The {MOST_LINES} of {len(table)} coefficients with most weight are shown.")
-    return figure
-
-
-def _ratio_axis(ax: Axes) -> None:
-    from matplotlib import ticker
-
-    def minor_label(value: float, _: int) -> str:
-        """Label as many ticks as the range has room for, in plain numbers."""
-        decades = np.ptp(np.log10(ax.get_xlim()))
-        leading = f"{value:e}"[0]
-        return f"{value:g}" if decades < 0.8 or (decades < 3.5 and leading in "25") else ""
-
-    ax.set_xscale("log")
-    ax.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
-    ax.xaxis.set_minor_formatter(ticker.FuncFormatter(minor_label))

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
-from aicext.display.report import Report
+from aicext.display.report import Advice, Report
 from aicext.errors import check_count
 from aicext.inference import tables
 from aicext.inference.diagnosis import quick_checks
@@ -22,28 +24,41 @@ def summarize(ranking: Ranking, top: int | None) -> Report:
     """Return the facts, the `top` rows, and every remark and failing quick check."""
     if top is not None:
         check_count("top", top)
-    table, notes = _leading_rows(ranking, top)
+    columns = tables.ranking_columns(ranking, top)
+    table, notes = _leading_rows(ranking, columns)
     design = ranking.design
     if design is not None:
         notes += [*design.notes, design.loss()] if design.n_dropped else design.notes
     notes += [*_failures(ranking, _FAILURES_SHOWN), *ranking.problem.bias_notes, *caveats(ranking)]
     notes += [
-        f"Check, {name}: {check.message}" for name, check in quick_checks(ranking).items() if check.failed
+        Advice(f"Check, {name}: {check.message}")
+        for name, check in quick_checks(ranking).items()
+        if check.failed
     ]
-    return Report(_TITLE, facts(ranking), table, notes, ["model"])
+    criterion = ranking.problem.criterion
+    return Report(
+        _TITLE,
+        facts(ranking),
+        table,
+        notes,
+        ["model"],
+        frame=columns,
+        ranked=True,
+        headings={criterion.name: criterion.label, "delta": f"Δ{criterion.label}"},
+    )
 
 
 def glance(ranking: Ranking) -> Report:
     """Return what a selection prints as: its first rows, with nothing that needs a fit."""
-    table, notes = _leading_rows(ranking, _PRINTED_ROWS)
+    table, notes = _leading_rows(ranking, tables.ranking_columns(ranking, _PRINTED_ROWS))
     size = f"{counted(len(ranking), 'model')}, n = {ranking.nobs:,.12g}"
     title = f"{_TITLE} by {ranking.problem.criterion.label}: {size}"
     return Report(title, {}, table, [*notes, *_failures(ranking, 0), *caveats(ranking)], ["model"])
 
 
-def _leading_rows(ranking: Ranking, top: int | None) -> tuple[dict[str, list[str]], list[str]]:
+def _leading_rows(ranking: Ranking, columns: dict[str, Any]) -> tuple[dict[str, list[str]], list[str]]:
     """Return the first rows as columns of text, and their notes as numbered footnotes."""
-    columns = tables.ranking_columns(ranking, top)
+    columns = dict(columns)
     labels, notes = _short_labels(ranking, columns.pop("model"))
     row_notes, shown = columns.pop("notes"), len(labels)
     marks = {note: f"[{number}]" for number, note in enumerate(filter(None, dict.fromkeys(row_notes)), 1)}
@@ -57,7 +72,8 @@ def _leading_rows(ranking: Ranking, top: int | None) -> tuple[dict[str, list[str
         text[name] = [f"{value:z.{_DECIMALS.get(name, 2)}f}" for value in values]
     if rest := len(ranking) - shown:
         weight = ranking.weights[shown:].sum()
-        notes.insert(0, f"{counted(rest, 'more model')}, with {weight:.3f} of the weight; see .table.")
+        more = f"{counted(rest, 'more model')}, with {weight:.3f} of the weight"
+        notes.insert(0, Advice(f"{more}; see .table.", f"{more}."))
     if "jacobian" in columns:
         notes.append("llf includes the Jacobian, which brings every left side to the scale of the response.")
     return text, notes + [f"{mark} {note}" for note, mark in marks.items()]
@@ -92,5 +108,5 @@ def _short_labels(ranking: Ranking, labels: list[str]) -> tuple[list[str], list[
 def _failures(ranking: Ranking, examples: int) -> list[str]:
     if not ranking.n_failed:
         return []
-    count = f"{counted(ranking.n_failed, 'candidate')} had no valid score; see .failures."
-    return [f"{count} {ranking.failure_examples(examples)}".rstrip()]
+    count = f"{counted(ranking.n_failed, 'candidate')} had no valid score"
+    return [Advice(f"{count}; see .failures. {ranking.failure_examples(examples)}".rstrip(), f"{count}.")]

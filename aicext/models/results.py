@@ -18,7 +18,7 @@ from aicext._utils.random import MOST_REPS, fixed_seed, resample_counts
 from aicext._utils.types import FloatArray, IntArray, Model, Seed
 from aicext.design import fitted_exog, new_frame
 from aicext.display.report import Report
-from aicext.display.tables import coefficient_table
+from aicext.display.tables import coefficient_report
 from aicext.errors import AicextError, FitError, check_count, listing, warn
 from aicext.families._compat import unwrapped
 from aicext.families.adapter.clustered import independent_units
@@ -259,13 +259,7 @@ class RowwiseResults(WaldTests):
             "Covariance Type": self.cov_type,
         }
         title = f"{type(self.model).__name__} Results" if title is None else title
-        return Report(
-            title,
-            facts,
-            coefficient_table(self, names, alpha),
-            self._remarks(),
-            text_columns=["parameter"],
-        )
+        return coefficient_report(title, facts, self, names, alpha, self._remarks())
 
     def remove_data(self) -> None:
         """Drop the arrays with one entry per row. Tests, the summary and new predictions still work."""

@@ -83,7 +83,9 @@ class MellSimulation:
         notes.append(
             "bias = llf - mell = overfit + shortfall. AIC takes it to be k, and each half to be k/2."
         )
-        return Report("Mean expected log likelihood, by simulation", facts, shown, notes, ["model"])
+        return Report(
+            "Mean expected log likelihood, by simulation", facts, shown, notes, ["model"], frame=table
+        )
 
     def plot(self, ax: Axes | None = None) -> Figure:
         """Draw llf, which rises with k, and MELL, which turns down."""

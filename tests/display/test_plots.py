@@ -138,3 +138,74 @@ def test_a_wide_grid_shows_the_terms_that_vary():
     (ax,) = display.plot_ranking(table, terms).axes
     assert texts(ax.get_xticklabels()) == ["last"]
     assert "70" in ax.get_title("left")
+
+
+def test_candidates_with_the_same_terms_are_drawn_by_their_deltas():
+    selection = aicext.compare(
+        {
+            "normal": "y ~ x",
+            "heavy": aicext.Candidate("y ~ x", model=aicext.CauchyModel),
+        },
+        frame(),
+    )
+    (ax,) = selection.plot(labels={"heavy": "Cauchy"}).axes
+    assert texts(ax.get_yticklabels()) == list(selection.table["model"].replace("heavy", "Cauchy"))
+    np.testing.assert_allclose(ax.lines[0].get_xdata(), selection.table["delta"])
+
+
+def test_degrees_are_read_from_the_formulas():
+    formulas = {df: f"y ~ z + bs(x, df={df})" for df in (3, 4, 6, 9)}
+    selection = aicext.compare(list(formulas.values()), frame())
+    (ax,), delta = selection.plot().axes, selection.table.set_index("model")["delta"]
+    assert ax.lines[0].get_xydata().tolist() == [[df, delta[formula]] for df, formula in formulas.items()]
+    assert ax.get_title("left") == "y ~ z + bs(x, df=d)"
+
+
+def test_two_orders_make_a_grid_with_blanks():
+    pairs = [(3, 3), (3, 4), (5, 3)]
+    formulas = [f"y ~ bs(x, df={p}) + bs(z, df={q})" for p, q in pairs]
+    selection = aicext.compare(formulas, frame())
+    cells = selection.plot().axes[0].collections[0].get_array()
+    np.testing.assert_allclose(cells.compressed(), selection.table.set_index("model")["delta"][formulas])
+    assert cells.mask.tolist() == [[False, False], [False, True]]
+
+
+def test_numbers_in_names_are_no_orders():
+    data = frame().rename(columns={"x": "x1", "z": "x2", "n": "x3"})
+    (ax,) = aicext.compare(["y ~ x1", "y ~ x2", "y ~ x3"], data).plot().axes
+    assert sorted(texts(ax.get_xticklabels())) == ["x1", "x2", "x3"]
+
+
+def test_any_ranking_can_be_drawn_against_k_but_not_on_a_grid(selection):
+    (ax,), best = selection.plot(kind="order").axes, selection.table.groupby("k")["delta"].min()
+    np.testing.assert_allclose(ax.lines[0].get_xydata(), best.reset_index())
+    with pytest.raises(AicextError, match="two orders"):
+        selection.plot(kind="grid")
+
+
+def test_a_forest_chooses_orders_and_relabels(selection):
+    found = selection.average()
+    (ax,) = found.plot(terms=["z", "g"], labels={"g": "Site", "z": "Depth"}).axes
+    assert texts(ax.get_yticklabels()) == ["Depth", "Site: b", "Site: c"]
+    expected = found.params.drop("Intercept").sort_values(ascending=False).index
+    assert texts(found.plot(sort=True).axes[0].get_yticklabels()) == list(expected)
+    with pytest.raises(AicextError, match="'w' is no term"):
+        found.plot(terms="w")
+
+
+def test_a_cut_interval_ends_in_an_arrow():
+    table = pd.DataFrame(
+        {"lower": [-1, 0.5, -900], "estimate": [0, 1, 25], "upper": [0.5, 3, 950], "weight": 1.0}, list("abc")
+    )
+
+    def arrows(**options):
+        (ax,) = display.plot_coefficients(table, ratios=True, **options).axes
+        cut = {line.get_marker(): list(line.get_ydata()) for line in ax.lines if line.get_marker() in "<>"}
+        return cut, ax.get_xlim()
+
+    cut, (left, right) = arrows()
+    assert cut == {"<": [2], ">": [2]}
+    assert 0.1 < left < np.exp(-1) < np.exp(3) < right < 100
+    assert arrows(limits=(0.2, 5)) == ({"<": [2], ">": [1, 2]}, pytest.approx((0.2, 5)))
+    with pytest.raises(AicextError, match="above 0"):
+        arrows(limits=(0, 5))

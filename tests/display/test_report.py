@@ -19,9 +19,12 @@ def report(text):
 
 @given(AWKWARD)
 def test_html_reads_back_as_the_same_text(text):
-    found = [piece for piece in ElementTree.fromstring(report(text).as_html()).itertext() if piece.strip()]
+    found = [
+        piece for piece in ElementTree.fromstring(report(text)._repr_html_()).itertext() if piece.strip()
+    ]
     assert found == [text, text, text, text, "number", text, "-1.5", text]
-    assert report(text)._repr_html_() == report(text).as_html()
+    labelled = ElementTree.fromstring(report("plain").as_html(labels={"plain": text}, title="", facts=False))
+    assert [piece for piece in labelled.itertext() if piece.strip()][2] == text
 
 
 @given(AWKWARD)

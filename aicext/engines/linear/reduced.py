@@ -10,7 +10,7 @@ from aicext import criteria
 from aicext._utils.types import BoolArray
 from aicext.design import RowKeyword, new_frame
 from aicext.display.report import Report
-from aicext.display.tables import coefficient_table
+from aicext.display.tables import coefficient_report
 from aicext.engines.engine import Engine
 from aicext.errors import AicextError
 
@@ -84,8 +84,7 @@ class ReducedResults:
             "Log-Likelihood": f"{self.llf:.3f}",
             "AIC": f"{self.aic:.3f}",
         }
-        table = coefficient_table(self, list(self.params.index), alpha)
-        return Report("Linear Regression Results", facts, table, text_columns=["parameter"])
+        return coefficient_report("Linear Regression Results", facts, self, list(self.params.index), alpha)
 
     def __getattr__(self, name: str) -> NoReturn:
         if name in _NEED_ROWS:

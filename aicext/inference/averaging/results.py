@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, get_args
@@ -12,7 +13,9 @@ from scipy import special
 
 from aicext._utils.types import FloatArray
 from aicext.display import plot_coefficients
-from aicext.display.report import Report
+from aicext.display.labels import Labels, chosen
+from aicext.display.report import Advice, Report
+from aicext.display.tables import COEFFICIENT_COLUMNS
 from aicext.errors import AicextError, AicextWarning, check_choice, listing, quiet, warn
 from aicext.inference.alignment import CoefficientAlignment, alignment_of
 from aicext.inference.averaging import infinite
@@ -231,6 +234,7 @@ class AveragedResults:
         limits = params + normal_quantile(alpha) * np.array([-error, error])
         with np.errstate(all="ignore"):
             z = params / error
+            pvalues = 2 * special.ndtr(-np.abs(z))
             if exponentiate:
                 estimates, limits = {self._ratio_name(): np.exp(params)}, np.exp(limits)
             else:
@@ -239,7 +243,7 @@ class AveragedResults:
             "": average.names,
             **{heading: _significant_digits(values) for heading, values in estimates.items()},
             "z": _decimals(z, 2),
-            "P>|z|": _decimals(2 * special.ndtr(-np.abs(z)), 3),
+            "P>|z|": _decimals(pvalues, 3),
             f"[{alpha / 2:g}": _significant_digits(limits[0]),
             f"{1 - alpha / 2:g}]": _significant_digits(limits[1]),
             "weight": _decimals(average.weight, 3),
@@ -248,7 +252,10 @@ class AveragedResults:
             f"{_MEANINGS[self.kind]} Tests and intervals use the adjusted standard error. "
             "The last column is the weight of the models that hold the coefficient."
         )
-        return Report(self._title, facts(self._ranking), table, [legend, *self.notes], [""])
+        # A ratio's standard error stays on the log scale, where its test and its interval are made.
+        numbers = np.column_stack([next(iter(estimates.values())), error, z, pvalues, *limits])
+        frame = pd.DataFrame(numbers, average.names, list(COEFFICIENT_COLUMNS)).assign(weight=average.weight)
+        return Report(self._title, facts(self._ranking), table, [legend, *self.notes], [""], frame=frame)
 
     @property
     def _title(self) -> str:
@@ -261,19 +268,39 @@ class AveragedResults:
         alpha: float = 0.05,
         exponentiate: bool = False,
         intercept: bool = False,
+        terms: str | Sequence[str] | None = None,
+        sort: bool = False,
+        labels: Labels = None,
+        limits: Sequence[float] | None = None,
     ) -> Figure:
         """Draw the coefficients with intervals of level 1 − `alpha`, as ratios if `exponentiate`.
 
-        The intercept is left out, unless `intercept` asks for it or there is nothing else.
+        Parameters
+        ----------
+        intercept : bool
+            Whether to draw the intercept. It is drawn anyway if there is nothing else.
+        terms : str or list of str, optional
+            The terms or coefficients to draw, in this order.
+        sort : bool
+            Whether to order them by their estimates instead, the largest first.
+        labels : dict, optional
+            What to show for a column of the data, a term or a coefficient.
+        limits : (float, float), optional
+            The ends of the axis. An interval that passes one ends in an arrow.
         """
         table = self.conf_int(alpha).set_axis(["lower", "upper"], axis=1)
         table["estimate"], table["weight"] = self.params, self._averaged.weight
         slopes = table[[name.rpartition(":")[2] not in ("Intercept", "const") for name in table.index]]
+        if terms is not None:
+            table = table.loc[chosen(list(table.index), terms)]
+        elif not (intercept or slopes.empty):
+            table = slopes
+        table = table.assign(infinite=table.index.isin(self._averaged.infinite))
+        if sort:
+            table = table.sort_values("estimate", ascending=False, kind="stable")
         ratio = self._ratio_name() if exponentiate else None
         label = f"{ratio or 'coefficient'}: {self.kind} average and {100 * (1 - alpha):g}% interval"
-        return plot_coefficients(
-            table if intercept or slopes.empty else slopes, ax, label=label, ratios=exponentiate
-        )
+        return plot_coefficients(table, ax, label=label, ratios=exponentiate, labels=labels, limits=limits)
 
     def _report(self) -> Report:
         if not self._alignment.refusal:
@@ -299,11 +326,12 @@ def _decimals(values: FloatArray, places: int) -> list[str]:
 
 
 def _doubts_in_words(doubts: dict[str, str]) -> list[str]:
-    return [
-        f"No average is given for {listing(name for name in doubts if doubts[name] == reason)}: {reason}. "
-        "Drop redundant columns, give the candidates one coding, or keep one kind with .subset()."
+    way_out = "Drop redundant columns, give the candidates one coding, or keep one kind with .subset()."
+    statements = (
+        f"No average is given for {listing(name for name in doubts if doubts[name] == reason)}: {reason}."
         for reason in dict.fromkeys(doubts.values())
-    ]
+    )
+    return [Advice(f"{statement} {way_out}", statement) for statement in statements]
 
 
 def _margins(ranking: Ranking) -> list[str]:

@@ -18,7 +18,7 @@ import pandas as pd
 from aicext._utils.parallel import check_jobs
 from aicext._utils.progress import progress_bar
 from aicext._utils.types import FloatArray, Seed
-from aicext.display.report import Report
+from aicext.display.report import Advice, Report
 from aicext.errors import AicextError, check_alpha, check_count, listing, warn
 from aicext.inference.bootstrap.coefficients import (
     CoefficientEstimator,
@@ -126,11 +126,16 @@ class SelectionBootstrap:
             shown = shares.sort_values(ascending=False, kind="stable").head(
                 top if kind == "model" else 3 * top
             )
-            rows += [(kind * (i == 0), name, f"{share:.3f}") for i, (name, share) in enumerate(shown.items())]
+            rows += [(kind, name, share) for name, share in shown.items()]
             if len(shown) < len(shares):
-                notes.insert(0, f"{len(shares) - len(shown):,} more are in .{kind}_frequency.")
-        table = pd.DataFrame(rows, columns=["kind", "name", "frequency"])
-        return Report("Bootstrap of the selection", lines, table, notes, ["kind", "name"])
+                more = f"{len(shares) - len(shown):,} more"
+                notes.insert(0, Advice(f"{more} are in .{kind}_frequency.", f"{more} {kind}s are not shown."))
+        frame = pd.DataFrame(rows, columns=["kind", "name", "frequency"])
+        table = frame.assign(
+            kind=frame["kind"].mask(frame["kind"].duplicated(), ""),
+            frequency=frame["frequency"].map("{:.3f}".format),
+        )
+        return Report("Bootstrap of the selection", lines, table, notes, ["kind", "name"], frame=frame)
 
     def __repr__(self) -> str:
         return str(self.summary().as_text())

@@ -1,0 +1,194 @@
+"""Cells of text laid out for a terminal, as HTML and as LaTeX. Every name stays text in all three."""
+
+from __future__ import annotations
+
+import html
+import re
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, zip_longest
+
+WIDTH = 100
+_GAP = "  "
+_NARROWEST_TEXT = 16
+# How many characters fill the line of a plain LaTeX article, in the small type that is used.
+_LATEX_WIDTH = 88
+
+_MINUS = re.compile(r"(?<![^\s(\[e])-(?=[\d.]|inf)")
+_RULE_ABOVE, _RULE_BELOW = "border-top:1px solid", "border-bottom:1px solid"
+
+_LATEX = {
+    **{character: "\\" + character for character in "&%$#_{}"},
+    # Braces keep these from being read as options of the line break before them, or as ligatures.
+    **{character: "{" + character + "}" for character in "[]*`"},
+    "\\": r"\textbackslash{}",
+    "~": r"\ensuremath{\sim}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': r"\texttt{\char34}",
+    "'": r"\textquotesingle{}",
+    "−": r"\ensuremath{-}",
+    "≤": r"\ensuremath{\le}",
+    "≥": r"\ensuremath{\ge}",
+    "≈": r"\ensuremath{\approx}",
+    "Δ": r"\ensuremath{\Delta}",
+    "×": r"\ensuremath{\times}",
+    "²": r"\ensuremath{^2}",
+    "χ": r"\ensuremath{\chi}",
+    "\n": " ",
+}
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A title, some facts, one table and notes, all as the text that is to be shown.
+
+    Attributes
+    ----------
+    is_text : sequence of bool
+        Which columns are set flush left and may wrap. The others hold numbers.
+    footer : int
+        How many of the last rows stand below a rule of their own.
+    """
+
+    title: str
+    facts: Mapping[str, str]
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    is_text: Sequence[bool]
+    notes: Sequence[str]
+    footer: int = 0
+
+    def _ruled(self, rows: list[str], rule: str) -> list[str]:
+        """Put a rule above the footer."""
+        if not 0 < self.footer < len(rows):
+            return rows
+        return [*rows[: -self.footer], rule, *rows[-self.footer :]]
+
+    def _widths(self, total: int) -> list[int]:
+        """Give numbers the room that they need, and narrow the widest text until the table fits."""
+        widths = [max(map(len, column)) for column in zip(self.header, *self.rows, strict=True)]
+        room = total - len(_GAP) * (len(widths) - 1)
+        for cap in range(min(max(widths, default=0), total), _NARROWEST_TEXT - 1, -1):
+            widths = [
+                min(width, cap) if text else width for width, text in zip(widths, self.is_text, strict=True)
+            ]
+            if sum(widths) <= room:
+                break
+        return widths
+
+    def as_text(self) -> str:
+        """Return the summary as plain text of at most 100 columns."""
+        widths = self._widths(WIDTH)
+        header, *rows = (self._text_row(row, widths) for row in (self.header, *self.rows))
+        indent = max(map(len, self.facts), default=0) + 2
+        facts = [
+            line
+            for name, value in self.facts.items()
+            for line in _wrap(value, WIDTH, f"{name}:".ljust(indent))
+        ]
+        width = max(map(len, chain(facts, header, *rows, [self.title[:WIDTH]])))
+        lines = [*(_wrap(self.title, WIDTH) if self.title else ()), "=" * width, *facts]
+        lines += ["-" * width] if facts and header else []
+        body = self._ruled(["\n".join(row) for row in rows], "-" * width)
+        lines += [*header, "-" * width, *body, "=" * width] if header else ["=" * width]
+        return "\n".join(lines + [line for note in self.notes for line in _wrap(note, WIDTH, hang=2)])
+
+    def _text_row(self, row: Sequence[str], widths: Sequence[int]) -> list[str]:
+        """Return the lines of one row, which are several if a cell wraps."""
+        cells = [
+            [line.ljust(width) for line in _wrap(cell, width, hang=2)] if text else [cell.rjust(width)]
+            for cell, width, text in zip(row, widths, self.is_text, strict=True)
+        ]
+        return [
+            _GAP.join(piece.ljust(width) for piece, width in zip(line, widths, strict=True)).rstrip()
+            for line in zip_longest(*cells, fillvalue="")
+        ]
+
+    def as_html(self) -> str:
+        """Return the summary as HTML."""
+        facts = [_html_row([name, value], [True, True], ["th", "td"]) for name, value in self.facts.items()]
+        count = len(self.header)
+        rows = [_html_row(row, self.is_text, ["td"] * count) for row in self.rows]
+        lines = [
+            # Without these classes a notebook typesets whatever stands between two dollar signs.
+            '<div class="tex2jax_ignore mathjax_ignore">',
+            *([f"<p><strong>{html.escape(self.title)}</strong></p>"] if self.title else []),
+            *(['<table class="simpletable">', *facts, "</table>"] if facts else []),
+            f'<table class="simpletable" style="border-collapse:collapse;{_RULE_ABOVE};{_RULE_BELOW}">',
+            f'<thead style="{_RULE_BELOW}">',
+            _html_row(self.header, self.is_text, ["th"] * count),
+            "</thead><tbody>",
+            *self._ruled(rows, f'</tbody><tbody style="{_RULE_ABOVE}">'),
+            "</tbody></table>",
+            *(f"<p>{html.escape(note)}</p>" for note in self.notes),
+            "</div>",
+        ]
+        return "\n".join(lines)
+
+    def as_latex(self) -> str:
+        """Return the summary as LaTeX, which needs no package."""
+        indent = max(map(len, self.facts), default=0) + 4
+        facts = [
+            rf"{_latex(name)} & {_latex_text(value, _LATEX_WIDTH - indent)} \\"
+            for name, value in self.facts.items()
+        ]
+        widths = self._widths(_LATEX_WIDTH)
+        header, *rows = (self._latex_row(row, widths) for row in (self.header, *self.rows))
+        alignment = "".join("l" if text else "r" for text in self.is_text)
+        lines = [
+            r"\begin{flushleft}\footnotesize\setlength{\tabcolsep}{3pt}",
+            *([rf"\textbf{{{_latex(self.title)}}}\par\smallskip"] if self.title else []),
+            *([r"\begin{tabular}{@{}ll@{}}", *facts, r"\end{tabular}\par\smallskip"] if facts else []),
+            rf"\begin{{tabular}}{{@{{}}{alignment}@{{}}}}",
+            *(r"\hline", header, r"\hline", *self._ruled(rows, r"\hline"), r"\hline"),
+            r"\end{tabular}\par\smallskip",
+            *(rf"{_latex(note)}\par" for note in self.notes),
+            r"\end{flushleft}",
+        ]
+        return "\n".join(lines)
+
+    def _latex_row(self, row: Sequence[str], widths: Sequence[int]) -> str:
+        cells = (
+            _latex_text(cell, width) if text else _latex(_MINUS.sub("−", cell))
+            for cell, width, text in zip(row, widths, self.is_text, strict=True)
+        )
+        return " & ".join(cells) + r" \\"
+
+
+def _wrap(text: str, width: int, first: str = "", hang: int = 0) -> list[str]:
+    """Break `text` into lines, the first after the prefix `first` and the others indented `hang` further."""
+    if text.isprintable() and len(first + text) <= width:
+        return [first + text.rstrip()]  # Most cells fit, and textwrap is slow.
+    rest = " " * (len(first) + hang)
+    lines = textwrap.wrap(
+        text, max(width, 1), initial_indent=first, subsequent_indent=rest, break_on_hyphens=False
+    )
+    return lines or [first]
+
+
+def _html_row(cells: Sequence[str], is_text: Sequence[bool], tags: Sequence[str]) -> str:
+    pieces = (
+        f'<{tag} style="text-align:{"left" if text else "right"};padding:0 .5em">{html.escape(cell)}</{tag}>'
+        for cell, text, tag in zip(cells, is_text, tags, strict=True)
+    )
+    return f"<tr>{''.join(pieces)}</tr>"
+
+
+def _latex(text: str) -> str:
+    """Escape what LaTeX would read as a command, and keep two hyphens from becoming a dash."""
+    return re.sub("-(?=-)", "-{}", text.translate(str.maketrans(_LATEX)))
+
+
+def _latex_text(text: str, width: int) -> str:
+    """Set all but short text in a box as wide as its column, since letters differ in width."""
+    if len(text) <= min(width, _NARROWEST_TEXT):
+        return _latex(text)
+    # LaTeX finds no break in a long name, so each gets some.
+    words = (
+        r"\allowbreak{}".join(map(_latex, textwrap.wrap(word, width * 3 // 4 + 1))) for word in text.split()
+    )
+    return rf"\parbox[t]{{{width / _LATEX_WIDTH:.2f}\linewidth}}{{\raggedright {' '.join(words)}\strut}}"
