@@ -38,6 +38,7 @@ class Hurdle(JetDensity):
     zero_part: Density
     positive_shapes: int
     measure = "mass"
+    fits_in_batches = True
 
     @property
     def n_equations(self) -> int:

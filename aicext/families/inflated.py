@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,19 +23,24 @@ from aicext.families.counts import CountAdapter
 from aicext.families.glm.links import Link, invert
 from aicext.mle.density import Density, Predictors
 from aicext.mle.jet import Jet, JetDensity
-from aicext.mle.regression import Regression
+from aicext.mle.starts import MixtureDensity
+from aicext.mle.batch import Batch
+from aicext._utils.matrices import exceeds, restrict
+from aicext._utils.types import BoolArray
 
-_SHARES_OF_EXTRA_ZEROS = (0.5, 0.05, 1.0)
+_SHARES_OF_EXTRA_ZEROS = (0.05, 1.0)
+_CLEAR_ERROR = 0.5  # The standard error of the zero part's predictor, on a typical row, below which it is clear.
 _LINKS = {"logit": links.Logit, "probit": links.Probit}
 
 
 @dataclass(frozen=True)
-class Inflated(JetDensity):
+class Inflated(JetDensity, MixtureDensity):
     """Predictors: the first of `base`, the chance of an extra zero through `link`, and the rest of `base`."""
 
     base: Density
     link: Link
     measure = "mass"
+    fits_in_batches = True
 
     def terms(self, endog: FloatArray, eta: Sequence[Jet]) -> Jet:
         inverse = invert(self.link)
@@ -43,15 +48,55 @@ class Inflated(JetDensity):
         return ordinary.log_add(eta[1].apply(inverse.log_mean)).where(endog == 0, ordinary)
 
     def start(self, endog: FloatArray, weights: FloatArray | None) -> list[FloatArray]:
-        return self.guess(endog, 0.5)
+        return self._guess(endog, 0.5)
 
-    def guess(self, endog: FloatArray, share: float) -> list[FloatArray]:
+    def _guess(self, endog: FloatArray, share: float) -> list[FloatArray]:
         """Return starting predictors on the guess that this share of the zeros are extra."""
         zero = endog == 0
         typical = endog[~zero].mean() if endog.any() else 0.0
         first, *others = self.base.start(np.where(zero, share * typical, endog), None)
         chance = share * (zero + zero.mean() + 0.02) / 2.1
         return [first, invert(self.link).predictor(chance), *others]
+
+    def is_regular(self, batch: Batch, params: FloatArray) -> BoolArray:
+        """Rival peaks share the zeros out differently, so none is expected where that share is well known."""
+        curvature, span = restrict(batch.expand(params).curvature, batch.free), batch.spans[1]
+        regular = np.isfinite(curvature).all(axis=(1, 2))
+        regular[regular] = exceeds(curvature[regular], 1e-6)
+        cov = np.linalg.inv(curvature[regular])[:, span, span] * batch.free[regular, span, None]
+        regular[regular] = (cov * batch.gram(1)[regular]).sum(axis=(1, 2)) < _CLEAR_ERROR**2
+        return np.asarray(regular)
+
+    def further_starts(self, batch: Batch, count: int) -> FloatArray:
+        """Start from few extra zeros, from all, and then from random guesses of which zeros are extra."""
+        shape = (len(batch), batch.endog.shape[1])
+        endog, place = np.broadcast_to(batch.endog, shape), np.arange(len(batch)) % count
+        zero, present = endog == 0, np.broadcast_to(batch.counts > 0, shape)
+        # The seed is fixed, so that a model has one llf.
+        rng = np.random.default_rng(count)
+        draws, row_weights = rng.random((2, count, shape[1]))[:, place]
+        share = np.append(_SHARES_OF_EXTRA_ZEROS, rng.random(count - 2) ** 2)[place, None]
+        extra = zero & (draws <= np.maximum(share, np.where(zero & present, draws, 1).min(axis=1, keepdims=True)))
+
+        # The zero part may take outright the zeros that lie beyond every positive count in some direction.
+        # Least squares gives the direction in which the guessed zeros stand out.
+        exog = batch.exogs[1]
+        direction = batch.regress(1, extra.astype(np.float64)) @ exog.T
+        edge = np.where(present & ~zero, direction, -np.inf).max(axis=1, keepdims=True)
+        beyond = present & (direction > edge + 1e-9)
+        gap = np.where(beyond, direction - edge, np.inf).min(axis=1, keepdims=True)
+        steep = (beyond.any(axis=1) & (place >= 2) & (place % 4 > 0))[:, None]
+        chance = np.where(extra, 0.9, 0.02 + 0.1 * share)
+        rough = np.where(steep, 4 * (direction - edge) / gap - 2, invert(self.link).predictor(chance))
+        extra = np.where(steep, beyond, extra)
+
+        # The count part is fitted to the other rows, in some starts with most weight on a few of them.
+        weights = np.where(extra, 1e-3, 1.0) * np.where((place % 3 == 2)[:, None], row_weights**4 + 1e-6, 1.0)
+        ordinary = replace(batch, counts=batch.counts * weights)
+        guesses = np.stack([self.base.start(own, None) for own in batch.endog], axis=1)
+        offset = 0.0 if batch.offset is None else batch.offset
+        shapes = [batch.regress(at, guess) for at, guess in enumerate(guesses[1:], 2)]
+        return np.hstack([ordinary.regress(0, guesses[0] - offset), batch.regress(1, rough), *shapes])
 
     def mean(self, eta: Predictors) -> FloatArray:
         return np.exp(invert(self.link).log_complement(eta[1])[0]) * self.base.mean([eta[0], *eta[2:]])
@@ -74,21 +119,6 @@ class InflatedAdapter(CountAdapter):
         first, *shapes = (predictor.moved(inflation.places.size) for predictor in base.predictors)
         density = Inflated(base.density, _LINKS[spec.setting("inflation")]())
         return ParameterMap(density, base.endog, [first, inflation, *shapes])
-
-    def starts(self, regression: Regression) -> list[FloatArray]:
-        # The likelihood may have one peak with few extra zeros, and another with many.
-        density = regression.density
-        assert isinstance(density, Inflated)
-        bases = [factor.basis for factor in regression.factors]
-        columns = [basis.apply(exog) for basis, exog in zip(bases, regression.exogs, strict=True)]
-        starts = []
-        for share in _SHARES_OF_EXTRA_ZEROS:
-            guess = density.guess(regression.endog, share)
-            guess[0] = guess[0] - (0.0 if regression.offset is None else regression.offset)
-            # Conditioned columns are orthogonal, so that this is least squares.
-            fits = zip(bases, guess, columns, strict=True)
-            starts.append(np.concatenate([basis.to_original @ (eta @ x) / len(x) for basis, eta, x in fits]))
-        return starts
 
     def first_column(self, model: Model) -> int:
         return int(model.k_inflate)

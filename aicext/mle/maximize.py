@@ -13,7 +13,7 @@ from aicext.mle.batch import Batch, of_fits
 from aicext.mle.least_squares import fits_perfectly, profile_llf
 from aicext.mle.newton import Solutions, newton
 from aicext.mle.retries import maximize_rescaled, maximize_within_limits
-from aicext.mle.starts import default_start, try_other_starts
+from aicext.mle.starts import MixtureDensity, default_start, try_other_starts
 from aicext.mle.status import Status, failed
 
 
@@ -23,8 +23,9 @@ def maximize_conditioned(batch: Batch, start: FloatArray | None, gram: FloatArra
     if batch.density.linear and one_free_scale:
         return _least_squares(batch, gram)
     solutions = newton(batch, default_start(batch) if start is None else start)
-    # A given start may lie where this likelihood is flat, or outside its range.
-    doubtful = np.flatnonzero((solutions.status >= Status.BOUNDARY) | solutions.singular)
+    # A given start may lie where this likelihood is flat, outside its range, or by a mixture's lower peak.
+    is_mixture = isinstance(batch.density, MixtureDensity)
+    doubtful = np.flatnonzero((solutions.status >= Status.BOUNDARY) | solutions.singular | is_mixture)
     if start is not None and doubtful.size:
         part = batch.select(doubtful)
         solutions.keep_higher(doubtful, newton(part, default_start(part)))

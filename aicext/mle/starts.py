@@ -5,6 +5,7 @@ and each peak gives up on different rows. So each further start is a weighted le
 nearly all its weight on a few random rows, much like the elemental subsets of robust regression.
 """
 
+from abc import abstractmethod
 from dataclasses import replace
 
 import numpy as np
@@ -12,18 +13,36 @@ import numpy as np
 from aicext._utils.matrices import exceeds, restrict
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.mle.batch import Batch, CrossProducts
+from aicext.mle.density import Density
 from aicext.mle.newton import Solutions, newton
-from aicext.mle.status import Status, StatusArray
+from aicext.mle.status import Status, StatusArray, failed
 
 _STARTS = 10
 _STARTS_AMONG_RIVALS = 60
 _TRIAL_STEPS = 15
+_MIXTURE_TRIAL_STEPS = 40  # Enough for most fits on their way to infinite estimates to end.
 _SAME_PEAK = 1e-3  # Fits that differ by less log likelihood than this are on one peak.
 _RIVAL_DEPTH = 10.0  # A peak that is lower by more than this is no sign of a higher one.
 _AGREEMENT = 0.2  # Of the observed information with the expected, relative to the expected.
 _ROWS_PER_COLUMN = 1.5
 _LEAST_WEIGHT = 1e-6
 _MOST_SHRINKAGES = 12
+
+
+class MixtureDensity(Density):
+    """A density whose peaks differ in which component explains which rows, so it makes its own starts."""
+
+    @property
+    def several_peaks(self) -> bool:
+        return True
+
+    @abstractmethod
+    def is_regular(self, batch: Batch, params: FloatArray) -> BoolArray:
+        """Tell which of these peaks are so clear that no further starts are needed."""
+
+    @abstractmethod
+    def further_starts(self, batch: Batch, count: int) -> FloatArray:
+        """Return a start for each fit of a batch that repeats each likelihood `count` times in a row."""
 
 
 def default_start(batch: Batch) -> FloatArray:
@@ -57,11 +76,11 @@ def try_other_starts(batch: Batch, solutions: Solutions) -> IntArray:
     """Move `solutions` to any higher peaks that further starts find. Return the fits with several peaks."""
     if not (batch.density.several_peaks and batch.exogs[0].size):
         return np.empty(0, dtype=np.intp)
-    doubtful = (solutions.status != Status.OK) | ~_is_regular(batch, solutions.params)
-    rivalled = _restart(batch, solutions, np.flatnonzero(doubtful), _STARTS)
+    is_regular = batch.density.is_regular if isinstance(batch.density, MixtureDensity) else _is_regular
+    doubtful = (solutions.status != Status.OK) | ~is_regular(batch, solutions.params)
+    rivalled, scattered = _restart(batch, solutions, np.flatnonzero(doubtful), _STARTS)
     # Where there are two peaks there are often more, and the highest may be narrow.
-    _restart(batch, solutions, rivalled, _STARTS_AMONG_RIVALS)
-    return rivalled
+    return np.union1d(rivalled, _restart(batch, solutions, scattered, _STARTS_AMONG_RIVALS)[0])
 
 
 def _is_regular(batch: Batch, params: FloatArray) -> BoolArray:
@@ -78,24 +97,30 @@ def _is_regular(batch: Batch, params: FloatArray) -> BoolArray:
     return np.asarray(np.all([exceeds(side, 0) for side in sides], axis=0))
 
 
-def _restart(batch: Batch, solutions: Solutions, fits: IntArray, count: int) -> IntArray:
+def _restart(batch: Batch, solutions: Solutions, fits: IntArray, count: int) -> tuple[IntArray, IntArray]:
     """Take a few steps from `count` starts for each fit, and finish the best if it passes the fit.
 
-    Returns the fits that proved to have a rival peak.
+    Returns the fits that proved to have a rival peak, and those that are worth still more starts.
     """
     if fits.size == 0:
-        return fits
+        return fits, fits
     repeated = batch.select(np.repeat(fits, count))
-    safe = np.repeat(default_start(batch.select(fits)), count, axis=0)
-    trials = newton(repeated, _random_starts(repeated, safe, count), _TRIAL_STEPS)
-    rivalled = has_rival_peak(
-        np.column_stack([solutions.llf[fits], trials.llf.reshape(-1, count)]),
-        np.column_stack([solutions.status[fits], trials.status.reshape(-1, count)]),
-    )
+    density = batch.density
+    if isinstance(density, MixtureDensity):
+        trials = newton(repeated, density.further_starts(repeated, count), _MIXTURE_TRIAL_STEPS)
+    else:
+        safe = np.repeat(default_start(batch.select(fits)), count, axis=0)
+        trials = newton(repeated, _random_starts(repeated, safe, count), _TRIAL_STEPS)
+    llf = np.column_stack([solutions.llf[fits], trials.llf.reshape(-1, count)])
+    status = np.column_stack([solutions.status[fits], trials.status.reshape(-1, count)])
+    scattered = rivalled = has_rival_peak(llf, status)
+    if isinstance(density, MixtureDensity):
+        # Many of a mixture's maxima have infinite estimates, where a component takes some rows outright.
+        scattered = has_rival_peak(llf, np.where(failed(status), status, Status.OK))
     best = count * np.arange(fits.size) + trials.llf.reshape(-1, count).argmax(axis=1)
     if (passed := trials.llf[best] > solutions.llf[fits] + 1e-6).any():
         solutions.overwrite(fits[passed], newton(batch.select(fits[passed]), trials.params[best[passed]]))
-    return np.asarray(fits[rivalled])
+    return fits[rivalled], fits[scattered]
 
 
 def _random_starts(batch: Batch, safe: FloatArray, count: int) -> FloatArray:
