@@ -95,6 +95,14 @@ class BetaAdapter(ParameterMapAdapter):
         density = Beta(spec.setting("link"), spec.setting("link_precision"))
         return ParameterMap(density, spec.response, [MappedPredictor.at(0, exog), precision])
 
+    def construct(self, spec: Specification) -> Model:
+        model = super().construct(spec)
+        # The columns of a formula's precision part say in their names which part they are of.
+        model.exog_names[:] = [
+            name.replace("precision-precision(", "precision(", 1) for name in model.exog_names
+        ]
+        return model
+
     def link_of(self, spec: Specification) -> Link:
         return spec.setting("link")
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 from statsmodels.discrete import truncated_model
 
-from aicext._utils.types import FloatArray, Model, Result
+from aicext._utils.types import FloatArray, IntArray, Model, Result
 from aicext.errors import AicextError, check_choice
 from aicext.families import _compat, counts
 from aicext.families.adapter.parameter_map import ParameterMap, ParameterMapAdapter
@@ -32,17 +33,19 @@ class Hurdle(JetDensity):
     """The response is 0 if the count `zero_part` is, and otherwise is `positive` (Mullahy, 1986).
 
     Predictors: the first of `positive`, the first of `zero_part`, and then any dispersion of each in turn.
+    With `shared_terms`, both parts have the formula's terms; otherwise the zero part has columns of its own.
     """
 
     positive: Truncated
     zero_part: Density
     positive_shapes: int
+    shared_terms: bool = True
     measure = "mass"
     fits_in_batches = True
 
     @property
     def n_equations(self) -> int:
-        return 2
+        return 2 if self.shared_terms else 1
 
     def _split(self, eta: Sequence[_Predictor]) -> tuple[list[_Predictor], list[_Predictor]]:
         end: int = 2 + self.positive_shapes
@@ -74,15 +77,91 @@ class Hurdle(JetDensity):
         )
 
 
+class TwoPartHurdleModel(truncated_model.HurdleCountModel):  # type: ignore[misc]
+    """statsmodels' hurdle model, with the columns `exog_infl` in its zero part in place of `exog`.
+
+    It is the plain hurdle model of both sets of columns, with each part's coefficients of the other's
+    columns held at 0. That model computes the likelihood and the predictions.
+    """
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        exog_infl: Any,
+        dist: str = "poisson",
+        zerodist: str = "poisson",
+        p: float = 2,
+        pzero: float = 2,
+    ) -> None:
+        self._settings = {"dist": dist, "zerodist": zerodist, "p": p, "pzero": pzero}
+        super().__init__(endog, exog, **self._settings)
+        self.exog_infl, self.orig_exog_infl = np.asarray(exog_infl, dtype=np.float64), exog_infl
+        self.model1 = self._plain(self.exog_infl).model1
+
+    def _plain(self, exog: FloatArray) -> Model:
+        return truncated_model.HurdleCountModel(self.endog, exog, **self._settings)
+
+    @cached_property
+    def _joint(self) -> Model:
+        return self._plain(np.hstack([self.exog, self.exog_infl]))
+
+    @property
+    def _places(self) -> IntArray:
+        """Where this model's parameters stand among those of `_joint`."""
+        width, both = self.exog.shape[1], self._joint.exog.shape[1]
+        zero_shapes, shapes = self._joint.k_extra1, self._joint.k_extra2
+        end = 2 * both + zero_shapes
+        return np.r_[width : both + zero_shapes + width, end : end + shapes]
+
+    def _padded(self, params: Any) -> FloatArray:
+        joint = self._joint
+        # statsmodels differentiates predictions with complex parameters.
+        padded = np.zeros(
+            2 * joint.exog.shape[1] + joint.k_extra1 + joint.k_extra2, np.result_type(params, 1.0)
+        )
+        padded[self._places] = params
+        return padded
+
+    def loglike(self, params: Any) -> Any:
+        return self._joint.loglike(self._padded(params))
+
+    def score_obs(self, params: Any) -> Any:
+        return self._joint.score_obs(self._padded(params))[:, self._places]
+
+    def hessian(self, params: Any) -> Any:
+        return self._joint.hessian(self._padded(params))[np.ix_(self._places, self._places)]
+
+    def predict(
+        self, params: Any, exog: Any = None, exog_infl: Any = None, which: str = "mean", y_values: Any = None
+    ) -> Any:
+        """Predict as ``HurdleCountModel`` does, given the columns of both parts."""
+        if exog is not None and exog_infl is None:
+            raise AicextError("New rows need the columns of the zero part too. Pass them as exog_infl=.")
+        columns = [self.exog if exog is None else exog, self.exog_infl if exog_infl is None else exog_infl]
+        return self._joint.predict(
+            self._padded(params), np.column_stack(columns), which=which, y_values=y_values
+        )
+
+
 class HurdleAdapter(ParameterMapAdapter):
     """The parameters of the zero part come first in ``params``, and then those of the positive part."""
 
     def specification(self, model: Model) -> Specification:
-        keywords = {}
+        keywords = {"exog_infl": getattr(model, "exog_infl", None)}
         for dist, power, part in (("zerodist", "pzero", model.model1), ("dist", "p", model.model2)):
             keywords[power] = counts.count_keywords(part).get("p")
             keywords[dist] = "poisson" if keywords[power] is None else "negbin"
         return Specification.of(model, **keywords)
+
+    def keywords(self, model_class: type) -> list[str]:
+        is_plain = model_class is truncated_model.HurdleCountModel
+        return super().keywords(model_class) + ["exog_infl"] * is_plain
+
+    def construct(self, spec: Specification) -> Model:
+        if spec.model_class is truncated_model.HurdleCountModel and "exog_infl" in spec.keywords:
+            spec = replace(spec, model_class=TwoPartHurdleModel)
+        return super().construct(spec)
 
     def checked(self, spec: Specification) -> Specification:
         spec = super().checked(spec)
@@ -95,9 +174,11 @@ class HurdleAdapter(ParameterMapAdapter):
         return spec
 
     def parameter_map(self, spec: Specification) -> ParameterMap:
-        zero, positive = _part(spec, "zerodist", "pzero"), _part(spec, "dist", "p")
+        own = spec.numbers("exog_infl")
+        zero = _part(spec if own is None else replace(spec, exog=own), "zerodist", "pzero")
+        positive = _part(spec, "dist", "p")
         first, *shapes = (predictor.moved(zero.places.size) for predictor in positive.predictors)
-        density = Hurdle(Truncated(positive.density), zero.density, len(shapes))
+        density = Hurdle(Truncated(positive.density), zero.density, len(shapes), own is None)
         return ParameterMap(density, zero.endog, [first, zero.predictors[0], *shapes, *zero.predictors[1:]])
 
     def check_result(self, result: Result) -> None:
@@ -112,8 +193,14 @@ class HurdleAdapter(ParameterMapAdapter):
 
     def first_column(self, model: Model) -> int:
         # A fit puts the names of the zero part before those of the columns.
-        width: int = model.exog.shape[1]
-        return width + int(model.k_extra1) if len(model.exog_names) > width else 0
+        return _zero_size(model) if len(model.exog_names) > model.exog.shape[1] else 0
+
+    def scale_name(self, model: Model) -> str:
+        return "HurdleCountModel"
+
+    def row_values(self, model: Model) -> dict[str, Any]:
+        # Even a lone intercept counts here, since without it the zero part would have the formula's terms.
+        return {"exog_infl": model.orig_exog_infl} if isinstance(model, TwoPartHurdleModel) else {}
 
     def parameter_names(self, result: Result) -> list[str]:
         # statsmodels' own fit numbers the coefficients x1, x2, ..., whatever the columns are called.
@@ -121,8 +208,7 @@ class HurdleAdapter(ParameterMapAdapter):
 
     def result_without_fit(self, model: Model, params: FloatArray) -> Result:
         """Join the results of both parts, as the class's ``fit`` does after it has fitted each."""
-        width = model.exog.shape[1]
-        split = width + model.k_extra1
+        width, split = model.exog.shape[1], _zero_size(model)
         zero = _compat.result_without_fit(model.model1, params[:split])
         count = _compat.result_without_fit(model.model2, params[split:])
         joined = copy.copy(_compat.unwrapped(zero))
@@ -142,8 +228,18 @@ def _part(spec: Specification, dist: str, power: str) -> ParameterMap:
 
 
 def _parameter_names(model: Model, columns: list[str]) -> list[str]:
-    zero, positive = (columns + ["alpha"] * shapes for shapes in (model.k_extra1, model.k_extra2))
-    return [f"zm_{name}" for name in zero] + positive
+    zero = columns
+    if isinstance(model, TwoPartHurdleModel):
+        zero = list(map(str, getattr(model.orig_exog_infl, "columns", model.model1.exog_names)))
+    # The columns of a formula's zero part say in their names which part they are of.
+    zero = [name if name.startswith("zero(") else f"zm_{name}" for name in zero + ["alpha"] * model.k_extra1]
+    return zero + columns + ["alpha"] * model.k_extra2
+
+
+def _zero_size(model: Model) -> int:
+    """Count the parameters of the zero part."""
+    return int(model.model1.exog.shape[1] + model.k_extra1)
 
 
 register(truncated_model.HurdleCountModel, HurdleAdapter())
+register(TwoPartHurdleModel, HurdleAdapter())

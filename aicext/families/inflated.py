@@ -10,7 +10,8 @@ import numpy as np
 from statsmodels.discrete import count_model
 from statsmodels.genmod.families import links
 
-from aicext._utils.types import FloatArray, Model, Result
+from aicext._utils.matrices import exceeds, restrict
+from aicext._utils.types import BoolArray, FloatArray, Model, Result
 from aicext.errors import check_choice
 from aicext.families import _compat, counts
 from aicext.families.adapter.copies import covariance_options_of
@@ -21,15 +22,13 @@ from aicext.families.adapter.registry import register
 from aicext.families.adapter.specification import Specification
 from aicext.families.counts import CountAdapter
 from aicext.families.glm.links import Link, invert
+from aicext.mle.batch import Batch
 from aicext.mle.density import Density, Predictors
 from aicext.mle.jet import Jet, JetDensity
 from aicext.mle.starts import MixtureDensity
-from aicext.mle.batch import Batch
-from aicext._utils.matrices import exceeds, restrict
-from aicext._utils.types import BoolArray
 
 _SHARES_OF_EXTRA_ZEROS = (0.05, 1.0)
-_CLEAR_ERROR = 0.5  # The standard error of the zero part's predictor, on a typical row, below which it is clear.
+_CLEAR_ERROR = 0.5  # A zero part is clear if its predictor has a smaller standard error on a typical row.
 _LINKS = {"logit": links.Logit, "probit": links.Probit}
 
 
@@ -76,7 +75,9 @@ class Inflated(JetDensity, MixtureDensity):
         rng = np.random.default_rng(count)
         draws, row_weights = rng.random((2, count, shape[1]))[:, place]
         share = np.append(_SHARES_OF_EXTRA_ZEROS, rng.random(count - 2) ** 2)[place, None]
-        extra = zero & (draws <= np.maximum(share, np.where(zero & present, draws, 1).min(axis=1, keepdims=True)))
+        extra = zero & (
+            draws <= np.maximum(share, np.where(zero & present, draws, 1).min(axis=1, keepdims=True))
+        )
 
         # The zero part may take outright the zeros that lie beyond every positive count in some direction.
         # Least squares gives the direction in which the guessed zeros stand out.
@@ -119,6 +120,12 @@ class InflatedAdapter(CountAdapter):
         first, *shapes = (predictor.moved(inflation.places.size) for predictor in base.predictors)
         density = Inflated(base.density, _LINKS[spec.setting("inflation")]())
         return ParameterMap(density, base.endog, [first, inflation, *shapes])
+
+    def construct(self, spec: Specification) -> Model:
+        model = super().construct(spec)
+        # The columns of a formula's zero part say in their names which part they are of.
+        model.exog_names[:] = [name.replace("inflate_zero(", "zero(", 1) for name in model.exog_names]
+        return model
 
     def first_column(self, model: Model) -> int:
         return int(model.k_inflate)

@@ -22,16 +22,15 @@ from aicext.families.adapter.arguments import (
 )
 from aicext.families.adapter.clustered import clustered_covariance, with_covariance
 from aicext.families.adapter.copies import covariance_options_of, private_copy
-from aicext.families.adapter.peak import RegressionPeak, corrected_for_rounding, highest
+from aicext.families.adapter.peak import RegressionPeak, corrected_for_rounding
 from aicext.families.adapter.protocol import Adapter
-from aicext.families.adapter.records import LLF_TOLERANCE, ArrayForm, Likelihood, Observations
+from aicext.families.adapter.records import ArrayForm, Likelihood, Observations
 from aicext.families.adapter.specification import ROW_ROLES, Specification
 from aicext.families.adapter.stock import adds_constructor
 from aicext.families.adapter.weights import record_sampling_weights
 from aicext.families.glm.links import Link
 from aicext.mle.regression import Regression
-from aicext.mle.rowwise import Maxima, RowFit
-from aicext.mle.status import failed
+from aicext.mle.rowwise import RowFit
 
 
 class RegressionAdapter(Adapter):
@@ -90,10 +89,6 @@ class RegressionAdapter(Adapter):
         """Return what the log likelihood of the model exceeds that of `on_arrays` by."""
         return 0.0
 
-    def starts(self, regression: Regression) -> list[FloatArray]:
-        """Return starts, if the likelihood may have several peaks. A hint takes the place of the first."""
-        return []
-
     def on_arrays(self, model: Model) -> Regression:
         """Return the likelihood of a built model."""
         return self.regression_of(self.specification(model))
@@ -134,7 +129,7 @@ class RegressionAdapter(Adapter):
     def fit(self, model: Model, start: FloatArray | None, fit_kwargs: Mapping[str, Any]) -> Result:
         self.check_fit(model, fit_kwargs)
         self.configure(model, fit_kwargs)
-        peak = self._maximize(self.on_arrays(model), start)
+        peak = RegressionPeak.above(self.on_arrays(model), start)
         checks.check_status(model, peak.status)
         return self.result_at(model, peak, fit_kwargs)
 
@@ -143,8 +138,7 @@ class RegressionAdapter(Adapter):
     ) -> tuple[Likelihood, np.uint8, FloatArray]:
         self.configure(model, fit_kwargs)
         regression = self.on_arrays(model)
-        found = self._best_of_starts(regression, start)
-        found = found or corrected_for_rounding(regression, regression.maximize(start))
+        found = corrected_for_rounding(regression, regression.maximize(start))
         likelihood = self._likelihood(model, regression, found.llf[0], found.k[0], found.status[0])
         return likelihood, likelihood.status, found.params[0]
 
@@ -161,7 +155,7 @@ class RegressionAdapter(Adapter):
         peaks = [self.peak_of(result)]
         if submodel is not None:
             regression = peaks[0].original
-            peaks.append(self._maximize(regression, self.peak_of(submodel).start_for(regression)))
+            peaks.append(RegressionPeak.above(regression, self.peak_of(submodel).start_for(regression)))
         peak = max(peaks, key=lambda each: np.nan_to_num(each.llf, nan=-np.inf))
         return self.result_at(self.model_of(result), peak, covariance_options_of(result))
 
@@ -213,11 +207,11 @@ class RegressionAdapter(Adapter):
         with np.errstate(all="ignore"):
             given = self.from_statsmodels(model, checks.params_of(result))
         usable = given.size == regression.size and np.isfinite(given).all()
-        peak = self._maximize(regression, given if usable else None)
+        peak = RegressionPeak.above(regression, given if usable else None)
         reached = peak.llf_at(given)
         if not usable and np.isfinite(reached) and not reached <= peak.llf + 1e-6:
             # The user's fit is on a higher peak, and lacked only a dispersion to start from.
-            peak = self._maximize(regression, peak.completed(given))
+            peak = RegressionPeak.above(regression, peak.completed(given))
             reached = peak.llf_at(given)
         checks.check_status(model, peak.status)
         return peak, reached
@@ -240,21 +234,6 @@ class RegressionAdapter(Adapter):
             reached=None if reached is None else reached + constant,
             notes=self.family_notes(getattr(model, "family", None)),
         )
-
-    def _best_of_starts(self, regression: Regression, hint: FloatArray | None) -> Maxima | None:
-        """Return the highest of the peaks that the `starts` lead to, if there are any."""
-        if not (starts := self.starts(regression)):
-            return None
-        return highest(regression.maximize(np.array(starts if hint is None else [hint, *starts[1:]])))
-
-    def _maximize(self, regression: Regression, start: FloatArray | None) -> RegressionPeak:
-        if (best := self._best_of_starts(regression, start)) is None:
-            return RegressionPeak.above(regression, start)
-        peak = RegressionPeak.above(regression, best.params[0])
-        if failed(best.status)[0] or peak.llf > best.llf[0] + LLF_TOLERANCE:
-            return peak
-        # A fit that starts at the maximum sees neither the other peaks nor the estimates diverging.
-        return replace(peak, status=peak.status | best.status[0])
 
 
 def widened(params: FloatArray, held: BoolArray, equations: int = 1) -> FloatArray:

@@ -164,8 +164,7 @@ def test_a_fit_without_a_maximum_loses_no_other():
 
 def test_models_with_several_peaks_are_left_to_refitting():
     design = engine_of("poisson", "x", frame(0)).design
-    for model in (aicext.CauchyModel, sm.ZeroInflatedPoisson):
-        assert not GlmEngine.serves(RefitEngine(design, 0, ModelSpec(model)))
+    assert not GlmEngine.serves(RefitEngine(design, 0, ModelSpec(aicext.CauchyModel)))
 
 
 def regression_of(seed, density, nobs, strength, width=7):
