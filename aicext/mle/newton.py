@@ -16,12 +16,14 @@ Nocedal, J. and Wright, S. J. (2006). Numerical Optimization, 2nd edition, secti
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
 from aicext._utils.matrices import exceeds, restrict, solve
 from aicext._utils.types import BoolArray, FloatArray, IntArray
-from aicext.mle.batch import Batch, Expansion
+from aicext.mle.batch import Expansion
+from aicext.mle.density import Density
 from aicext.mle.status import Status, StatusArray, failed
 
 _MOST_STEPS = 300
@@ -31,6 +33,24 @@ _GAIN_IN_NOISE = 1e-4  # The same, once rounding keeps the likelihood from risin
 _SINGULAR = 1e-13  # Relative curvature that is lost in rounding.
 _LEAST_CHANGE = 3e-3  # The change in a predictor below which it has stopped moving.
 _MOST_CHANGE = 5.0  # The change in a log or a logit beyond which a quadratic approximation says nothing.
+
+
+class Likelihoods(Protocol):
+    """What Newton's method needs of a batch of fits. `Batch` documents each member."""
+
+    @property
+    def density(self) -> Density: ...
+    @property
+    def free(self) -> BoolArray: ...
+    @property
+    def spans(self) -> list[slice]: ...
+    @property
+    def decoupled(self) -> bool: ...
+    def __len__(self) -> int: ...
+    def select(self, fits: IntArray | BoolArray) -> Likelihoods: ...
+    def expand(self, params: FloatArray) -> Expansion: ...
+    def extent(self, params: FloatArray) -> FloatArray: ...
+    def share_to_limit(self, params: FloatArray, step: FloatArray) -> FloatArray: ...
 
 
 def llf_rounding(llf: FloatArray | float) -> FloatArray:
@@ -43,7 +63,7 @@ def llf_shortfall(llf: FloatArray | float) -> FloatArray:
     return _GAIN_IN_NOISE + llf_rounding(llf)
 
 
-def gain_from_rounding(batch: Batch, here: Expansion) -> FloatArray:
+def gain_from_rounding(batch: Likelihoods, here: Expansion) -> FloatArray:
     """Return the gain that rounding alone may promise to each fit, for a change of 1 in its predictor.
 
     Beside huge counts, the rounding error of a column has a gradient of its own. Following it would lead
@@ -95,7 +115,7 @@ class _Steps:
     singular: BoolArray  # By fit and predictor.
 
 
-def newton(batch: Batch, start: FloatArray, most_steps: int = _MOST_STEPS) -> Solutions:
+def newton(batch: Likelihoods, start: FloatArray, most_steps: int = _MOST_STEPS) -> Solutions:
     """Maximise each likelihood from its row of `start`. Call it with NumPy's warnings off."""
     params = np.where(batch.free, start, 0.0)
     solutions = Solutions.failures(params)
@@ -131,7 +151,7 @@ def newton(batch: Batch, start: FloatArray, most_steps: int = _MOST_STEPS) -> So
     return solutions
 
 
-def _promises_nothing(batch: Batch, here: Expansion, steps: _Steps) -> BoolArray:
+def _promises_nothing(batch: Likelihoods, here: Expansion, steps: _Steps) -> BoolArray:
     """Tell which gains are below the tolerance, or no more than rounding would give to so long a step."""
     noise = gain_from_rounding(batch, here)
     if ((noise > _GAIN) & (steps.gain < 1)).any():
@@ -157,7 +177,7 @@ def _converges_linearly(steps: _Steps, last_gain: FloatArray) -> BoolArray:
     return steps.concave & (ratio > 0.25) & (ratio < 0.75) & (steps.gain < 1) & (steps.gain > 10 * _GAIN)
 
 
-def _steps(batch: Batch, here: Expansion) -> _Steps:
+def _steps(batch: Likelihoods, here: Expansion) -> _Steps:
     # Predictors differ in their units, so each is scaled by its largest curvature. The columns of one
     # predictor are already comparable.
     diagonal = np.abs(here.curvature.diagonal(axis1=1, axis2=2)) * batch.free
@@ -186,7 +206,7 @@ def _steps(batch: Batch, here: Expansion) -> _Steps:
 
 
 def _check_convergence(
-    batch: Batch,
+    batch: Likelihoods,
     params: FloatArray,
     llf: FloatArray,
     steps: _Steps,
@@ -220,7 +240,7 @@ def _check_convergence(
     return peak | diverged | stalled | (at_limit >= 8), state
 
 
-def _moving(batch: Batch, params: FloatArray, step: FloatArray, gain: FloatArray) -> BoolArray:
+def _moving(batch: Likelihoods, params: FloatArray, step: FloatArray, gain: FloatArray) -> BoolArray:
     """Tell which predictors a step changes by much, though it gains next to nothing."""
     moving = batch.extent(step) > _LEAST_CHANGE
     if not batch.density.unitless:
@@ -231,7 +251,7 @@ def _moving(batch: Batch, params: FloatArray, step: FloatArray, gain: FloatArray
     return moving
 
 
-def _divergence_flags(batch: Batch, moving: BoolArray) -> StatusArray:
+def _divergence_flags(batch: Likelihoods, moving: BoolArray) -> StatusArray:
     """Coefficients that diverge are separation; a shape that does is at the boundary of its range."""
     carries_terms = np.arange(moving.shape[1]) < batch.density.n_equations
     flags = np.where(carries_terms, Status.SEPARATED, Status.BOUNDARY)
@@ -240,7 +260,9 @@ def _divergence_flags(batch: Batch, moving: BoolArray) -> StatusArray:
     return np.asarray(np.bitwise_or.reduce(flags * moving, axis=1), dtype=np.uint8)
 
 
-def _line_search(batch: Batch, params: FloatArray, here: Expansion, fits: IntArray, step: FloatArray) -> None:
+def _line_search(
+    batch: Likelihoods, params: FloatArray, here: Expansion, fits: IntArray, step: FloatArray
+) -> None:
     """Move `params` and `here`, in place, by each step, halved until the likelihood does not fall."""
     part = batch if fits.size == len(batch) else batch.select(fits)
     step = _shorten(part, params[fits], step)
@@ -256,7 +278,7 @@ def _line_search(batch: Batch, params: FloatArray, here: Expansion, fits: IntArr
         part, fits, step = part.select(~better), fits[~better], step[~better] / 2
 
 
-def _shorten(batch: Batch, params: FloatArray, step: FloatArray) -> FloatArray:
+def _shorten(batch: Likelihoods, params: FloatArray, step: FloatArray) -> FloatArray:
     """Keep a step from overshooting to where the likelihood is flat, and no gradient leads back."""
     change = batch.extent(step)
     change[:, 0] *= batch.density.unitless
@@ -264,5 +286,5 @@ def _shorten(batch: Batch, params: FloatArray, step: FloatArray) -> FloatArray:
         return step
     share = np.minimum(1, np.maximum(_MOST_CHANGE, batch.extent(params) / 2) / change)
     if batch.decoupled:
-        return np.asarray(step * np.repeat(share, [exog.shape[1] for exog in batch.exogs], axis=1))
+        return np.asarray(step * np.repeat(share, [span.stop - span.start for span in batch.spans], axis=1))
     return np.asarray(step * share.min(axis=1, keepdims=True))

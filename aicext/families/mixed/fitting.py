@@ -1,0 +1,212 @@
+"""From any columns to the maxima of a mixed model: one fit, or many that start from it.
+
+Subsets of the columns, resamples and simulated responses all have their maxima near that of the model with
+every column. So that model is fitted first. Each other fit starts from the quadratic approximation there,
+and takes quasi-Newton steps from its Hessian.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from aicext._utils.blocks import blocks
+from aicext._utils.matrices import block_diagonal, exceeds, restrict, solve
+from aicext._utils.parallel import thread_map
+from aicext._utils.types import BoolArray, FloatArray
+from aicext.families.mixed import maximize
+from aicext.families.mixed.batch import MixedBatch
+from aicext.families.mixed.integral import TILE_CELLS, Integral
+from aicext.families.mixed.precision import Layout
+from aicext.mle.batch import of_fits, spans_of
+from aicext.mle.conditioning import Coordinates
+from aicext.mle.newton import Solutions
+from aicext.mle.regression import Regression
+from aicext.mle.status import Status, failed
+
+_LEAST_EIGENVALUE = 1e-6  # Of the mean cross product of columns that are well conditioned.
+_FLAT = 1e-3  # The gradient below which a fit on a ridge has reached its top.
+
+
+@dataclass(frozen=True, eq=False)
+class Working:
+    """A marginal likelihood on working columns, and the maps between its parameters and the model's."""
+
+    integral: Integral
+    coordinates: list[Coordinates]
+
+    @classmethod
+    def of(
+        cls, regression: Regression, layout: Layout, coordinates: list[Coordinates], unit: float
+    ) -> Working:
+        """Put the `coordinates` in the place of the regression's columns."""
+        model = replace(regression, exogs=tuple(part.exog for part in coordinates))
+        return cls(Integral(model, layout, unit), coordinates)
+
+    @cached_property
+    def to_original(self) -> FloatArray:
+        """The matrix that turns working parameters into the model's."""
+        roots = np.eye(self.integral.layout.structure.size) * self.integral.unit
+        return block_diagonal([*(part.to_original for part in self.coordinates), roots])
+
+    @cached_property
+    def from_original(self) -> FloatArray:
+        """The matrix that turns the model's parameters into working ones."""
+        roots = np.eye(self.integral.layout.structure.size) / self.integral.unit
+        return block_diagonal([*(part.from_original for part in self.coordinates), roots])
+
+    def single(self, nodes: int, counts: FloatArray | None = None) -> MixedBatch:
+        """Return a batch of one fit, with every column."""
+        free = np.ones((1, self.integral.regression.size), dtype=bool)
+        return MixedBatch.of(self.integral, nodes, free, counts)
+
+
+class SingleFit:
+    """The fit of some columns, made orthogonal. Call it with NumPy's warnings off.
+
+    Parameters
+    ----------
+    regression : Regression
+        With its rows in the order of the layout's structure.
+    layout : Layout
+    used : ndarray of bool, shape (regression.size,)
+    nodes : int or None
+        None adds nodes until llf is steady.
+    counts : ndarray, shape (1, groups), or None
+    ridge : bool
+        Whether the data cannot tell all the variances apart.
+    """
+
+    def __init__(
+        self,
+        regression: Regression,
+        layout: Layout,
+        used: BoolArray,
+        nodes: int | None,
+        counts: FloatArray | None,
+        ridge: bool,
+    ) -> None:
+        self.regression, self.used, self.counts, self._nodes, self._ridge = (
+            regression,
+            used,
+            counts,
+            nodes,
+            ridge,
+        )
+        parts = zip(regression.exogs, regression.factors, spans_of(regression.exogs), strict=True)
+        coordinates = [Coordinates.orthogonal(exog, factor, used[span]) for exog, factor, span in parts]
+        self.working = Working.of(regression, layout, coordinates, 1.0)
+        self.fixed = maximize.without_effects(self.working.single(1, counts))
+        if not regression.density.unitless:
+            model = self.working.integral.regression
+            eta = model.predictors(self.fixed.params[0])
+            unit = (
+                np.mean(np.abs(model.density.derivatives(model.endog, eta, model.weights)[1][0][0])) ** -0.5
+            )
+            self.working = Working.of(regression, layout, coordinates, unit if 0 < unit < np.inf else 1.0)
+
+    @cached_property
+    def _peak(self) -> tuple[Solutions, MixedBatch, int]:
+        """The maximum, the batch that found it, and the number of nodes behind its llf."""
+        batch = self.working.single(1, self.counts)
+        solutions = maximize.from_scratch(batch, self.fixed)
+        nodes = self._nodes or maximize.node_counts(batch)[0]
+        if nodes > 1 and not solutions.status[0] & Status.PERFECT_FIT:
+            curvature = maximize.curvature_at_peak(batch, solutions)
+            batch = replace(batch, nodes=nodes)
+            solutions = maximize.resume(batch, solutions, np.arange(1), curvature)
+            if self._nodes is None:
+                nodes = int(maximize.refine(batch, solutions, curvature)[0])
+                batch = replace(batch, nodes=max(n for n in maximize.node_counts(batch) if n < max(nodes, 6)))
+        self._accept_ridge(batch, solutions)
+        maximize.keep_above(solutions, np.arange(1), self.fixed)
+        return solutions, batch, nodes
+
+    @property
+    def solution(self) -> Solutions:
+        """The maximum, in working parameters."""
+        return self._peak[0]
+
+    @property
+    def nodes(self) -> int:
+        """The number of nodes behind llf."""
+        return self._peak[2]
+
+    def from_start(self, start: FloatArray) -> Solutions:
+        """Return the maximum, or a higher peak that a climb from the model's parameters `start` reaches."""
+        other = maximize.climb(
+            self.working.single(self.nodes, self.counts), (self.working.from_original @ start)[None]
+        )
+        higher = not failed(other.status)[0] and other.llf[0] > self.solution.llf[0] + maximize.STEADY / 10
+        return other if higher else self.solution
+
+    def _accept_ridge(self, batch: MixedBatch, solutions: Solutions) -> None:
+        """Aliased variances have a ridge and no peak, where Newton's method reports a failure."""
+        if self._ridge and solutions.status[0] & Status.NO_MAXIMUM:
+            llf, gradient = batch.llf_and_gradient(solutions.params)
+            gradient[:, batch.spans[0]] *= batch.integral.unit
+            if np.isfinite(llf[0]) and np.abs(gradient).max() < _FLAT:
+                solutions.status[0] = Status.OK
+
+    @cached_property
+    def _curvature(self) -> FloatArray | None:
+        solutions, batch, _ = self._peak
+        return maximize.curvature_at_peak(replace(batch, nodes=1), solutions)
+
+    def neighbours(
+        self, free: BoolArray, counts: FloatArray | None, endog: FloatArray | None
+    ) -> tuple[Solutions, FloatArray]:
+        """Fit subsets of the used columns, other group counts or other responses.
+
+        It returns the fits and the matrix that turns their parameters into the model's. A fit whose columns
+        are ill conditioned is flagged as a failure, and may yet succeed on its own.
+        """
+        own, (peak, found_by, _), regression = self.working, self._peak, self.regression
+        if (free == self.used).all():
+            working, free = own, np.ones((len(free), own.integral.regression.size), dtype=bool)
+        else:
+            free_or_used = np.vstack([free, self.used])
+            parts = zip(regression.exogs, regression.factors, spans_of(regression.exogs), strict=True)
+            coordinates = [
+                Coordinates.standardised(x, factor, free_or_used[:, span]) for x, factor, span in parts
+            ]
+            working = Working.of(regression, own.integral.layout, coordinates, own.integral.unit)
+            free = free[:, self.used]
+        change = own.from_original @ working.to_original
+        curvature = None if self._curvature is None else change.T @ self._curvature @ change
+        pull = None if self._curvature is None else peak.params @ self._curvature[0] @ change
+        same_data = counts is self.counts and endog is None
+
+        def fit(tile: slice) -> Solutions:
+            counted, responses = (None if each is None else of_fits(each, tile) for each in (counts, endog))
+            batch = MixedBatch.of(working.integral, found_by.nodes, free[tile], counted, responses)
+            solutions = Solutions.failures(np.zeros(batch.free.shape))
+            grams = (batch.rows.gram(place) for place in range(len(regression.exogs)))
+            fits = np.flatnonzero(np.all([exceeds(gram, _LEAST_EIGENVALUE) for gram in grams], axis=0))
+            if not fits.size:
+                return solutions
+            batch = batch.select(fits)
+            if curvature is None or pull is None:
+                found = maximize.from_scratch(batch, maximize.without_effects(batch))
+            else:
+                for kept, part in zip(batch.effects, found_by.effects, strict=True):
+                    kept[:] = part
+                start = solve(restrict(curvature, batch.free), pull * batch.free)
+                found = maximize.from_nearby(batch, start, curvature)
+            if self._nodes is None:
+                maximize.refine(batch, found, curvature)
+            # No subset without random effects is above the model that has all the columns and none either.
+            bound = self.fixed.llf[0] if same_data and not failed(self.fixed.status)[0] else np.inf
+            low = np.flatnonzero((found.llf < bound) & ~failed(found.status))
+            if low.size:
+                maximize.keep_above(found, low, maximize.without_effects(batch.select(low)))
+            solutions.overwrite(fits, found)
+            return solutions
+
+        solutions = Solutions.failures(np.zeros((len(free), working.to_original.shape[1])))
+        tiles = blocks(len(free), 2 * TILE_CELLS // own.integral.layout.cells_per_fit)
+        for tile, found in zip(tiles, thread_map(fit, tiles), strict=True):
+            solutions.overwrite(np.arange(len(free))[tile], found)
+        return solutions, working.to_original

@@ -1,0 +1,232 @@
+"""Maxima of a batch of marginal likelihoods whose columns are well conditioned.
+
+A fit that starts near its maximum, with a good idea of the Hessian, takes a few quasi-Newton steps. Any other
+goes by Newton's method, which also recognises separation and shapes at their limits.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from aicext._utils.matrices import exceeds, restrict, solve
+from aicext._utils.types import FloatArray, IntArray
+from aicext.families.mixed.batch import MixedBatch
+from aicext.mle.batch import of_fits
+from aicext.mle.maximize import maximize_conditioned
+from aicext.mle.newton import Solutions, newton
+from aicext.mle.status import Status, failed
+
+STEADY = 1e-3
+"""By how little llf must change with more nodes, for adaptive quadrature to stop adding them."""
+
+_NODES = {1: (5, 9, 15, 25, 41, 67, 109, 177), 2: (5, 9, 15, 25, 41)}
+_MOST_QUASI_NEWTON_STEPS = 12
+_MOST_APPROXIMATE_STEPS = 40
+_GAIN = 4e-6  # At which quasi-Newton steps stop. Half of it is added to llf, which leaves a tenth of that.
+_LAST_STEP = 3e-3  # A longer step with so little gain is a sign of a flat likelihood, or of none at all.
+_NEAR_ZERO = 0.03
+_NO_LOSS = 1e-7
+_WEAK_TERM = 3.0  # A term that adds less than this to llf may have a higher peak at a variance of 0.
+_LARGE_ROOT = 2.0
+_VANISHING_SCALE = 1e-7  # Relative to the scale of the fit without random effects.
+
+
+def without_effects(batch: MixedBatch) -> Solutions:
+    """Return the maxima at variances of 0."""
+    found = maximize_conditioned(batch.rows, None, batch.rows.gram(0))
+    roots = np.zeros((len(batch), batch.integral.layout.structure.size))
+    return replace(found, params=np.hstack([found.params, roots]))
+
+
+def first_guess(batch: MixedBatch, fixed: Solutions) -> FloatArray:
+    """Return the fits without random effects, with variances from the spread of each level's score."""
+    structure, start = batch.integral.layout.structure, fixed.params.copy()
+    modes = batch.modes(start, keep=False)
+    for number, (factor, scores) in enumerate(zip(structure.factors, modes.scores, strict=True)):
+        pairs = zip(batch.integral.layout.pairs, modes.precision.cross, strict=True)
+        cross = next(values for pair, values in pairs if pair.first == pair.second == number)
+        information = cross.diagonal(axis1=1, axis2=2).mT
+        variances = (scores**2 - information).sum(axis=2) / (information**2).sum(axis=2)
+        diagonal = factor.roots[structure.diagonal[factor.roots]]
+        deviations = np.sqrt(np.fmax(variances, 0)) / batch.integral.unit
+        start[:, batch.spans[-1].start + diagonal] = np.clip(1.1 * deviations, 0.1, 1.5)
+    if not batch.density.unitless and np.isfinite(batch.density.limits).any():
+        start[:, batch.spans[-1]] /= 4  # Large effects would take rows outside the range of the link.
+    return start
+
+
+def quasi_newton(batch: MixedBatch, start: FloatArray, curvature: FloatArray) -> Solutions:
+    """Take BFGS steps from a negated Hessian. A fit that is slow to end is flagged, where it has got to.
+
+    References
+    ----------
+    Nocedal, J. and Wright, S. J. (2006). Numerical Optimization, 2nd edition, section 6.1.
+    """
+    free = batch.free
+    solutions, fits = Solutions.failures(start), np.arange(len(batch))
+    params, curvature, length = start.copy(), restrict(curvature, free).copy(), np.ones(len(batch))
+    llf, gradient = batch.llf_and_gradient(params)
+    gradient *= free
+    units = np.ones(start.shape[1])
+    units[batch.spans[0]] = batch.integral.unit
+    for steps_left in reversed(range(_MOST_QUASI_NEWTON_STEPS)):
+        step = solve(curvature, gradient)
+        gain, size = np.vecdot(step, gradient), np.abs(step / units).max(axis=1)
+        sound = np.isfinite(llf) & (gain >= 0)
+        peak = sound & (gain < _GAIN) & (size < _LAST_STEP)
+        solutions.params[fits] = np.where(peak[:, None], params + step, params)
+        solutions.llf[fits] = np.where(peak, llf + gain / 2, llf)
+        solutions.status[fits[peak]] = Status.OK
+        active = sound & ~peak
+        if not (active.any() and steps_left):
+            break
+        step *= np.minimum(length, 1 / size)[:, None]
+        if not active.all():
+            batch = batch.select(active)
+            fits, free, params, curvature, llf, gradient, step, length = (
+                each[active] for each in (fits, free, params, curvature, llf, gradient, step, length)
+            )
+        new_llf, new_gradient = batch.llf_and_gradient(params + step)
+        new_gradient *= free
+        change, expected = gradient - new_gradient, (curvature @ step[:, :, None])[:, :, 0]
+        seen, foreseen = np.vecdot(change, step), np.vecdot(expected, step)
+        update = _outer(change) / seen[:, None, None] - _outer(expected) / foreseen[:, None, None]
+        curvature += np.where((seen > 0.05 * foreseen)[:, None, None], update, 0.0)
+        better = new_llf > llf - _GAIN
+        params[better] += step[better]
+        llf[better], gradient[better] = new_llf[better], new_gradient[better]
+        length = np.where(better, 1.0, length / 3)
+    return solutions
+
+
+def _outer(vectors: FloatArray) -> FloatArray:
+    return vectors[:, :, None] * vectors[:, None, :]
+
+
+def climb(batch: MixedBatch, start: FloatArray) -> Solutions:
+    """Reach the peak above `start` by Newton's method, and put roots that are as good as 0 at 0."""
+    solutions = newton(batch, start, _MOST_APPROXIMATE_STEPS)
+    again = np.flatnonzero(failed(solutions.status))
+    if again.size:
+        last = np.where(np.isfinite(solutions.llf)[:, None], solutions.params, start)[again]
+        solutions.overwrite(again, newton(replace(batch.select(again), exact=True), last, 100))
+    _put_at_zero(batch, solutions)
+    if batch.density.linear and batch.spans[1].stop - batch.spans[1].start == 1:
+        log_scale = solutions.params[:, batch.spans[1].start] * batch.rows.exogs[1][0, 0]
+        if batch.rows.weights is not None:
+            log_scale -= np.log(batch.rows.weights.mean()) / 2
+        solutions.status[log_scale < np.log(_VANISHING_SCALE * batch.integral.unit)] = Status.PERFECT_FIT
+    return solutions
+
+
+def _put_at_zero(batch: MixedBatch, solutions: Solutions) -> None:
+    roots = solutions.params[:, batch.spans[-1]]
+    for place in range(roots.shape[1]):
+        sizes = np.abs(roots[:, place])
+        fits = np.flatnonzero((sizes < _NEAR_ZERO) & (sizes > 0) & ~failed(solutions.status))
+        if fits.size:
+            trial = solutions.params[fits]
+            trial[:, batch.spans[-1].start + place] = 0
+            llf = batch.select(fits).llf_and_gradient(trial, 1e-6, keep=False)[0]
+            roots[fits[llf > solutions.llf[fits] - _NO_LOSS * (1 + 1e-6 * np.abs(llf))], place] = 0
+    solutions.status[(roots[:, batch.integral.layout.structure.diagonal] == 0).any(axis=1)] |= Status.BOUNDARY
+
+
+def from_afar(batch: MixedBatch, start: FloatArray) -> Solutions:
+    """Climb from `start`. A variance may have one peak at 0 and another inside, so try for the other too."""
+    structure, span = batch.integral.layout.structure, batch.spans[-1]
+    solutions = climb(batch, start)
+
+    def try_from(fits: IntArray, params: FloatArray) -> None:
+        if fits.size:
+            other = climb(batch.select(fits), params)
+            higher = other.llf > solutions.llf[fits] + 1e-6
+            rescued = failed(solutions.status[fits]) & ~failed(other.status)
+            solutions.overwrite(fits, other, higher | (rescued & (other.llf > solutions.llf[fits] - 1e-4)))
+
+    doubtful = (solutions.params[:, span][:, structure.diagonal] == 0).any(axis=1)
+    fits = np.flatnonzero(doubtful | (solutions.status == Status.NO_MAXIMUM))
+    large = start[fits]
+    large[:, span] = _LARGE_ROOT * structure.diagonal
+    try_from(fits, large)
+    for term in range(len(structure.terms)):
+        smaller = solutions.params.copy()
+        smaller[:, span.start + np.flatnonzero(structure.term_of_root == term)] = 0
+        weak = (batch.llf(smaller) > solutions.llf - _WEAK_TERM) & (smaller != solutions.params).any(axis=1)
+        try_from(np.flatnonzero(weak), smaller[weak])
+    return solutions
+
+
+def from_nearby(batch: MixedBatch, start: FloatArray, curvature: FloatArray) -> Solutions:
+    """Maximise from a good start and a negated Hessian, which may be shared."""
+    solutions = quasi_newton(batch, start, curvature)
+    span, diagonal = batch.spans[-1], batch.integral.layout.structure.diagonal
+    near_zero = (np.abs(solutions.params[:, span][:, diagonal]) < _NEAR_ZERO).any(axis=1)
+    rest = np.flatnonzero(failed(solutions.status) | near_zero)
+    if rest.size:
+        solutions.overwrite(rest, from_afar(batch.select(rest), solutions.params[rest]))
+    return solutions
+
+
+def from_scratch(batch: MixedBatch, fixed: Solutions) -> Solutions:
+    """Maximise from the fits without random effects."""
+    solutions = from_afar(batch, first_guess(batch, fixed))
+    solutions.status[fixed.status == Status.PERFECT_FIT] = Status.PERFECT_FIT
+    solutions.status[:] |= fixed.status & Status.SEPARATED
+    return solutions
+
+
+def keep_above(solutions: Solutions, fits: IntArray, fixed: Solutions) -> None:
+    """Put the fit without random effects in the place of any that is lower."""
+    higher = ~failed(fixed.status) & (fixed.llf > solutions.llf[fits] + 1e-6)
+    solutions.overwrite(fits, replace(fixed, status=fixed.status | Status.BOUNDARY), higher)
+
+
+def node_counts(batch: MixedBatch) -> tuple[int, ...]:
+    """Return the numbers of nodes that adaptive quadrature tries in turn."""
+    return _NODES[batch.integral.layout.structure.factors[0].width]
+
+
+def refine(batch: MixedBatch, solutions: Solutions, curvature: FloatArray | None) -> IntArray:
+    """Add nodes until the llf of each maximum is steady, and return how many each has then.
+
+    The solutions are overwritten. Each ends as the maximum of one rule, with the value that the next finer
+    rule has there. The two maxima are so close that this is the finer rule's maximum too.
+    """
+    counts = [count for count in node_counts(batch) if count > batch.nodes]
+    nodes, fits = np.full(len(batch), batch.nodes), np.flatnonzero(np.isfinite(solutions.llf))
+    for count in counts:
+        if not fits.size:
+            break
+        finer = replace(batch.select(fits), nodes=count)
+        llf = finer.llf(solutions.params[fits])
+        # Laplace's approximation may agree with a rule by chance, so it is never the last but one.
+        steady = (np.abs(llf - solutions.llf[fits]) < STEADY / 2) & (nodes[fits] > 1)
+        nodes[fits], solutions.llf[fits] = count, llf
+        fits, finer = fits[~steady], finer.select(~steady)
+        if fits.size:
+            solutions.overwrite(fits, resume(finer, solutions, fits, curvature))
+    return nodes
+
+
+def resume(
+    batch: MixedBatch, solutions: Solutions, fits: IntArray, curvature: FloatArray | None
+) -> Solutions:
+    """Go on from the maxima of a coarser rule."""
+    start = solutions.params[fits]
+    if curvature is None or solutions.status[fits].any():
+        found = from_afar(batch, start)
+    else:
+        found = from_nearby(batch, start, of_fits(curvature, fits))
+    found.status[:] |= solutions.status[fits] & Status.SEPARATED
+    return found
+
+
+def curvature_at_peak(batch: MixedBatch, solutions: Solutions) -> FloatArray | None:
+    """Return the negated Hessian of a single fit, if that ended at an ordinary peak."""
+    if solutions.status.any():
+        return None
+    curvature = batch.expand(solutions.params).curvature
+    return curvature if exceeds(curvature, 0.0).all() else None
