@@ -21,21 +21,21 @@ def linear_variance(columns: FloatArray, cov: FloatArray) -> FloatArray:
     `cov` is one covariance V or a stack of them, which gives shape (..., rows). With the gradient of a
     prediction in place of x, this is the delta method.
     """
-    return np.asarray(np.maximum(np.einsum("...ij,ij->...i", columns @ cov, columns), 0))
+    return np.asarray(np.maximum(np.einsum("...ij,...ij->...i", columns @ cov, columns), 0))
 
 
-def delta_variance(
+def standardised_gradient(
     predict: Callable[[FloatArray], FloatArray], params: FloatArray, cov: FloatArray
 ) -> FloatArray:
-    """Return the variance of each entry of ``predict(params)`` by the delta method, without a gradient.
+    """Return, on a last axis, derivatives of ``predict(params)`` whose squares sum to its variance.
 
-    Write `cov` as LL'. Then g'Vg is the sum of the squared derivatives along the columns of L. Each column
-    is one standard deviation long, so one step size serves whatever the units of the parameters are.
+    Write `cov` as LL'. Then the delta method's g'Vg is the sum of the squared derivatives along the columns
+    of L. Each column is one standard deviation long, so one step size serves whatever the units are.
     """
     if not np.isfinite(cov).all():
-        return np.full(predict(params).shape, np.nan)
+        return np.full((*predict(params).shape, 1), np.nan)
     # The correlations are decomposed, since small variances would be lost beside large ones.
     scales = np.sqrt(np.where(cov.diagonal() > 0, cov.diagonal(), 1))
     values, vectors = np.linalg.eigh(cov / np.outer(scales, scales))
     roots = scales[:, None] * vectors * np.sqrt(values.clip(min=0))
-    return np.asarray((jacobian(predict, params, roots, _STEP) ** 2).sum(axis=-1))
+    return jacobian(predict, params, roots, _STEP)

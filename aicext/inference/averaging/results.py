@@ -22,9 +22,10 @@ from aicext.inference.averaging import infinite
 from aicext.inference.averaging.coefficients import AveragedCoefficients, Kind, average_coefficients
 from aicext.inference.facts import caveats, facts
 from aicext.inference.members import AveragedModels, members_of
-from aicext.inference.prediction.averaged import AveragedPredictor, Scale, possible_scale
+from aicext.inference.prediction.averaged import AveragedPredictor, possible_scale
 from aicext.inference.prediction.new_rows import RowValues
 from aicext.inference.prediction.results import AveragedPrediction, normal_quantile
+from aicext.inference.prediction.scale import Scale
 from aicext.inference.tables import importance
 from aicext.ranking.ranking import Ranking
 

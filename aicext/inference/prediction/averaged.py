@@ -1,4 +1,4 @@
-"""Predictions averaged over candidates.
+"""Predictions, and quantities that are made from them, averaged over candidates.
 
 Each model's mean is taken after its inverse link, and only then averaged. So models with different links
 can be averaged, though their coefficients cannot.
@@ -6,27 +6,25 @@ can be averaged, though their coefficients cannot.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Literal, TypeAlias, get_args
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from statsmodels.genmod.families import links
 
 from aicext._utils.types import BoolArray, FloatArray
-from aicext.engines.regressors import Regressors
-from aicext.errors import AicextError, listing, warn
-from aicext.families.adapter.protocol import POSITIVE, UNIT
+from aicext.errors import AicextError, warn
+from aicext.families.adapter.protocol import POSITIVE, REAL
 from aicext.inference.members import AveragedModels
 from aicext.inference.prediction.mixture import Mixture
 from aicext.inference.prediction.new_rows import NewRows, RowValues
 from aicext.inference.prediction.predictors import LinkPredictor, Predictor, ResultPredictor
+from aicext.inference.prediction.quantity import GroupQuantity, Quantity
 from aicext.inference.prediction.results import AveragedPrediction
-from aicext.inference.prediction.smearing import Smearing
-from aicext.mle.prediction import total_offset
-
-Scale: TypeAlias = Literal["response", "original"]
+from aicext.inference.prediction.scale import CommonScale, Scale
 
 
 class AveragedPredictor:
@@ -34,69 +32,74 @@ class AveragedPredictor:
 
     def __init__(self, members: Sequence[AveragedModels], scale: Scale) -> None:
         self._groups = [each.regressors for each in members]
-        smeared = [scale == "original" and each.candidates.left_is_transformed for each in self._groups]
-        _check_one_response([each for each, smear in zip(self._groups, smeared, strict=True) if not smear])
-        self._predictors: list[Predictor] = []
-        ranges = []
-        for each, smear in zip(members, smeared, strict=True):
-            smearing = Smearing(each) if smear else None
-            has_link = each.regressors.link is not None
-            self._predictors.append(LinkPredictor(each, smearing) if has_link else ResultPredictor(each))
-            ranges.append(smearing.mean_range() if smearing else each.regressors.mean_range)
-        self._range = min(low for low, _ in ranges), max(high for _, high in ranges)
-        self._outcomes = _shared_outcomes(self._predictors)
+        self._scale = CommonScale([(each.regressors, each.columns) for each in members], scale)
+        self._predictors: list[Predictor] = [
+            ResultPredictor(each) if each.regressors.link is None else LinkPredictor(each, self._scale, place)
+            for place, each in enumerate(members)
+        ]
 
     def predict(self, new: Any, given: Mapping[str, RowValues]) -> pd.Series[float] | pd.DataFrame:
         """Return the mean of each row, or the probability of each label."""
         rows = NewRows.of(new, given, self._groups)
-        mean = self._mixture(rows, errors=False).mean
-        if self._outcomes:
-            return pd.DataFrame(mean, rows.index, pd.Index(self._outcomes))
+        mean = self._mixture(Quantity.of_rows(rows), errors=False).mean
+        if self._scale.outcomes:
+            return pd.DataFrame(mean, rows.index, pd.Index(self._scale.outcomes))
         return pd.Series(mean[:, 0], rows.index)
 
     def get_prediction(self, new: Any, given: Mapping[str, RowValues]) -> AveragedPrediction:
         """Return the means with their standard errors."""
         rows = NewRows.of(new, given, self._groups)
-        mixture = self._mixture(rows, errors=True)
-        variance, adjusted = mixture.between + mixture.within, mixture.between + mixture.adjusted
-        residual_variance, labels = self._residual_variance(rows), rows.index
-        if residual_variance is None and "weights" in rows.given:
+        prediction = self.estimate(replace(Quantity.of_rows(rows), index=self._row_labels(rows)))
+        residual_variance = self._residual_variance(rows)
+        if residual_variance is not None:
+            return replace(prediction, se_obs=np.sqrt(prediction.se_adjusted**2 + residual_variance))
+        if "weights" in rows.given:
             raise AicextError(
                 "weights= is for intervals of a new observation, which only linear models have."
             )
-        if self._outcomes:
-            labels = pd.MultiIndex.from_product([labels.to_flat_index(), self._outcomes])
-        return AveragedPrediction(
-            mixture.mean.ravel(),
-            np.sqrt(variance).ravel(),
-            np.sqrt(adjusted).ravel(),
-            None if residual_variance is None else np.sqrt(adjusted[:, 0] + residual_variance),
-            labels,
-            self._range,
-            self._interval_link(),
-        )
+        return prediction
 
-    def _mixture(self, rows: NewRows, errors: bool) -> Mixture:
-        """Mix all the members' predictions. A row that some model cannot predict is NaN."""
-        mixture = Mixture.empty(len(rows), max(len(self._outcomes), 1))
-        if not len(rows):
+    def _row_labels(self, rows: NewRows) -> pd.Index[Any]:
+        return rows.index.to_flat_index() if self._scale.outcomes else rows.index
+
+    def estimate(self, quantity: Quantity) -> AveragedPrediction:
+        """Return a quantity with its standard errors. A ratio is averaged as its log."""
+        mixture, labels = self._mixture(quantity, errors=True), self._scale.labelled(quantity.index)
+        mean = mixture.mean.ravel()
+        se, adjusted = (np.sqrt(mixture.between + own).ravel() for own in (mixture.within, mixture.adjusted))
+        if not quantity.is_comparison:
+            limits = self._scale.range, self._scale.interval_link()
+            return AveragedPrediction(mean, se, adjusted, None, labels, *limits)
+        if quantity.kind == "difference":
+            return AveragedPrediction(mean, se, adjusted, None, labels, REAL, links.Identity())
+        ratio = np.exp(mean)
+        return AveragedPrediction(ratio, ratio * se, ratio * adjusted, None, labels, POSITIVE, links.Log())
+
+    def _mixture(self, quantity: Quantity, errors: bool) -> Mixture:
+        """Mix all the members' values. An entry that some model cannot give is NaN."""
+        self._scale.check(quantity)
+        size, outcomes = len(quantity.index), len(self._scale.outcomes)
+        mixture = Mixture.empty(size, max(outcomes, 1))
+        if not size:
             return mixture
-        complete, estimable = np.ones((2, len(rows)), dtype=bool)
+        complete, estimable = np.ones((2, size), dtype=bool)
         for predictor in self._predictors:
             # Even a group without weight reads the rows, so that what is needed does not depend on the ranks.
-            regressors = predictor.regressors
-            exog, row_values = rows.exog(regressors, predictor.members.columns), rows.row_values(regressors)
-            missing = np.isnan(exog).any(axis=1)
-            exog[missing] = np.nan
-            complete &= ~missing & ~np.isnan(total_offset(row_values))
-            estimable &= predictor.estimable(exog) | missing
+            own = GroupQuantity(quantity, predictor.regressors, predictor.members.columns)
+            complete &= own.complete
+            estimable &= predictor.estimable(own) | ~own.complete
             if predictor.members.weights.any():
-                all_outcomes = len(regressors.outcomes) == len(self._outcomes)
+                all_outcomes = len(predictor.regressors.outcomes) == outcomes
                 with np.errstate(all="ignore"):
-                    for span, more in predictor.mixtures(exog, row_values, errors):
+                    for span, more in predictor.mixtures(own, errors):
                         mixture.add(span, more if all_outcomes else more.last_outcome())
-        _warn_unless(estimable)
-        mixture.mean[~(complete & estimable)] = mixture.between[~(complete & estimable)] = np.nan
+        _warn_of_aliasing(estimable)
+        unknown = np.repeat(~(complete & estimable)[:, None], mixture.mean.shape[1], axis=1)
+        if quantity.kind != "difference":
+            undefined = ~np.isfinite(mixture.mean) & ~unknown
+            _warn_of_undefined_ratios(undefined)
+            unknown |= undefined
+        mixture.mean[unknown] = mixture.between[unknown] = np.nan
         return mixture
 
     def _residual_variance(self, rows: NewRows) -> FloatArray | None:
@@ -109,62 +112,31 @@ class AveragedPredictor:
             total += variance / precision
         return total
 
-    def _interval_link(self) -> links.Link:
-        """Return the scale on which to make intervals: one that maps the mean's range to the whole line."""
-        scales = {each.scale_name for each in self._groups}
-        if scales == {"identity"} and not any(each.is_linear for each in self._groups):
-            # Such a mean can be estimated as exactly 0, where its log has no interval.
-            return links.Identity()
-        if self._range != UNIT:
-            return links.Log() if self._range == POSITIVE else links.Identity()
-        # statsmodels derives the probit and the other links of a probability from Logit.
-        link = self._groups[0].link
-        return link if len(scales) == 1 and isinstance(link, links.Logit) else links.Logit()
-
 
 def possible_scale(members: Sequence[AveragedModels]) -> Scale | None:
     """Return the first scale on which the members' predictions can be averaged, if there is one."""
-    scales: tuple[Scale, ...] = get_args(Scale)
+    scales: tuple[Scale, ...] = ("response", "original")
+    plain = Quantity.of_rows(NewRows(None, pd.Index([])))
     for scale in scales:
         with suppress(AicextError):
-            AveragedPredictor(members, scale)
+            CommonScale([(each.regressors, each.columns) for each in members], scale).check(plain)
             return scale
     return None
 
 
-def _check_one_response(groups: Sequence[Regressors]) -> None:
-    """Refuse means of different things. Ranking has only made sure that all are functions of one response."""
-    if all(groups[0].same_response(other) for other in groups[1:]):
-        return
-    if any(each.candidates.left_is_transformed for each in groups):
-        raise AicextError(
-            "The candidates have different left sides, whose predictions cannot be averaged. "
-            "Keep one of them with .subset(), or for unweighted linear models pass scale='original', "
-            "which gives the mean of the untransformed response."
-        )
-    raise AicextError(
-        "The candidates code the response differently, for instance by modelling opposite levels, so their "
-        "predictions cannot be averaged. Fit them all to the same coding, or keep one with .subset()."
-    )
-
-
-def _shared_outcomes(predictors: Sequence[Predictor]) -> tuple[Hashable, ...]:
-    """Return the labels to predict. Beside a model of one probability, two labels count as the second."""
-    counts = {len(each.regressors.outcomes) for each in predictors}
-    classes = {each.candidates.model_name for each in predictors}
-    unknown = len(classes) > 1 and not all(each.gives_mean for each in predictors)
-    if unknown or (len(counts) > 1 and counts != {0, 2}):
-        raise AicextError(
-            f"{listing(sorted(classes))} are not known to predict the same thing, so their predictions "
-            "cannot be averaged. Use .subset() to keep candidates of one kind."
-        )
-    return predictors[0].regressors.outcomes if len(counts) == 1 else ()
-
-
-def _warn_unless(estimable: BoolArray) -> None:
+def _warn_of_aliasing(estimable: BoolArray) -> None:
     if count := np.count_nonzero(~estimable):
         warn(
             f"{count:,} of {estimable.size:,} rows are predicted as NaN: a candidate has aliased columns, "
             "and these rows break the dependence among them, as an unseen combination of levels does. "
             "Use .subset() to leave out the candidates that .table['notes'] marks as aliased."
+        )
+
+
+def _warn_of_undefined_ratios(undefined: BoolArray) -> None:
+    if count := np.count_nonzero(undefined):
+        warn(
+            f"{count:,} of {undefined.size:,} ratios are NaN: some candidate predicts a mean of 0 or less "
+            "there, or for an odds ratio a probability of 1. Take kind='difference', or leave out poor "
+            "candidates with .subset(delta=10)."
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,8 +17,38 @@ from aicext.errors import AicextError
 
 RowValues: TypeAlias = str | ArrayLike | None
 
+MEAN_KEYWORDS = (*SHIFTS, "exog_infl")
+"""The keywords with one value per row that a mean can depend on."""
+
 
 @dataclass(frozen=True)
+class RowColumns:
+    """Rows as one group of candidates sees them.
+
+    Attributes
+    ----------
+    exog : ndarray, shape (rows, columns)
+        NaN throughout a row that lacks a value.
+    row_values : dict
+        By keyword, what the mean depends on beside the columns.
+    shares : ndarray, shape (rows,)
+        What each row counts for in a mean over rows.
+    """
+
+    exog: FloatArray
+    row_values: dict[str, FloatArray]
+    shares: FloatArray
+
+    def __len__(self) -> int:
+        return len(self.exog)
+
+    def take(self, rows: slice | IntArray) -> RowColumns:
+        """Return some of the rows."""
+        row_values = {keyword: values[rows] for keyword, values in self.row_values.items()}
+        return RowColumns(self.exog[rows], row_values, self.shares[rows])
+
+
+@dataclass(frozen=True, eq=False)
 class NewRows:
     """The rows to predict: `frame`, or the fitted ones if that is None.
 
@@ -26,11 +56,17 @@ class NewRows:
     ----------
     given : mapping
         The user's ``offset``, ``exposure``, ``exog_infl`` and ``weights`` for these rows.
+    changes : mapping or None
+        If `frame` holds the fitted rows, the values that take the place of some of its columns.
+    shares : ndarray or None
+        What each row counts for in a mean over rows.
     """
 
     frame: pd.DataFrame | None
     index: pd.Index[Any]
-    given: Mapping[str, Any]
+    given: Mapping[str, Any] = field(default_factory=dict)
+    changes: Mapping[str, Any] | None = None
+    shares: FloatArray | None = None
 
     @classmethod
     def of(cls, data: Any, given: Mapping[str, RowValues], groups: Sequence[Regressors]) -> NewRows:
@@ -54,14 +90,17 @@ class NewRows:
     def __len__(self) -> int:
         return len(self.index)
 
-    def exog(self, regressors: Regressors, columns: IntArray) -> FloatArray:
-        """Return some of a group's columns, with NaN where a value is missing."""
-        return regressors.exog(columns) if self.frame is None else regressors.transform(self.frame, columns)
+    def columns(self, regressors: Regressors, columns: IntArray) -> RowColumns:
+        """Return some of a group's columns, with all else that its mean depends on."""
+        frame = self._changed_frame()
+        exog = regressors.exog(columns) if frame is None else regressors.transform(frame, columns)
+        exog[np.isnan(exog).any(axis=1)] = np.nan
+        shares = np.ones(len(self)) if self.shares is None else self.shares
+        return RowColumns(exog, self.row_values(regressors), shares)
 
     def row_values(self, regressors: Regressors) -> dict[str, FloatArray]:
         """Return, by keyword, what a group's mean depends on beside its columns."""
-        keywords = filter(regressors.has, (*SHIFTS, "exog_infl"))
-        return {keyword: self._read(regressors, keyword) for keyword in keywords}
+        return {keyword: self._read(regressors, keyword) for keyword in filter(regressors.has, MEAN_KEYWORDS)}
 
     def precision(self, regressors: Regressors) -> FloatArray | None:
         """Return the precision weight of an observation on each row, or None if it cannot be known."""
@@ -73,7 +112,23 @@ class NewRows:
         known = self.frame is None or regressors.row_keyword(keyword).is_in(self.frame)
         return self._read(regressors, keyword) if known else None
 
+    def _changed_frame(self) -> pd.DataFrame | None:
+        if self.frame is None or not self.changes:
+            return self.frame
+        frame = self.frame.copy(deep=False)
+        for name, values in self.changes.items():
+            frame[name] = values
+        return frame
+
     def _read(self, regressors: Regressors, keyword: str) -> FloatArray:
         if self.frame is None and keyword not in self.given:
             return regressors.aligned(keyword)
-        return regressors.row_keyword(keyword).read(self.given.get(keyword), self.frame, self.index)
+        source, changes = regressors.row_keyword(keyword), self.changes
+        if changes is None or keyword in self.given or source.column in changes:
+            return source.read(self.given.get(keyword), self._changed_frame(), self.index)
+        # A second part that was given as a frame has the data's columns under their own names.
+        values = regressors.aligned(keyword).copy()
+        for place, heading in enumerate(source.headings or ()):
+            if heading in changes:
+                values[:, place] = changes[heading]
+        return values

@@ -1,29 +1,27 @@
-"""The predictions of one group's members, with their variances by the delta method.
-
-Where the mean is a function of one linear predictor, the coefficients are all that is needed, and whole
-batches of models are predicted at once. Any other model is fitted, and its adapter predicts.
-"""
+"""A quantity under each of one group's members, with its variance by the delta method."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from typing import TypeAlias
 
 import numpy as np
-import pandas as pd
 
 from aicext._utils.linalg import Basis, QRFactor
 from aicext._utils.matrices import unique_rows
 from aicext._utils.types import BoolArray, FloatArray, Result
 from aicext.engines.coefficients import estimates_of
 from aicext.errors import AicextError
+from aicext.families.glm.links import invert
 from aicext.inference.aliasing import dependent, estimable
-from aicext.inference.members import CELLS_KEPT, AveragedModels, EstimateBatch, spans, t_adjustment
+from aicext.inference.members import CELLS_KEPT, AveragedModels, EstimateBatch, t_adjustment
+from aicext.inference.prediction.fits import ExpandedFits, LinkFits, ResultFits
 from aicext.inference.prediction.mixture import Mixture
-from aicext.inference.prediction.smearing import Smearing
-from aicext.mle.prediction import delta_variance, linear_variance, total_offset
+from aicext.inference.prediction.quantity import GroupQuantity
+from aicext.inference.prediction.scale import CommonScale
+from aicext.mle.prediction import linear_variance
 from aicext.mle.status import Status
 
 Mixtures: TypeAlias = Iterator[tuple[slice, Mixture]]
@@ -34,20 +32,22 @@ _NEARLY_DEPENDENT = (
     "The columns are so nearly dependent that rounding would spoil these standard errors. "
     "Centre variables that lie far from zero, such as years, before taking powers and products."
 )
+# Beyond this many predictions, means over rows come from a series wherever that is accurate.
+_MOST_PREDICTIONS = 1 << 26
+# The most that the weighted mean square of the steps in the linear predictor may be, over the models that
+# use the series. The relative error of a standard error is about half of it at worst.
+_SERIES_MEAN_SQUARE = 1e-3
 
 
 class Predictor(ABC):
-    """Predicts the mean of the left side from each of a group's members."""
-
-    gives_mean = True
-    """False for a third party's ``predict``, which may return the mean or something else."""
+    """Computes a quantity under each of a group's members."""
 
     def __init__(self, members: AveragedModels) -> None:
         self.members, self.regressors, self.candidates = members, members.regressors, members.group.candidates
 
     @abstractmethod
-    def mixtures(self, exog: FloatArray, row_values: Mapping[str, FloatArray], errors: bool) -> Mixtures:
-        """Yield spans of rows with mixtures of models, which together cover every member on every row.
+    def mixtures(self, quantity: GroupQuantity, errors: bool) -> Mixtures:
+        """Yield spans of entries with mixtures of models, which together cover every member and entry.
 
         The mixtures have variances only if `errors` asks for them.
         """
@@ -56,19 +56,25 @@ class Predictor(ABC):
         """For normal linear models, return the weighted sum of (t/z)² times the variance of the errors."""
         return None
 
-    def estimable(self, exog: FloatArray) -> BoolArray:
-        """Tell on which rows no member's prediction depends on which aliased column it dropped."""
-        members, known = self.members, np.ones(len(exog), dtype=bool)
+    def estimable(self, quantity: GroupQuantity) -> BoolArray:
+        """Mark the entries that do not depend on which aliased column any member dropped."""
+        members = self.members
         # Without a design there is one member, and its columns are quick to look at whatever its flags say.
         aliased = (members.status & Status.ALIASED > 0) | (self.candidates.design is None)
         aliased &= members.weights > np.finfo(float).eps
         if not (aliased.any() and members.columns.size):
-            return known
+            return np.ones_like(quantity.complete)
         held = self.regressors.held(members.masks[aliased])[:, members.columns]
-        for columns in unique_rows(held & dependent(self._factor))[0]:
-            if columns.any():
-                known &= estimable(self._factor.take(columns), exog[:, columns])
-        return known
+        sets = [columns for columns in unique_rows(held & dependent(self._factor))[0] if columns.any()]
+        factors = list(map(self._factor.take, sets))
+
+        def test(exog: FloatArray) -> BoolArray:
+            known = np.ones(len(exog), dtype=bool)
+            for columns, factor in zip(sets, factors, strict=True):
+                known &= estimable(factor, exog[:, columns])
+            return known
+
+        return quantity.where_all(lambda rows: test(rows.exog))
 
     @cached_property
     def _factor(self) -> QRFactor:
@@ -82,21 +88,20 @@ class Predictor(ABC):
 
 
 class LinkPredictor(Predictor):
-    """For a mean that is a function of one linear predictor; with `smearing`, the mean of y behind g(y)."""
+    """For a mean that is a function of one linear predictor. The members are group `place` of `scale`."""
 
-    def __init__(self, members: AveragedModels, smearing: Smearing | None = None) -> None:
+    def __init__(self, members: AveragedModels, scale: CommonScale, place: int) -> None:
         super().__init__(members)
-        self._smearing = smearing
+        self._scale, self._place = scale, place
 
-    def mixtures(self, exog: FloatArray, row_values: Mapping[str, FloatArray], errors: bool) -> Mixtures:
-        offset = np.broadcast_to(total_offset(row_values), len(exog))
-        is_linear = self._smearing is None and self.regressors.scale_name == "identity"
+    def mixtures(self, quantity: GroupQuantity, errors: bool) -> Mixtures:
+        is_linear = self._scale.is_linear(self._place) and quantity.quantity.kind == "difference"
         if is_linear and not (errors and self._ill_conditioned):
-            return self._from_averaged_coefficients(exog, offset, errors)
-        return self._from_each_model(exog, offset, errors)
+            return self._from_averaged_coefficients(quantity, errors)
+        return self._from_each_model(quantity, errors)
 
     def residual_variance(self) -> float | None:
-        if self._smearing is not None or not self.regressors.is_linear:
+        if self._scale.is_smeared(self._place) or not self.regressors.is_linear:
             return None
         batches = (batch for batch, _ in self._batches())
         return float(sum(each.weights @ (each.t_adjustment * each.estimates.dispersion) for each in batches))
@@ -126,47 +131,71 @@ class LinkPredictor(Predictor):
             sums[1:, held[:, None], held] += np.tensordot(weights, cov, 1)
         return sums
 
-    def _from_averaged_coefficients(self, exog: FloatArray, offset: FloatArray, errors: bool) -> Mixtures:
-        """Under the identity link, averaging and predicting commute, so all members cost no more than one."""
+    def _from_averaged_coefficients(self, quantity: GroupQuantity, errors: bool) -> Mixtures:
+        """Averaging commutes with a linear function, so all members cost no more than one."""
         weight = np.asarray(self.members.weights.sum())
-        for span in spans(len(exog), 3 * exog.shape[1]):
-            mean = exog[span] @ self._mean_params + offset[span]
-            sums = linear_variance(exog[span], self._covariances)[..., None] if errors else np.zeros((3, 1))
-            yield span, Mixture(weight, mean[:, None], *sums)
+        for span, values in quantity.evaluate(LinkFits(self._mean_params[None], None, errors)):
+            sums = (
+                values.variance(partial(linear_variance, cov=self._covariances))
+                if errors
+                else np.zeros((3, 1))
+            )
+            yield span, Mixture(weight, values.value[0], *sums)
 
-    def _from_each_model(self, exog: FloatArray, offset: FloatArray, errors: bool) -> Mixtures:
+    def _from_each_model(self, quantity: GroupQuantity, errors: bool) -> Mixtures:
         for batch, params in self._batches():
-            variance_of = self._variance_of_predictors(batch) if errors else None
-            to_mean = self._invert_link if self._smearing is None else self._smearing.of(params)
-            for span in spans(len(exog), len(params) * (exog.shape[1] if errors else 1)):
-                eta = params @ exog[span].T + offset[span]
-                means, variances = to_mean(eta, variance_of(exog[span]) if variance_of else None)
-                variances = None if variances is None else variances[..., None]
-                yield span, Mixture.of(batch.weights, batch.t_adjustment, means[..., None], variances)
+            for models, fits in self._fits(quantity, params, batch.weights, errors):
+                weights, adjustment = batch.weights[models], batch.t_adjustment[models]
+                quadratic_form = self._quadratic_form(batch, models) if errors else None
+                for span, values in quantity.evaluate(fits):
+                    variances = values.variance(quadratic_form) if quadratic_form else None
+                    yield span, Mixture.of(weights, adjustment, values.value, variances)
 
-    def _invert_link(
-        self, eta: FloatArray, variances: FloatArray | None
-    ) -> tuple[FloatArray, FloatArray | None]:
-        """Turn linear predictors and their variances into means and theirs."""
-        link = self.regressors.link
-        assert link is not None
-        if variances is not None:
-            # Some of statsmodels' links differentiate numerically, and only along one axis.
-            variances = variances * np.reshape(link.inverse_deriv(eta.ravel()), eta.shape) ** 2
-        return link.inverse(eta), variances
+    def _fits(
+        self, quantity: GroupQuantity, params: FloatArray, weights: FloatArray, errors: bool
+    ) -> Iterator[tuple[BoolArray, LinkFits]]:
+        """Split the models of a batch that have weight into those that a series serves, and the others."""
+        scale, place, exact = self._scale, self._place, weights > 0
+        if self._is_worth_a_series(quantity):
+            centre = np.average(params, axis=0, weights=weights)
+            risks = weights * quantity.mean_squares(params - centre)
+            order, near = np.argsort(risks), exact.copy()
+            near[order] &= risks[order].cumsum() <= _SERIES_MEAN_SQUARE * len(params) / len(self.members.rows)
+            if near.any():
+                yield near, ExpandedFits(params[near], scale.inverse(place, params[near]), errors, centre)
+            exact &= ~near
+        if exact.any():
+            yield exact, LinkFits(params[exact], scale.inverse(place, params[exact]), errors)
 
-    def _variance_of_predictors(self, batch: EstimateBatch) -> Callable[[FloatArray], FloatArray]:
-        """Return a function from new columns to the variances of the linear predictors, (models, rows)."""
+    def _is_worth_a_series(self, quantity: GroupQuantity) -> bool:
+        """Tell whether means over rows are costly, and under a link on whose scale 1 is a large step."""
+        settings, members = quantity.quantity.settings, len(self.members.rows)
+        if quantity.quantity.groups is None or self._scale.is_linear(self._place):
+            return False
+        costly = members * len(settings) * len(settings[0][0]) > _MOST_PREDICTIONS
+        return costly and invert(self.regressors.link).unitless and not self._ill_conditioned
+
+    def _quadratic_form(self, batch: EstimateBatch, models: BoolArray) -> Callable[[FloatArray], FloatArray]:
+        """Return the function that `Linearized.variance` takes, for some of a batch's models."""
         columns = self.members.columns
         if not self._ill_conditioned:
-            return partial(linear_variance, cov=batch.estimates.cov[:, columns[:, None], columns])
+            return partial(linear_variance, cov=batch.estimates.cov[np.ix_(models, columns, columns)])
         if self.candidates.design is None or not self.candidates.in_memory:
             raise AicextError(_NEARLY_DEPENDENT)
         exog = self.candidates.regressors().exog(columns)
-        refits = [(held, *self._orthogonal_fit(exog, held)) for held in batch.estimates.held[:, columns]]
-        return lambda new: np.array(
-            [linear_variance(basis.apply(new[:, held]), cov) for held, basis, cov in refits]
-        )
+        refits = [
+            (held, *self._orthogonal_fit(exog, held)) for held in batch.estimates.held[models][:, columns]
+        ]
+
+        def quadratic_form(directions: FloatArray) -> FloatArray:
+            by_model = zip(
+                np.broadcast_to(directions, (len(refits), *directions.shape[1:])), refits, strict=True
+            )
+            return np.array(
+                [linear_variance(basis.apply(own[:, held]), cov) for own, (held, basis, cov) in by_model]
+            )
+
+        return quadratic_form
 
     def _orthogonal_fit(self, exog: FloatArray, held: BoolArray) -> tuple[Basis, FloatArray]:
         """Refit one member on an orthogonal basis of its columns, where its covariance keeps its digits."""
@@ -181,38 +210,31 @@ class ResultPredictor(Predictor):
 
     def __init__(self, members: AveragedModels) -> None:
         super().__init__(members)
-        predicts = self.candidates.adapter.predicts(self.candidates.model)
-        if predicts is None:
-            raise AicextError(
-                f"Predictions of {self.candidates.model_name} cannot be averaged: it is not known "
-                "to predict the mean of each row from that row alone. Predict from .result(i), and weigh by "
-                ".table['weight']."
-            )
-        self.gives_mean = predicts == "mean"
         self._results: dict[int, Result] = {}
 
-    def mixtures(self, exog: FloatArray, row_values: Mapping[str, FloatArray], errors: bool) -> Mixtures:
-        members, adapter, outcomes = (
-            self.members,
-            self.candidates.adapter,
-            max(len(self.regressors.outcomes), 1),
-        )
-        names = pd.Index([self.regressors.names[column] for column in members.columns])
-        # A user's class may refuse NaN. The caller blanks these rows afterwards.
-        exog = np.where(np.isnan(exog), 0, exog)
+    def mixtures(self, quantity: GroupQuantity, errors: bool) -> Mixtures:
+        members, adapter = self.members, self.candidates.adapter
         for place in np.flatnonzero(members.weights > np.finfo(float).eps / len(members.ranking)):
             result = self._result(int(place))
-            held = names.get_indexer(pd.Index(adapter.column_names(result.model)))
             adjustment = t_adjustment(estimates_of(result, adapter).df_resid)
-            params = np.asarray(result.params, dtype=np.float64).ravel(order="F")
-            cov = adapter.covariance(result) if errors else None
-            for span in spans(len(exog), held.size + params.size * outcomes):
-                new = exog[span][:, held], {keyword: values[span] for keyword, values in row_values.items()}
-                mean = adapter.predict(result, params, *new)
-                if mean.shape[1] != outcomes:
-                    raise AicextError(f"{type(result.model).__name__}.predict must give one number per row.")
-                variance = None if cov is None else self._variance(result, params, cov, *new)[None]
-                yield span, Mixture.of(members.weights[[place]], adjustment, mean[None], variance)
+            variances = self._own_variances(quantity, result) if errors else None
+            by_differences = errors and variances is None
+            if by_differences and self._ill_conditioned:
+                raise AicextError(_NEARLY_DEPENDENT)
+            cov = adapter.covariance(result) if by_differences else None
+            for span, values in quantity.evaluate(ResultFits(result, self.regressors, members.columns, cov)):
+                if by_differences:
+                    own = values.variance(lambda each: np.vecdot(each, each)) * members.overdispersion
+                else:
+                    own = None if variances is None else variances[None, span] * members.overdispersion
+                yield span, Mixture.of(members.weights[[place]], adjustment, values.value, own)
+
+    def _own_variances(self, quantity: GroupQuantity, result: Result) -> FloatArray | None:
+        """Return the variances of plain predictions, if the adapter has a formula for them."""
+        if not quantity.quantity.is_plain:
+            return None
+        fits = ResultFits(result, self.regressors, self.members.columns, None)
+        return fits.own_variances(quantity.read(quantity.quantity.settings[0][0]))
 
     def _result(self, place: int) -> Result:
         """Fit a member, and keep it for the next prediction if the results so far are small."""
@@ -222,22 +244,3 @@ class ResultPredictor(Predictor):
         if (place + 1) * len(result.model.endog) * (self.members.columns.size + 8) <= CELLS_KEPT:
             self._results[place] = result
         return result
-
-    def _variance(
-        self,
-        result: Result,
-        params: FloatArray,
-        cov: FloatArray,
-        exog: FloatArray,
-        row_values: Mapping[str, FloatArray],
-    ) -> FloatArray:
-        """Return the variances of one member's means: the adapter's own, or else by finite differences."""
-        adapter = self.candidates.adapter
-        variance = adapter.prediction_variance(result, exog, row_values)
-        if variance is None:
-            if self._ill_conditioned:
-                raise AicextError(_NEARLY_DEPENDENT)
-            # A coefficient of exactly 0 was dropped as aliased, and its variance may be NaN.
-            cov = np.where((params == 0) | (params == 0)[:, None], 0, cov)
-            variance = delta_variance(lambda at: adapter.predict(result, at, exog, row_values), params, cov)
-        return variance * self.members.overdispersion

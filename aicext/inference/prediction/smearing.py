@@ -11,23 +11,23 @@ Statistical Association 78, 605-610.
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import TypeAlias
 
 import numpy as np
 from scipy.interpolate import CubicHermiteSpline
 
-from aicext._utils.types import FloatArray
+from aicext._utils.types import FloatArray, IntArray
 from aicext.design import PRECISIONS
+from aicext.engines.regressors import Regressors
 from aicext.errors import AicextError
 from aicext.families.adapter.protocol import POSITIVE, REAL, UNIT
-from aicext.inference.members import AveragedModels, spans
+from aicext.inference.members import spans
+from aicext.inference.prediction.fits import InverseLink
 from aicext.inference.prediction.new_rows import NewRows
 from aicext.mle.differences import derivative
 from aicext.mle.prediction import total_offset
-
-ToMeans: TypeAlias = Callable[[FloatArray, FloatArray | None], tuple[FloatArray, FloatArray | None]]
 
 _KNOTS = 64
 _STEP = 1e-5  # In standard deviations of g(y).
@@ -35,14 +35,14 @@ _AS_FITTED = "Leave scale= out, and if the left sides differ, keep one of them w
 
 
 class Smearing:
-    """Carries the predictions of one group's members from the scale of g(y) to that of y.
+    """Carries the predictions of one group's models from the scale of g(y) to that of y.
 
     Below, the *summaries* of h(η + e) are three arrays of shape (models, rows): its mean over the residuals,
     its variance over them, and the derivative of that mean in η.
     """
 
-    def __init__(self, members: AveragedModels) -> None:
-        regressors, fits = members.regressors, members.regressors.candidates
+    def __init__(self, regressors: Regressors, columns: IntArray) -> None:
+        fits = regressors.candidates
         assert fits.left is not None
         self._code, self._fits, self._invert = fits.left.code, fits, fits.invert
         if not regressors.is_linear or any(map(regressors.has, PRECISIONS)):
@@ -57,8 +57,8 @@ class Smearing:
             )
         # Only the distribution of the residuals matters, so the rows stay in the order of the fits.
         own = fits.regressors()
-        response, self._exog = own.endog(), own.exog(members.columns)
-        self._response = response - total_offset(NewRows(None, own.labels, {}).row_values(own))
+        response, self._exog = own.endog(), own.exog(columns)
+        self._response = response - total_offset(NewRows(None, own.labels).row_values(own))
         freq = np.ones(response.size) if fits.observations.freq is None else fits.observations.freq
         self._shares, self._nobs = freq / freq.sum(), freq.sum()
         self._centre, self._std = float(np.median(response)), float(response.std())
@@ -70,8 +70,15 @@ class Smearing:
         low, high = np.nanmin([*ends, original.min()]), np.max([*ends, original.max()])
         return REAL if low < 0 else UNIT if high <= 1 else POSITIVE
 
-    def of(self, params: FloatArray) -> ToMeans:
-        """Return what turns these models' linear predictors, with their variances, into means of y."""
+    def resampled(self, counts: FloatArray) -> Smearing:
+        """Return the same over the residuals of a resample."""
+        other, drawn = copy.copy(self), counts > 0
+        other._response, other._exog = self._response[drawn], self._exog[drawn]
+        other._shares, other._nobs = counts[drawn] / counts.sum(), counts.sum()
+        return other
+
+    def of(self, params: FloatArray) -> InverseLink:
+        """Return what turns these models' linear predictors into means of y."""
         error_variances = self._over_residuals(params, lambda residuals: residuals)[1]
         if self._is_separable:
             summaries = partial(
@@ -86,20 +93,21 @@ class Smearing:
         summaries: Callable[[FloatArray], FloatArray],
         error_variances: FloatArray,
         eta: FloatArray,
-        variances: FloatArray | None,
-    ) -> tuple[FloatArray, FloatArray | None]:
+        errors: bool,
+    ) -> tuple[FloatArray, FloatArray, FloatArray | float]:
         mean, variance, d1 = summaries(eta)
         if np.isnan(mean[np.isfinite(eta)]).any():
             raise AicextError(
                 f"A prediction plus a residual lies outside the values that {self._code!r} can take, so the "
                 f"mean on the original scale does not exist. {_AS_FITTED} Or leave out extreme rows."
             )
-        if variances is None:
-            return mean, None
+        if not errors:
+            return mean, d1, 0.0
         # The residuals are a sample too, so their mean of h has a variance. The part of it that is linear
-        # in e is in the variance of the intercept already.
+        # in e is in the variance of the intercept already. The rest is taken to be one error that all rows
+        # share, as it is exactly where h is separable.
         of_residuals = np.maximum(variance - d1**2 * error_variances[:, None], 0) / self._nobs
-        return mean, d1**2 * variances + of_residuals
+        return mean, d1, np.sqrt(of_residuals)
 
     def _residuals(self, params: FloatArray) -> FloatArray:
         return np.asarray(self._response - params @ self._exog.T)

@@ -163,7 +163,7 @@ def test_bad_row_values_are_refused():
         ({"exposure": -1}, "positive"),
         ({"exposure": "g"}, "numbers"),
         ({"weights": 2}, "linear models"),
-        ({"scale": "link"}, "not known"),
+        ({"scale": "logit"}, "not known"),
     ):
         with pytest.raises(AicextError, match=match):
             found.get_prediction(NEW, **keywords)
