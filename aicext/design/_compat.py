@@ -125,7 +125,8 @@ def set_attachment(data: ModelData, attachment: object) -> None:
 
 def unwrapped(result: Result) -> Result:
     """Return the object that a results wrapper passes its calls on to."""
-    return getattr(result, "_results", result)
+    # A linear regression's wrapper gives statsmodels another result for the attribute itself.
+    return getattr(result, "__dict__", {}).get("_results", result)
 
 
 def replace_method(results: Results, name: str, function: Callable[..., Any], *args: Any) -> None:

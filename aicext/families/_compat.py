@@ -17,7 +17,8 @@ from aicext.errors import quiet
 
 def unwrapped(result: Result) -> Result:
     """Return the result behind the wrapper that labels its arrays; a result without one as it is."""
-    return getattr(result, "_results", result)
+    # A linear regression's wrapper gives statsmodels another result for the attribute itself.
+    return getattr(result, "__dict__", {}).get("_results", result)
 
 
 def wrapped_like(result: Result, inner: Result) -> Result:

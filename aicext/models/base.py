@@ -46,6 +46,7 @@ class RowwiseModel(GenericLikelihoodModel, ABC):  # type: ignore[misc]
     """
 
     results_class: type[RowwiseResults]
+    _wrapper_class: ClassVar[type] = RowwiseResultsWrapper
     _weights_keyword: ClassVar[str | None] = None
 
     def __init__(
@@ -335,7 +336,7 @@ class RowwiseModel(GenericLikelihoodModel, ABC):  # type: ignore[misc]
             "maxiter": maxiter,
             **options,
         }
-        return RowwiseResultsWrapper(results)
+        return self._wrapper_class(results)
 
 
 def _unused(name: str, taken: list[str]) -> str:

@@ -8,16 +8,19 @@ from scipy import stats
 
 from aicext._utils.types import FloatArray
 from aicext.families.adapter import LeastSquaresRules, register
-from aicext.models.gaussian import GaussianModel, GaussianResults, NormalAdapter
+from aicext.models.gaussian import GaussianModel, NormalAdapter
 from aicext.models.hypotheses import wald_statistic
 from aicext.models.inputs import read
+from aicext.models.ols import OlsMethods, OlsResultsWrapper
 
 
-class LinearRegressionResults(GaussianResults):
+class LinearRegressionResults(OlsMethods):
     """The fit of a `LinearRegressionModel`.
 
     The attributes that it shares with the results of ``sm.WLS`` have the same values, `scale` (the unbiased
     variance) among them. The exceptions are `aic` and `bic`, which count the scale as a parameter.
+    It has the same methods for influence, nested tests and robust covariances, and goes into ``anova_lm``,
+    ``summary_col``, ``linear_reset`` and the regression plots.
     """
 
     _exact_t = True
@@ -139,6 +142,7 @@ class LinearRegressionModel(GaussianModel):
     """
 
     results_class = LinearRegressionResults
+    _wrapper_class = OlsResultsWrapper
     _weights_keyword = "weights"
 
     def __init__(self, endog: ArrayLike, exog: ArrayLike | None, *, weights: ArrayLike | None = None) -> None:
