@@ -30,6 +30,8 @@ def compare(
     *,
     model: type | None = None,
     family: Family | None = None,
+    zero: str | None = None,
+    precision: str | None = None,
     criterion: CriterionLike = "aic",
     c_hat: float | None = None,
     weights: Column = None,
@@ -61,6 +63,10 @@ def compare(
         `family` is given. A two-valued response has no default.
     family : Family, optional
         A GLM family, such as ``sm.families.Poisson()``.
+    zero, precision : str, optional
+        A formula such as ``"~ a + b"`` for the zero part of a zero-inflated or hurdle model, or for the
+        precision of ``BetaModel``. It has an intercept. Its terms are named ``zero(a)`` or
+        ``precision(a)``, and a search moves them like any others.
     criterion : str or callable
         "aic", "aicc", "bic", "hqic", "qaic", "qaicc", "tic", "loo", "eic", or a function of
         ``(llf, nobs, k)`` that falls as llf rises.
@@ -103,6 +109,8 @@ def compare(
             "",
             model=model,
             family=family,
+            zero=zero,
+            precision=precision,
             weights=weights,
             var_weights=var_weights,
             freq_weights=freq_weights,
@@ -138,6 +146,8 @@ def all_subsets(
     max_terms: int | None = None,
     model: type | None = None,
     family: Family | None = None,
+    zero: str | None = None,
+    precision: str | None = None,
     criterion: CriterionLike = "aic",
     c_hat: float | None = None,
     weights: Column = None,
@@ -189,6 +199,8 @@ def all_subsets(
             "",
             model=model,
             family=family,
+            zero=zero,
+            precision=precision,
             weights=weights,
             var_weights=var_weights,
             freq_weights=freq_weights,
@@ -225,6 +237,8 @@ def best_subsets(
     max_terms: int | None = None,
     model: type | None = None,
     family: Family | None = None,
+    zero: str | None = None,
+    precision: str | None = None,
     criterion: CriterionLike = "aic",
     c_hat: float | None = None,
     weights: Column = None,
@@ -274,6 +288,8 @@ def best_subsets(
             "",
             model=model,
             family=family,
+            zero=zero,
+            precision=precision,
             weights=weights,
             var_weights=var_weights,
             freq_weights=freq_weights,
@@ -317,6 +333,8 @@ def stepwise(
     max_terms: int | None = None,
     model: type | None = None,
     family: Family | None = None,
+    zero: str | None = None,
+    precision: str | None = None,
     criterion: CriterionLike = "aic",
     c_hat: float | None = None,
     weights: Column = None,
@@ -365,6 +383,8 @@ def stepwise(
             "",
             model=model,
             family=family,
+            zero=zero,
+            precision=precision,
             weights=weights,
             var_weights=var_weights,
             freq_weights=freq_weights,

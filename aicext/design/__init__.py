@@ -21,6 +21,7 @@ The folders follow the data, and each imports only those before it:
 from aicext.design.columns.random_effects import GroupEffects, RandomEffects
 from aicext.design.design import Design
 from aicext.design.factors.scope import Environment, capture
+from aicext.design.fitted.attachment import fitted_second_part
 from aicext.design.fitted.left_side import LeftSide, fitted_response
 from aicext.design.fitted.new_rows import fitted_exog
 from aicext.design.fitted.predicting import keep_rows_in_place
@@ -32,12 +33,14 @@ from aicext.design.frames.table import Header, check_numbers, numbers
 from aicext.design.pickling import Portable
 from aicext.design.rows.block import Rows
 from aicext.design.text.hypotheses import linear_constraints
-from aicext.design.text.parsing import split_formula
+from aicext.design.text.parsing import split_formula, with_second_part
+from aicext.design.text.second_parts import PART_KEYWORDS
 from aicext.design.values import INTERCEPT, MAX_COLUMNS, FixedPart, Formula, Response, Term
 
 __all__ = [
     "INTERCEPT",
     "MAX_COLUMNS",
+    "PART_KEYWORDS",
     "PRECISIONS",
     "SHIFTS",
     "Design",
@@ -59,10 +62,12 @@ __all__ = [
     "check_numbers",
     "fitted_exog",
     "fitted_response",
+    "fitted_second_part",
     "fitted_terms",
     "keep_rows_in_place",
     "linear_constraints",
     "new_frame",
     "numbers",
     "split_formula",
+    "with_second_part",
 ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import partial
+from functools import partial, reduce
 from types import MappingProxyType
 from typing import Any, TypeVar
 
@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from aicext._utils.linalg import QRFactor
 from aicext._utils.types import FloatArray, IntArray, Model
 from aicext.design.columns.encoder import Encoder
 from aicext.design.columns.fixed_parts import part_values
@@ -19,7 +20,7 @@ from aicext.design.factors.expressions import Expression
 from aicext.design.factors.lags import Lag, learn_lags
 from aicext.design.factors.reading import FormulaReader, ParsedFormula
 from aicext.design.factors.scope import Environment, Scope
-from aicext.design.fitted.attachment import Attachment, attach
+from aicext.design.fitted.attachment import Attachment, SecondPart, attach
 from aicext.design.frames.conversion import Values, as_frame, is_dask, unwrap
 from aicext.design.frames.matching import UsedRows
 from aicext.design.frames.row_keywords import PRECISIONS, SECOND_PARTS, SHIFTS, RowKeyword
@@ -191,6 +192,24 @@ class Design(FormulaSet):
         encoder, places = self._encoder.behind(wanted)
         return self._memory().matrix(encoder)[:, places]
 
+    def factor(self, columns: ArrayLike | None = None, counts: FloatArray | None = None) -> QRFactor:
+        """Return the triangular factor of the columns or of some of them, on the data or on a resample.
+
+        The columns of one part cannot stand in for those of another, so each part gets rows of its own.
+        """
+        wanted = np.arange(len(self.column_names)) if columns is None else self._column_numbers(columns)
+        parts = self.column_parts[wanted]
+
+        def factor_of(exog: FloatArray) -> QRFactor:
+            exog, kinds = exog[:, wanted], np.unique(parts)
+            if kinds.size < 2:
+                return QRFactor.of(exog, counts)
+            return reduce(QRFactor.merge, (QRFactor.of(exog * (parts == kind), counts) for kind in kinds))
+
+        if counts is not None:
+            return factor_of(self.exog())
+        return self.reduce(lambda rows: factor_of(rows.exog), QRFactor.merge)
+
     def transform(self, new: Any, columns: ArrayLike | None = None) -> FloatArray:
         """Return the design's columns, or some of them, for new rows; NaN in a row that lacks a value.
 
@@ -228,7 +247,12 @@ class Design(FormulaSet):
         encoder = self._encoder_of(formula)
         raw = self._memory(encoder.raw_columns).table(encoder.raw_columns) if self.in_memory else None
         terms = tuple(self.terms[self.blocks[block].term] for block in formula.blocks)
-        attach(model, formula.text, Attachment(encoder, terms, self.responses[formula.response]), raw)
+        main, second_part = sum(not term.part for term in terms), None
+        if terms[main:]:
+            second_part = SecondPart(encoder.select(range(main, len(terms))), terms[main:])
+            encoder = encoder.select(range(main), encoder.responses)
+        response = self.responses[formula.response]
+        attach(model, formula.text, Attachment(encoder, terms[:main], response, second_part), raw)
 
     # Arguments with one value per row
 

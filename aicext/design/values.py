@@ -11,10 +11,18 @@ MAX_COLUMNS = 5_000
 
 @dataclass(frozen=True)
 class Term:
-    """A product of factors. Terms with the same factors are equal, so ``a:b`` is ``b:a``."""
+    """A product of factors. Terms with the same factors are equal, so ``a:b`` is ``b:a``.
+
+    `part` names the second part that it belongs to, such as "zero". It is "" for a term of the mean.
+    """
 
     name: str = field(compare=False)
     factors: frozenset[str]
+    part: str = ""
+
+    def is_margin_of(self, other: "Term") -> bool:
+        """Tell whether `other` is an interaction that contains this term."""
+        return bool(self.factors) and self.factors < other.factors and self.part == other.part
 
 
 INTERCEPT = Term("Intercept", frozenset())

@@ -46,7 +46,7 @@ def for_inference(fits: CandidateSet) -> CandidateSet:
     if not isinstance(fits, LinearEngine | GlmEngine) or not fits.robust:
         return fits
     clusters = fits.clusters if fits.spec.sandwich else _plain_clusters(fits)
-    if clusters is None or fits.link is None:
+    if clusters is None or fits.link is None or fits.spec.second_part:
         return RefitEngine.like(fits)
     return SandwichEngine(fits, clusters)
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from aicext._utils.linalg import QRFactor
 from aicext._utils.types import FloatArray, Model, Result
+from aicext.design import fitted_second_part
 from aicext.engines.protocol import Estimates
 from aicext.families.adapter import Adapter, Likelihood
 from aicext.mle.status import Status
@@ -18,7 +19,10 @@ def estimates_of(result: Result, adapter: Adapter) -> Estimates:
 
 def read_estimates(result: Result, adapter: Adapter, likelihood: Likelihood, cov: FloatArray) -> Estimates:
     """Read the regression coefficients of any result, given the covariance of all its parameters."""
-    chosen = np.flatnonzero(adapter.coefficients(result))
+    names, is_coefficient = adapter.parameter_names(result), adapter.coefficients(result)
+    if second_part := fitted_second_part(result.model):
+        is_coefficient = is_coefficient | np.isin(names, second_part.headings or ())
+    chosen = np.flatnonzero(is_coefficient)
     params = np.asarray(result.params, dtype=np.float64).ravel(order="F")[chosen]
     cov = cov[np.ix_(chosen, chosen)]
     aliased, rank = np.zeros(chosen.size, dtype=bool), min(chosen.size, likelihood.k)
@@ -28,7 +32,6 @@ def read_estimates(result: Result, adapter: Adapter, likelihood: Likelihood, cov
         aliased = dropped if dropped.any() else ~aliased
         rank = int((~dropped if dropped.any() else QRFactor.of(result.model.exog).independent()).sum())
         params, cov = np.where(dropped, 0, params), np.where(dropped | dropped[:, None], 0, cov)
-    names = adapter.parameter_names(result)
     return Estimates(
         names=tuple(names[position] for position in chosen),
         params=params[None],

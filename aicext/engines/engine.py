@@ -19,7 +19,7 @@ from statsmodels.genmod.families.links import Identity, Link
 
 from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray, IntArray, Model, Result
-from aicext.design import Design, Response, Term, UsedRows, keep_rows_in_place
+from aicext.design import PART_KEYWORDS, Design, Response, Term, UsedRows, keep_rows_in_place
 from aicext.engines.coefficients import estimates_of
 from aicext.engines.linear.squares import LeastSquares
 from aicext.engines.protocol import CandidateSet, Estimates
@@ -69,7 +69,10 @@ class Engine(CandidateSet):
     # Building and fitting one candidate
 
     def build(self, exog: FloatArray | pd.DataFrame, counts: FloatArray | None = None) -> Model:
-        """Return the unfitted model of `exog`, labelled if `exog` is, on a resample if one is given."""
+        """Return the unfitted model of `exog`, labelled if `exog` is, on a resample if one is given.
+
+        The columns of a second part are known by their labels, so with one, `exog` must be a `frame`.
+        """
         given = self._specification(exog, counts)
         model = self.adapter.build(given.model_class, given.endog, given.exog, given.keywords)
         self.adapter.configure(model, given.fit_kwargs)
@@ -128,10 +131,10 @@ class Engine(CandidateSet):
 
     def factor(self, columns: IntArray) -> QRFactor:
         """Return the triangular factor of some of the design's columns, a block of rows at a time."""
-        return self.design.reduce(lambda rows: QRFactor.of(rows.exog[:, columns]), QRFactor.merge)
+        return self.design.factor(columns)
 
     def estimates_on(self, exog: FloatArray) -> Estimates | None:
-        if not self.in_memory:
+        if not self.in_memory or self.spec.second_part:
             return None
         model = self.build(pd.DataFrame(exog, self.design.labels).add_prefix("z"))
         return estimates_of(self.fit(model), self.adapter)
@@ -140,7 +143,7 @@ class Engine(CandidateSet):
         if masks is None:
             return self.adapter.fit(self.prototype, None, {})
         columns = self.columns(np.logical_or.reduce(masks))
-        return self.adapter.fit(self.build(self.design.exog_of(columns)), None, {})
+        return self.adapter.fit(self.build(self.frame(columns)), None, {})
 
     def ceilings(
         self, parent: BoolArray, masks: BoolArray, counts: FloatArray | None = None
@@ -167,6 +170,11 @@ class Engine(CandidateSet):
         keywords = {**self.spec.model_kwargs, **self._aligned(self.spec.aligned, rows)}
         for keyword, values in self.design.part_values(self.response).items():
             keywords[keyword] = values if rows is None else values.take(rows, axis=0)
+        if part := self.spec.second_part:
+            assert isinstance(exog, pd.DataFrame)
+            is_second = exog.columns.str.startswith(f"{part}(")
+            exog, second = exog.loc[:, ~is_second], exog.loc[:, is_second]
+            keywords[PART_KEYWORDS[part]] = second if rows is None else second.take(rows, axis=0)
         if self.spec.family is not None:
             keywords["family"] = self.spec.family
         if counts is not None and rows is not None:
@@ -240,7 +248,8 @@ class Engine(CandidateSet):
         return self.adapter.from_arrays(self._specification(self._intercept()))
 
     def _intercept(self) -> pd.DataFrame:
-        return pd.DataFrame({"Intercept": 1.0}, index=self.design.labels)
+        names = ["Intercept", *[f"{self.spec.second_part}(Intercept)"] * bool(self.spec.second_part)]
+        return pd.DataFrame(dict.fromkeys(names, 1.0), index=self.design.labels)
 
     @property
     def link(self) -> Link | None:
@@ -282,10 +291,24 @@ class Engine(CandidateSet):
         """The likelihood on arrays, if it has that form. Its first design is only the intercept."""
         return self._arrays.regression
 
+    def regression_on(self, columns: IntArray, exog: FloatArray | None = None) -> Regression:
+        """Return `regression` with some of the design's columns, or with `exog` as their values.
+
+        The columns of a second part go to the second predictor.
+        """
+        model, exog = self.regression, self.design.exog_of(columns) if exog is None else exog
+        assert model is not None
+        if not self.spec.second_part:
+            return model.with_exog(exog)
+        is_main = columns < self.design.n_main_columns
+        # The design may hold another kind of second part too, for rivals. Its columns are left empty.
+        is_own = self.design.column_parts[columns[~is_main]] == self.spec.second_part
+        return replace(model, exogs=(exog[:, is_main], exog[:, ~is_main] * is_own, *model.exogs[2:]))
+
     def regression_of(self, masks: BoolArray) -> tuple[Regression, BoolArray] | None:
         columns = self.design.column_masks(masks)
         used = columns.any(axis=0)
-        if self.regression is None or not used.any():
+        if self.regression is None or self.spec.second_part or not used.any():
             return None
         return self.regression.with_exog(self.design.exog_of(np.flatnonzero(used))), columns[:, used]
 
@@ -300,6 +323,8 @@ class Engine(CandidateSet):
     def exogs(self, mask: BoolArray) -> list[FloatArray]:
         # Any predictors after those of the formula's terms, such as a scale's, are alike in all candidates.
         model = self.regression
+        if model is not None and self.spec.second_part:
+            return list(self.regression_on(self.columns(mask)).exogs)
         further = () if model is None else model.exogs[model.density.n_equations :]
         return [self.design.exog_of(self.columns(mask)), *further]
 

@@ -4,6 +4,7 @@ Candidates are fitted in short runs, which workers can share. Within a run each 
 submodel before it, and afterwards any fit that lies below a submodel of another run is made again.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -45,6 +46,10 @@ class RefitEngine(Engine):
     def _peaks(self) -> dict[bytes, FloatArray | None]:
         """The estimates that were scored, by columns. A fresh start might not find that peak again."""
         return {}
+
+    def start_from(self, peaks: Iterable[tuple[IntArray, FloatArray]]) -> None:
+        """Take note of the estimates at which another engine scored some sets of columns."""
+        self._peaks.update((columns.tobytes(), params) for columns, params in peaks)
 
     def regression_of(self, masks: BoolArray) -> None:
         # Only the adapter knows how to reach this likelihood's maximum.
@@ -124,7 +129,7 @@ class RefitEngine(Engine):
         tasks = [jobs[task] for task in blocks(len(jobs), _FITS_PER_TASK)]
         n_jobs = self.n_jobs if counts is None else 1
         pieces = list(parallel_map(partial(_estimates, counts=counts), RefitEngine.like(self), tasks, n_jobs))
-        names = () if self.link is None else self.design.column_names
+        names = self.design.column_names if self.link is not None or self.spec.second_part else ()
         return Estimates.join([one for piece in pieces for one in piece], names)
 
 
@@ -148,7 +153,8 @@ def _fit(
     """Fit one candidate. Its warnings are dropped, since the status tells what matters."""
     with quiet():
         try:
-            model = engine.build(engine.design.exog()[:, columns], counts)
+            exog = engine.frame(columns) if engine.spec.second_part else engine.design.exog()[:, columns]
+            model = engine.build(exog, counts)
             start = None if submodel is None else _start_from(submodel, engine, model, columns)
             likelihood, status, params = engine.adapter.maximum(model, start, engine.fit_kwargs(counts))
         except AicextError as error:

@@ -7,7 +7,7 @@ as a fitted result, when its model does.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 from statsmodels.genmod.families import links
 
 from aicext._utils.linalg import QRFactor
-from aicext._utils.types import BoolArray, FloatArray, IntArray, Model
-from aicext.design import Design, Header, RowKeyword, fitted_exog, fitted_terms, numbers
+from aicext._utils.types import BoolArray, FloatArray, IntArray, Model, Result
+from aicext.design import Design, Header, RowKeyword, fitted_exog, fitted_second_part, fitted_terms, numbers
 from aicext.errors import AicextError
 from aicext.families.adapter.protocol import REAL
 
@@ -97,6 +97,20 @@ class Regressors(ABC):
     def used(self, masks: BoolArray) -> IntArray:
         """Return the columns that any of the candidates holds."""
         return np.flatnonzero(self.held(np.asarray(masks.any(axis=0, keepdims=True)))[0])
+
+    def in_second_part(self, columns: IntArray) -> BoolArray:
+        """Tell which of some columns are those of a second part, such as ``zero(a)``."""
+        return np.zeros(columns.size, dtype=bool)
+
+    def arguments(
+        self, result: Result, exog: FloatArray, columns: IntArray, row_values: Mapping[str, FloatArray]
+    ) -> tuple[FloatArray, Mapping[str, FloatArray]]:
+        """Return what `Adapter.predict` takes for one candidate's result, given `exog` of some `columns`."""
+        names = pd.Index([self.names[column] for column in columns])
+        if self.in_second_part(columns).any() and (part := fitted_second_part(result.model)):
+            row_values = {**row_values, part.keyword: exog[:, names.get_indexer(pd.Index(part.headings))]}
+        own = pd.Index(self.candidates.adapter.column_names(result.model))
+        return exog[:, names.get_indexer(own)], row_values
 
     @cached_property
     def labels(self) -> pd.Index[Any]:
@@ -192,6 +206,9 @@ class DesignRegressors(Regressors):
     def exog(self, columns: IntArray) -> FloatArray:
         return self._ordered(self.source.exog_of(self._in_design(columns)))
 
+    def in_second_part(self, columns: IntArray) -> BoolArray:
+        return self._in_design(columns) >= self.source.n_main_columns
+
     def factor(self, columns: IntArray) -> QRFactor:
         return self.candidates.factor(self._in_design(columns))
 
@@ -265,7 +282,9 @@ class ModelRegressors(Regressors):
 
     def row_keyword(self, keyword: str) -> RowKeyword:
         if keyword == "exog_infl":
-            return RowKeyword.of_second_part(keyword, self.model.model_infl.data.orig_exog)
+            return fitted_second_part(self.model) or RowKeyword.of_second_part(
+                keyword, self._row_values[keyword]
+            )
         return RowKeyword(keyword)
 
 

@@ -21,6 +21,8 @@ class ModelSpec:
         The design's key of the sampling weights.
     cluster : str, ndarray of int or None
         The clusters for the standard errors: their key in the design, or a code for each of its rows.
+    second_part : str
+        The second part that the formulas have, such as "zero"; "" for none.
     """
 
     model: type
@@ -31,6 +33,7 @@ class ModelSpec:
     cov_aligned: Mapping[str, str] = field(default_factory=dict)
     sampling: str | None = None
     cluster: str | IntArray | None = None
+    second_part: str = ""
 
     @property
     def name(self) -> str:

@@ -19,7 +19,7 @@ import numpy as np
 from aicext._utils.linalg import QRFactor
 from aicext._utils.matrices import unique_rows
 from aicext._utils.types import BoolArray, FloatArray
-from aicext.design import SHIFTS, Design
+from aicext.design import PART_KEYWORDS, SHIFTS, Design
 from aicext.engines.regressors import Regressors, alike
 from aicext.inference.aliasing import dependent
 from aicext.ranking.group import CandidateGroup
@@ -28,6 +28,7 @@ from aicext.ranking.ranking import Ranking
 ALIASED = "their columns are aliased, or are coded differently from one candidate to another"
 _SAME_NAME = "candidates use the same name for different columns, as with knots learnt from other data"
 _OTHER_INFLATION = "the candidates have different inflation columns"
+_OTHER_PRECISION = "the candidates were not all given their precision by precision="
 
 _Candidates: TypeAlias = Sequence[tuple[Regressors, BoolArray]]
 
@@ -48,7 +49,8 @@ class CoefficientAlignment:
     names: tuple[str, ...] = ()
     _common_names: Mapping[int, Mapping[str, str]] = field(default_factory=dict)  # By id of the fits.
     _reasons: Mapping[str, str] = field(default_factory=dict)
-    _inflations_differ: bool = False
+    _unlike_parts: Mapping[str, str] = field(default_factory=dict)  # Reasons, by the start of a name.
+    _has_zero_part: bool = False
 
     @classmethod
     def of(cls, groups: Iterable[tuple[CandidateGroup, BoolArray]]) -> CoefficientAlignment:
@@ -61,14 +63,22 @@ class CoefficientAlignment:
         one_source = all(other.source is first.source for other in others)
         by_name = one_source and not first.candidates.adapter.absorbs_intercept
         alignment = _matched_by_name(candidates) if by_name else _matched_by_value(candidates)
-        same_inflation = all(first.same_aligned(other, "exog_infl") for other in others)
-        return replace(alignment, _inflations_differ=not same_inflation)
+        parts = [_second_part(*each) for each in candidates]
+        zero, precision = (
+            all(first.same_aligned(other, word) for other in others) for word in PART_KEYWORDS.values()
+        )
+        unlike = {} if zero else dict.fromkeys(("inflate_", "zm_", "zero("), _OTHER_INFLATION)
+        if not precision or len(set(parts)) > 1:
+            # A constant precision is no coefficient, but the terms that it lacks are 0 in it.
+            unlike["precision(Intercept)" if precision else "precision("] = _OTHER_PRECISION
+        return replace(alignment, _unlike_parts=unlike, _has_zero_part="zero" in parts)
 
     def rename(self, group: CandidateGroup, names: Sequence[str]) -> list[str]:
         """Return the common names of some of a group's coefficients."""
         common = self._common_names.get(id(group.candidates), {})
         pieces = (split_equation(name, common) for name in names)
-        return [prefix + common.get(column, column) for prefix, column in pieces]
+        renamed = [prefix + common.get(column, column) for prefix, column in pieces]
+        return list(map(_as_zero_part, renamed)) if self._has_zero_part else renamed
 
     def doubts(self, names: Iterable[str]) -> dict[str, str]:
         """Return, for those of these common names that must not be averaged, the reason."""
@@ -77,8 +87,8 @@ class CoefficientAlignment:
         for name in names:
             if reason := self._reasons.get(split_equation(name, columns)[1]):
                 doubts[name] = reason
-            elif self._inflations_differ and name.startswith("inflate_"):
-                doubts[name] = _OTHER_INFLATION
+            else:
+                doubts |= {name: why for start, why in self._unlike_parts.items() if name.startswith(start)}
         return doubts
 
 
@@ -92,6 +102,19 @@ def split_equation(name: str, columns: Mapping[str, object]) -> tuple[str, str]:
     starts = (0, *(match.end() for match in re.finditer("^zm_|:", name)))
     start = next((start for start in starts if name[start:] in columns), 0)
     return name[:start], name[start:]
+
+
+def _second_part(regressors: Regressors, masks: BoolArray) -> str:
+    """Name the second part that a group's candidates have as a formula, if any."""
+    fits = regressors.candidates
+    return max((term.part for term in compress(fits.terms, fits.term_masks(masks[:1])[0])), default="")
+
+
+def _as_zero_part(name: str) -> str:
+    """Name a coefficient of a model's default zero part as ``zero=`` would have."""
+    if name.startswith("zm_"):
+        return f"zero({name.removeprefix('zm_')})"
+    return "zero(Intercept)" if name == "inflate_const" else name
 
 
 def _difference(first: Regressors, other: Regressors) -> str | None:
@@ -147,10 +170,16 @@ def _matched_by_value(candidates: _Candidates) -> CoefficientAlignment:
     """Match columns by their values, since names can differ for one column and agree for two."""
     columns = _DistinctColumns()
     common_names: dict[int, dict[str, str]] = {}
+    has_parts = any(each.in_second_part(each.used(masks)).any() for each, masks in candidates)
     for regressors, masks in candidates:
         common = common_names.setdefault(id(regressors.candidates), {})
         used = regressors.used(masks)
-        for column, values in zip(used, regressors.exog(used).T, strict=True):
+        exog = regressors.exog(used)
+        if has_parts:
+            # Each part gets rows of its own, so that no column of one can be taken for a column of the other.
+            second = regressors.in_second_part(used)
+            exog = np.vstack([exog * ~second, exog * second])
+        for column, values in zip(used, exog.T, strict=True):
             name = regressors.names[column]
             common[name] = common.get(name) or columns.add(name, values, taken=set(common.values()))
     names, matrix = tuple(columns.values), list(columns.values.values())

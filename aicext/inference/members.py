@@ -50,7 +50,8 @@ class AveragedModels:
     rows : ndarray of int
         Their rows in the ranking.
     columns : ndarray of int
-        The columns that any of the group's candidates holds, whatever its weight.
+        The columns that any of the group's candidates holds, whatever its weight, and that its
+        mean depends on.
     """
 
     ranking: Ranking
@@ -115,7 +116,11 @@ def members_of(ranking: Ranking) -> list[AveragedModels]:
         if not matters.all():
             for holds_term in masks.T:
                 matters |= holds_term & (value <= value[holds_term.argmax()] + max_delta)
-        columns = group.regressors.used(masks)
+        regressors = group.regressors
+        columns = regressors.used(masks)
+        if regressors.link is not None:
+            # A mean that follows from one linear predictor owes nothing to a second part.
+            columns = columns[~regressors.in_second_part(columns)]
         members.append(AveragedModels(ranking, group, rows[matters], masks[matters], columns))
     return members
 

@@ -45,6 +45,10 @@ def build(
     if design.lost:
         warn(design.loss())
     parsed = design.formulas[0]
+    if part := design.second_part(parsed):
+        raise AicextError(
+            f"{cls.__name__}.from_formula takes no {part} part. Use aicext.compare([formula], ...).best."
+        )
     columns = design.columns(parsed)
     exog = pd.DataFrame(design.exog_of(columns), design.labels, [design.column_names[j] for j in columns])
     check_parts(cls, design.responses[0], named_keywords(cls, inherited=True), keywords)

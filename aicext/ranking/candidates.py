@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from numpy.typing import ArrayLike
 from statsmodels.genmod.families import Family
 
+from aicext.design import PART_KEYWORDS, with_second_part
 from aicext.errors import AicextError
 
 Column: TypeAlias = str | ArrayLike | None
@@ -27,14 +28,18 @@ class Candidate:
     ----------
     formula : str
         A patsy formula, in which ``.`` stands for every other column.
-    model, family, weights, var_weights, freq_weights, offset, exposure, groups, model_kwargs, fit_kwargs
+    model, family, zero, precision, weights, var_weights, freq_weights, offset, exposure, groups
         As in `compare`.
+    model_kwargs, fit_kwargs : dict, optional
+        Added to those of the call.
     """
 
     formula: str
     _: KW_ONLY
     model: type | None = None
     family: Family | None = None
+    zero: str | None = None
+    precision: str | None = None
     weights: Column = None
     var_weights: Column = None
     freq_weights: Column = None
@@ -53,6 +58,9 @@ class Candidate:
             raise AicextError(
                 f"family= takes an instance, such as sm.families.Poisson(), not {self.family!r}."
             )
+        for name in PART_KEYWORDS:
+            if not isinstance(value := getattr(self, name), str | None):
+                raise AicextError(f"{name}= takes a formula such as '~ a + b', not a {type(value).__name__}.")
         for name in _DICTS:
             if not isinstance(value := getattr(self, name), Mapping | None):
                 raise AicextError(f"{name}= takes a dict of keywords, not {value!r}.")
@@ -74,6 +82,16 @@ def settings_of(candidate: Candidate) -> dict[str, Any]:
     """Return the keywords that a candidate was given."""
     values = {each.name: getattr(candidate, each.name) for each in fields(candidate)[1:]}
     return {name: value for name, value in values.items() if value is not None}
+
+
+def whole_formula(candidate: Candidate, shared: Candidate) -> str:
+    """Return a candidate's formula with its second part written into it, as in ``y ~ x + zero(a)``."""
+    formula = candidate.formula
+    for part in PART_KEYWORDS:
+        own = getattr(candidate, part)
+        if (text := getattr(shared, part) if own is None else own) is not None:
+            formula = with_second_part(formula, part, text)
+    return formula
 
 
 def completed(candidate: Candidate, shared: Candidate) -> Candidate:

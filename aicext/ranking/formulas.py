@@ -19,7 +19,7 @@ from statsmodels.genmod.families import Family, links, varfuncs
 from statsmodels.genmod.generalized_linear_model import GLM
 
 from aicext._utils.types import IntArray
-from aicext.design import Design, Environment, Response, Rows, as_frame, check_numbers
+from aicext.design import PART_KEYWORDS, Design, Environment, Response, Rows, as_frame, check_numbers
 from aicext.engines.choose import engine_for
 from aicext.engines.clusters import cluster_codes
 from aicext.engines.engine import Engine
@@ -30,7 +30,7 @@ from aicext.families.adapter.arguments import check_parts, named_keywords
 from aicext.families.adapter.specification import ROW_ROLES
 from aicext.families.adapter.weights import check_frequencies
 from aicext.models import LinearRegressionModel
-from aicext.ranking.candidates import Candidate, Column, completed, settings_of
+from aicext.ranking.candidates import Candidate, Column, completed, settings_of, whole_formula
 from aicext.ranking.group import CandidateGroup
 from aicext.search.enumerate import GivenCandidates
 
@@ -89,7 +89,7 @@ def prepare(
     sampling_key = None if sampling_weights is None else rows.add("sampling_weights", sampling_weights)
 
     own = [Candidate(each) if isinstance(each, str) else each for each in candidates]
-    settings = [_identity(settings_of(candidate)) for candidate in own]
+    settings = [_identity(settings_of(replace(candidate, zero=None, precision=None))) for candidate in own]
     specs: dict[object, ModelSpec] = {}
     with_default_model = set()
     for setting, candidate in zip(settings, own, strict=True):
@@ -101,22 +101,23 @@ def prepare(
             if complete.model is None and spec.family is None:
                 with_default_model.add(setting)
 
-    design = rows.learn([candidate.formula for candidate in own], data, environment, search)
+    design = rows.learn([whole_formula(each, shared) for each in own], data, environment, search)
     if not design.in_memory and (cluster_key or sampling_key):
         raise AicextError(
             f"{cluster_key or sampling_key}= needs each row's score, and so the rows in memory, but the data "
             "are a Dask frame. Select the columns you need and pass data.compute()."
         )
 
-    alike: dict[tuple[int, object], list[int]] = {}
+    alike: dict[tuple[int, object, str], list[int]] = {}
     for position, (formula, setting) in enumerate(zip(design.formulas, settings, strict=True)):
-        alike.setdefault((formula.response, setting), []).append(position)
+        alike.setdefault((formula.response, setting, design.second_part(formula)), []).append(position)
     engines = {}
-    for (response, setting), positions in alike.items():
+    for (response, setting, second_part), positions in alike.items():
         left = design.responses[response]
         if setting in with_default_model:
             _check_default_model_suits(left)
-        spec = specs[setting]
+        spec = replace(specs[setting], second_part=second_part)
+        _check_second_part_suits(spec)
         if left.parts:
             given = {*spec.aligned, *spec.model_kwargs}
             check_parts(spec.model, left, adapter_for(spec.model).keywords(spec.model), given)
@@ -236,6 +237,20 @@ def _spec(candidate: Candidate, rows: _RowValues) -> ModelSpec:
         )
     model = candidate.model or (LinearRegressionModel if family is None else GLM)
     return ModelSpec(model, family, aligned, model_kwargs, fit_kwargs, cov_aligned)
+
+
+def _check_second_part_suits(spec: ModelSpec) -> None:
+    if not (part := spec.second_part):
+        return
+    keyword = PART_KEYWORDS[part]
+    if keyword not in adapter_for(spec.model).keywords(spec.model):
+        suits = "sm.ZeroInflatedPoisson, its kin, or HurdleCountModel" if part == "zero" else "BetaModel"
+        raise AicextError(
+            f"{spec.name} has no {part} part. Give model={suits}, or give {part}= only to each Candidate "
+            "that has one."
+        )
+    if keyword in {*spec.aligned, *spec.model_kwargs}:
+        raise AicextError(f"Give either {part}=, a formula, or its columns as {keyword}, but not both.")
 
 
 def _check_sampling_weights_suit(spec: ModelSpec) -> None:

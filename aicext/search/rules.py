@@ -153,7 +153,7 @@ def _margins(terms: tuple[Term, ...]) -> BoolArray:
     needs = np.zeros((len(terms), len(terms)), dtype=bool)
     for row, term in enumerate(terms):
         if len(term.factors) > 1:
-            needs[row] = [bool(other.factors) and other.factors < term.factors for other in terms]
+            needs[row] = [other.is_margin_of(term) for other in terms]
     return needs
 
 

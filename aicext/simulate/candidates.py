@@ -17,7 +17,7 @@ from aicext.engines.engine import Engine
 from aicext.errors import AicextError
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import RowFit
-from aicext.ranking.candidates import Candidate
+from aicext.ranking.candidates import Candidate, whole_formula
 from aicext.ranking.formulas import prepare
 from aicext.ranking.group import CandidateGroup
 from aicext.ranking.rivals import reconciled
@@ -44,7 +44,7 @@ class SimulatedCandidate:
     def regression(self, exog: FloatArray | None = None) -> Regression:
         """Return the likelihood on arrays, with its own columns or with others."""
         if self.engine.regression is not None:
-            return self.engine.regression.with_exog(self.exog if exog is None else exog)
+            return self.engine.regression_on(self.design.columns(self.formula), exog)
         return with_density(self.engine.rowwise(self.design.mask(self.formula)), self.engine.model_name)
 
 
@@ -68,7 +68,9 @@ class SimulationSetup:
         cls, candidates: Sequence[str | Candidate], shared: Candidate, environment: Environment
     ) -> SimulationSetup:
         """Keep only the names that the formulas mention, since workers must be sent them."""
-        texts = (each if isinstance(each, str) else each.formula for each in candidates)
+        texts = (
+            whole_formula(Candidate(each) if isinstance(each, str) else each, shared) for each in candidates
+        )
         known: ChainMap[str, Any] = ChainMap(*map(dict, environment))
         words = {word for text in texts for word in re.findall(r"\w+", text)}
         return cls(candidates, shared, ({word: known[word] for word in words if word in known},))

@@ -24,6 +24,7 @@ from aicext.design._compat import pick_contrasts
 from aicext.design.factors.factor import Factor
 from aicext.design.frames.conversion import Values
 from aicext.design.text.parsing import Product
+from aicext.design.text.second_parts import TAGS, in_part, part_of, term_order, untagged
 from aicext.design.values import check_width
 
 Spanned = frozenset[frozenset[str]]
@@ -53,7 +54,8 @@ class Coding:
         """Yield the names of the columns. As in R, the first factor varies fastest."""
         for subterm in self.subterms:
             pieces = [_names(factors[key], full) for key, full in reversed(subterm)]
-            yield from (":".join(reversed(names)) or "Intercept" for names in itertools.product(*pieces))
+            for names in itertools.product(*pieces):
+                yield in_part(part_of(self.product), ":".join(reversed(names)) or "Intercept")
 
     def fill(self, out: FloatArray, factors: Mapping[str, Factor], values: Mapping[str, Values]) -> None:
         """Write the columns into `out`, given the encoded values of the factors."""
@@ -92,14 +94,14 @@ class TermCoder:
 
     def __init__(self, factors: Mapping[str, Factor]) -> None:
         self._factors = factors
-        self._numeric = frozenset(key for key, factor in factors.items() if factor.levels is None)
+        self._numeric = frozenset(key for key, factor in factors.items() if factor.levels is None).union(TAGS)
         self._parts: dict[Product, tuple[frozenset[str], Spanned]] = {}
 
     def parts(self, product: Product) -> tuple[frozenset[str], Spanned]:
         """Return a term's numeric factors, and all subsets of its categorical ones."""
         if product not in self._parts:
             cells = math.prod(
-                max(self._factors[key].width, 1 if key in self._numeric else 2) for key in product
+                max(self._factors[key].width, 1 if key in self._numeric else 2) for key in untagged(product)
             )
             check_width(cells, f"The term {':'.join(product)!r}")
             categorical = [key for key in product if key not in self._numeric]
@@ -111,9 +113,9 @@ class TermCoder:
         return self._parts[product]
 
     def groups(self, products: Iterable[Product]) -> list[list[Product]]:
-        """Group and order the terms of one formula as patsy does."""
+        """Group and order the terms of one formula as patsy does, with those of a second part last."""
         groups: dict[frozenset[str], list[Product]] = {frozenset(): []}
-        for product in products:
+        for product in sorted(products, key=term_order):
             groups.setdefault(self.parts(product)[0], []).append(product)
         return [sorted(group, key=len) for group in groups.values()]
 
@@ -150,7 +152,7 @@ class TermCoder:
 def code_term(product: Product, numeric: frozenset[str], spanned: Spanned) -> Coding:
     """Code a term, given which subsets of its categorical factors earlier terms have spanned."""
     subterms = tuple(
-        tuple((key, contrasts.get(key)) for key in product if key in numeric or key in contrasts)
+        tuple((key, contrasts.get(key)) for key in untagged(product) if key in numeric or key in contrasts)
         for contrasts in pick_contrasts(product, numeric, spanned)
     )
     return Coding(product, subterms)

@@ -17,6 +17,7 @@ from aicext.design.factors.factor import Factor
 from aicext.design.factors.lags import Lag, complete_rows
 from aicext.design.frames.conversion import Values, as_frame
 from aicext.design.frames.table import Table, with_gaps
+from aicext.design.text.second_parts import untagged
 from aicext.errors import AicextError, listing, warn
 
 _CELLS_PER_BLOCK = 1 << 20
@@ -47,7 +48,11 @@ class Encoder:
     def select(self, chosen: Iterable[int], responses: Sequence[tuple[str, ...]] = ()) -> Encoder:
         """Return the encoder of some codings, in the order given, and of these responses."""
         codings = [self.codings[place] for place in chosen]
-        keys = [key for product in (*(coding.product for coding in codings), *responses) for key in product]
+        keys = [
+            key
+            for product in (*(untagged(coding.product) for coding in codings), *responses)
+            for key in product
+        ]
         return Encoder({key: self.factors[key] for key in keys}, codings, responses, self.lags)
 
     def behind(self, wanted: IntArray) -> tuple[Encoder, IntArray | slice]:
@@ -76,9 +81,11 @@ class Encoder:
         for coding, width in zip(self.codings, self.widths, strict=True):
             with np.errstate(over="ignore", invalid="ignore"):
                 coding.fill(
-                    out[:, start : start + width], self.factors, {k: encoded(k) for k in coding.product}
+                    out[:, start : start + width],
+                    self.factors,
+                    {k: encoded(k) for k in untagged(coding.product)},
                 )
-            if len(coding.product) > 1 and not np.isfinite(out[:, start : start + width]).all():
+            if len(untagged(coding.product)) > 1 and not np.isfinite(out[:, start : start + width]).all():
                 raise AicextError(f"The term {':'.join(coding.product)!r} overflows. Rescale its columns.")
             start += width
         return out

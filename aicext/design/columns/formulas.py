@@ -12,6 +12,7 @@ from aicext.design.factors.factor import Factor
 from aicext.design.factors.reading import ParsedFormula
 from aicext.design.text.fixed_parts import read_left, split_fixed_parts
 from aicext.design.text.parsing import has_left_side, parse_right, split_formula
+from aicext.design.text.second_parts import in_part, part_of, untagged
 from aicext.design.values import FixedPart, Formula, Response
 from aicext.errors import AicextError
 
@@ -57,6 +58,13 @@ class FormulaSet(TermLayout):
         mask[list(formula.blocks)] = True
         return mask
 
+    def second_part(self, formula: Formula) -> str:
+        """Name a formula's second part, such as "zero"; "" if it has none."""
+        parts = {self.terms[self.blocks[block].term].part for block in formula.blocks} - {""}
+        if len(parts) > 1:
+            raise AicextError(f"No model has both a {' and a '.join(sorted(parts))} part. Give just one.")
+        return "".join(parts)
+
     def columns(self, formula: Formula) -> IntArray:
         """Return a formula's columns, in its own order."""
         return np.array([at for block in formula.blocks for at in self.blocks[block].columns], dtype=np.intp)
@@ -93,13 +101,18 @@ class FormulaSet(TermLayout):
         mask = np.array([not term.factors for term in self.terms], dtype=bool)
         everything = [coding.product for coding in self._codings if coding.product]
         for product in parse_right(split_fixed_parts(right)[0], lambda: everything).terms:
-            mask[self.parse_term(":".join(product))] = True
+            mask[self.parse_term(in_part(part_of(product), ":".join(untagged(product))))] = True
         return mask
 
 
 def _write_out(parsed: ParsedFormula, response: Response, factors: Mapping[str, Factor]) -> str:
     """Write a formula term by term."""
-    names = [":".join(factors[key].name for key in product) for product in parsed.right if product]
+    with_terms = {part_of(product) for product in parsed.right if untagged(product)}
+    names = [
+        in_part(part_of(product), ":".join(factors[key].name for key in untagged(product)))
+        for product in parsed.right
+        if untagged(product) or (product and part_of(product) not in with_terms)
+    ]
     right = " + ".join(names if () in parsed.right else ["0", *names]) or "1"
     return f"{response.code} ~ {right}{response.ending}"
 

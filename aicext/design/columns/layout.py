@@ -18,6 +18,7 @@ from aicext._utils.types import BoolArray
 from aicext.design.columns.coding import Coding, Spanned, TermCoder, code_term
 from aicext.design.factors.factor import Factor
 from aicext.design.text.parsing import Product, parse_right
+from aicext.design.text.second_parts import in_part, part_of, term_order, untagged
 from aicext.design.values import INTERCEPT, Block, Term, check_width
 from aicext.errors import AicextError, listing, suggestion
 
@@ -46,11 +47,16 @@ class TermLayout:
     ----------
     terms : tuple of Term
         The intercept first, if any formula has one. With one formula they are in patsy's order.
+        The terms of second parts come after all those of the mean, and so do their columns.
     written : tuple of int
         The terms in the order in which the formulas name them.
     blocks : tuple of Block
         In column order, and sorted by term. If each term has one coding, block i belongs to term i.
     column_names : tuple of str
+    column_parts : ndarray of str
+        The `Term.part` of each column.
+    n_main_columns : int
+        How many of the columns are not those of a second part.
     """
 
     def __init__(
@@ -63,12 +69,16 @@ class TermLayout:
         for coding in dict.fromkeys(coding for codings in coded.values() for coding in codings):
             by_term.setdefault(frozenset(coding.product), {}).setdefault(coding.key, coding)
         # The intercept, which has no factors, goes first.
-        by_term = dict(sorted(by_term.items(), key=lambda item: bool(item[0])))
+        by_term = dict(
+            sorted(by_term.items(), key=lambda item: term_order(next(iter(item[1].values())).product))
+        )
         self._term_of = {term: place for place, term in enumerate(by_term)}
         self._products = [next(iter(codings.values())).product for codings in by_term.values()]
         self.terms = tuple(_term(product, factors) for product in self._products)
         named = dict.fromkeys(product for side in coded for product in side)
-        self.written = tuple(dict.fromkeys(self._term_of[frozenset(p)] for p in sorted(named, key=bool)))
+        self.written = tuple(
+            dict.fromkeys(self._term_of[frozenset(p)] for p in sorted(named, key=term_order))
+        )
         self._varying_terms = list(self._find_varying_terms())
         for varying in self._varying_terms if search else ():
             for coding in self._reachable(varying):
@@ -83,6 +93,10 @@ class TermLayout:
             for coding, width, stop in zip(self._codings, self._widths, accumulate(self._widths), strict=True)
         )
         self.column_names = tuple(name for coding in self._codings for name in coding.names(factors))
+        self.column_parts = np.array([self.terms[each.term].part for each in self.blocks], str).repeat(
+            self._widths
+        )
+        self.n_main_columns = int(np.count_nonzero(self.column_parts == ""))
         self._blocks_of_sides = [tuple(map(self._block, coded[tuple(side)])) for side in sides]
 
     def _find_varying_terms(self) -> Iterable[_VaryingTerm]:
@@ -130,13 +144,15 @@ class TermLayout:
             raise AicextError(f"A term must be text such as 'x' or 'a:b', not {text!r}.")
         for place, term in enumerate(self.terms):
             factors = [self._factors[key].expression for key in term.factors]
-            if len(factors) == 1 and factors[0].is_column and factors[0].columns == (text,):
+            is_column = len(factors) == 1 and factors[0].is_column and not term.part
+            if is_column and factors[0].columns == (text,):
                 return place
         side = parse_right(text, tuple)
-        wanted = [frozenset(product) for product in ((),) * bool(side.intercept) + side.terms]
-        for place, term in enumerate(self.terms):
-            if wanted == [term.factors]:
-                return place
+        # A second part brings its intercept along, which is not what was named.
+        named = tuple(filter(untagged, side.terms))
+        wanted = [frozenset(product) for product in ((),) * bool(side.intercept) + named]
+        if len(wanted) == 1 and wanted[0] in self._term_of:
+            return self._term_of[wanted[0]]
         hint = suggestion(text, names)
         raise AicextError(f"{text!r} is not a term of the formula.{hint} The terms are {listing(names, 12)}.")
 
@@ -185,7 +201,7 @@ class TermLayout:
         """
         count = len(term_masks)
         has_intercept = self.terms[:1] == (INTERCEPT,)
-        terms = self.written[has_intercept:]
+        terms = [term for term in self.written[has_intercept:] if not self.terms[term].part]
         # Whether anything stands after the ~ yet, so that the next term needs a +.
         started = ~term_masks[:, 0] if has_intercept else np.ones(count, dtype=bool)
         texts = np.array([f"{left} ~ ", f"{left} ~ 0"], dtype=object)[started.astype(np.intp)]
@@ -198,8 +214,18 @@ class TermLayout:
             texts += np.array([first, table], dtype=object)[started.astype(np.intp), entry]
             started |= entry > 0
         texts[~started] = f"{left} ~ 1"
+        for place in self.written[has_intercept + len(terms) :]:
+            term, shown = self.terms[place], term_masks[:, place]
+            if not term.factors:
+                # A second part's intercept goes without saying, unless it is all of the part.
+                others = [bool(other.factors) and other.part == term.part for other in self.terms]
+                shown = shown & ~term_masks[:, others].any(axis=1)
+            texts[shown] += f" + {term.name}"
         return list(texts)
 
 
 def _term(product: Product, factors: Mapping[str, Factor]) -> Term:
-    return Term(":".join(factors[key].name for key in product), frozenset(product)) if product else INTERCEPT
+    if not product:
+        return INTERCEPT
+    part, keys = part_of(product), untagged(product)
+    return Term(in_part(part, ":".join(factors[key].name for key in keys)), frozenset(keys), part)

@@ -24,21 +24,40 @@ from aicext.design.columns.encoder import Encoder, usable_rows
 from aicext.design.factors.factor import Factor
 from aicext.design.factors.lags import Lag
 from aicext.design.frames.conversion import as_frame
+from aicext.design.frames.row_keywords import RowKeyword
 from aicext.design.frames.table import Table, with_gaps
+from aicext.design.text.second_parts import PART_KEYWORDS
 from aicext.design.values import INTERCEPT, Response, Term
 
 
 @dataclass(frozen=True)
+class SecondPart:
+    """The terms of a formula's second part, with their encoder."""
+
+    encoder: Encoder
+    terms: tuple[Term, ...]
+
+    @property
+    def row_keyword(self) -> RowKeyword:
+        """How to find its columns for new rows."""
+        factors = self.encoder.factors
+        names = tuple(name for coding in self.encoder.codings for name in coding.names(factors))
+        intercepts = (True,) + (False,) * (len(names) - 1)
+        return RowKeyword(PART_KEYWORDS[self.terms[0].part], None, names, intercepts, self.encoder.transform)
+
+
+@dataclass(frozen=True)
 class Attachment:
-    """One formula's terms, response and encoder."""
+    """One formula's terms, response and encoder. The terms of a second part stand apart from them."""
 
     encoder: Encoder
     terms: tuple[Term, ...]
     response: Response
+    second_part: SecondPart | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Without the cached DesignInfo, which cannot be pickled.
-        return Attachment, (self.encoder, self.terms, self.response)
+        return Attachment, (self.encoder, self.terms, self.response, self.second_part)
 
     @cached_property
     def right(self) -> Encoder:
@@ -105,6 +124,12 @@ class _PatsyFactor:
 def attachment_of(model: Model) -> Attachment | None:
     """Return what `attach` gave a model, or None if its formula is statsmodels' own or it has none."""
     return getattr(getattr(model, "data", None), "attachment", None)
+
+
+def fitted_second_part(model: Model) -> RowKeyword | None:
+    """Say how to read a model's second part for new rows, if that was given as a formula."""
+    attachment = attachment_of(model)
+    return attachment.second_part.row_keyword if attachment and attachment.second_part else None
 
 
 def attach(model: Model, text: str, attachment: Attachment, raw: Table | None) -> None:

@@ -16,6 +16,7 @@ from statsmodels.base.model import Results
 
 from aicext._utils.types import Model, Result
 from aicext.design._compat import replace_formula_transform, replace_method, unwrapped
+from aicext.design.fitted.attachment import fitted_second_part
 from aicext.design.fitted.new_rows import fitted_exog
 from aicext.design.frames.conversion import new_frame
 from aicext.design.frames.row_keywords import PRECISIONS, RowKeyword
@@ -26,6 +27,8 @@ def keep_rows_in_place(result: Result, fitted_with: Collection[RowKeyword]) -> N
     results = unwrapped(result)
     if not isinstance(results, Results):
         return
+    if second_part := fitted_second_part(results.model):
+        fitted_with = [*fitted_with, second_part]
     cls = type(results)
     methods = {name: getattr(cls, name) for name in ("predict", "get_prediction") if hasattr(cls, name)}
     # Some classes' get_distribution has no transform=, and cannot take a new frame at all.
@@ -69,7 +72,7 @@ def _with_row_keywords(
     frame = new_frame(exog) if keywords.get("transform", True) and not is_matrix else None
     for fitted in fitted_with:
         given = keywords.get(fitted.keyword)
-        if fitted.keyword not in names or (given is None and _can_do_without(fitted, frame, keywords)):
+        if fitted.keyword not in names or (given is None and _can_do_without(fitted, frame, name, keywords)):
             continue
         if frame is not None:
             keywords[fitted.keyword] = fitted.read(given, frame, frame.index)
@@ -84,10 +87,12 @@ def _with_row_keywords(
     return method(results, **keywords)
 
 
-def _can_do_without(fitted: RowKeyword, frame: pd.DataFrame | None, keywords: dict[str, Any]) -> bool:
+def _can_do_without(
+    fitted: RowKeyword, frame: pd.DataFrame | None, method: str, keywords: dict[str, Any]
+) -> bool:
     """Say whether values that were not passed, and are not at hand, have no part in the predicted mean."""
     if fitted.keyword == "exog_precision":
-        return keywords.get("which", "mean") in ("mean", "linear")
+        return method != "get_distribution" and keywords.get("which", "mean") in ("mean", "linear")
     return fitted.keyword in PRECISIONS and (frame is None or not fitted.is_in(frame))
 
 

@@ -24,7 +24,7 @@ _FORMULAIC_FUNCTIONS = {name: getattr(np, name) for name in ("log", "log2", "log
 def fitted_terms(model: Model) -> tuple[Term, ...] | None:
     """Return the terms of a model made from a formula, or else None."""
     if attachment := attachment_of(model):
-        return attachment.terms
+        return attachment.terms + (attachment.second_part.terms if attachment.second_part else ())
     if (spec := formula_spec(model)) is None:
         return None
     return tuple(

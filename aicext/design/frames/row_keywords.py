@@ -5,7 +5,7 @@ A model's second part is a regression for another of its parameters, such as the
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,11 +16,12 @@ from aicext._utils.types import FloatArray
 from aicext.design.frames.conversion import as_frame
 from aicext.design.frames.matching import match_rows
 from aicext.design.frames.table import Header, numbers
+from aicext.design.text.second_parts import PART_KEYWORDS
 from aicext.errors import AicextError, listing
 
 SHIFTS = ("offset", "exposure")
 PRECISIONS = ("weights", "var_weights")
-SECOND_PARTS = ("exog_infl", "exog_precision")
+SECOND_PARTS = tuple(PART_KEYWORDS.values())
 
 
 @dataclass(frozen=True)
@@ -35,12 +36,15 @@ class RowKeyword:
         The names of a second part's columns, if they had any.
     intercepts : tuple of bool
         For each of a second part's columns, whether it was all ones.
+    from_frame : callable or None
+        What builds a second part's columns from new rows, if it was given as a formula.
     """
 
     keyword: str
     column: str | None = None
     headings: tuple[str, ...] | None = None
     intercepts: tuple[bool, ...] = ()
+    from_frame: Callable[[pd.DataFrame], FloatArray] | None = None
 
     @classmethod
     def of_second_part(cls, keyword: str, fitted: Any, column: str | None = None) -> RowKeyword:
@@ -56,6 +60,8 @@ class RowKeyword:
     def read(self, given: Any, frame: pd.DataFrame | None, index: pd.Index[Any]) -> FloatArray:
         """Return the values on the rows of `index`: those `given`, or else the fit's column of `frame`."""
         keyword = self.keyword
+        if given is None and frame is not None and self.from_frame is not None:
+            return self.from_frame(frame)
         if given is None and (self.column is None or frame is None):
             how = "with one value for each new row, or with the name of a column"
             if self.intercepts:

@@ -15,6 +15,7 @@ from typing import Any
 import patsy
 
 from aicext.design._compat import apply_operator, parse_tree, term_sum
+from aicext.design.text.second_parts import PART_KEYWORDS, part_of, tagged
 from aicext.design.text.spelling import canonical, check_operators, syntax_hint
 from aicext.design.values import MAX_COLUMNS, check_width
 from aicext.errors import AicextError, abridged
@@ -31,6 +32,7 @@ _MOST_PRODUCTS = 100 * MAX_COLUMNS
 _MARKS = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[-+~|()\[\]{}]""")
 # A dot that stands alone, unlike those of np.log or 0.5.
 _DOT = re.compile(r"(?<![\w)\]])\.(?!\w)")
+_SECOND_PART = re.compile(rf"({'|'.join(PART_KEYWORDS)})\s*(\(.*\))", re.DOTALL)
 _UNREADABLE = (patsy.PatsyError, SyntaxError, tokenize.TokenError, AssertionError, RecursionError)
 
 
@@ -77,6 +79,21 @@ def split_formula(text: object) -> tuple[str, str]:
     return sides[0], sides[1]
 
 
+def with_second_part(formula: str, part: str, text: str) -> str:
+    """Write a second part, given as ``~ a + b``, into a formula."""
+    right = text.strip().removeprefix("~").strip()
+    if not right or has_left_side(right):
+        raise AicextError(
+            f"{part}= takes a formula with no left side, such as '~ a + b' or '~ 1', not {text!r}."
+        )
+    # Read on its own first, so that a stray bracket cannot move terms out of the part.
+    parse_right(right, tuple)
+    pieces = (_SECOND_PART.fullmatch(piece) for _, piece in split_at(split_formula(formula)[1], "+-"))
+    if any(match and match[1] == part for match in pieces):
+        raise AicextError(f"The {part} part is given both by {part}= and in {formula!r}. Give it once.")
+    return f"{formula.rstrip()} + {part}({right})"
+
+
 @lru_cache(maxsize=256)
 def parse_left(text: str) -> dict[str, str]:
     """Return the one or two factors of a left side, from their canonical spelling to the one written."""
@@ -108,11 +125,18 @@ def _single_factor(text: str) -> str | None:
 
 def parse_right(text: str, dot: Dot) -> TermSum:
     """Read a right side. Its summands are added and taken away from left to right."""
+    if "|" in text and len(sides := list(split_at(text, "|"))) > 1:
+        second = f"~ {sides[-1][1]}"
+        raise AicextError(
+            f"A formula takes no bare |. As a second part, give zero={second!r} to a zero-inflated or hurdle "
+            f"model, or precision={second!r} to BetaModel. A random term needs brackets, as in (1 | g). "
+            "For 'or', write I(a | b)."
+        )
     terms: dict[frozenset[str], Product] = {}
     spellings: dict[str, str] = {}
     intercept, dotted = None, False
     for place, (sign, piece) in enumerate(split_at(text, "+-")):
-        part = _read(piece, dot) if "." in piece and _DOT.search(piece) else _read_without_dot(piece)
+        part = _read_summand(piece, dot)
         dotted |= part.dotted
         for factor, code in part.spellings.items():
             spellings.setdefault(factor, code)
@@ -124,8 +148,29 @@ def parse_right(text: str, dot: Dot) -> TermSum:
         # As in patsy, only a bare 0 after the first summand removes the intercept.
         if part.intercept is not None and (part.intercept or place == 0 or piece.strip("() ") == "0"):
             intercept = part.intercept != (sign == "-")
+    for name in sorted({part_of(term) for term in terms.values()} - {""}):
+        terms.setdefault(frozenset(tagged(name, ())), tagged(name, ()))
     check_width(len(terms), f"The right side {abridged(text)!r}")
     return TermSum(tuple(terms.values()), intercept, spellings, dotted)
+
+
+def _read_summand(text: str, dot: Dot) -> TermSum:
+    if match := _SECOND_PART.fullmatch(text):
+        return _read_second_part(match[1], match[2], dot)
+    return _read(text, dot) if "." in text and _DOT.search(text) else _read_without_dot(text)
+
+
+def _read_second_part(part: str, bracketed: str, dot: Dot) -> TermSum:
+    if len(list(split_at(bracketed.replace("*", "+").replace(":", "+"), "+"))) > 1:
+        raise AicextError(f"{part}(...) must be added on its own. Write an interaction as {part}(a:b).")
+    side = parse_right(bracketed[1:-1].strip(), dot)
+    if side.intercept is False:
+        raise AicextError(
+            f"The {part} part always has an intercept. For columns without one, give them as a frame, in "
+            f"model_kwargs={{{PART_KEYWORDS[part]!r}: ...}}."
+        )
+    terms = tuple(tagged(part, term) for term in side.terms or [()])
+    return TermSum(terms, None, side.spellings, side.dotted)
 
 
 def split_at(text: str, signs: str) -> Iterator[tuple[str, str]]:

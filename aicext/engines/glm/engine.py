@@ -33,8 +33,8 @@ class GlmEngine(Engine):
 
     @cached_property
     def _data(self) -> Subsets:
-        assert self.regression is not None
-        return Subsets(self.regression.with_exog(self.design.exog()))
+        exog = self.design.exog()
+        return Subsets(self.regression_on(np.arange(exog.shape[1]), exog))
 
     @cached_property
     def batch(self) -> int:  # type: ignore[override]
@@ -82,8 +82,20 @@ class GlmEngine(Engine):
         # It must be the peak that was scored, which a fit on its own may miss.
         design = self.design
         (params,) = self._data.maximize(design.column_masks(mask[None])).params
-        columns = design.columns(design.formula(self.response, mask))
-        return super().result(mask, np.append(params[columns], params[len(design.column_names) :]))
+        return super().result(mask, self._own(params, design.columns(design.formula(self.response, mask))))
+
+    def _own(self, params: FloatArray, columns: IntArray) -> FloatArray:
+        """Return the parameters of the model with just these columns."""
+        return np.append(params[columns], params[len(self.design.column_names) :])
+
+    def _refitted(self, masks: BoolArray, counts: FloatArray | None) -> Estimates:
+        """Read the estimates from fitted results, which start from the peaks that were scored."""
+        engine = RefitEngine.like(self)
+        if self._several_peaks:
+            found = self._subsets(counts).maximize(self.design.column_masks(masks)).params
+            pairs = zip(map(self.columns, masks), found, strict=True)
+            engine.start_from((columns, self._own(params, columns)) for columns, params in pairs)
+        return engine.estimates(masks, counts)
 
     def ceilings(
         self, parent: BoolArray, masks: BoolArray, counts: FloatArray | None = None
@@ -95,15 +107,17 @@ class GlmEngine(Engine):
     def estimates(self, masks: BoolArray, counts: FloatArray | None = None) -> Estimates:
         subsets = self._subsets(counts)
         model = subsets.regression
-        if self.link is None:
-            return RefitEngine.like(self).estimates(masks, counts)
+        if self.link is None and not self.spec.second_part:
+            return self._refitted(masks, counts)
         held = self.design.column_masks(masks)
         kept, maxima = subsets.independent(held), subsets.maximize(held)
         df_resid = model.freq @ (model.combined_weights > 0) - kept.sum(axis=1)
         dispersion = np.ones(len(masks))
         with np.errstate(all="ignore"):
             expected = self.adapter.expected_information
-            cov = subsets.information.covariances(subsets.free(kept), maxima.params, expected=expected)
+            cov = subsets.information.covariances(
+                subsets.free(kept), maxima.params, held.shape[1], expected=expected
+            )
             if model.density.has_dispersion:
                 dispersion = subsets.information.pearson(maxima.params) / df_resid
             cov *= dispersion[:, None, None]
@@ -112,7 +126,7 @@ class GlmEngine(Engine):
         # Infinite estimates and nearly singular information need what the fitted result does about them.
         doubtful = np.flatnonzero((maxima.status > Status.ALIASED) | np.isnan(cov).any(axis=(1, 2)))
         if doubtful.size:
-            refitted = RefitEngine.like(self).estimates(masks[doubtful], counts)
+            refitted = self._refitted(masks[doubtful], counts)
             for field in ("params", "held", "aliased", "cov", "df_resid", "dispersion"):
                 getattr(estimates, field)[doubtful] = getattr(refitted, field)
         return estimates

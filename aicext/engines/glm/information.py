@@ -57,12 +57,11 @@ class Information:
         by_row = model.density.information(model.predictors(params), model.weights) * model.freq
         return CrossProducts(exog, exog, len(params))(np.where(self._used, by_row, 0.0))
 
-    def covariances(self, free: BoolArray, params: FloatArray, *, expected: bool) -> FloatArray:
-        """Return the inverse information on the first design's coefficients; NaN where it needs more care.
+    def covariances(self, free: BoolArray, params: FloatArray, width: int, *, expected: bool) -> FloatArray:
+        """Return the inverse information on the first `width` parameters; NaN where it needs more care.
 
         Each row of `free` marks a fit's parameters, none of them aliased.
         """
-        width = self._exogs[0].shape[1]
         cov = np.full((len(free), width, width), np.nan)
         covered = np.flatnonzero(self.covers(free))
         for block in blocks(covered.size, 8 * _CELLS // max(self._used.size, width**2)):

@@ -17,15 +17,15 @@ _MOST_KEPT = 4096
 class HighestFits:
     """The highest fits so far of a likelihood that may have local maxima."""
 
-    def __init__(self, width: int, size: int) -> None:
-        self._columns = np.zeros((0, width), dtype=bool)
+    def __init__(self, size: int) -> None:
+        self._columns = np.zeros((0, 0), dtype=bool)
         self._params, self._llf = np.zeros((0, size)), np.zeros(0)
 
     def restart_below_submodels(
         self, columns: BoolArray, maxima: Maxima, maximize: Callable[[BoolArray, FloatArray], Maxima]
     ) -> None:
         """Overwrite each of `maxima` that lies below a submodel with a fit from there, or with a failure."""
-        columns = np.vstack([columns, self._columns])
+        columns = np.vstack([columns, self._columns.reshape(self._llf.size, columns.shape[1])])
         params, llf = np.vstack([maxima.params, self._params]), np.concatenate([maxima.llf, self._llf])
 
         def restart(model: int, submodel: int) -> float:

@@ -24,13 +24,20 @@ _CELLS = 1 << 18
 
 @dataclass(frozen=True, eq=False)
 class Subsets:
-    """The submodels of a regression, picked by masks over the columns of its first design."""
+    """The submodels of a regression, picked by masks over the columns of its first design.
+
+    Masks that are wider than that design go on over the columns of the second.
+    """
 
     regression: Regression
 
     def independent(self, columns: BoolArray) -> BoolArray:
         """Drop the aliased columns from each mask."""
-        return self.regression.factors[0].independent(columns)
+        first, *others = self.regression.factors
+        main, second = np.hsplit(columns, [first.mean.size])
+        if second.shape[1] == 0:
+            return first.independent(columns)
+        return np.hstack([first.independent(main), others[0].independent(second)])
 
     def free(self, columns: BoolArray) -> BoolArray:
         """Return masks of parameters: these columns in each equation, and every scale or shape."""
@@ -82,7 +89,7 @@ class Subsets:
 
     @cached_property
     def _highest(self) -> HighestFits:
-        return HighestFits(self.regression.exogs[0].shape[1], self.regression.size)
+        return HighestFits(self.regression.size)
 
     def _starts(self, columns: BoolArray) -> FloatArray | None:
         """Return each mask's maximum of the quadratic approximation at the full fit, if there is one."""

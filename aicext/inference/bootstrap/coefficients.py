@@ -13,7 +13,6 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.design import Design
 from aicext.inference.aliasing import dependent
@@ -102,7 +101,7 @@ class CoefficientEstimator:
 
     @cached_property
     def _dependent_in_data(self) -> BoolArray:
-        return dependent(QRFactor.of(self._design.exog()))
+        return dependent(self._design.factor())
 
     def _unidentified(self, mask: BoolArray, counts: FloatArray) -> list[str]:
         """Name the columns that have become dependent on others in a resample, held by the winner or not.
@@ -110,7 +109,7 @@ class CoefficientEstimator:
         A term that has lost its rows cannot win, so its absence says nothing of its coefficient.
         """
         design = self._design
-        factor = QRFactor.of(design.exog(), counts)
+        factor = design.factor(counts=counts)
         if factor.independent().all():
             return []
         held = design.column_masks(mask)

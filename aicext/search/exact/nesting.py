@@ -84,7 +84,7 @@ class ParameterCounts:
         if scorer.counts is None:
             factor = engine.factor(np.arange(len(design.column_names)))
         else:
-            factor = QRFactor.of(design.exog(), scorer.counts)
+            factor = design.factor(counts=scorer.counts)
         non_nested = _varies_in_coding(design) & (term_spans(design, rules, factor) is None)
         regression = engine.regression if design.in_memory else None
         per_column = 1 if regression is None else regression.density.n_equations
