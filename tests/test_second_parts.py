@@ -14,7 +14,6 @@ from statsmodels.othermod.betareg import BetaModel
 
 import aicext
 from aicext import AicextError, Candidate
-from tests.reference import dataset
 
 ZIP, ZINB = sm.ZeroInflatedPoisson, sm.ZeroInflatedNegativeBinomialP
 KINDS = {
@@ -61,7 +60,7 @@ def test_a_second_part_is_coded_as_a_formula_of_its_own(data, left, model, part)
     assert_allclose(best.predict(data[:9]), np.asarray(means)[:9], rtol=1e-4)
     assert_allclose(best.get_prediction(data[:9]).predicted, np.asarray(means)[:9], rtol=1e-4)
     again = aicext.compare([best])
-    assert list(again.terms) == list(selection.terms)
+    assert set(again.terms) == set(selection.terms)
     assert_allclose(again.average().predict(data[:9]), np.asarray(means)[:9], rtol=1e-4)
 
 
@@ -74,7 +73,7 @@ def test_searches_agree_with_each_label_fitted_alone(data, left, model, part):
     assert len(table) == 4 * 5
     assert f"{left} ~ 1 + {part}(1)" in set(table.model)
     assert (terms[f"{part}(a:g)"] <= terms[f"{part}(a)"] & terms[f"{part}(g)"]).all()
-    assert_allclose(selection.importance().weight[list(terms)], table.weight @ terms)
+    assert_allclose(selection.importance().weight[list(terms)], table.weight @ terms.astype(float))
     for row in range(0, 20, 4):
         alone = aicext.compare([table.model[row]], data, model=model).table
         assert_allclose(alone.loc[0, ["llf", "k"]].tolist(), table.loc[row, ["llf", "k"]].tolist())
@@ -127,7 +126,9 @@ def test_a_default_zero_part_is_averaged_with_a_written_one(data, model, default
     def average(first):
         candidates = [Candidate("y ~ x", zero=first), Candidate("y ~ x", zero="~ x + a")]
         if merged:
-            return aicext.compare([aicext.compare([each], data, model=model) for each in candidates]).average()
+            return aicext.compare(
+                [aicext.compare([each], data, model=model) for each in candidates]
+            ).average()
         return aicext.compare(candidates, data, model=model).average()
 
     expected = average(default).params

@@ -4,7 +4,7 @@ import numpy as np
 
 from aicext._utils.linalg import QRFactor
 from aicext._utils.types import FloatArray, Model, Result
-from aicext.design import fitted_second_part
+from aicext.design import PART_KEYWORDS
 from aicext.engines.protocol import Estimates
 from aicext.families.adapter import Adapter, Likelihood
 from aicext.mle.status import Status
@@ -19,10 +19,10 @@ def estimates_of(result: Result, adapter: Adapter) -> Estimates:
 
 def read_estimates(result: Result, adapter: Adapter, likelihood: Likelihood, cov: FloatArray) -> Estimates:
     """Read the regression coefficients of any result, given the covariance of all its parameters."""
-    names, is_coefficient = adapter.parameter_names(result), adapter.coefficients(result)
-    if second_part := fitted_second_part(result.model):
-        is_coefficient = is_coefficient | np.isin(names, second_part.headings or ())
-    chosen = np.flatnonzero(is_coefficient)
+    names, parts = adapter.parameter_names(result), tuple(f"{part}(" for part in PART_KEYWORDS)
+    chosen = np.flatnonzero(
+        adapter.coefficients(result) | np.array([n.startswith(parts) for n in names], bool)
+    )
     params = np.asarray(result.params, dtype=np.float64).ravel(order="F")[chosen]
     cov = cov[np.ix_(chosen, chosen)]
     aliased, rank = np.zeros(chosen.size, dtype=bool), min(chosen.size, likelihood.k)

@@ -7,7 +7,7 @@ as a fitted result, when its model does.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from statsmodels.genmod.families import links
 
 from aicext._utils.linalg import QRFactor
-from aicext._utils.types import BoolArray, FloatArray, IntArray, Model, Result
+from aicext._utils.types import BoolArray, FloatArray, IntArray, Model
 from aicext.design import Design, Header, RowKeyword, fitted_exog, fitted_second_part, fitted_terms, numbers
 from aicext.errors import AicextError
 from aicext.families.adapter.protocol import REAL
@@ -101,16 +101,6 @@ class Regressors(ABC):
     def in_second_part(self, columns: IntArray) -> BoolArray:
         """Tell which of some columns are those of a second part, such as ``zero(a)``."""
         return np.zeros(columns.size, dtype=bool)
-
-    def arguments(
-        self, result: Result, exog: FloatArray, columns: IntArray, row_values: Mapping[str, FloatArray]
-    ) -> tuple[FloatArray, Mapping[str, FloatArray]]:
-        """Return what `Adapter.predict` takes for one candidate's result, given `exog` of some `columns`."""
-        names = pd.Index([self.names[column] for column in columns])
-        if self.in_second_part(columns).any() and (part := fitted_second_part(result.model)):
-            row_values = {**row_values, part.keyword: exog[:, names.get_indexer(pd.Index(part.headings))]}
-        own = pd.Index(self.candidates.adapter.column_names(result.model))
-        return exog[:, names.get_indexer(own)], row_values
 
     @cached_property
     def labels(self) -> pd.Index[Any]:

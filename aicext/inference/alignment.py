@@ -85,10 +85,9 @@ class CoefficientAlignment:
         columns = dict.fromkeys(self.names)
         doubts = {}
         for name in names:
-            if reason := self._reasons.get(split_equation(name, columns)[1]):
+            unlike = (why for start, why in self._unlike_parts.items() if name.startswith(start))
+            if reason := self._reasons.get(split_equation(name, columns)[1]) or next(unlike, None):
                 doubts[name] = reason
-            else:
-                doubts |= {name: why for start, why in self._unlike_parts.items() if name.startswith(start)}
         return doubts
 
 

@@ -7,7 +7,7 @@ batches of models predict at once. Any other model predicts through its adapter.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import reduce
 from typing import TypeAlias
@@ -17,6 +17,7 @@ import pandas as pd
 from statsmodels.genmod.families import links
 
 from aicext._utils.types import FloatArray, IntArray, Result
+from aicext.design import fitted_second_part
 from aicext.engines.regressors import Regressors
 from aicext.errors import AicextError
 from aicext.inference.members import spans
@@ -138,6 +139,9 @@ class ResultFits(Fits):
         adapter, names = regressors.candidates.adapter, [regressors.names[column] for column in columns]
         self._result, self._adapter, self._outcomes = result, adapter, max(len(regressors.outcomes), 1)
         self._held = pd.Index(names).get_indexer(pd.Index(adapter.column_names(result.model)))
+        self._second_part = {}
+        if regressors.in_second_part(columns).any() and (part := fitted_second_part(result.model)):
+            self._second_part[part.keyword] = pd.Index(names).get_indexer(pd.Index(part.headings or ()))
         self._params = np.asarray(result.params, dtype=np.float64).ravel(order="F")
         # A coefficient of exactly 0 was dropped as aliased, and its variance may be NaN.
         dropped = self._params == 0
@@ -148,10 +152,10 @@ class ResultFits(Fits):
         return self._outcomes, self._params.size
 
     def predict(self, rows: RowColumns) -> Linearized:
-        exog = self._exog(rows)
+        arguments = self._arguments(rows)
 
         def predict(params: FloatArray) -> FloatArray:
-            return self._adapter.predict(self._result, params, exog, rows.row_values)[None]
+            return self._adapter.predict(self._result, params, *arguments)[None]
 
         value = predict(self._params)
         if value.shape[2] != self._outcomes:
@@ -164,13 +168,15 @@ class ResultFits(Fits):
         """Return the variances of `predict`, if the adapter has a formula for them."""
         variances = []
         for piece in map(rows.take, spans(len(rows), self._outcomes * self._params.size)):
-            variance = self._adapter.prediction_variance(self._result, self._exog(piece), piece.row_values)
+            variance = self._adapter.prediction_variance(self._result, *self._arguments(piece))
             if variance is None:
                 return None
             variances.append(variance)
         return np.concatenate(variances)
 
-    def _exog(self, rows: RowColumns) -> FloatArray:
+    def _arguments(self, rows: RowColumns) -> tuple[FloatArray, Mapping[str, FloatArray]]:
+        """Return the result's own columns, and its values by keyword with those of any second part."""
         # A user's class may refuse NaN. What rests on such rows is blanked afterwards.
-        exog = rows.exog[:, self._held]
-        return np.where(np.isnan(exog), 0, exog)
+        exog = np.where(np.isnan(rows.exog), 0, rows.exog)
+        second_part = {keyword: exog[:, places] for keyword, places in self._second_part.items()}
+        return exog[:, self._held], {**rows.row_values, **second_part}

@@ -201,7 +201,8 @@ class LinkPredictor(Predictor):
         """Refit one member on an orthogonal basis of its columns, where its covariance keeps its digits."""
         basis = self._factor.take(held).basis
         estimates, rank = self.candidates.estimates_on(basis.apply(exog[:, held])), basis.kept.size
-        assert estimates is not None
+        if estimates is None:
+            raise AicextError(_NEARLY_DEPENDENT)
         return basis, estimates.cov[0, :rank, :rank] * self.members.overdispersion
 
 
