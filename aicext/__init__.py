@@ -32,6 +32,7 @@ __all__ = [
     "StudentTModel",
     "aic",
     "aicc",
+    "all_distributions",
     "all_subsets",
     "best_subsets",
     "bias",
@@ -46,9 +47,16 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from aicext.distributions import all_distributions
     from aicext.simulate import simulate_mell
 else:
-    __getattr__ = load_on_first_use(__name__, {"simulate_mell": "aicext.simulate:simulate_mell"})
+    __getattr__ = load_on_first_use(
+        __name__,
+        {
+            "all_distributions": "aicext.distributions:all_distributions",
+            "simulate_mell": "aicext.simulate:simulate_mell",
+        },
+    )
 
     def __dir__():
         return [*__all__, "__version__"]

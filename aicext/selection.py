@@ -84,8 +84,10 @@ class Selection:
     @property
     def dropped(self) -> pd.Index[Any]:
         """The labels of the rows that were left out."""
-        design = self._ranking.design
-        return pd.Index([]) if design is None else design.dropped
+        design, dropped = self._ranking.design, self._ranking.problem.dropped
+        if design is not None:
+            return design.dropped
+        return pd.Index([]) if dropped is None else dropped
 
     @property
     def exact(self) -> bool:
@@ -284,9 +286,11 @@ class Selection:
         ----------
         top : int
             How many models to show, where each has a line of its own.
-        kind : {"terms", "candidates", "order", "grid"}, optional
+        kind : {"terms", "candidates", "order", "grid", "distributions", "qq"}, optional
             The terms that each model holds; each model's delta; the deltas against an order or degree, or
-            else against k; or the deltas on a grid of two orders. By default, whichever fits.
+            else against k; or the deltas on a grid of two orders. By default, whichever fits. After
+            `all_distributions` that is the best four over the sample, beside their Q–Q plot. A given `ax`
+            gets only the first of those two panels, or with "qq" the second.
         labels : dict, optional
             What to show for a column of the data, a term or a model.
         """

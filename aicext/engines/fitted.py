@@ -108,7 +108,7 @@ class FittedCandidate(CandidateSet):
 
     @property
     def model_name(self) -> str:
-        return model_name(type(self.model), getattr(self.model, "family", None))
+        return _model_name(self.model)
 
     @property
     def traits(self) -> tuple[str, ...]:
@@ -220,17 +220,24 @@ class FittedCandidate(CandidateSet):
         return columns.loc[np.delete(seen.kept, getattr(result.model.data, "missing_row_idx", []))]
 
 
+def _model_name(model: Model) -> str:
+    # A class that has no adapter is refused later, under the label that is being made here.
+    with suppress(AicextError):
+        if name := adapter_for(type(model)).model_name(model):
+            return name
+    return model_name(type(model), getattr(model, "family", None))
+
+
 def name_of(result: Result) -> str:
     """Return a result's formula, or else the name of its model."""
     model = result.model
-    return str(getattr(model, "formula", None) or model_name(type(model), getattr(model, "family", None)))
+    return str(getattr(model, "formula", None) or _model_name(model))
 
 
 def traits_of(result: Result) -> tuple[str, ...]:
     """Return what may tell a result from others of the same name."""
     model = result.model
-    traits, columns = [model_name(type(model), getattr(model, "family", None))], ""
-    # A class that has no adapter is refused later, under the label that is being made here.
+    traits, columns = [_model_name(model)], ""
     with suppress(AicextError):
         adapter = adapter_for(type(model))
         traits += adapter.fitted_traits(result)

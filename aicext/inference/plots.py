@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from aicext import display
+from aicext.display.distributions import MOST_FITS
 from aicext.display.labels import Labels, checked, relabelled
 from aicext.display.terms import MOST_LINES
 from aicext.errors import AicextError, check_choice, check_count
@@ -21,7 +22,9 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-Kind: TypeAlias = Literal["terms", "candidates", "order", "grid"]
+    from aicext.families.distributions.sample import FittedDistribution
+
+Kind: TypeAlias = Literal["terms", "candidates", "order", "grid", "distributions", "qq"]
 
 _ORDER_COLUMNS = ("p", "q", "P", "Q")
 # A whole number that is no part of a name, of a decimal, or of the "#2" that tells namesakes apart.
@@ -34,6 +37,8 @@ def plot_ranking(ranking: Ranking, top: int, ax: Axes | None, kind: Kind | None,
     orders, labels = _orders(ranking), checked(labels)
     kind = _fitting_kind(ranking, orders) if kind is None else kind
     check_choice("kind", kind, get_args(Kind))
+    if kind in ("distributions", "qq"):
+        return _plot_distributions(ranking, min(top, MOST_FITS), kind, labels, ax)
     if kind in ("order", "grid"):
         return _plot_by_orders(ranking, orders.rename(columns=labels), kind, ax)
     table = tables.ranking_table(ranking, top if kind == "terms" else min(top, MOST_LINES))
@@ -58,10 +63,38 @@ def _named(ranking: Ranking) -> bool:
 
 
 def _fitting_kind(ranking: Ranking, orders: pd.DataFrame) -> Kind:
+    if _fitted_distributions(ranking, MOST_FITS):
+        return "distributions"
     if orders.shape[1]:
         return "order" if orders.shape[1] == 1 else "grid"
     held = ranking.term_masks(np.arange(min(len(ranking), 1000)))
     return "candidates" if (held == held[0]).all() and (len(ranking) > 1 or _named(ranking)) else "terms"
+
+
+def _fitted_distributions(ranking: Ranking, top: int) -> list[FittedDistribution]:
+    """Return the `top` rows if each is one distribution of the whole sample, and otherwise none."""
+    fits = []
+    for group, mask in map(ranking.candidate, range(min(top, len(ranking)))):
+        candidates = group.candidates
+        if candidates.terms or not (fit := candidates.adapter.fitted_distribution(candidates.result(mask))):
+            return []
+        fits.append(fit)
+    return fits
+
+
+def _plot_distributions(ranking: Ranking, top: int, kind: Kind, labels: Labels, ax: Axes | None) -> Figure:
+    if not (fits := _fitted_distributions(ranking, top)):
+        raise AicextError(f"kind={kind!r} draws the fits of all_distributions. Use kind='candidates'.")
+    names = checked(labels)
+    return display.plot_distributions(
+        fits,
+        [relabelled(label, names) for label in ranking.labels(np.arange(len(fits)))],
+        ranking.delta[: len(fits)].tolist(),
+        ax,
+        criterion=ranking.problem.criterion.label,
+        variable=relabelled(ranking.candidate(0)[0].candidates.response_label, names),
+        panels=["qq"] if kind == "qq" else ["fits", "qq"],
+    )
 
 
 def _orders(ranking: Ranking) -> pd.DataFrame:

@@ -29,6 +29,8 @@ def summarize(ranking: Ranking, top: int | None) -> Report:
     design = ranking.design
     if design is not None:
         notes += [*design.notes, design.loss()] if design.n_dropped else design.notes
+    elif (dropped := ranking.problem.dropped) is not None and len(dropped):
+        notes.append(f"Left out: {counted(len(dropped), 'missing value')}; see .dropped.")
     notes += [*_failures(ranking, _FAILURES_SHOWN), *ranking.problem.bias_notes, *caveats(ranking)]
     notes += [
         Advice(f"Check, {name}: {check.message}")

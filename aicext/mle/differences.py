@@ -39,16 +39,17 @@ def jacobian(function: Function, params: FloatArray, directions: FloatArray, ste
 
 
 def gradient_and_hessian(
-    function: Objective, params: FloatArray, directions: FloatArray, step: float
+    function: Objective | Function, params: FloatArray, directions: FloatArray, step: float
 ) -> tuple[FloatArray, FloatArray]:
-    """Return the gradient and Hessian of a number along the columns of `directions`.
+    """Return the gradient and Hessian along the columns of `directions`; for an array, on new first axes.
 
     The second difference along the sum of directions i and j is H[i, i] + 2 H[i, j] + H[j, j], so each
     mixed derivative costs two evaluations rather than the usual four.
     """
     moves, centre = step * directions.T, function(params)
     up, down = (np.array([function(params + sign * move) - centre for move in moves]) for sign in (1, -1))
-    hessian = np.diag(up + down)
+    hessian = np.zeros((len(moves), *up.shape))
+    hessian[np.diag_indices(len(moves))] = up + down
     for i, j in combinations(range(len(moves)), 2):
         both = sum(function(params + sign * (moves[i] + moves[j])) - centre for sign in (1, -1))
         hessian[i, j] = hessian[j, i] = (both - hessian[i, i] - hessian[j, j]) / 2

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -41,6 +41,8 @@ class Problem:
         Whether the given candidates are only some of those that were considered.
     unscored : tuple of (str, str)
         The label of each fitted result that has no valid score, and so is in no group, with the reason.
+    dropped : Index or None
+        The labels of the missing values that were left out of a sample, which has no `Design` to know them.
     """
 
     groups: tuple[CandidateGroup, ...]
@@ -54,6 +56,7 @@ class Problem:
     narrowed_from: Problem | None = None
     partial: bool = False
     unscored: tuple[tuple[str, str], ...] = ()
+    dropped: pd.Index[Any] | None = None
 
     def solve(
         self, counts: FloatArray | None = None, known: Sequence[SearchResult | None] | None = None

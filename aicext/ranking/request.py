@@ -174,6 +174,11 @@ def _by_kind(
             rankings[place] = entry
         elif hasattr(entry, "model"):
             results[place] = entry
+        elif hasattr(entry, "rvs") or hasattr(entry, "logcdf"):
+            raise AicextError(
+                "compare ranks formulas and fitted results. To rank distributions of scipy.stats, use "
+                "aicext.all_distributions(sample, [stats.gamma, stats.lognorm])."
+            )
         else:
             advice = " Call its .fit() first." if hasattr(entry, "fit") else ""
             raise AicextError(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
@@ -35,6 +35,9 @@ from aicext.families.adapter.weights import not_a_sum
 from aicext.mle.prediction import total_offset
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import RowFit
+
+if TYPE_CHECKING:
+    from aicext.families.distributions.sample import FittedDistribution
 
 # The ranges that a mean can have.
 REAL, POSITIVE, UNIT = (-np.inf, np.inf), (0.0, np.inf), (0.0, 1.0)
@@ -264,6 +267,10 @@ class Adapter(ABC):
                 found[keyword] = np.exp(values) if role == "exposure" else values
         return found
 
+    def model_name(self, model: Model) -> str:
+        """Name the model, where its class and any GLM family would not tell it from its rivals."""
+        return ""
+
     def traits(self, model: Model) -> tuple[str, ...]:
         """Return the settings that may tell a model from others of its class, such as "alpha=0.5"."""
         return settings_of(model)
@@ -277,6 +284,10 @@ class Adapter(ABC):
         return ()
 
     # Its predictions
+
+    def fitted_distribution(self, result: Result) -> FittedDistribution | None:
+        """Return the one distribution of all the rows, with the sample, if that is what the model is."""
+        return None
 
     def link(self, model: Model) -> Link | None:
         """Return the link, if the mean is its inverse at the coefficients' predictor plus any offset."""

@@ -96,6 +96,8 @@ class Observations:
         How to give rivals the same `conditioning`, where equal settings are not enough.
     same_rows : str
         How to give rivals the same rows, where a model's lags take some of those that it was given.
+    ordered : bool
+        Whether the rows are in the user's order, so that it says something of their dependence.
     """
 
     response: NDArray[Any]
@@ -109,6 +111,7 @@ class Observations:
     source: str = ""
     way_out: str = ""
     same_rows: str = ""
+    ordered: bool = True
 
 
 @dataclass(frozen=True, eq=False)

@@ -80,6 +80,8 @@ def dependence(context: CheckContext) -> CheckResult:
     observations = context.candidates.observations
     if observations.freq is not None and not context.sampled and observations.freq.max() > 1:
         return CheckResult(None, np.nan, "Rows with frequency weights have no order in which to look for it.")
+    if not observations.ordered:
+        return CheckResult(None, np.nan, "The values come in no order in which to look for it.")
     certain = observations.measure == "mass" and context.ranking.llf[0] > _CERTAIN
     if certain or context.ranking.k[0] >= len(observations.response):
         return CheckResult(None, np.nan, "The best model reproduces every row, so it leaves no residuals.")

@@ -1,0 +1,100 @@
+"""A SciPy family as a `Density`, whose predictors are its free parameters in a form that is easy to fit."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+
+from aicext._utils.types import FloatArray
+from aicext.families.distributions.support import is_count_family
+from aicext.mle.density import Density, Derivatives, Predictors
+from aicext.mle.differences import gradient_and_hessian
+from aicext.mle.regression import Regression
+
+STEP = 1e-3
+"""The step of a difference, in the `units` of a predictor."""
+
+
+class DifferencedDensity(Density):
+    """A density that is known by its values alone."""
+
+    @abstractmethod
+    def units(self, eta: Predictors) -> list[Any]:
+        """Return the change in each predictor that moves one value's log likelihood by about 1."""
+
+    def derivatives(
+        self, endog: FloatArray, eta: Predictors, weights: FloatArray | None, step: float = STEP
+    ) -> Derivatives:
+        units, size = self.units(eta), len(eta)
+
+        def moved(move: FloatArray) -> Any:
+            return self.logpdf(endog, [eta[i] + move[i] * units[i] for i in range(size)], None)
+
+        first, second = gradient_and_hessian(moved, np.zeros(size), np.eye(size), step)
+        return (
+            [first[i] / units[i] for i in range(size)],
+            [[second[i, j] / units[i] / units[j] for j in range(size)] for i in range(size)],
+        )
+
+
+class DistributionFamily(DifferencedDensity):
+    """The distributions that one family of SciPy gives as its free parameters vary.
+
+    Attributes
+    ----------
+    distribution : rv_continuous or rv_discrete
+    names : tuple of str
+        SciPy's names of the free parameters. There are as many predictors.
+    regular : bool
+        Whether Newton's method is worth trying. It is not at a kink, or at an end of the support.
+    """
+
+    measure = "density"
+    distribution: Any
+    names: tuple[str, ...]
+    regular = True
+
+    @property
+    def unitless(self) -> bool:
+        return "loc" not in self.names
+
+    @abstractmethod
+    def keywords(self, eta: Predictors) -> dict[str, Any]:
+        """Return SciPy's parameters, by name."""
+
+    def frozen(self, params: FloatArray) -> Any:
+        """Return the frozen distribution at one value of each predictor."""
+        keywords = self.keywords(list(params))
+        return self.distribution(**{name: float(value) for name, value in keywords.items()})
+
+    def regression(self, endog: FloatArray, freq: FloatArray) -> Regression | None:
+        """Return the likelihood of exact values, if it has exact derivatives and a maximiser to trust."""
+        return None
+
+    def further_starts(self, params: FloatArray) -> list[FloatArray]:
+        """Return starts near a maximum from which a higher one might be reached."""
+        return []
+
+    def logpdf(self, endog: FloatArray, eta: Predictors, weights: FloatArray | None) -> FloatArray:
+        function = (
+            self.distribution.logpmf if is_count_family(self.distribution) else self.distribution.logpdf
+        )
+        return np.asarray(function(endog, **self.keywords(eta)))
+
+    def mean(self, eta: Predictors) -> FloatArray:
+        """Return the median, which every distribution has."""
+        return np.asarray(self.distribution.median(**self.keywords(eta)))
+
+    def sample(self, eta: Predictors, weights: FloatArray | None, rng: np.random.Generator) -> FloatArray:
+        draws = self.distribution.rvs(**self.keywords(eta), size=np.shape(eta[0]), random_state=rng)
+        return np.asarray(draws, dtype=np.float64)
+
+
+def without_regressors(
+    kind: type[Regression], density: Density, size: int, endog: FloatArray, freq: FloatArray
+) -> Regression:
+    """Return a likelihood with `size` predictors, each the same on every row. For 0, one stays at 0."""
+    ones = np.ones((endog.size, 1))
+    return kind(density, endog, (ones,) * size or (ones[:, :0],), freq=freq)
