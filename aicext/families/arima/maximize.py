@@ -25,6 +25,7 @@ _STEP = 1e-7  # Of a forward difference.
 _GAIN = 1e-7  # A run stops when a step gains less log likelihood than this.
 _GAIN_OF_A_RESTART = 1e-5  # A peak is accepted when a new run from it gains less than this.
 _NEAR = 0.25  # In standard errors: a run that comes this near to a known peak would end on it.
+_ANOTHER_PEAK = 0.25  # A run that is stopped near a known peak has less log likelihood than this to gain.
 _SHORT_GRADIENT = 0.02  # Standard errors are rarely over 1, so this leaves under 2e-4 to gain.
 _SATURATED = 6.0  # Beyond this coordinate a step of `_STEP` is lost in the rounding of tanh.
 _SHARES_INWARD = (0.003, 0.03, 0.2, 0.5)
@@ -37,11 +38,15 @@ _OUTSIDE = 1e3  # A loss per observation that no valid point has.
 
 @dataclass(frozen=True, eq=False)
 class ArimaFit:
-    """The highest point that was found, its log likelihood, and its `Status` flags."""
+    """The highest point that was found, its log likelihood, and its `Status` flags.
+
+    `several_peaks` tells whether some start led to a lower peak.
+    """
 
     point: FloatArray
     llf: float
     status: np.uint8
+    several_peaks: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +84,8 @@ def maximize(likelihood: ArimaLikelihood, starts: Iterable[FloatArray]) -> Arima
     # Without noise the likelihood rises for ever, and the search ends wherever rounding error stops it.
     if (status > Status.ALIASED or likelihood.series.diffuse) and likelihood.is_deterministic():
         status = Status.PERFECT_FIT
-    return ArimaFit(peak.point, peak.llf, status)
+    several_peaks = any(each.llf < peak.llf - _ANOTHER_PEAK for each in peaks)
+    return ArimaFit(peak.point, peak.llf, status, several_peaks)
 
 
 def _maximize_from(

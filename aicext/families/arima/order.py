@@ -10,8 +10,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 
@@ -241,14 +243,24 @@ class ArmaOrder:
             for factor, own in zip(self.factors[::2], coefficients[::2], strict=True)
         )
 
-    def is_on_boundary(self, point: FloatArray, nobs: int) -> bool:
-        """Tell whether an estimated root is on the unit circle, or an estimated variance is zero.
+    def inverse_roots(self, point: FloatArray) -> list[NDArray[Any]]:
+        """Return the reciprocals of each factor's roots; none for a factor with nothing to estimate."""
+        return [
+            np.roots(np.append(1, factor.dense(own))) if factor.size else np.empty(0)
+            for factor, own in zip(self.factors, self.coefficients(point[None]), strict=True)
+        ]
+
+    def on_unit_circle(self, inverse_roots: Sequence[NDArray[Any]], nobs: int) -> list[bool]:
+        """Tell which factors have a root on the unit circle.
 
         n cycles of data place a root near the circle to about 1/n, so a tenth of that is no distance.
         """
-        for factor, own in zip(self.factors, self.coefficients(point[None]), strict=True):
-            if factor.size:
-                moduli = np.abs(np.roots(np.append(1, factor.dense(own))))
-                if (np.abs(moduli - 1) < min(0.1 * factor.period / nobs, 0.005)).any():
-                    return True
-        return bool((np.abs(point - self.bounds) < 1e-6).any())
+        return [
+            bool((np.abs(np.abs(roots) - 1) < min(0.1 * factor.period / nobs, 0.005)).any())
+            for factor, roots in zip(self.factors, inverse_roots, strict=True)
+        ]
+
+    def is_on_boundary(self, point: FloatArray, nobs: int) -> bool:
+        """Tell whether an estimated root is on the unit circle, or an estimated variance is zero."""
+        at_bounds = (np.abs(point - self.bounds) < 1e-6).any()
+        return bool(at_bounds) or any(self.on_unit_circle(self.inverse_roots(point), nobs))

@@ -109,6 +109,11 @@ class DifferencedSeries:
         gaps = np.setdiff1d(missing, first + given) - start
         return cls(columns, resolution, differencing, start, gaps, used, log_jacobian, burn, diffuse)
 
+    @property
+    def values(self) -> FloatArray:
+        """The differenced response on the `used` rows."""
+        return np.asarray(self.columns[-1, self.used[self.start :][: self.columns.shape[1]]])
+
     @cached_property
     def nobs(self) -> int:
         """The number of observations."""

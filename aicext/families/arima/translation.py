@@ -195,16 +195,7 @@ class Translation:
         variances = np.array([order.ratios(point[None])[0], 1]) * (1 if model.concentrate_scale else variance)
         listed = np.array([model.measurement_error, not model.concentrate_scale], dtype=bool)
         params = np.concatenate([regression, *factors, variances[listed]])
-
-        def error(candidate: Model) -> float:
-            return float(np.nan_to_num(abs(candidate.loglike(params, includes_fixed=True) - llf), nan=np.inf))
-
-        # Where the model's own prior is not diffuse enough for its llf to be the true one, take a better.
-        if error(model) > 1e-4:
-            # The exact diffuse filter skips rows whose variance is under 1e-10; a wide prior does not.
-            prior = 1e8 * variance + 1e4 * np.nanmax(model.endog**2)
-            starts = [self._with_prior("diffuse"), self._with_prior("approximate_diffuse", prior)]
-            model = min([model, *starts], key=error)
+        model = with_true_likelihood(model, self.likelihood.series, params, variance, llf)
         run = model.filter if self._result.smoother_results is None else model.smooth
         fixed = {name: params[model.param_names.index(name)] for name in self._result.fixed_params}
         with model.fix_params(fixed) if fixed else nullcontext():
@@ -212,13 +203,30 @@ class Translation:
         _compat.unwrapped(result).mle_retvals = {"converged": True}
         return result
 
-    def _with_prior(self, kind: str, variance: float = 1e6) -> Model:
-        """Return a copy of the model with another prior for its unknown states, and the true burn-in."""
-        model, series = _compat.state_space_copy(self._model), self.likelihood.series
-        model.ssm.tolerance = 0  # In small units, the filter would take its variances to be steady too soon.
-        unknown = model.k_states if series.diffuse else series.differencing.size - 1
-        model.ssm.initialization = Initialization(model.k_states, approximate_diffuse_variance=variance)
-        model.ssm.initialization.set((0, unknown), kind)
-        model.ssm.initialization.set((unknown, model.k_states), "stationary")
-        model.loglikelihood_burn = series.start + series.burn
+
+def with_true_likelihood(
+    model: Model, series: DifferencedSeries, params: FloatArray, variance: float, llf: float
+) -> Model:
+    """Return the model, or a copy with a better prior if its own is not diffuse enough to give `llf`."""
+
+    def error(candidate: Model) -> float:
+        return float(np.nan_to_num(abs(candidate.loglike(params, includes_fixed=True) - llf), nan=np.inf))
+
+    if error(model) <= 1e-4:
         return model
+    # The exact diffuse filter skips rows whose variance is under 1e-10; a wide prior does not.
+    prior = 1e8 * variance + 1e4 * np.nanmax(model.endog**2)
+    copies = _with_prior(model, series, "diffuse"), _with_prior(model, series, "approximate_diffuse", prior)
+    return min([model, *copies], key=error)
+
+
+def _with_prior(model: Model, series: DifferencedSeries, kind: str, variance: float = 1e6) -> Model:
+    """Return a copy of a model with another prior for its unknown states, and the true burn-in."""
+    model = _compat.state_space_copy(model)
+    model.ssm.tolerance = 0  # In small units, the filter would take its variances to be steady too soon.
+    unknown = model.k_states if series.diffuse else series.differencing.size - 1
+    model.ssm.initialization = Initialization(model.k_states, approximate_diffuse_variance=variance)
+    model.ssm.initialization.set((0, unknown), kind)
+    model.ssm.initialization.set((unknown, model.k_states), "stationary")
+    model.loglikelihood_burn = series.start + series.burn
+    return model

@@ -1,3 +1,11 @@
 """The time-series models of statsmodels, as fitted results. Importing this registers them all."""
 
-from aicext.families.arima import adapter as _arima  # noqa: F401
+from aicext.families.series import (  # noqa: F401
+    arima,
+    autoregression,
+    ets,
+    markov,
+    structural,
+    var,
+    varmax,
+)
