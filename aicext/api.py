@@ -1,8 +1,8 @@
-"""The four ways to choose among models."""
+"""The ways to choose among models."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, get_args
 
 from statsmodels.genmod.families import Family
@@ -407,6 +407,60 @@ def stepwise(
     rules = Rules.parse(prepared.design, keep, exclusive, requires, min_terms, max_terms)
     first = None if start is None else _first_model(prepared.design, rules, start)
     return announced(request.search(prepared, Stepwise(rules, direction, first)))
+
+
+def all_orders(
+    formula: str,
+    data: Any,
+    *,
+    order: Sequence[int],
+    seasonal_order: Sequence[int] | None = None,
+    max_terms: int | None = None,
+    criterion: CriterionLike = "aic",
+    eval_env: Any = 0,
+    progress: bool | None = None,
+) -> Selection:
+    """Rank every ARIMA up to the given orders, all with the same differencing and on the same observations.
+
+    Parameters
+    ----------
+    formula : str
+        The series, perhaps transformed, and regressors that every candidate holds, as in ``"np.log(y) ~ x"``.
+        The intercept is the mean, and differencing removes it.
+    data : DataFrame
+        One row for each period. Time is an index of dates, or else the one column of dates, or else an
+        index of numbers. NaN, and a period without a row, is a missing value.
+    order : (p, d, q)
+        The highest autoregressive order, the number of differences, and the highest moving-average order.
+    seasonal_order : (P, D, Q, period), optional
+        The same for the seasonal part.
+    max_terms : int, optional
+        A limit on p + q + P + Q.
+    criterion : str or callable
+        "aic", "aicc", "bic", "hqic", or a function of ``(llf, nobs, k)``.
+    eval_env, progress
+        As in `compare`.
+
+    Returns
+    -------
+    Selection
+        Its table has the columns ``p`` and ``q``, and with seasons ``P`` and ``Q``. Its results are those
+        of statsmodels' ``ARIMA``, on the undifferenced series.
+    """
+    # statsmodels' time-series models take long to import, and most selections need none of them.
+    from aicext.ranking.orders import rank_orders
+
+    ranking = rank_orders(
+        formula,
+        data,
+        order=order,
+        seasonal_order=seasonal_order,
+        max_terms=max_terms,
+        criterion=Criterion.parse(criterion, None),
+        environment=capture(eval_env, 1),
+        progress=progress,
+    )
+    return announced(ranking)
 
 
 def _first_model(design: Design, rules: Rules, start: Terms) -> BoolArray:
