@@ -15,8 +15,8 @@ from aicext.mle.batch import Batch, Expansion, of_fits
 from aicext.mle.density import Density
 
 # How close to the modes the effects must come. The error in llf is about its square.
-_FOR_VALUES = 1e-3
-_FOR_DIFFERENCES = 1e-6
+FOR_VALUES = 1e-3
+FOR_DIFFERENCES = 1e-6
 _STEP = 1e-4  # Of a difference of gradients, relative to the parameter.
 _SMALL_ROOT = 0.02
 
@@ -39,6 +39,8 @@ class MixedBatch:
         them. Selections from a batch share these.
     exact : bool
         Whether the whole Hessian is taken by differences, and not only what `Integral.curvature` lacks.
+    dropped : int or None
+        A random term whose roots are held at 0.
     """
 
     integral: Integral
@@ -48,6 +50,7 @@ class MixedBatch:
     effects: Effects
     places: IntArray
     exact: bool = False
+    dropped: int | None = None
     decoupled = False
 
     @classmethod
@@ -84,9 +87,8 @@ class MixedBatch:
     @property
     def free(self) -> BoolArray:
         """The parameters that each fit estimates."""
-        return np.hstack(
-            [self.rows.free, np.ones((len(self), self.integral.layout.structure.size), dtype=bool)]
-        )
+        roots = self.integral.layout.structure.term_of_root != self.dropped
+        return np.hstack([self.rows.free, np.tile(roots, (len(self), 1))])
 
     def select(self, fits: slice | IntArray | BoolArray) -> Self:
         """Return some of the fits."""
@@ -105,7 +107,7 @@ class MixedBatch:
     def _endog(self) -> FloatArray:
         return self.rows.endog[0] if len(self.rows.endog) == 1 else self.rows.endog
 
-    def modes(self, params: FloatArray, tolerance: float = _FOR_DIFFERENCES, *, keep: bool = True) -> Modes:
+    def modes(self, params: FloatArray, tolerance: float = FOR_DIFFERENCES, *, keep: bool = True) -> Modes:
         """Find each fit's modes, and `keep` them as the next start."""
         found = self.integral.modes(
             params, self._endog, [part[self.places] for part in self.effects], tolerance
@@ -116,7 +118,7 @@ class MixedBatch:
                 kept[self.places[sound]] = (part + step)[sound]
         return found
 
-    def by_group(self, params: FloatArray, tolerance: float = _FOR_DIFFERENCES) -> FloatArray:
+    def by_group(self, params: FloatArray, tolerance: float = FOR_DIFFERENCES) -> FloatArray:
         """Return the log likelihood of each top-level group."""
         return self.integral.by_group(self.modes(params, tolerance, keep=False), self._endog, self.nodes)
 
@@ -124,10 +126,10 @@ class MixedBatch:
         """Return each fit's log likelihood, or −inf."""
         if self.nodes == 1:
             return self.llf_and_gradient(params, keep=False)[0]
-        return total(self.by_group(params, _FOR_VALUES), self.counts)
+        return total(self.by_group(params, FOR_VALUES), self.counts)
 
     def llf_and_gradient(
-        self, params: FloatArray, tolerance: float = _FOR_VALUES, *, keep: bool = True
+        self, params: FloatArray, tolerance: float = FOR_VALUES, *, keep: bool = True
     ) -> tuple[FloatArray, FloatArray]:
         """Return each fit's log likelihood, or −inf, and its gradient by all parameters, free or not."""
         modes = self.modes(params, tolerance, keep=keep)
@@ -164,11 +166,11 @@ class MixedBatch:
         steps = self.steps(params)[:, moved, None]
         moves = steps * np.eye(size)[moved]
         owners = np.repeat(np.arange(fits), moved.size)
-        tolerance = _FOR_DIFFERENCES / (1000 if gradient is None else 1)
+        tolerance = FOR_DIFFERENCES / (1000 if gradient is None else 1)
 
         def gradients(points: FloatArray) -> FloatArray:
             flat = points.reshape(-1, size)
-            tiles = blocks(len(flat), TILE_CELLS // self.integral.layout.cells_per_fit)
+            tiles = blocks(len(flat), TILE_CELLS // self.integral.cells_per_fit)
             found = [
                 self.select(owners[t]).llf_and_gradient(flat[t], tolerance, keep=False)[1] for t in tiles
             ]

@@ -19,6 +19,7 @@ from aicext._utils.types import BoolArray, FloatArray
 from aicext.families.mixed import maximize
 from aicext.families.mixed.batch import MixedBatch
 from aicext.families.mixed.integral import TILE_CELLS, Integral
+from aicext.families.mixed.linear import MOST_RATIO, LinearIntegral
 from aicext.families.mixed.precision import Layout
 from aicext.mle.batch import of_fits, spans_of
 from aicext.mle.conditioning import Coordinates
@@ -61,6 +62,16 @@ class Working:
         """Return a batch of one fit, with every column."""
         free = np.ones((1, self.integral.regression.size), dtype=bool)
         return MixedBatch.of(self.integral, nodes, free, counts)
+
+
+@dataclass(frozen=True)
+class _Peak:
+    """A maximum, the batch that found it, the nodes behind its llf, and whether a term adds little."""
+
+    solution: Solutions
+    batch: MixedBatch
+    nodes: int
+    has_weak_term: bool
 
 
 class SingleFit:
@@ -108,31 +119,41 @@ class SingleFit:
             self.working = Working.of(regression, layout, coordinates, unit if 0 < unit < np.inf else 1.0)
 
     @cached_property
-    def _peak(self) -> tuple[Solutions, MixedBatch, int]:
-        """The maximum, the batch that found it, and the number of nodes behind its llf."""
+    def _peak(self) -> _Peak:
         batch = self.working.single(1, self.counts)
-        solutions = maximize.from_scratch(batch, self.fixed)
+        if self.counts is None and LinearIntegral.serves(batch.integral):
+            peak = self._find_peak(replace(batch, integral=_from_cross_products(batch.integral)))
+            scale = np.exp(maximize.log_scales(batch, peak.solution)[0])
+            if not failed(peak.solution.status)[0] and batch.integral.unit < MOST_RATIO * scale:
+                return peak
+            batch = self.working.single(1)
+        return self._find_peak(batch)
+
+    def _find_peak(self, batch: MixedBatch) -> _Peak:
+        solution = maximize.from_scratch(batch, self.fixed)
         nodes = self._nodes or maximize.node_counts(batch)[0]
-        if nodes > 1 and not solutions.status[0] & Status.PERFECT_FIT:
-            curvature = maximize.curvature_at_peak(batch, solutions)
+        if nodes > 1 and not solution.status[0] & Status.PERFECT_FIT:
+            curvature = maximize.curvature_at_peak(batch, solution)
             batch = replace(batch, nodes=nodes)
-            solutions = maximize.resume(batch, solutions, np.arange(1), curvature)
+            solution = maximize.resume(batch, solution, curvature, afresh=True)
             if self._nodes is None:
-                nodes = int(maximize.refine(batch, solutions, curvature)[0])
-                batch = replace(batch, nodes=max(n for n in maximize.node_counts(batch) if n < max(nodes, 6)))
-        self._accept_ridge(batch, solutions)
-        maximize.keep_above(solutions, np.arange(1), self.fixed)
-        return solutions, batch, nodes
+                nodes = int(maximize.refine(batch, solution, curvature)[0])
+                coarser = [count for count in maximize.node_counts(batch) if count < nodes]
+                batch = replace(batch, nodes=max(coarser, default=nodes))
+        weak = maximize.keep_above_submodels(replace(batch, nodes=nodes), solution)
+        self._accept_ridge(batch, solution)
+        maximize.keep_above(solution, np.arange(1), self.fixed)
+        return _Peak(solution, batch, nodes, weak)
 
     @property
     def solution(self) -> Solutions:
         """The maximum, in working parameters."""
-        return self._peak[0]
+        return self._peak.solution
 
     @property
     def nodes(self) -> int:
         """The number of nodes behind llf."""
-        return self._peak[2]
+        return self._peak.nodes
 
     def from_start(self, start: FloatArray) -> Solutions:
         """Return the maximum, or a higher peak that a climb from the model's parameters `start` reaches."""
@@ -152,8 +173,7 @@ class SingleFit:
 
     @cached_property
     def _curvature(self) -> FloatArray | None:
-        solutions, batch, _ = self._peak
-        return maximize.curvature_at_peak(replace(batch, nodes=1), solutions)
+        return maximize.curvature_at_peak(replace(self._peak.batch, nodes=1), self.solution)
 
     def neighbours(
         self, free: BoolArray, counts: FloatArray | None, endog: FloatArray | None
@@ -163,7 +183,7 @@ class SingleFit:
         It returns the fits and the matrix that turns their parameters into the model's. A fit whose columns
         are ill conditioned is flagged as a failure, and may yet succeed on its own.
         """
-        own, (peak, found_by, _), regression = self.working, self._peak, self.regression
+        own, peak, found_by, regression = self.working, self.solution, self._peak.batch, self.regression
         if (free == self.used).all():
             working, free = own, np.ones((len(free), own.integral.regression.size), dtype=bool)
         else:
@@ -178,23 +198,35 @@ class SingleFit:
         curvature = None if self._curvature is None else change.T @ self._curvature @ change
         pull = None if self._curvature is None else peak.params @ self._curvature[0] @ change
         same_data = counts is self.counts and endog is None
+        integral = working.integral
+        if same_data and isinstance(found_by.integral, LinearIntegral):
+            integral = _from_cross_products(integral)
+        # Fits that count the same rows share the cross products of their columns.
+        shared = _grams(working.single(1, counts)) if counts is self.counts else None
 
         def fit(tile: slice) -> Solutions:
             counted, responses = (None if each is None else of_fits(each, tile) for each in (counts, endog))
-            batch = MixedBatch.of(working.integral, found_by.nodes, free[tile], counted, responses)
+            batch = MixedBatch.of(integral, found_by.nodes, free[tile], counted, responses)
             solutions = Solutions.failures(np.zeros(batch.free.shape))
-            grams = (batch.rows.gram(place) for place in range(len(regression.exogs)))
+            grams = _grams(batch) if shared is None else shared
+            grams = [restrict(gram, free[tile, span]) for gram, span in zip(grams, batch.spans, strict=False)]
             fits = np.flatnonzero(np.all([exceeds(gram, _LEAST_EIGENVALUE) for gram in grams], axis=0))
             if not fits.size:
                 return solutions
             batch = batch.select(fits)
             if curvature is None or pull is None:
+                batch = replace(batch, nodes=1)
                 found = maximize.from_scratch(batch, maximize.without_effects(batch))
+                if (nodes := self._nodes or maximize.node_counts(batch)[0]) > 1:
+                    batch = replace(batch, nodes=nodes)
+                    found = maximize.resume(batch, found, None, afresh=True)
             else:
                 for kept, part in zip(batch.effects, found_by.effects, strict=True):
                     kept[:] = part
                 start = solve(restrict(curvature, batch.free), pull * batch.free)
                 found = maximize.from_nearby(batch, start, curvature)
+            if self._peak.has_weak_term:
+                maximize.keep_above_submodels(batch, found)
             if self._nodes is None:
                 maximize.refine(batch, found, curvature)
             # No subset without random effects is above the model that has all the columns and none either.
@@ -206,7 +238,15 @@ class SingleFit:
             return solutions
 
         solutions = Solutions.failures(np.zeros((len(free), working.to_original.shape[1])))
-        tiles = blocks(len(free), 2 * TILE_CELLS // own.integral.layout.cells_per_fit)
+        tiles = blocks(len(free), 2 * TILE_CELLS // integral.cells_per_fit)
         for tile, found in zip(tiles, thread_map(fit, tiles), strict=True):
             solutions.overwrite(np.arange(len(free))[tile], found)
         return solutions, working.to_original
+
+
+def _from_cross_products(integral: Integral) -> LinearIntegral:
+    return LinearIntegral(integral.regression, integral.layout, integral.unit)
+
+
+def _grams(batch: MixedBatch) -> list[FloatArray]:
+    return [batch.rows.gram(place) for place in range(len(batch.rows.exogs))]

@@ -36,7 +36,7 @@ from aicext.families.mixed.precision import (
     transposed,
 )
 from aicext.mle.batch import CrossProducts, spans_of
-from aicext.mle.density import Derivatives, Predictors
+from aicext.mle.density import Predictors
 from aicext.mle.regression import Regression
 
 TILE_CELLS = 1 << 15
@@ -51,18 +51,25 @@ _STEP = 1e-6  # Of the difference that gives third derivatives, in the `unit` of
 class Modes:
     """A batch of fits at the modes of their effects, or within one short Newton `step` of them.
 
-    `eta` are the predictors there, `values` is f by top-level group, `scores` is Z' times the first
-    derivatives, and `slope` is the gradient of f.
+    `eta` are the predictors there. `first` are the derivatives of the rows' terms by each of them, and
+    `second` those of ``first[0]``. `values` is f by top-level group, `scores` is Z' ``first[0]``, and `slope`
+    is the gradient of f.
     """
 
     effects: Effects
     eta: list[FloatArray]
-    derivatives: Derivatives
+    first: list[FloatArray]
+    second: list[FloatArray]
     values: FloatArray
     scores: Effects
     slope: Effects
     step: Effects
     precision: Precision
+
+    @property
+    def products(self) -> list[FloatArray]:
+        """Each level's derivative of f by its Λ."""
+        return [score[:, :, None] * u[:, None] for score, u in zip(self.scores, self.effects, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -107,6 +114,11 @@ class Integral:
     @cached_property
     def _freq(self) -> FloatArray | None:
         return None if (self.regression.freq == 1).all() else self.regression.freq
+
+    @property
+    def cells_per_fit(self) -> int:
+        """The size of the largest array that one fit needs."""
+        return max(self.regression.endog.size, self.layout.block_cells)
 
     def no_effects(self, fits: int) -> Effects:
         """Return effects of 0, from which the search for the modes can always start."""
@@ -186,7 +198,7 @@ class Integral:
             ]
         assert precision is not None
         values = np.where(unfinished[:, None] | worse, np.nan, values)
-        return Modes(effects, eta, (first, [second]), values, scores, slope, step, precision)
+        return Modes(effects, eta, first, second, values, scores, slope, step, precision)
 
     def _safe_precision(self, precision: Precision, second: FloatArray) -> Precision:
         """Return H or, if a density that is not concave has made it indefinite, one that leads uphill."""
@@ -211,12 +223,9 @@ class Integral:
     ) -> tuple[FloatArray, FloatArray]:
         """Return the log likelihood and its gradient. `counts`, shape (fits, groups), weight the groups."""
         layout, precision, roots = self.layout, modes.precision, list(modes.precision.roots)
-        first, (second,) = modes.derivatives
+        second = modes.second
         if nodes == 1:
-            products = [
-                score[:, :, None] * u[:, None] for score, u in zip(modes.scores, modes.effects, strict=True)
-            ]
-            means = _NodeMeans(np.zeros(1), first, modes.slope, products, precision.inverse())
+            means = _NodeMeans(np.zeros(1), modes.first, modes.slope, modes.products, precision.inverse())
         else:
             means = self._node_means(modes, endog, nodes, True)
         # The derivative of −½ log det H by a predictor is half the row's variance times a third derivative.
@@ -245,8 +254,7 @@ class Integral:
             # What the last step to the mode would change, so that it need not be taken.
             triples = zip(modes.slope, by_effects, modes.step, strict=True)
             llf += layout.structure.by_group([((a / 2 + b) * move).sum(axis=1) for a, b, move in triples])
-        largest = layout.structure.factors[0]
-        row_counts = None if counts is None else largest.levels.spread(largest.groups.spread(counts))
+        row_counts = None if counts is None else self._by_row(counts)
         gradient = []
         for values, mean, exog in zip(by_row, means.first, self._exogs, strict=True):
             values += mean
@@ -329,27 +337,40 @@ class Integral:
 
         It is that of a linear model's likelihood. Otherwise it leaves out the small part that is due to H.
         """
-        structure, exog = self.layout.structure, self.regression.exogs[0]
-        weights, roots = -modes.derivatives[1][0][0], modes.precision.roots
-        columns = [self._to_levels(weights * column) for column in exog.T]
-        if not columns:
-            return np.zeros((len(weights), 0, 0))
+        width = self.regression.exogs[0].shape[1]
+        if not width:
+            return np.zeros((len(modes.values), 0, 0))
+        curvature, cross = self._weighted_products(modes, counts)
         cross = [
-            transform(transposed(root), np.stack(parts)) for root, *parts in zip(roots, *columns, strict=True)
+            transform(transposed(root), part) for root, part in zip(modes.precision.roots, cross, strict=True)
         ]
         solved = modes.precision.solve(cross)
-        if counts is not None:
-            largest = structure.factors[0]
-            weights = weights * largest.levels.spread(largest.groups.spread(counts))
-            cross = [
-                part * factor.groups.spread(counts)[:, None]
-                for part, factor in zip(cross, structure.factors, strict=True)
-            ]
-        curvature = CrossProducts(exog, exog, len(weights))(weights)
-        for left, right in zip(cross, solved, strict=True):
-            shape = *left.shape[:2], -1
-            curvature -= left.reshape(shape).swapaxes(0, 1) @ right.reshape(shape).transpose(1, 2, 0)
+        for factor, left, right in zip(self.layout.structure.factors, cross, solved, strict=True):
+            counted = left if counts is None else left * factor.groups.spread(counts)[:, None]
+            shape = width, len(curvature), -1
+            curvature -= counted.reshape(shape).swapaxes(0, 1) @ right.reshape(shape).transpose(1, 2, 0)
         return curvature
+
+    def _weighted_products(self, modes: Modes, counts: FloatArray | None) -> tuple[FloatArray, Effects]:
+        """Return X'WX with each group counted as often as it occurs, and Z'WX with the columns first."""
+        weights, columns = -modes.second[0], self._columns
+        parts = [self._to_levels(weights * column) for column in columns]
+        if counts is not None:
+            weights = weights * self._by_row(counts)
+        products = np.zeros((len(weights), len(columns), len(columns)))
+        for rows in blocks(weights.shape[1], TILE_CELLS // len(columns)):
+            piece = columns[:, rows].T
+            products += CrossProducts(piece, piece, len(weights))(weights[:, rows])
+        return products, [np.stack(each) for each in zip(*parts, strict=True)]
+
+    @cached_property
+    def _columns(self) -> FloatArray:
+        """The first predictor's columns, each contiguous."""
+        return np.ascontiguousarray(self.regression.exogs[0].T)
+
+    def _by_row(self, counts: FloatArray) -> FloatArray:
+        largest = self.layout.structure.factors[0]
+        return largest.levels.spread(largest.groups.spread(counts))
 
 
 def total(by_group: FloatArray, counts: FloatArray | None) -> FloatArray:

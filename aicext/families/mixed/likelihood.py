@@ -117,7 +117,7 @@ class MixedLikelihood:
         Parameters
         ----------
         start : ndarray, shape (size,), optional
-            A further start for a fit with no other arguments. Other fits start from that one's maximum.
+            A further start for a single fit of the model's own data. A batch starts from that fit's maximum.
         counts : ndarray, shape (groups,) or (batch, groups), optional
             These replace `freq`.
         endog : ndarray, shape (n,) or (batch, n), optional
@@ -140,7 +140,7 @@ class MixedLikelihood:
         wanted = np.broadcast_to(wanted, (fits, self.regression.size))
         with np.errstate(all="ignore"):
             if fits == 1 and counts is None and endog is None:
-                return self._alone(wanted[0], start if masks is None else None)
+                return self._alone(wanted[0], start)
             return self._together(wanted, counts, endog)
 
     def _alone(self, mask: BoolArray, start: FloatArray | None = None) -> Maxima:
@@ -400,7 +400,7 @@ class MixedLikelihood:
 
     def _by_group(self, points: FloatArray, endog: FloatArray, nodes: int) -> FloatArray:
         integral, terms = self._full.working.integral, np.empty((len(points), self.structure.n_groups))
-        for tile in blocks(len(points), TILE_CELLS // self._layout.cells_per_fit):
+        for tile in blocks(len(points), TILE_CELLS // integral.cells_per_fit):
             free = np.ones((len(points[tile]), integral.regression.size), dtype=bool)
             batch = MixedBatch.of(integral, nodes, free, None, of_fits(endog, tile))
             terms[tile] = batch.by_group(points[tile], _TOLERANCE)

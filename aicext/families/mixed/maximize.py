@@ -12,10 +12,10 @@ import numpy as np
 
 from aicext._utils.matrices import exceeds, restrict, solve
 from aicext._utils.types import FloatArray, IntArray
-from aicext.families.mixed.batch import MixedBatch
-from aicext.mle.batch import of_fits
+from aicext.families.mixed.batch import FOR_DIFFERENCES, FOR_VALUES, MixedBatch
+from aicext.families.mixed.linear import LinearIntegral
 from aicext.mle.maximize import maximize_conditioned
-from aicext.mle.newton import Solutions, newton
+from aicext.mle.newton import Solutions, llf_rounding, newton
 from aicext.mle.status import Status, failed
 
 STEADY = 1e-3
@@ -24,12 +24,15 @@ STEADY = 1e-3
 _NODES = {1: (5, 9, 15, 25, 41, 67, 109, 177), 2: (5, 9, 15, 25, 41)}
 _MOST_QUASI_NEWTON_STEPS = 12
 _MOST_APPROXIMATE_STEPS = 40
-_GAIN = 4e-6  # At which quasi-Newton steps stop. Half of it is added to llf, which leaves a tenth of that.
+# The gains at which quasi-Newton steps stop. The last step is still taken, which leaves a hundredth of them.
+_GAIN = 2e-5
+_PRECISE_GAIN = 1e-9
 _LAST_STEP = 3e-3  # A longer step with so little gain is a sign of a flat likelihood, or of none at all.
 _NEAR_ZERO = 0.03
 _NO_LOSS = 1e-7
 _WEAK_TERM = 3.0  # A term that adds less than this to llf may have a higher peak at a variance of 0.
 _LARGE_ROOT = 2.0
+_HUGE_ROOT = 10.0
 _VANISHING_SCALE = 1e-7  # Relative to the scale of the fit without random effects.
 
 
@@ -57,7 +60,7 @@ def first_guess(batch: MixedBatch, fixed: Solutions) -> FloatArray:
     return start
 
 
-def quasi_newton(batch: MixedBatch, start: FloatArray, curvature: FloatArray) -> Solutions:
+def quasi_newton(batch: MixedBatch, start: FloatArray, curvature: FloatArray, *, precise: bool) -> Solutions:
     """Take BFGS steps from a negated Hessian. A fit that is slow to end is flagged, where it has got to.
 
     References
@@ -65,9 +68,10 @@ def quasi_newton(batch: MixedBatch, start: FloatArray, curvature: FloatArray) ->
     Nocedal, J. and Wright, S. J. (2006). Numerical Optimization, 2nd edition, section 6.1.
     """
     free = batch.free
+    least_gain, tolerance = (_PRECISE_GAIN, 100 * FOR_DIFFERENCES) if precise else (_GAIN, FOR_VALUES)
     solutions, fits = Solutions.failures(start), np.arange(len(batch))
     params, curvature, length = start.copy(), restrict(curvature, free).copy(), np.ones(len(batch))
-    llf, gradient = batch.llf_and_gradient(params)
+    llf, gradient = batch.llf_and_gradient(params, tolerance)
     gradient *= free
     units = np.ones(start.shape[1])
     units[batch.spans[0]] = batch.integral.unit
@@ -75,7 +79,7 @@ def quasi_newton(batch: MixedBatch, start: FloatArray, curvature: FloatArray) ->
         step = solve(curvature, gradient)
         gain, size = np.vecdot(step, gradient), np.abs(step / units).max(axis=1)
         sound = np.isfinite(llf) & (gain >= 0)
-        peak = sound & (gain < _GAIN) & (size < _LAST_STEP)
+        peak = sound & (gain < least_gain) & (size < _LAST_STEP)
         solutions.params[fits] = np.where(peak[:, None], params + step, params)
         solutions.llf[fits] = np.where(peak, llf + gain / 2, llf)
         solutions.status[fits[peak]] = Status.OK
@@ -88,13 +92,13 @@ def quasi_newton(batch: MixedBatch, start: FloatArray, curvature: FloatArray) ->
             fits, free, params, curvature, llf, gradient, step, length = (
                 each[active] for each in (fits, free, params, curvature, llf, gradient, step, length)
             )
-        new_llf, new_gradient = batch.llf_and_gradient(params + step)
+        new_llf, new_gradient = batch.llf_and_gradient(params + step, tolerance)
         new_gradient *= free
         change, expected = gradient - new_gradient, (curvature @ step[:, :, None])[:, :, 0]
         seen, foreseen = np.vecdot(change, step), np.vecdot(expected, step)
         update = _outer(change) / seen[:, None, None] - _outer(expected) / foreseen[:, None, None]
         curvature += np.where((seen > 0.05 * foreseen)[:, None, None], update, 0.0)
-        better = new_llf > llf - _GAIN
+        better = new_llf > llf - llf_rounding(llf)
         params[better] += step[better]
         llf[better], gradient[better] = new_llf[better], new_gradient[better]
         length = np.where(better, 1.0, length / 3)
@@ -113,12 +117,30 @@ def climb(batch: MixedBatch, start: FloatArray) -> Solutions:
         last = np.where(np.isfinite(solutions.llf)[:, None], solutions.params, start)[again]
         solutions.overwrite(again, newton(replace(batch.select(again), exact=True), last, 100))
     _put_at_zero(batch, solutions)
-    if batch.density.linear and batch.spans[1].stop - batch.spans[1].start == 1:
-        log_scale = solutions.params[:, batch.spans[1].start] * batch.rows.exogs[1][0, 0]
-        if batch.rows.weights is not None:
-            log_scale -= np.log(batch.rows.weights.mean()) / 2
-        solutions.status[log_scale < np.log(_VANISHING_SCALE * batch.integral.unit)] = Status.PERFECT_FIT
+    _confirm_separation(batch, solutions)
+    if LinearIntegral.serves(batch.integral):
+        vanishing = log_scales(batch, solutions) < np.log(_VANISHING_SCALE * batch.integral.unit)
+        solutions.status[vanishing] = Status.PERFECT_FIT
     return solutions
+
+
+def _confirm_separation(batch: MixedBatch, solutions: Solutions) -> None:
+    """Take back the flag of coefficients that only drifted along with a shape on its way to a limit.
+
+    At a finite variance, rows are separated only if they are without the effects too.
+    """
+    finite = np.abs(solutions.params[:, batch.spans[-1]]).max(axis=1) < _HUGE_ROOT
+    fits = np.flatnonzero(finite & (solutions.status & Status.SEPARATED > 0))
+    if fits.size:
+        drifted = fits[without_effects(batch.select(fits)).status & Status.SEPARATED == 0]
+        solutions.status[drifted] = solutions.status[drifted] & ~Status.SEPARATED | Status.BOUNDARY
+
+
+def log_scales(batch: MixedBatch, solutions: Solutions) -> FloatArray:
+    """Return the log of a linear model's residual scale, on a row of mean weight."""
+    log_scale = solutions.params[:, batch.spans[1].start] * batch.rows.exogs[1][0, 0]
+    weights = batch.rows.weights
+    return np.asarray(log_scale if weights is None else log_scale - np.log(weights.mean()) / 2)
 
 
 def _put_at_zero(batch: MixedBatch, solutions: Solutions) -> None:
@@ -135,33 +157,46 @@ def _put_at_zero(batch: MixedBatch, solutions: Solutions) -> None:
 
 
 def from_afar(batch: MixedBatch, start: FloatArray) -> Solutions:
-    """Climb from `start`. A variance may have one peak at 0 and another inside, so try for the other too."""
-    structure, span = batch.integral.layout.structure, batch.spans[-1]
+    """Climb from `start`, and from a large variance too where that ends at 0: there may be two peaks."""
+    diagonal, span = batch.integral.layout.structure.diagonal, batch.spans[-1]
     solutions = climb(batch, start)
-
-    def try_from(fits: IntArray, params: FloatArray) -> None:
-        if fits.size:
-            other = climb(batch.select(fits), params)
-            higher = other.llf > solutions.llf[fits] + 1e-6
-            rescued = failed(solutions.status[fits]) & ~failed(other.status)
-            solutions.overwrite(fits, other, higher | (rescued & (other.llf > solutions.llf[fits] - 1e-4)))
-
-    doubtful = (solutions.params[:, span][:, structure.diagonal] == 0).any(axis=1)
-    fits = np.flatnonzero(doubtful | (solutions.status == Status.NO_MAXIMUM))
+    singular = (solutions.params[:, span][:, diagonal] == 0).any(axis=1)
+    fits = np.flatnonzero(singular | (solutions.status == Status.NO_MAXIMUM))
     large = start[fits]
-    large[:, span] = _LARGE_ROOT * structure.diagonal
-    try_from(fits, large)
-    for term in range(len(structure.terms)):
-        smaller = solutions.params.copy()
-        smaller[:, span.start + np.flatnonzero(structure.term_of_root == term)] = 0
-        weak = (batch.llf(smaller) > solutions.llf - _WEAK_TERM) & (smaller != solutions.params).any(axis=1)
-        try_from(np.flatnonzero(weak), smaller[weak])
+    large[:, span] = _LARGE_ROOT * diagonal
+    _try_from(batch, solutions, fits, large)
     return solutions
 
 
-def from_nearby(batch: MixedBatch, start: FloatArray, curvature: FloatArray) -> Solutions:
+def _try_from(batch: MixedBatch, solutions: Solutions, fits: IntArray, start: FloatArray) -> None:
+    """Climb again from another start, and overwrite the fits that end higher or no longer fail."""
+    if fits.size:
+        other = climb(batch.select(fits), start)
+        rescued = failed(solutions.status[fits]) & ~failed(other.status)
+        solutions.overwrite(fits, other, other.llf > solutions.llf[fits] + np.where(rescued, -1e-4, 1e-6))
+
+
+def keep_above_submodels(batch: MixedBatch, solutions: Solutions) -> bool:
+    """Climb again from any model with one random term fewer that is higher. Tell whether a term is weak."""
+    structure, any_weak = batch.integral.layout.structure, False
+    for term in range(len(structure.terms)) if len(structure.terms) > 1 else ():
+        without = replace(batch, dropped=term)
+        start = solutions.params * without.free
+        weak = np.flatnonzero(batch.llf(start) > solutions.llf - _WEAK_TERM)
+        any_weak |= bool(weak.size)
+        weak = weak[(start != solutions.params).any(axis=1)[weak]]
+        if weak.size:
+            smaller = newton(without.select(weak), start[weak], _MOST_APPROXIMATE_STEPS)
+            higher = smaller.llf > solutions.llf[weak] + 1e-6
+            _try_from(batch, solutions, weak[higher], smaller.params[higher])
+    return any_weak
+
+
+def from_nearby(
+    batch: MixedBatch, start: FloatArray, curvature: FloatArray, *, precise: bool = False
+) -> Solutions:
     """Maximise from a good start and a negated Hessian, which may be shared."""
-    solutions = quasi_newton(batch, start, curvature)
+    solutions = quasi_newton(batch, start, curvature, precise=precise)
     span, diagonal = batch.spans[-1], batch.integral.layout.structure.diagonal
     near_zero = (np.abs(solutions.params[:, span][:, diagonal]) < _NEAR_ZERO).any(axis=1)
     rest = np.flatnonzero(failed(solutions.status) | near_zero)
@@ -172,7 +207,13 @@ def from_nearby(batch: MixedBatch, start: FloatArray, curvature: FloatArray) -> 
 
 def from_scratch(batch: MixedBatch, fixed: Solutions) -> Solutions:
     """Maximise from the fits without random effects."""
-    solutions = from_afar(batch, first_guess(batch, fixed))
+    start = first_guess(batch, fixed)
+    # Only Newton's method can tell that an estimate which was infinite without the effects still is.
+    curvature = None if fixed.status.any() else batch.expand(start).curvature
+    if curvature is not None and exceeds(restrict(curvature, batch.free), 0.0).all():
+        solutions = from_nearby(batch, start, curvature, precise=True)
+    else:
+        solutions = from_afar(batch, start)
     solutions.status[fixed.status == Status.PERFECT_FIT] = Status.PERFECT_FIT
     solutions.status[:] |= fixed.status & Status.SEPARATED
     return solutions
@@ -202,25 +243,21 @@ def refine(batch: MixedBatch, solutions: Solutions, curvature: FloatArray | None
             break
         finer = replace(batch.select(fits), nodes=count)
         llf = finer.llf(solutions.params[fits])
-        # Laplace's approximation may agree with a rule by chance, so it is never the last but one.
-        steady = (np.abs(llf - solutions.llf[fits]) < STEADY / 2) & (nodes[fits] > 1)
+        steady = np.abs(llf - solutions.llf[fits]) < STEADY / 2
         nodes[fits], solutions.llf[fits] = count, llf
         fits, finer = fits[~steady], finer.select(~steady)
         if fits.size:
-            solutions.overwrite(fits, resume(finer, solutions, fits, curvature))
+            coarse = Solutions(*(values[fits] for values in vars(solutions).values()))
+            solutions.overwrite(fits, resume(finer, coarse, curvature, afresh=False))
     return nodes
 
 
-def resume(
-    batch: MixedBatch, solutions: Solutions, fits: IntArray, curvature: FloatArray | None
-) -> Solutions:
-    """Go on from the maxima of a coarser rule."""
-    start = solutions.params[fits]
-    if curvature is None or solutions.status[fits].any():
-        found = from_afar(batch, start)
-    else:
-        found = from_nearby(batch, start, of_fits(curvature, fits))
-    found.status[:] |= solutions.status[fits] & Status.SEPARATED
+def resume(batch: MixedBatch, coarse: Solutions, curvature: FloatArray | None, *, afresh: bool) -> Solutions:
+    """Go on from the maxima of a coarser rule. With `afresh`, look for a second peak again."""
+    if curvature is not None and not coarse.status.any():
+        return from_nearby(batch, coarse.params, curvature, precise=len(batch) == 1)
+    found = (from_afar if afresh else climb)(batch, coarse.params)
+    found.status[:] |= coarse.status & (Status.SEPARATED | Status.PERFECT_FIT)
     return found
 
 

@@ -158,11 +158,10 @@ class Layout:
         """Return where two effects of one block meet, in a flat (width, width, n_blocks) array."""
         return row // self.n_blocks * (self.width * self.n_blocks) + column
 
-    @cached_property
-    def cells_per_fit(self) -> int:
-        """The size of the largest array that one fit needs."""
-        rows = self.structure.order.size
-        return max(rows, self.width**2 * self.n_blocks) if self.links else rows
+    @property
+    def block_cells(self) -> int:
+        """The size of one fit's dense blocks."""
+        return self.width**2 * self.n_blocks if self.links else 0
 
     def cross_products(self, weights: FloatArray) -> CellValues:
         """Return Z'WZ, given W of shape (fits, n)."""
@@ -233,13 +232,13 @@ class Layout:
         norms = np.sqrt(np.maximum(gram.diagonal(), np.finfo(float).tiny))
         return int((np.linalg.eigvalsh(gram / norms / norms[:, None]) > _ALIASED_VARIANCE).sum()) - residual
 
-    # The two costly products with the entries, which have the shape (fits, q, entries).
+    # The two costly products with the entries, which must first be `arranged`.
 
     def gram(self, left: FloatArray, right: FloatArray) -> FloatArray:
         """Return left'right, as flat blocks."""
         if self.dense:
-            return (self._as_dense(left).mT @ self._as_dense(right)).reshape(len(left), -1)
-        total = np.zeros((len(left), self.width**2 * self.n_blocks))
+            return (left.mT @ right).reshape(len(left), -1)
+        total = np.zeros((len(left), self.block_cells))
         starts = np.arange(0, total.size, total.shape[1])[:, None, None, None]
         for entries, places in self._entries_by_level(len(left)):
             products = np.einsum("fqla,fqlb->flab", left[..., entries], right[..., entries])
@@ -249,8 +248,13 @@ class Layout:
     def times_blocks(self, left: FloatArray, matrix: FloatArray) -> FloatArray:
         """Return the entries of `left` times flat blocks."""
         if self.dense:
-            product = self._as_dense(left) @ matrix.reshape(-1, self.width, self.width)
-            return np.take(product.reshape(*left.shape[:2], -1), self._dense_places, axis=-1, mode="clip")
+            product = left @ matrix.reshape(-1, self.width, self.width)
+            return np.take(
+                product.reshape(len(left), -1, self.entry_levels.size * self.width),
+                self._dense_places,
+                axis=-1,
+                mode="clip",
+            )
         product = np.empty_like(left)
         for entries, places in self._entries_by_level(len(left)):
             product[..., entries] = np.einsum(
@@ -262,7 +266,10 @@ class Layout:
     def _dense_places(self) -> IntArray:
         return self.entry_levels.codes * self.width + self.entry_places.codes
 
-    def _as_dense(self, entries: FloatArray) -> FloatArray:
+    def arranged(self, entries: FloatArray) -> FloatArray:
+        """Return entries of shape (fits, q, entries) as they are, or as matrices if those are `dense`."""
+        if not self.dense:
+            return entries
         dense = np.zeros((*entries.shape[:2], self.entry_levels.size * self.width))
         for row, values in zip(
             dense.reshape(-1, dense.shape[-1]), entries.reshape(-1, entries.shape[-1]), strict=True
@@ -305,7 +312,8 @@ class Precision:
         links = [values.reshape(fits, width, -1) for values in rest[: len(layout.links)]]
         entries = links[0] if len(links) == 1 else np.concatenate(links, axis=-1)
         self._solved = transform(layout.entry_levels.spread(self._first_inverse), entries)
-        schur = -layout.gram(entries, self._solved)
+        self._arranged = layout.arranged(self._solved)
+        schur = -layout.gram(layout.arranged(entries), self._arranged)
         others = np.zeros_like(schur)
         for pair, places, values in zip(layout.others, layout.other_places, rest[len(links) :], strict=True):
             # Adding the transpose supplies the other triangle, and would double the diagonal blocks.
@@ -337,7 +345,7 @@ class Precision:
         if not layout.links:
             return [self._first_inverse]
         flat = self._rest_inverse.reshape(len(self._solved), -1)
-        entries = layout.times_blocks(self._solved, -flat)
+        entries = layout.times_blocks(self._arranged, -flat)
         first = self._first_inverse - layout.entry_levels.sums(entries[:, :, None] * self._solved[:, None])
         links = [
             part.reshape(*part.shape[:2], -1, pair.rows.size)
