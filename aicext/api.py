@@ -12,7 +12,9 @@ from aicext.criteria import Criterion, CriterionLike
 from aicext.design import Design, capture
 from aicext.errors import AicextError, check_amount, check_choice, check_count
 from aicext.ranking.candidates import Candidate, Column, labels_and_entries
+from aicext.ranking.formulas import Prepared
 from aicext.ranking.request import Request
+from aicext.search.correlation import too_correlated
 from aicext.search.enumerate import AllSubsets
 from aicext.search.exact.best import BestSubsets
 from aicext.search.exact.by_listing import BestByListing
@@ -144,6 +146,7 @@ def all_subsets(
     requires: Mapping[str, Terms] | None = None,
     min_terms: int | None = None,
     max_terms: int | None = None,
+    max_correlation: float | None = None,
     model: type | None = None,
     family: Family | None = None,
     zero: str | None = None,
@@ -184,6 +187,9 @@ def all_subsets(
         For a term, the terms that it needs, as in ``{"I(x**2)": "x"}``.
     min_terms, max_terms : int, optional
         Limits on the number of terms, counting kept ones but not the intercept.
+    max_correlation : float, optional
+        No model holds two numeric terms whose correlation is larger than this in size, such as 0.7,
+        unless one needs the other.
 
     Returns
     -------
@@ -219,7 +225,8 @@ def all_subsets(
         progress=progress,
     )
     prepared = request.prepare([Candidate(formula)], search=True)
-    rules = Rules.parse(prepared.design, keep, exclusive, requires, min_terms, max_terms)
+    correlated = _correlated(prepared, max_correlation)
+    rules = Rules.parse(prepared.design, keep, exclusive, requires, min_terms, max_terms, correlated)
     return announced(request.search(prepared, AllSubsets(rules)))
 
 
@@ -235,6 +242,7 @@ def best_subsets(
     requires: Mapping[str, Terms] | None = None,
     min_terms: int | None = None,
     max_terms: int | None = None,
+    max_correlation: float | None = None,
     model: type | None = None,
     family: Family | None = None,
     zero: str | None = None,
@@ -316,7 +324,8 @@ def best_subsets(
     # The design-based AIC has no bound, so under sampling weights every subset is fitted.
     search = BestSubsets if sampling_weights is None else BestByListing
     prepared = request.prepare([Candidate(formula)], search=True)
-    rules = Rules.parse(prepared.design, keep, exclusive, requires, min_terms, max_terms)
+    correlated = _correlated(prepared, max_correlation)
+    rules = Rules.parse(prepared.design, keep, exclusive, requires, min_terms, max_terms, correlated)
     return announced(request.search(prepared, search(rules, size, delta, time_limit)))
 
 
@@ -331,6 +340,7 @@ def stepwise(
     requires: Mapping[str, Terms] | None = None,
     min_terms: int | None = None,
     max_terms: int | None = None,
+    max_correlation: float | None = None,
     model: type | None = None,
     family: Family | None = None,
     zero: str | None = None,
@@ -404,7 +414,8 @@ def stepwise(
     )
     check_choice("direction", direction, get_args(Direction))
     prepared = request.prepare([Candidate(formula)], search=True)
-    rules = Rules.parse(prepared.design, keep, exclusive, requires, min_terms, max_terms)
+    correlated = _correlated(prepared, max_correlation)
+    rules = Rules.parse(prepared.design, keep, exclusive, requires, min_terms, max_terms, correlated)
     first = None if start is None else _first_model(prepared.design, rules, start)
     return announced(request.search(prepared, Stepwise(rules, direction, first)))
 
@@ -461,6 +472,15 @@ def all_orders(
         progress=progress,
     )
     return announced(ranking)
+
+
+def _correlated(prepared: Prepared, limit: float | None) -> BoolArray | None:
+    """Return the pairs of terms that ``max_correlation=`` keeps apart."""
+    if limit is None:
+        return None
+    (spec,) = (engine.spec for engine in prepared.engines)
+    keys = (spec.aligned.get("freq_weights"), spec.sampling)
+    return too_correlated(prepared.design, limit, [key for key in keys if key is not None])
 
 
 def _first_model(design: Design, rules: Rules, start: Terms) -> BoolArray:

@@ -310,6 +310,8 @@ class RowwiseModel(GenericLikelihoodModel, ABC):  # type: ignore[misc]
         FitError
             If the likelihood has no maximum.
         """
+        # linear_reset in statsmodels 0.14 spells the keyword this way.
+        cov_kwds = options.pop("cov_kwargs", cov_kwds)
         check_options(method, options)
         cov_type = known_type(cov_type, cov_kwds or {})
         start = None if start_params is None else self._condition(start_params)

@@ -52,8 +52,12 @@ class Rules:
         requires: Mapping[str, str | Iterable[str]] | None = None,
         min_terms: int | None = None,
         max_terms: int | None = None,
+        correlated: BoolArray | None = None,
     ) -> Rules:
-        """Read a search's keywords, and add marginality within the formula."""
+        """Read a search's keywords, and add marginality within the formula.
+
+        `correlated` marks the pairs of terms that ``max_correlation=`` keeps apart.
+        """
         counted = np.array([bool(term.factors) for term in design.terms], dtype=bool)
         needs = _margins(design.terms)
         if requires is not None:
@@ -72,14 +76,22 @@ class Rules:
             max_terms=total if max_terms is None else min(int(max_terms), total),
             written=np.array(design.written, dtype=np.intp),
         )
-        rules._check_satisfiable(design.terms)
+        rules._check_satisfiable(design.terms, "exclusive=")
+        if correlated is not None:
+            # An interaction is often correlated with its margins, and could then be in no model at all.
+            apart = correlated & ~needs & ~needs.T
+            through_needs = reached(rules.closure, reached(rules.closure, apart).T)
+            rules = replace(rules, excludes=rules.excludes | through_needs)
+            rules._check_satisfiable(design.terms, "max_correlation=")
         return rules
 
-    def _check_satisfiable(self, terms: tuple[Term, ...]) -> None:
+    def _check_satisfiable(self, terms: tuple[Term, ...], excluding_rule: str) -> None:
         clashing = np.flatnonzero(self.keep & self.excludes[self.keep].any(axis=0))
         if clashing.size:
             names = listing(terms[term].name for term in clashing)
-            raise AicextError(f"keep= asks for {names}, which exclusive= forbids. Drop one of the rules.")
+            raise AicextError(
+                f"keep= asks for {names}, which {excluding_rule} forbids. Drop one of the rules."
+            )
         if (kept := int(self.size(self.keep))) > self.max_terms:
             raise AicextError(
                 f"keep= asks for {kept} terms, counting those they need, but max_terms={self.max_terms}."

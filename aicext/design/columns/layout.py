@@ -135,6 +135,10 @@ class TermLayout:
     def _term_number(self, product: Product) -> int:
         return self._term_of[frozenset(product)]
 
+    def is_numeric(self, term: int) -> bool:
+        """Tell whether a term has no categorical factor."""
+        return all(self._factors[key].levels is None for key in self.terms[term].factors)
+
     def parse_term(self, text: str) -> int:
         """Return the number of a term, however it is spaced and ordered. A column's name needs no quoting."""
         names = [term.name for term in self.terms]
