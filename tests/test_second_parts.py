@@ -14,6 +14,7 @@ from statsmodels.othermod.betareg import BetaModel
 
 import aicext
 from aicext import AicextError, Candidate
+from tests.reference import dataset
 
 ZIP, ZINB = sm.ZeroInflatedPoisson, sm.ZeroInflatedNegativeBinomialP
 KINDS = {
@@ -201,3 +202,40 @@ def test_the_precision_of_new_rows_is_read_from_them(data):
 def test_refusals(data, formula, keywords, message):
     with pytest.raises(AicextError, match=message):
         aicext.all_subsets(formula, data, **keywords)
+
+
+# From R: MuMIn's dredge, sw, model.avg and predict, on pscl's zeroinfl and on its hurdle with
+# dist="negbin" and zero.dist="poisson". The two coefficients are zero(ment) and kid5.
+@pytest.mark.parametrize(
+    ("keywords", "k", "llf", "weight", "params", "errors", "means"),
+    [
+        (
+            {"model": ZIP},
+            [7, 6, 5],
+            (-1606.77139009, -52471.8947644),
+            0.520106184,
+            [-0.130506291, -0.130600125],
+            [0.041854716, 0.042415565],
+            [1.906042172, 1.223330860, 4.257578222],
+        ),
+        (
+            {"model": HurdleCountModel, "model_kwargs": {"dist": "negbin"}},
+            [7, 8, 6],
+            (-1559.47496137, -50685.0476702),
+            0.397685670,
+            [0.037920288, -0.080311280],
+            [0.005400020, 0.079431987],
+            [1.684341678, 1.331473769, 4.419205044],
+        ),
+    ],
+)
+def test_a_search_of_both_parts_matches_r(keywords, k, llf, weight, params, errors, means):
+    articles = dataset("pscl/bioChemists")
+    selection = aicext.all_subsets("art ~ fem + kid5 + ment", articles, zero="~ ment + mar", **keywords)
+    table, average, names = selection.table, selection.average(), ["zero(ment)", "kid5"]
+    assert (len(table), list(table.k[:3])) == (32, k)
+    assert_allclose([table.llf[0], table.llf.sum()], llf, atol=1e-4, rtol=0)
+    assert_allclose(selection.importance().weight["zero(mar)"], weight, rtol=1e-5)
+    assert_allclose(average.params[names], params, rtol=1e-4)
+    assert_allclose(np.diag(average.cov_params().loc[names, names]) ** 0.5, errors, rtol=1e-3)
+    assert_allclose(average.predict(articles.iloc[[0, 499, 914]]), means, rtol=1e-5)

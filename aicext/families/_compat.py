@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from statsmodels.base._penalized import PenalizedMixin as PenalizedMixin
+from statsmodels.base._prediction_inference import get_prediction_delta as get_prediction_delta
 
 from aicext._utils.types import FloatArray, Model, Result
 from aicext.errors import quiet

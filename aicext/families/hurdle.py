@@ -144,6 +144,25 @@ class TwoPartHurdleModel(truncated_model.HurdleCountModel):  # type: ignore[misc
         )
 
 
+class HurdleResults(truncated_model.HurdleCountResults):  # type: ignore[misc]
+    """statsmodels' results, which on their own take the mean for the exponential of one linear predictor."""
+
+    def get_prediction(
+        self,
+        exog: Any = None,
+        transform: bool = True,
+        which: str = "mean",
+        row_labels: Any = None,
+        average: bool = False,
+        agg_weights: Any = None,
+        **keywords: Any,
+    ) -> Any:
+        """Return predictions with standard errors by the delta method, from the parameters of both parts."""
+        return _compat.get_prediction_delta(
+            self, exog, which, average, agg_weights, transform, row_labels, keywords
+        )
+
+
 class HurdleAdapter(ParameterMapAdapter):
     """The parameters of the zero part come first in ``params``, and then those of the positive part."""
 
@@ -217,7 +236,7 @@ class HurdleAdapter(ParameterMapAdapter):
         model.k_extra = model.k_extra1 + model.k_extra2 + 1
         first = self.first_column(model)
         model.data.xnames = _parameter_names(model, model.data.xnames[first : first + width])
-        return model.result_class_wrapper(model.result_class(model, joined, zero, count))
+        return model.result_class_wrapper(HurdleResults(model, joined, zero, count))
 
 
 def _part(spec: Specification, dist: str, power: str) -> ParameterMap:

@@ -29,6 +29,7 @@ from aicext.mle.starts import MixtureDensity
 
 _SHARES_OF_EXTRA_ZEROS = (0.05, 1.0)
 _CLEAR_ERROR = 0.5  # A zero part is clear if its predictor has a smaller standard error on a typical row.
+_POSITIVES_PER_PARAMETER = 15
 _LINKS = {"logit": links.Logit, "probit": links.Probit}
 
 
@@ -44,7 +45,7 @@ class Inflated(JetDensity, MixtureDensity):
     def terms(self, endog: FloatArray, eta: Sequence[Jet]) -> Jet:
         inverse = invert(self.link)
         ordinary = eta[1].apply(inverse.log_complement) + Jet.of(self.base, endog, [eta[0], *eta[2:]])
-        return ordinary.log_add(eta[1].apply(inverse.log_mean)).where(endog == 0, ordinary)
+        return ordinary.log_add(eta[1].apply(inverse.log_mean) + np.where(endog == 0, 0.0, -np.inf))
 
     def start(self, endog: FloatArray, weights: FloatArray | None) -> list[FloatArray]:
         return self._guess(endog, 0.5)
@@ -65,6 +66,12 @@ class Inflated(JetDensity, MixtureDensity):
         cov = np.linalg.inv(curvature[regular])[:, span, span] * batch.free[regular, span, None]
         regular[regular] = (cov * batch.gram(1)[regular]).sum(axis=(1, 2)) < _CLEAR_ERROR**2
         return np.asarray(regular)
+
+    def needs_few_starts(self, batch: Batch) -> BoolArray:
+        """With a constant zero part, it takes a small sample to have peaks that two starts miss."""
+        is_constant = batch.free[:, batch.spans[1]].sum(axis=1) <= 1
+        positives = np.count_nonzero(batch.counts * batch.endog, axis=1)
+        return np.asarray(is_constant & (positives >= _POSITIVES_PER_PARAMETER * batch.free.sum(axis=1)))
 
     def further_starts(self, batch: Batch, count: int) -> FloatArray:
         """Start from few extra zeros, from all, and then from random guesses of which zeros are extra."""

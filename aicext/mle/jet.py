@@ -13,7 +13,6 @@ from itertools import product
 from typing import TypeAlias
 
 import numpy as np
-from scipy import special
 
 from aicext._utils.types import BoolArray, FloatArray
 from aicext.mle.density import Density, Derivatives, Predictors
@@ -104,13 +103,20 @@ class Jet:
 
     def log_add(self, other: Jet) -> Jet:
         """Return the log of the sum of the two exponentials."""
-
-        def partials() -> Partials:
-            share, rest = special.expit(self.value - other.value), special.expit(other.value - self.value)
-            d2 = share * rest
-            return [share, rest], [[d2, -d2], [-d2, d2]]
-
-        return Jet.chain([self, other], np.logaddexp(self.value, other.value), partials)
+        value = np.logaddexp(self.value, other.value)
+        if not (self.first or other.first):
+            return Jet(value)
+        # Its derivatives are the two jets' averaged by their shares, plus the spread between their slopes.
+        share, rest = np.exp(self.value - value), np.exp(other.value - value)
+        mean = Jet.chain([self, other], value, lambda: ([share, rest], None))
+        gaps = {i: self.first.get(i, 0.0) - other.first.get(i, 0.0) for i in sorted(mean.first)}
+        variance = share * rest
+        for i, gap in gaps.items():
+            scaled = variance * gap
+            mean.second.update(
+                {(i, j): mean.second.get((i, j), 0.0) + scaled * gaps[j] for j in gaps if j >= i}
+            )
+        return mean
 
     def log_complement(self) -> Jet:
         """Turn log p into log(1 − p)."""

@@ -17,6 +17,7 @@ from aicext.mle.density import Density
 from aicext.mle.newton import Solutions, newton
 from aicext.mle.status import Status, StatusArray, failed
 
+_FEW_STARTS = 2
 _STARTS = 10
 _STARTS_AMONG_RIVALS = 60
 _TRIAL_STEPS = 15
@@ -39,6 +40,10 @@ class MixtureDensity(Density):
     @abstractmethod
     def is_regular(self, batch: Batch, params: FloatArray) -> BoolArray:
         """Tell which of these peaks are so clear that no further starts are needed."""
+
+    def needs_few_starts(self, batch: Batch) -> BoolArray:
+        """Tell for which fits the first two of `further_starts` are enough, unless they disagree."""
+        return np.zeros(len(batch), dtype=bool)
 
     @abstractmethod
     def further_starts(self, batch: Batch, count: int) -> FloatArray:
@@ -76,11 +81,19 @@ def try_other_starts(batch: Batch, solutions: Solutions) -> IntArray:
     """Move `solutions` to any higher peaks that further starts find. Return the fits with several peaks."""
     if not (batch.density.several_peaks and batch.exogs[0].size):
         return np.empty(0, dtype=np.intp)
-    is_regular = batch.density.is_regular if isinstance(batch.density, MixtureDensity) else _is_regular
-    doubtful = (solutions.status != Status.OK) | ~is_regular(batch, solutions.params)
-    rivalled, scattered = _restart(batch, solutions, np.flatnonzero(doubtful), _STARTS)
-    # Where there are two peaks there are often more, and the highest may be narrow.
-    return np.union1d(rivalled, _restart(batch, solutions, scattered, _STARTS_AMONG_RIVALS)[0])
+    doubtful, density = solutions.status != Status.OK, batch.density
+    if isinstance(density, MixtureDensity):
+        doubtful |= ~density.is_regular(batch, solutions.params)
+        counts = np.where(density.needs_few_starts(batch), _FEW_STARTS, _STARTS) * doubtful
+    else:
+        counts = _STARTS * (doubtful | ~_is_regular(batch, solutions.params))
+    rivalled = []
+    for count in (_FEW_STARTS, _STARTS, _STARTS_AMONG_RIVALS):
+        with_rivals, scattered = _restart(batch, solutions, np.flatnonzero(counts == count), count)
+        rivalled.append(with_rivals)
+        # Where there are two peaks there are often more, and the highest may be narrow.
+        counts[scattered] = _STARTS_AMONG_RIVALS
+    return np.unique(np.concatenate(rivalled))
 
 
 def _is_regular(batch: Batch, params: FloatArray) -> BoolArray:

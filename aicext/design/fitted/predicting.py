@@ -107,6 +107,12 @@ def _get_prediction(results: Result, exog: Any = None, *args: Any, **keywords: A
     if exog is None and precisions is not None and keywords.get("weights") is None:
         # The weights of this model include sampling weights, which say nothing of a row's precision.
         keywords["weights"] = precisions
+    if hasattr(results.model, "model_main"):
+        # To predict, a zero-inflated model lends its count part the new rows. It fails to take them back when
+        # the complex numbers of the delta method raise an error, so it is given a copy to spoil.
+        results = copy.copy(results)
+        results.model = copy.copy(results.model)
+        results.model.model_main = copy.copy(results.model.model_main)
     if exog is not None and not isinstance(exog, np.ndarray) and keywords.get("transform", True):
         exog = _columns(results.model, exog)
         # Some classes ignore transform=False, but none transforms for a model without a formula.

@@ -13,10 +13,7 @@ from aicext.families.glm import densities as glm
 from aicext.mle.least_squares import Rounding
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import Maxima, RowFit
-from aicext.mle.starts import has_rival_peak
-from aicext.mle.status import Status, failed
-
-_SAME_HEIGHT = 1e-6  # Peaks that differ by less than this in log likelihood count as equal.
+from aicext.mle.status import failed
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,17 +103,6 @@ class RegressionPeak:
         with np.errstate(all="ignore"):
             squares = fit.density.pearson(fit.endog, fit.predictors(self.params), fit.weights)
         return float(np.nansum(squares * fit.freq)), float(fit.freq.sum() - self.params.size)
-
-
-def highest(peaks: Maxima) -> Maxima:
-    """Of fits from several starts, return the first that no other is clearly above, as a batch of one.
-
-    It is flagged if another start ended on a lower peak.
-    """
-    llf = np.nan_to_num(peaks.llf, nan=-np.inf)
-    best = (llf >= llf.max() - _SAME_HEIGHT).argmax(keepdims=True)
-    rivalled = Status.RIVALLED if has_rival_peak(peaks.llf, peaks.status) else Status.OK
-    return Maxima(peaks.params[best], peaks.llf[best], peaks.k[best], peaks.status[best] | rivalled)
 
 
 def corrected_for_rounding(regression: Regression, found: Maxima) -> Maxima:
