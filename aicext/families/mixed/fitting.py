@@ -107,16 +107,28 @@ class SingleFit:
             ridge,
         )
         parts = zip(regression.exogs, regression.factors, spans_of(regression.exogs), strict=True)
-        coordinates = [Coordinates.orthogonal(exog, factor, used[span]) for exog, factor, span in parts]
-        self.working = Working.of(regression, layout, coordinates, 1.0)
-        self.fixed = maximize.without_effects(self.working.single(1, counts))
-        if not regression.density.unitless:
-            model = self.working.integral.regression
-            eta = model.predictors(self.fixed.params[0])
-            unit = (
-                np.mean(np.abs(model.density.derivatives(model.endog, eta, model.weights)[1][0][0])) ** -0.5
-            )
-            self.working = Working.of(regression, layout, coordinates, unit if 0 < unit < np.inf else 1.0)
+        self.coordinates = [Coordinates.orthogonal(exog, factor, used[span]) for exog, factor, span in parts]
+        self._unscaled = Working.of(regression, layout, self.coordinates, 1.0)
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def fixed(self) -> Solutions:
+        """The maximum without random effects."""
+        return maximize.without_effects(self._unscaled.single(1, self.counts))
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def working(self) -> Working:
+        """The likelihood on the orthogonal columns. A predictor with units is measured by one row's noise."""
+        integral = self._unscaled.integral
+        model = integral.regression
+        if model.density.unitless:
+            return self._unscaled
+        _, second = model.density.derivatives(
+            model.endog, model.predictors(self.fixed.params[0]), model.weights
+        )
+        unit = float(np.mean(np.abs(second[0][0])) ** -0.5)
+        return replace(self._unscaled, integral=replace(integral, unit=unit if 0 < unit < np.inf else 1.0))
 
     @cached_property
     def _peak(self) -> _Peak:

@@ -153,7 +153,7 @@ class MixedLikelihood:
         for span, factor in zip(spans_of(self.regression.exogs), self._sorted.factors, strict=True):
             if factor.mean.size:
                 free[:, span] = factor.independent(wanted[:, span])
-        fits, used = len(free), free.any(axis=0)
+        fits, used = len(free), np.asarray(free.any(axis=0))
         maxima = Maxima(
             np.zeros((fits, self.size)), np.zeros(fits), np.zeros(fits, np.intp), np.zeros(fits, np.uint8)
         )
@@ -211,7 +211,7 @@ class MixedLikelihood:
     @property
     def to_original(self) -> FloatArray:
         """The (size, k) matrix that turns the conditioned parameters of `fit` into the original ones."""
-        parts = [part.to_original for part in self._full.working.coordinates]
+        parts = [part.to_original for part in self._full.coordinates]
         return block_diagonal([*parts, np.eye(self.structure.size)])
 
     # The likelihood and its derivatives
@@ -223,7 +223,7 @@ class MixedLikelihood:
         points = np.atleast_2d(self._to_working(params))
         points = np.broadcast_to(points, (max(len(points), len(responses)), points.shape[1]))
         terms = self._by_group(points, responses, self.nodes)
-        return terms[0] if np.ndim(params) == 1 and np.ndim(endog) < 2 else terms
+        return terms[0] if params.ndim == 1 and (endog is None or endog.ndim == 1) else terms
 
     def loglike(self, params: FloatArray) -> float:
         """Return the log likelihood."""
