@@ -27,6 +27,7 @@ __all__ = [
     "IncomparableError",
     "Likelihood",
     "LinearRegressionModel",
+    "MixedModel",
     "Observations",
     "Selection",
     "StudentTModel",
@@ -48,11 +49,13 @@ __all__ = [
 
 if TYPE_CHECKING:
     from aicext.distributions import all_distributions
+    from aicext.models.mixed import MixedModel
     from aicext.simulate import simulate_mell
 else:
     __getattr__ = load_on_first_use(
         __name__,
         {
+            "MixedModel": "aicext.models.mixed:MixedModel",
             "all_distributions": "aicext.distributions:all_distributions",
             "simulate_mell": "aicext.simulate:simulate_mell",
         },

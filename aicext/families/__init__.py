@@ -11,7 +11,6 @@ from aicext.families import (  # noqa: F401
     hurdle,
     inflated,
     least_squares,
-    mixed,
     multinomial,
     ordered,
     truncated,
@@ -21,3 +20,4 @@ from aicext.families.generic import adapter as _generic  # noqa: F401
 from aicext.families.glm import adapter as _glm  # noqa: F401
 
 register_on_first_use("statsmodels.tsa.", "aicext.families.series")
+register_on_first_use("statsmodels.regression.mixed_linear_model", "aicext.families.mixedlm")

@@ -32,6 +32,7 @@ from aicext.families.adapter.weights import check_frequencies
 from aicext.models import LinearRegressionModel
 from aicext.ranking.candidates import Candidate, Column, completed, settings_of, whole_formula
 from aicext.ranking.group import CandidateGroup
+from aicext.ranking.random_terms import has_random_terms, with_random_terms
 from aicext.search.enumerate import GivenCandidates
 
 _ROW_COV_KWDS = ("groups", "time")
@@ -118,6 +119,8 @@ def prepare(
             _check_default_model_suits(left)
         spec = replace(specs[setting], second_part=second_part)
         _check_second_part_suits(spec)
+        if any(map(has_random_terms, design.responses)):
+            spec = with_random_terms(spec, left)
         if left.parts:
             given = {*spec.aligned, *spec.model_kwargs}
             check_parts(spec.model, left, adapter_for(spec.model).keywords(spec.model), given)

@@ -108,7 +108,12 @@ class Request:
             tagged = zip(groups, tags_of([group.candidates.traits for group in groups]), strict=True)
             groups = [replace(group, suffix=f" [{tag}]") if tag else group for group, tag in tagged]
 
-        groups = list(reconciled(groups))
+        given, groups = groups, list(reconciled(groups))
+        # What was scored under another approximation is scored again.
+        known = [
+            found if old.candidates is new.candidates else None
+            for found, old, new in zip(known, given, groups, strict=True)
+        ]
         clusters = self._clusters(groups, prepared, merged)
         if clusters is not None:
             groups = [

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from aicext.engines.approximation import with_one_approximation
 from aicext.errors import IncomparableError
 from aicext.families.adapter import Observations
 from aicext.ranking.comparability import check_comparable, row_order
@@ -22,6 +23,8 @@ def reconciled(groups: Sequence[CandidateGroup]) -> tuple[CandidateGroup, ...]:
     if len(groups) == 1:
         return tuple(groups)
     _check_sampled_alike(groups)
+    approximated = with_one_approximation([group.candidates for group in groups])
+    groups = [replace(group, candidates=each) for group, each in zip(groups, approximated, strict=True)]
     keys = {group.candidates.observations_key for group in groups}
     if len(keys) == 1 and None not in keys:
         scales_differ = len({group.candidates.left.code for group in groups if group.candidates.left}) > 1

@@ -1,3 +1,1 @@
-"""Models with normal random effects."""
-
-from aicext.families.mixed import mixed_lm as mixed_lm
+"""Models with normal random effects: their likelihood on arrays, and what their adapters share."""

@@ -1,0 +1,64 @@
+"""What the adapters of all mixed models share."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from aicext._utils.types import FloatArray, IntArray, Model, Result
+from aicext.errors import AicextError
+from aicext.families.adapter.protocol import Adapter
+from aicext.mle.grouped import GroupedRows
+from aicext.mle.regression import Regression
+
+if TYPE_CHECKING:
+    from aicext.families.mixed.likelihood import MixedLikelihood
+
+
+class RandomEffectsAdapter(Adapter):
+    """The adapter of a model whose likelihood is a `MixedLikelihood`."""
+
+    @abstractmethod
+    def mixed(self, model: Model) -> MixedLikelihood:
+        """Return the likelihood on arrays."""
+
+    @abstractmethod
+    def groupings(self, model: Model) -> dict[str, int]:
+        """Return the number of groups of each grouping factor, by its name; "" if it has none."""
+
+    @abstractmethod
+    def given_effects(self, result: Result) -> tuple[Regression, FloatArray]:
+        """Return `given_modes` at the estimates of a fit."""
+
+    def with_laplace(self, result: Result) -> Result:
+        """Return the same model fitted under Laplace's approximation, which for a linear one is exact."""
+        return result
+
+
+def by_row(likelihood: MixedLikelihood) -> GroupedRows:
+    """Present a likelihood of groups as a sum over rows, which is what the bias estimators take."""
+    regression = likelihood.regression
+    return GroupedRows.of(likelihood, likelihood.structure.row_groups, regression.endog, regression.exogs)
+
+
+def given_modes(likelihood: MixedLikelihood, params: FloatArray) -> tuple[Regression, FloatArray]:
+    """Return the regression whose offset holds the effects at their modes, and its parameters."""
+    regression = likelihood.regression
+    offset = np.zeros(regression.endog.size) if regression.offset is None else regression.offset
+    for term, modes in zip(likelihood.structure.terms, likelihood.modes(params), strict=True):
+        offset = offset + np.vecdot(term.columns, modes[term.codes])
+    return replace(regression, offset=offset), params[: regression.size]
+
+
+def check_whole_groups(groups: IntArray, clusters: IntArray) -> None:
+    """Refuse clusters that split a group, since they could not be independent."""
+    cluster_of = np.empty(groups.max() + 1, dtype=np.intp)
+    cluster_of[groups] = clusters
+    if (cluster_of[groups] != clusters).any():
+        raise AicextError(
+            "Rows that share a random effect lie in several clusters, which then cannot be independent. "
+            "Give cluster= a column that keeps each group whole, or leave it out."
+        )
