@@ -264,13 +264,18 @@ class Selection:
         """Return, by term, its summed ``weight`` and the ``share`` of candidates that hold it."""
         return inference.tables.importance(self._ranking)
 
-    def average(self, kind: Literal["full", "conditional"] = "full") -> inference.averaging.AveragedResults:
+    def average(
+        self, kind: Literal["full", "conditional"] = "full", *, standardize: bool = False
+    ) -> inference.averaging.AveragedResults:
         """Average the candidates by their weights.
 
         The full average counts a coefficient as 0 where a model lacks it; the conditional average
-        uses only the models that hold it. Predictions always use the full average.
+        uses only the models that hold it. Predictions, contrasts and effects always use the full average.
+
+        With `standardize`, coefficients are per standard deviation of their column, except those of the
+        intercept and of columns of 0, 1 and -1. Nothing else changes.
         """
-        return inference.averaging.AveragedResults(self._ranking, kind)
+        return inference.averaging.AveragedResults(self._ranking, kind, standardize)
 
     def plot(
         self,

@@ -23,7 +23,7 @@ from aicext.design.design import Design
 from aicext.design.factors.scope import Environment, capture
 from aicext.design.fitted.attachment import fitted_second_part
 from aicext.design.fitted.left_side import LeftSide, fitted_response
-from aicext.design.fitted.new_rows import fitted_exog
+from aicext.design.fitted.new_rows import fitted_column, fitted_exog, fitted_variables
 from aicext.design.fitted.predicting import keep_rows_in_place
 from aicext.design.fitted.terms import fitted_terms
 from aicext.design.frames.conversion import as_frame, new_frame
@@ -60,10 +60,12 @@ __all__ = [
     "as_frame",
     "capture",
     "check_numbers",
+    "fitted_column",
     "fitted_exog",
     "fitted_response",
     "fitted_second_part",
     "fitted_terms",
+    "fitted_variables",
     "keep_rows_in_place",
     "linear_constraints",
     "new_frame",

@@ -159,7 +159,12 @@ class Design(FormulaSet):
     def column(self, name: str) -> Any:
         """Return a column of the data on the rows used, or None. A pickle keeps only the columns in use."""
         values = self._memory().snapshot.find(name)
-        return None if values is None else np.asarray(values[self.positions])
+        return None if values is None else values[self.positions]
+
+    def variables(self, columns: ArrayLike) -> dict[str, Values]:
+        """Return the columns of the data that some of the design's are made from, on the rows used."""
+        names = self._encoder.behind(self._column_numbers(columns))[0].raw_columns
+        return self._memory(names).table(names).columns
 
     def _memory(self, columns: Collection[str] = ()) -> MemoryRows:
         """Return the rows in memory, having checked the raw columns that are about to be read."""

@@ -2,6 +2,7 @@
 
 from aicext.display.criterion import plot_candidates, plot_order_grid, plot_orders
 from aicext.display.distributions import plot_distributions
+from aicext.display.effects import plot_effect
 from aicext.display.forest import plot_coefficients
 from aicext.display.likelihood import plot_bias, plot_mell
 from aicext.display.terms import plot_importance, plot_ranking
@@ -11,6 +12,7 @@ __all__ = [
     "plot_candidates",
     "plot_coefficients",
     "plot_distributions",
+    "plot_effect",
     "plot_importance",
     "plot_mell",
     "plot_order_grid",

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from aicext.errors import AicextError
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
     from matplotlib.figure import Figure
 
 # Okabe and Ito's colours, which all kinds of colour vision tell apart. Each series also has its own marker.
@@ -68,3 +71,17 @@ def write_above(ax: Axes, *sentences: str) -> None:
     """Say above the axes what was left out."""
     if text := "\n".join(filter(None, sentences)):
         ax.set_title(text, loc="left", fontsize="small", color=DARK)
+
+
+def label_ratios(axis: Axis) -> None:
+    """Label a logarithmic axis in plain numbers."""
+    from matplotlib import ticker
+
+    def minor_label(value: float, _: int) -> str:
+        """Label as many ticks as the range has room for, in plain numbers."""
+        decades = np.ptp(np.log10(axis.get_view_interval()))
+        leading = f"{value:e}"[0]
+        return f"{value:g}" if decades < 0.8 or (decades < 3.5 and leading in "25") else ""
+
+    axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
+    axis.set_minor_formatter(ticker.FuncFormatter(minor_label))

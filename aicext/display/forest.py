@@ -15,6 +15,7 @@ from aicext.display.canvas import (
     PALE,
     ROW_HEIGHT,
     axes,
+    label_ratios,
     label_width,
     literal,
     name_rows,
@@ -57,7 +58,8 @@ def plot_coefficients(
     figure, ax = axes(ax, 5 + label_width(names), ROW_HEIGHT * max(len(shown), 4) + 1.2)
     position = np.exp if ratios else np.asarray
     if ratios:
-        _ratio_axis(ax)
+        ax.set_xscale("log")
+        label_ratios(ax.xaxis)
     ax.axvline(float(ratios), color=GREY, linewidth=1)
     ax.hlines(rows, position(lower.clip(left, right)), position(upper.clip(left, right)), color=BLUE)
     clear, inside = (lower > 0) | (upper < 0), (left <= estimate) & (estimate <= right)
@@ -107,17 +109,3 @@ def _given_limits(limits: Sequence[float], ratios: bool) -> tuple[float, float]:
         raise AicextError(f"limits= takes the two ends of the axis in order, {example}, not {limits!r}.")
     left, right = np.log(limits) if ratios else limits
     return left, right
-
-
-def _ratio_axis(ax: Axes) -> None:
-    from matplotlib import ticker
-
-    def minor_label(value: float, _: int) -> str:
-        """Label as many ticks as the range has room for, in plain numbers."""
-        decades = np.ptp(np.log10(ax.get_xlim()))
-        leading = f"{value:e}"[0]
-        return f"{value:g}" if decades < 0.8 or (decades < 3.5 and leading in "25") else ""
-
-    ax.set_xscale("log")
-    ax.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
-    ax.xaxis.set_minor_formatter(ticker.FuncFormatter(minor_label))

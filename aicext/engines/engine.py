@@ -117,6 +117,14 @@ class Engine(CandidateSet):
         keep_rows_in_place(result, self.design.row_keywords(self.spec.aligned).values())
         return result
 
+    def resampled_result(self, mask: BoolArray, counts: FloatArray | None) -> Result:
+        if counts is None:
+            return self.result(mask)
+        formula = self.design.formula(self.response, mask)
+        model = self.build(self.frame(self.design.columns(formula)), counts)
+        self.design.attach(model, formula)
+        return self.fit(model, None, counts)
+
     def result_on_available_rows(self, mask: BoolArray) -> Result:
         design = self.design_on_available_rows(mask)
         clusters_are_codes = self.spec.sandwich and isinstance(self.spec.cluster, np.ndarray)

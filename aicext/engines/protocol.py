@@ -183,6 +183,11 @@ class CandidateSet(ABC):
     def result(self, mask: BoolArray) -> Result:
         """Return one candidate as a fitted result of the class asked for."""
 
+    def resampled_result(self, mask: BoolArray, counts: FloatArray | None) -> Result:
+        """Return one candidate fitted to a resample, if `can_resample_estimates`, or for None to the data."""
+        assert counts is None
+        return self.result(mask)
+
     def result_on_available_rows(self, mask: BoolArray) -> Result:
         """Return one candidate, fitted to every row that it could use and not just those of its rivals."""
         return self.result(mask)

@@ -19,7 +19,17 @@ from statsmodels.genmod.families import links
 
 from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray, IntArray, Model
-from aicext.design import Design, Header, RowKeyword, fitted_exog, fitted_second_part, fitted_terms, numbers
+from aicext.design import (
+    Design,
+    Header,
+    RowKeyword,
+    fitted_column,
+    fitted_exog,
+    fitted_second_part,
+    fitted_terms,
+    fitted_variables,
+    numbers,
+)
 from aicext.errors import AicextError
 from aicext.families.adapter.protocol import REAL
 
@@ -118,9 +128,25 @@ class Regressors(ABC):
     def exog(self, columns: IntArray) -> FloatArray:
         """Return some columns on the fitted rows."""
 
-    def factor(self, columns: IntArray) -> QRFactor:
-        """Return the triangular factor of some columns, without holding their rows if that can be helped."""
-        return QRFactor.of(self.exog(columns))
+    def factor(self, columns: IntArray, counts: FloatArray | None = None) -> QRFactor:
+        """Return the triangular factor of some columns, without holding their rows if that can be helped.
+
+        `counts` stand for a resample, and are in the candidates' own order.
+        """
+        return QRFactor.of(self.candidates.regressors().exog(columns), counts)
+
+    @abstractmethod
+    def variables(self, columns: IntArray) -> dict[str, Any]:
+        """Return the columns of the user's data that some of these are made from, on the fitted rows."""
+
+    @abstractmethod
+    def variable(self, name: str) -> Any:
+        """Return any column of the user's data on the fitted rows, or None if none of that name was kept."""
+
+    def frequencies(self) -> FloatArray:
+        """Return the frequency or sampling weight of each fitted row."""
+        freq = self.candidates.observations.freq
+        return np.ones(len(self.labels)) if freq is None else self._ordered(freq)
 
     def transform(self, new: pd.DataFrame, columns: IntArray) -> FloatArray:
         """Return some columns for new rows, with NaN where a value is missing."""
@@ -173,8 +199,10 @@ class Regressors(ABC):
         return own if own.size == len(model.endog) else np.ones(len(model.endog), dtype=bool)
 
     def _ordered(self, values: Any) -> FloatArray:
-        array = np.asarray(values, dtype=np.float64)
-        return array if self.order is None else array[self.order]
+        return np.asarray(self._in_order(np.asarray(values, dtype=np.float64)))
+
+    def _in_order(self, values: Any) -> Any:
+        return values if self.order is None or values is None else values[self.order]
 
 
 class DesignRegressors(Regressors):
@@ -199,8 +227,16 @@ class DesignRegressors(Regressors):
     def in_second_part(self, columns: IntArray) -> BoolArray:
         return self._in_design(columns) >= self.source.n_main_columns
 
-    def factor(self, columns: IntArray) -> QRFactor:
-        return self.candidates.factor(self._in_design(columns))
+    def factor(self, columns: IntArray, counts: FloatArray | None = None) -> QRFactor:
+        own = self._in_design(columns)
+        return self.candidates.factor(own) if counts is None else self.source.factor(own, counts)
+
+    def variables(self, columns: IntArray) -> dict[str, Any]:
+        found = self.source.variables(self._in_design(columns))
+        return {name: self._in_order(values) for name, values in found.items()}
+
+    def variable(self, name: str) -> Any:
+        return self._in_order(self.source.column(name))
 
     def _transform(self, new: pd.DataFrame, columns: IntArray) -> FloatArray:
         return self.source.transform(new, self._in_design(columns))
@@ -243,6 +279,17 @@ class ModelRegressors(Regressors):
     def _transform(self, new: pd.DataFrame, columns: IntArray) -> FloatArray:
         has_formula = fitted_terms(self.model) is not None
         return (fitted_exog(self.model, new) if has_formula else self._by_name(new))[:, columns]
+
+    def variables(self, columns: IntArray) -> dict[str, Any]:
+        if fitted_terms(self.model) is not None:
+            found = fitted_variables(self.model)
+            return {name: self._in_order(values[self._counted]) for name, values in found.items()}
+        named = zip(self.names, self.exog(np.arange(len(self.names))).T, strict=True)
+        return {name: values for name, values in named if (values != 1).any()}
+
+    def variable(self, name: str) -> Any:
+        values = fitted_column(self.model, name)
+        return None if values is None else self._in_order(values[self._counted])
 
     def _by_name(self, new: pd.DataFrame) -> FloatArray:
         fitted, header = np.asarray(self.model.exog), Header(new.columns)

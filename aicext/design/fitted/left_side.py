@@ -66,7 +66,7 @@ class LeftSide:
         if self._scale.is_identity:
             return fitted.copy()
         self._scale(np.ones(1))  # Raises if the left side cannot be applied to single values.
-        for values in _possible_values(self._model, column):
+        for values in possible_values(self._model, column):
             if len(values) == len(fitted) and not missing(values).any() and is_numeric(y := clean(values)):
                 y = y.astype(np.float64)
                 # The formula may have been evaluated in single precision.
@@ -92,7 +92,7 @@ class LeftSide:
         return self._scale.invert(values, self.original)
 
 
-def _possible_values(model: Model, column: str) -> Iterable[Values]:
+def possible_values(model: Model, column: str) -> Iterable[Values]:
     """Yield the column on the model's rows, found by label and then by position."""
     if getattr(model.data, "frame", None) is None:
         return

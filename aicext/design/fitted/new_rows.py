@@ -21,10 +21,11 @@ from aicext.design.factors.expressions import not_rowwise
 from aicext.design.factors.lags import complete_rows
 from aicext.design.factors.summary import N_CHECK_ROWS
 from aicext.design.fitted.attachment import attachment_of
+from aicext.design.fitted.left_side import possible_values
 from aicext.design.fitted.terms import expression_in, factor_codes, formulaic_code
-from aicext.design.frames.conversion import as_frame
+from aicext.design.frames.conversion import Values, as_frame
 from aicext.design.frames.levels import conform, level_codes
-from aicext.design.frames.table import Header, Table, alike, clean
+from aicext.design.frames.table import Header, Table, alike, clean, missing
 from aicext.design.text.spelling import quoted_argument
 from aicext.errors import AicextError
 
@@ -54,6 +55,28 @@ def fitted_exog(model: Model, new: Any) -> FloatArray:
         if not alike(_build(spec, pd.concat([others, rows], ignore_index=True))[len(others) :], out[keep]):
             raise not_rowwise(str(model.formula), "for new rows")
     return out
+
+
+def fitted_variables(model: Model) -> dict[str, Values]:
+    """Return the columns of the data that the right side of a model's formula reads, on the model's rows."""
+    if attachment := attachment_of(model):
+        second = attachment.second_part.encoder.raw_columns if attachment.second_part else ()
+        names = [*attachment.right.raw_columns, *second]
+    else:
+        names = [
+            name for term in factor_codes(formula_spec(model)) for code in term for name in _names_read(code)
+        ]
+    columns = {name: fitted_column(model, name) for name in names}
+    return {
+        name: clean(values)
+        for name, values in columns.items()
+        if values is not None and not missing(values).any()
+    }
+
+
+def fitted_column(model: Model, name: str) -> Values | None:
+    """Return any column of the frame that a model refers to, on the model's rows; None if there is none."""
+    return next((values for values in possible_values(model, name) if len(values) == len(model.endog)), None)
 
 
 def _names_read(code: str) -> list[str]:

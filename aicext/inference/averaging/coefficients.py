@@ -13,7 +13,7 @@ Sociological Methods and Research 33, 261-304.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -56,10 +56,10 @@ class AveragedCoefficients:
     ----------
     cov : ndarray, shape (q, q)
         The covariance within models plus that between them.
-    adjusted : ndarray, shape (q,)
-        Its diagonal with each model's variance times (t/z)².
+    adjusted_cov : ndarray, shape (q, q)
+        The same with each model's covariance times (t/z)².
     within : ndarray, shape (q,)
-        The part of that diagonal which is the models' own variances.
+        The part of the diagonal of `cov` which is the models' own variances.
     weight : ndarray, shape (q,)
         The summed weight of the models that hold each coefficient.
     doubts : dict
@@ -73,12 +73,23 @@ class AveragedCoefficients:
     names: list[str]
     params: FloatArray
     cov: FloatArray
-    adjusted: FloatArray
+    adjusted_cov: FloatArray
     within: FloatArray
     weight: FloatArray
     doubts: dict[str, str]
     infinite: tuple[str, ...]
     from_finite_fits: tuple[str, ...] = ()
+
+    def scaled(self, units: FloatArray) -> AveragedCoefficients:
+        """Return the averages with each coefficient multiplied by its unit."""
+        both = np.outer(units, units)
+        return replace(
+            self,
+            params=self.params * units,
+            cov=self.cov * both,
+            adjusted_cov=self.adjusted_cov * both,
+            within=self.within * units**2,
+        )
 
 
 @dataclass(frozen=True)
@@ -119,7 +130,7 @@ def average_coefficients(
         names,
         params * blank,
         cov * np.outer(blank, blank),
-        adjusted * blank,
+        adjusted * np.outer(blank, blank),
         within,
         np.minimum(weight, 1.0),
         doubts,
@@ -190,13 +201,13 @@ def _covariance(
     params: FloatArray,
     kind: Kind,
 ) -> tuple[FloatArray, FloatArray, FloatArray]:
-    """Return the `cov`, `adjusted` and `within` of `AveragedCoefficients`, about the averages `params`.
+    """Return the `cov`, `adjusted_cov` and `within` of `AveragedCoefficients`, about the averages `params`.
 
     In a conditional average two coefficients have different weights in one model. Their entry gets the
     root of the product, which keeps the sum a covariance matrix.
     """
     place_of = {name: place for place, name in enumerate(means.names)}
-    cov, (adjusted, within) = np.zeros((params.size, params.size)), np.zeros((2, params.size))
+    (cov, adjusted), within = np.zeros((2, params.size, params.size)), np.zeros(params.size)
     for batch, names, delta, _ in _batches(members, alignment):
         estimates = batch.estimates
         own = np.flatnonzero(estimates.held.any(axis=0))
@@ -208,13 +219,17 @@ def _covariance(
         else:
             roots = np.sqrt(_relative_weights(delta, means.best_delta) * held / means.relative_weight)
         deviations = roots * (values - params)
-        cov += deviations.T @ deviations
-        adjusted += (deviations**2).sum(axis=0)
+        between = deviations.T @ deviations
+        cov += between
+        adjusted += between
         # Putting the roots in the batch's order costs less than putting its covariances in the common one.
         own_roots = np.zeros(estimates.params.shape)
         own_roots[:, own] = roots[:, places]
-        own_cov = np.einsum("mj,mjk,mk->jk", own_roots, estimates.cov, own_roots)[np.ix_(own, own)]
+        weighted = own_roots[:, :, None] * estimates.cov * own_roots[:, None]
+        own_cov, own_adjusted = np.tensordot([np.ones(delta.size), batch.t_adjustment], weighted, 1)[
+            :, own[:, None], own
+        ]
         cov[np.ix_(places, places)] += own_cov
         within[places] += own_cov.diagonal()
-        adjusted[places] += batch.t_adjustment @ (roots[:, places] ** 2 * estimates.cov[:, own, own])
+        adjusted[np.ix_(places, places)] += own_adjusted
     return cov, adjusted, within

@@ -42,36 +42,41 @@ def finite_coefficients(whole: AveragedCoefficients, rest: AveragedCoefficients)
     """Take from `rest`, the average without the `negligible_rows`, the coefficients that those dominate."""
     places = pd.Index(rest.names).get_indexer(pd.Index(whole.names))
     # A place of -1, for a coefficient that only negligible rows hold, picks the 0 that is appended.
-    params, adjusted, within, weight = (
-        np.append(values, 0.0)[places] for values in (rest.params, rest.adjusted, rest.within, rest.weight)
+    params, within, weight = (
+        np.append(values, 0.0)[places] for values in (rest.params, rest.within, rest.weight)
     )
-    cov = np.pad(rest.cov, (0, 1))[np.ix_(places, places)]
+    cov, adjusted = (np.pad(each, (0, 1))[np.ix_(places, places)] for each in (rest.cov, rest.adjusted_cov))
     dominated = (whole.within > _VARIANCE_RATIO * within) & (weight >= _LEAST_SHARE_LEFT * whole.weight)
     dominated &= (places >= 0) & ~np.isnan(whole.params)
     too_little_left = set(
         compress(whole.names, weight < _LEAST_SHARE_LEFT * np.maximum(whole.weight, 1e-300))
     )
+    replaced = (dominated | dominated[:, None]) & ~np.isnan(whole.cov)
     return replace(
         whole,
         params=np.where(dominated, params, whole.params),
-        cov=np.where((dominated | dominated[:, None]) & ~np.isnan(whole.cov), cov, whole.cov),
-        adjusted=np.where(dominated, adjusted, whole.adjusted),
+        cov=np.where(replaced, cov, whole.cov),
+        adjusted_cov=np.where(replaced, adjusted, whole.adjusted_cov),
         infinite=tuple(name for name in whole.infinite if name in rest.infinite or name in too_little_left),
         from_finite_fits=tuple(compress(whole.names, dominated)),
     )
 
 
-def finite_prediction(whole: AveragedPrediction, rest: AveragedPrediction) -> AveragedPrediction:
-    """Take from `rest` the standard errors that the `negligible_rows` dominate, but not the means."""
+def finite_prediction(whole: AveragedPrediction, rest: AveragedPrediction, means: bool) -> AveragedPrediction:
+    """Take from `rest` the standard errors that the `negligible_rows` dominate, and if asked their `means`.
+
+    An infinite estimate leaves a mean finite, but not its log or its logit.
+    """
     dominated = ~(whole.se_mean <= _ERROR_RATIO * rest.se_mean) & ~np.isnan(whole.predicted_mean)
     return replace(
         whole,
+        predicted_mean=np.where(dominated & means, rest.predicted_mean, whole.predicted_mean),
         se_mean=np.where(dominated, rest.se_mean, whole.se_mean),
         se_adjusted=np.where(dominated, rest.se_adjusted, whole.se_adjusted),
     )
 
 
-def warn_of_meaningless_intervals(ranking: Ranking, prediction: AveragedPrediction) -> None:
+def warn_of_meaningless_intervals(ranking: Ranking, prediction: AveragedPrediction, means_hold: bool) -> None:
     """Warn of the rows whose interval is decided by the infinite estimates that remain."""
     rows = np.flatnonzero(ranking.status & MAYBE_INFINITE)
     if rows.size == 0:
@@ -81,7 +86,9 @@ def warn_of_meaningless_intervals(ranking: Ranking, prediction: AveragedPredicti
     if count := np.count_nonzero(meaningless & ~np.isnan(mean)):
         warn(
             f"{count:,} of {mean.size:,} intervals mean nothing: models with {_weight_of(ranking, rows)} are "
-            "separated or at a boundary, and their infinite estimates decide those rows. The means hold."
+            "separated or at a boundary, and their infinite estimates decide those rows."
+            + " The means hold."
+            * means_hold
         )
 
 

@@ -2,31 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import compress
 from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 import pandas as pd
 from scipy import special
+from statsmodels.stats.contrast import ContrastResults
 
-from aicext._utils.types import FloatArray
+from aicext.design import linear_constraints
 from aicext.display import plot_coefficients
 from aicext.display.labels import Labels, chosen
 from aicext.display.report import Advice, Report
-from aicext.display.tables import COEFFICIENT_COLUMNS
 from aicext.errors import AicextError, AicextWarning, check_choice, listing, quiet, warn
 from aicext.inference.alignment import CoefficientAlignment, alignment_of
 from aicext.inference.averaging import infinite
 from aicext.inference.averaging.coefficients import AveragedCoefficients, Kind, average_coefficients
+from aicext.inference.averaging.standardize import STANDARDIZED, units_of
 from aicext.inference.facts import caveats, facts
 from aicext.inference.members import AveragedModels, members_of
 from aicext.inference.prediction.averaged import AveragedPredictor, possible_scale
+from aicext.inference.prediction.contrasts import COLUMNS, Contrasts
 from aicext.inference.prediction.new_rows import RowValues
+from aicext.inference.prediction.quantity import Quantity
 from aicext.inference.prediction.results import AveragedPrediction, normal_quantile
-from aicext.inference.prediction.scale import Scale
+from aicext.inference.prediction.scale import GroupColumns, Scale
 from aicext.inference.tables import importance
+from aicext.mle.prediction import linear_variance
 from aicext.ranking.ranking import Ranking
 
 if TYPE_CHECKING:
@@ -39,7 +44,7 @@ _MEANINGS = {
 }
 
 
-class AveragedResults:
+class AveragedResults(Contrasts):
     """Coefficients and predictions averaged over candidates by their weights; see `Selection.average`.
 
     With w a model's weight and d its estimate less the average, `bse` is √Σ w (se² + d²). `bse_adjusted`
@@ -47,18 +52,20 @@ class AveragedResults:
     also multiplied by √c_hat, unless it is a robust one.
 
     Where the candidates differ in link, left side or offset, asking for coefficients raises `AicextError`,
-    though `predict` may still serve. A coefficient that is aliased, or whose meaning changes with the
-    coding, is NaN, and `notes` says why. Separated or boundary fits with at most 1% of the weight are left
-    out of the averages that their infinite estimates would swamp.
+    though `contrast`, `effects` and `predict` may still serve. A coefficient that is aliased, or whose
+    meaning changes with the coding, is NaN, and `notes` says why. Separated or boundary fits with at most 1%
+    of the weight are left out of the averages that their infinite estimates would swamp.
 
     Attributes
     ----------
     kind : {"full", "conditional"}
+    standardize : bool
+        Whether the coefficients are per standard deviation of their columns.
     """
 
-    def __init__(self, ranking: Ranking, kind: Kind) -> None:
+    def __init__(self, ranking: Ranking, kind: Kind, standardize: bool = False) -> None:
         check_choice("kind", kind, get_args(Kind))
-        self.kind, self._ranking = kind, ranking
+        self.kind, self.standardize, self._ranking = kind, bool(standardize), ranking
         self._members = members_of(ranking)
         self._predictors: dict[tuple[Scale, bool], AveragedPredictor] = {}
 
@@ -78,16 +85,29 @@ class AveragedResults:
     @cached_property
     def _coefficients(self) -> AveragedCoefficients:
         """The averages. A summary reads them here, since it prints the cautions that `_averaged` warns of."""
-        if refusal := self._alignment.refusal:
-            if scale := possible_scale(self._members):
-                argument = "" if scale == "response" else f"scale={scale!r}"
-                refusal += f" Predictions may still be averaged, with .predict({argument})."
-            raise AicextError(refusal)
-        whole = average_coefficients(self._members, self._alignment, self.kind)
-        if not self._finite_members:
-            return whole
-        rest = average_coefficients(self._finite_members, self._alignment, self.kind)
-        return infinite.finite_coefficients(whole, rest)
+        if self._refusal:
+            raise AicextError(self._refusal)
+        average = average_coefficients(self._members, self._alignment, self.kind)
+        if self._finite_members:
+            rest = average_coefficients(self._finite_members, self._alignment, self.kind)
+            average = infinite.finite_coefficients(average, rest)
+        return (
+            average.scaled(units_of(average.names, self._members, self._alignment))
+            if self.standardize
+            else average
+        )
+
+    @cached_property
+    def _refusal(self) -> str | None:
+        """Why there are no averaged coefficients, and what there is instead."""
+        refusal = self._alignment.refusal
+        if not (refusal and (scale := possible_scale(self._members))):
+            return refusal
+        argument = "" if scale == "response" else f"scale={scale!r}"
+        return (
+            f"{refusal} Predictions may still be averaged, with .predict({argument}), and so may the effect "
+            f"of a column, with .effects(column{argument and ', '}{argument}) or .contrast."
+        )
 
     @cached_property
     def _averaged(self) -> AveragedCoefficients:
@@ -119,7 +139,7 @@ class AveragedResults:
     @property
     def bse_adjusted(self) -> pd.Series[float]:
         """The unconditional standard errors, adjusted for small samples."""
-        return self._series(np.sqrt(self._averaged.adjusted))
+        return self._series(np.sqrt(self._averaged.adjusted_cov.diagonal()))
 
     @property
     def tvalues(self) -> pd.Series[float]:
@@ -140,13 +160,35 @@ class AveragedResults:
         half = normal_quantile(alpha) * self.bse_adjusted
         return pd.DataFrame({0: self.params - half, 1: self.params + half})
 
+    def t_test(self, r_matrix: Any) -> ContrastResults:
+        """Test linear hypotheses one by one, by the adjusted covariance and the normal distribution.
+
+        They are given as in statsmodels: as text such as ``"x1 = x2"``, a matrix, or a pair (R, q).
+        """
+        average = self._averaged
+        matrix, targets = linear_constraints(r_matrix, average.names)
+        used = matrix.any(axis=0)
+        if unknown := list(compress(average.names, used & np.isnan(average.params))):
+            raise AicextError(
+                f"{listing(unknown)} has no average to test; .notes says why. Leave it out of the hypothesis."
+            )
+        effect = matrix[:, used] @ average.params[used]
+        sd = np.sqrt(linear_variance(matrix[:, used], average.adjusted_cov[np.ix_(used, used)]))
+        with np.errstate(all="ignore"):
+            statistic = (effect - targets) / sd
+        return ContrastResults(
+            effect=effect, statistic=statistic, sd=sd, df_denom=np.inf, distribution="norm"
+        )
+
     @property
     def notes(self) -> tuple[str, ...]:
         """What a reader of these averages should know."""
         ranking = self._ranking
-        if self._alignment.refusal:
-            return (self._alignment.refusal, *caveats(ranking))
-        notes = [*self._cautions, *infinite.remarks(ranking, self._coefficients)]
+        if self._refusal:
+            return (self._refusal, *caveats(ranking))
+        notes = (
+            [STANDARDIZED] * self.standardize + self._cautions + infinite.remarks(ranking, self._coefficients)
+        )
         if margins := _margins(ranking):
             notes.append(
                 f"In a model with their interaction, the coefficients of {listing(margins)} are effects "
@@ -178,9 +220,10 @@ class AveragedResults:
         ----------
         exog : DataFrame, optional
             New rows, as a pandas or Polars frame or a dict; by default the fitted rows.
-        scale : {"response", "original"}
+        scale : {"response", "original", "link"}
             For a left side such as ``np.log(y)``, "response" predicts that side. "original" predicts the
-            mean of ``y`` by smearing, which also averages candidates with different left sides.
+            mean of ``y`` by smearing, which also averages candidates with different left sides. "link"
+            gives the linear predictor, where the candidates share a link.
         offset, exposure, exog_infl : str, float or array_like, optional
             For the new rows. Needed unless the fit had them as column names.
 
@@ -208,14 +251,36 @@ class AveragedResults:
         the precision `weights` of the new rows, unless the column that held them is in `exog`.
         """
         given = {"offset": offset, "exposure": exposure, "exog_infl": exog_infl, "weights": weights}
-        prediction = self._predictor(scale).get_prediction(exog, given)
+        return self._with_errors(
+            scale, lambda predictor: predictor.get_prediction(exog, given), scale == "link"
+        )
+
+    def _with_errors(
+        self, scale: Scale, estimate: Callable[[AveragedPredictor], AveragedPrediction], unbounded: bool
+    ) -> AveragedPrediction:
+        """Estimate something, allowing for infinite fits. If it is `unbounded` it is infinite too."""
+        prediction = estimate(self._predictor(scale))
         if self._finite_members:
             # Any warning was given just now. A refusal means that only the negligible fits use a keyword.
             with quiet(AicextWarning), suppress(AicextError):
-                rest = self._predictor(scale, finite=True).get_prediction(exog, given)
-                prediction = infinite.finite_prediction(prediction, rest)
-        infinite.warn_of_meaningless_intervals(self._ranking, prediction)
+                rest = estimate(self._predictor(scale, finite=True))
+                prediction = infinite.finite_prediction(prediction, rest, means=unbounded)
+        infinite.warn_of_meaningless_intervals(self._ranking, prediction, means_hold=not unbounded)
         return prediction
+
+    @property
+    def _group_columns(self) -> Sequence[GroupColumns]:
+        return [(each.regressors, each.columns) for each in self._members]
+
+    def _estimate(self, quantity: Quantity, scale: Scale, alpha: float) -> pd.DataFrame:
+        is_ratio = quantity.kind != "difference"
+        found = self._with_errors(
+            scale, lambda predictor: predictor.estimate(quantity), is_ratio or scale == "link"
+        )
+        se = found.se_mean / found.predicted_mean if is_ratio else found.se_mean
+        return pd.DataFrame(
+            np.column_stack([found.predicted_mean, se, found.conf_int(alpha)]), found.row_labels, COLUMNS
+        )
 
     def _ratio_name(self) -> str:
         regressors = self._members[0].regressors
@@ -225,37 +290,53 @@ class AveragedResults:
             )
         return regressors.ratio_name
 
+    def summary_frame(self, alpha: float = 0.05, *, exponentiate: bool = False) -> pd.DataFrame:
+        """Return the numbers of `summary`, one row for each coefficient.
+
+        The columns are ``estimate``, ``se``, ``se_adjusted``, ``statistic``, ``pvalue``, ``ci_lower``,
+        ``ci_upper`` and ``weight``. With `exponentiate` the standard errors stay on the log scale.
+        """
+        return self._frame(self._averaged, alpha, exponentiate)
+
+    def _frame(self, average: AveragedCoefficients, alpha: float, exponentiate: bool) -> pd.DataFrame:
+        if exponentiate:
+            self._ratio_name()
+        params, error = average.params, np.sqrt(average.adjusted_cov.diagonal())
+        half, shown = normal_quantile(alpha) * error, np.exp if exponentiate else np.asarray
+        with np.errstate(all="ignore"):
+            columns = {
+                "estimate": shown(params),
+                "se": np.sqrt(average.cov.diagonal()),
+                "se_adjusted": error,
+                "statistic": params / error,
+                "pvalue": 2 * special.ndtr(-np.abs(params / error)),
+                "ci_lower": shown(params - half),
+                "ci_upper": shown(params + half),
+                "weight": average.weight,
+            }
+        return pd.DataFrame(columns, average.names)
+
     def summary(self, alpha: float = 0.05, *, exponentiate: bool = False) -> Report:
         """Return a statsmodels summary of the coefficients, with intervals of level 1 − `alpha`.
 
         With `exponentiate`, estimates and limits are shown as odds or rate ratios.
         """
-        average = self._coefficients
-        params, error = average.params, np.sqrt(average.adjusted)
-        limits = params + normal_quantile(alpha) * np.array([-error, error])
-        with np.errstate(all="ignore"):
-            z = params / error
-            pvalues = 2 * special.ndtr(-np.abs(z))
-            if exponentiate:
-                estimates, limits = {self._ratio_name(): np.exp(params)}, np.exp(limits)
-            else:
-                estimates = {"coef": params, "std err": np.sqrt(average.cov.diagonal()), "adjusted": error}
+        frame = self._frame(self._coefficients, alpha, exponentiate)
+        estimates = {"coef": "estimate", "std err": "se", "adjusted": "se_adjusted"}
+        estimates = {self._ratio_name(): "estimate"} if exponentiate else estimates
         table = {
-            "": average.names,
-            **{heading: _significant_digits(values) for heading, values in estimates.items()},
-            "z": _decimals(z, 2),
-            "P>|z|": _decimals(pvalues, 3),
-            f"[{alpha / 2:g}": _significant_digits(limits[0]),
-            f"{1 - alpha / 2:g}]": _significant_digits(limits[1]),
-            "weight": _decimals(average.weight, 3),
+            "": list(frame.index),
+            **{heading: _significant_digits(frame[name]) for heading, name in estimates.items()},
+            "z": _decimals(frame["statistic"], 2),
+            "P>|z|": _decimals(frame["pvalue"], 3),
+            f"[{alpha / 2:g}": _significant_digits(frame["ci_lower"]),
+            f"{1 - alpha / 2:g}]": _significant_digits(frame["ci_upper"]),
+            "weight": _decimals(frame["weight"], 3),
         }
         legend = (
             f"{_MEANINGS[self.kind]} Tests and intervals use the adjusted standard error. "
             "The last column is the weight of the models that hold the coefficient."
         )
-        # A ratio's standard error stays on the log scale, where its test and its interval are made.
-        numbers = np.column_stack([next(iter(estimates.values())), error, z, pvalues, *limits])
-        frame = pd.DataFrame(numbers, average.names, list(COEFFICIENT_COLUMNS)).assign(weight=average.weight)
         return Report(self._title, facts(self._ranking), table, [legend, *self.notes], [""], frame=frame)
 
     @property
@@ -300,7 +381,8 @@ class AveragedResults:
         if sort:
             table = table.sort_values("estimate", ascending=False, kind="stable")
         ratio = self._ratio_name() if exponentiate else None
-        label = f"{ratio or 'coefficient'}: {self.kind} average and {100 * (1 - alpha):g}% interval"
+        name = (ratio or "coefficient") + " per SD" * self.standardize
+        label = f"{name}: {self.kind} average and {100 * (1 - alpha):g}% interval"
         return plot_coefficients(table, ax, label=label, ratios=exponentiate, labels=labels, limits=limits)
 
     def _report(self) -> Report:
@@ -315,19 +397,22 @@ class AveragedResults:
         return self._report().as_html()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return AveragedResults, (self._ranking, self.kind)
+        return AveragedResults, (self._ranking, self.kind, self.standardize)
 
 
-def _significant_digits(values: FloatArray) -> list[str]:
+def _significant_digits(values: Iterable[float]) -> list[str]:
     return ["nan" if np.isnan(value) else f"{value:#.4g}".removesuffix(".") for value in values]
 
 
-def _decimals(values: FloatArray, places: int) -> list[str]:
+def _decimals(values: Iterable[float], places: int) -> list[str]:
     return [f"{value:.{places}f}" for value in values]
 
 
 def _doubts_in_words(doubts: dict[str, str]) -> list[str]:
-    way_out = "Drop redundant columns, give the candidates one coding, or keep one kind with .subset()."
+    way_out = (
+        "Drop redundant columns, give the candidates one coding, or keep one kind with .subset(). "
+        ".effects() and .contrast() do not depend on the coding."
+    )
     statements = (
         f"No average is given for {listing(name for name in doubts if doubts[name] == reason)}: {reason}."
         for reason in dict.fromkeys(doubts.values())

@@ -23,6 +23,10 @@ from aicext.ranking.problem import Problem
 
 _INFINITE_SE = 50
 _FEWEST = 20  # resamples for an interval
+FITTED_ELSEWHERE = (
+    "The coefficients of a result that was fitted elsewhere cannot be resampled. "
+    "Give compare the formulas and the data instead."
+)
 
 
 @dataclass(frozen=True)

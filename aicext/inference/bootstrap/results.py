@@ -21,6 +21,7 @@ from aicext._utils.types import FloatArray, Seed
 from aicext.display.report import Advice, Report
 from aicext.errors import AicextError, check_alpha, check_count, listing, warn
 from aicext.inference.bootstrap.coefficients import (
+    FITTED_ELSEWHERE,
     CoefficientEstimator,
     PooledCoefficients,
     WinnerCoefficients,
@@ -29,7 +30,11 @@ from aicext.inference.bootstrap.coefficients import (
 )
 from aicext.inference.bootstrap.reselection import Reselector, Winner, whole_problem
 from aicext.inference.bootstrap.search_bias import Subsampling
+from aicext.inference.bootstrap.winners import ResampledWinners
 from aicext.inference.facts import facts
+from aicext.inference.prediction.contrasts import Contrasts
+from aicext.inference.prediction.quantity import Quantity
+from aicext.inference.prediction.scale import GroupColumns, Scale
 from aicext.mell.evaluation import ROWS_INDEPENDENT, EvaluationRows
 from aicext.mell.methods import METHODS
 from aicext.mell.replicates import Task, in_batches, mean_of
@@ -45,15 +50,14 @@ if TYPE_CHECKING:
 _MOST_RESAMPLES = 100_000  # Each is a whole selection, and its winner is kept.
 _REPS_PER_TASK = 25
 _CELLS_PER_TASK = 1 << 21
-_FITTED_ELSEWHERE = (
-    "The coefficients of a result that was fitted elsewhere cannot be resampled. "
-    "Give compare the formulas and the data instead."
-)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SelectionBootstrap:
+class SelectionBootstrap(Contrasts):
     """What repeating a whole selection on resamples showed.
+
+    In `contrast` and `effects`, ``estimate`` is that of the winner on the data. ``se`` and the limits are the
+    standard deviation and the percentiles of the resamples' winners, which each call fits again.
 
     Attributes
     ----------
@@ -93,6 +97,14 @@ class SelectionBootstrap:
     notes: tuple[str, ...]
     _facts: dict[str, str]
     _pooled: PooledCoefficients
+    _winners: ResampledWinners
+
+    @property
+    def _group_columns(self) -> Sequence[GroupColumns]:
+        return self._winners.group_columns
+
+    def _estimate(self, quantity: Quantity, scale: Scale, alpha: float) -> pd.DataFrame:
+        return self._winners.table(quantity, scale, alpha)
 
     @property
     def coefficients(self) -> pd.DataFrame:
@@ -169,7 +181,7 @@ class _Job:
             for group in groups
         ]
 
-    def run(self, task: Task) -> list[_Replicate]:
+    def run(self, task: Task) -> tuple[Task, list[_Replicate]]:
         seed, reps = task
         rng = np.random.default_rng(seed)
         resamples = draw_counts(self.units, rng, reps)
@@ -180,7 +192,7 @@ class _Job:
             # One batch of both is quicker than two.
             winners = self.reselect(np.vstack([resamples, counts]))
             optimisms = self.subsampling.optimisms(self.reselect, winners[reps:], counts, weights)
-        return list(map(self._replicate, winners[:reps], resamples, optimisms))
+        return task, list(map(self._replicate, winners[:reps], resamples, optimisms))
 
     def _replicate(self, winner: Winner | str, counts: FloatArray, optimism: float) -> _Replicate:
         if isinstance(winner, str):
@@ -204,7 +216,7 @@ def bootstrap(
     options = ResamplingOptions(
         int(reps), problem.rng if rng is None else rng, problem.n_jobs if n_jobs is None else n_jobs
     )
-    replicates = _run(job, options, problem.progress if progress is None else progress)
+    tasks, replicates = _run(job, options, problem.progress if progress is None else progress)
     ranked = [(each.winner, each.coefficients) for each in replicates if isinstance(each.winner, Winner)]
     if not ranked:
         raise AicextError(
@@ -213,7 +225,7 @@ def bootstrap(
     winners, found = zip(*ranked, strict=True)
     resampled = all(job.estimators[winner.group] for winner in winners)
     coefficients = (
-        pooled(problem, winners, found) if resampled else PooledCoefficients(refusal=_FITTED_ELSEWHERE)
+        pooled(problem, winners, found) if resampled else PooledCoefficients(refusal=FITTED_ELSEWHERE)
     )
     estimate = BiasEstimate(np.nan, np.nan, reps - len(winners))
     if bias:
@@ -236,6 +248,7 @@ def bootstrap(
         notes=(*doubts, *_interval_notes(coefficients), *_assumptions(problem, units)),
         _facts=facts(ranking, errors=False) | {"Resamples": resamples},
         _pooled=coefficients,
+        _winners=ResampledWinners(problem, units, best, [each.winner for each in replicates], tasks),
     )
 
 
@@ -246,11 +259,11 @@ def resampled_rows(problem: Problem) -> EvaluationRows:
     return rows
 
 
-def _run(job: _Job, options: ResamplingOptions, progress: bool | None) -> list[_Replicate]:
+def _run(job: _Job, options: ResamplingOptions, progress: bool | None) -> tuple[list[Task], list[_Replicate]]:
     per_task = min(_CELLS_PER_TASK // drawn_rows(job.units), _REPS_PER_TASK)
     with progress_bar("resamples", options.reps, progress) as advance:
         batches = in_batches(_Job.run, job, per_task, options, advance)
-    return [replicate for batch in batches for replicate in batch]
+    return [task for task, _ in batches], [replicate for _, batch in batches for replicate in batch]
 
 
 def _model_frequency(problem: Problem, winners: Sequence[Winner]) -> pd.Series[float]:

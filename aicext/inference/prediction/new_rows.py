@@ -124,7 +124,7 @@ class NewRows:
         if self.frame is None and keyword not in self.given:
             return regressors.aligned(keyword)
         source, changes = regressors.row_keyword(keyword), self.changes
-        if changes is None or keyword in self.given or source.column in changes:
+        if changes is None or keyword in self.given or source.column in changes or source.from_frame:
             return source.read(self.given.get(keyword), self._changed_frame(), self.index)
         # A second part that was given as a frame has the data's columns under their own names.
         values = regressors.aligned(keyword).copy()

@@ -55,6 +55,16 @@ class CommonScale:
             _check_one_link(self._groups)
             self.range = REAL
 
+    @property
+    def is_probability(self) -> bool:
+        """Whether the predictions lie between 0 and 1."""
+        return self.range == UNIT
+
+    @property
+    def is_relative(self) -> bool:
+        """Whether the predictions are known only up to a factor, as a hazard in Cox's model is."""
+        return any(self._relative)
+
     def is_linear(self, group: int) -> bool:
         """Tell whether the prediction of a group with a link is its linear predictor itself."""
         as_fitted = self._smearings[group] is None
@@ -106,7 +116,7 @@ class CommonScale:
         """Refuse a quantity that means nothing on this scale."""
         kind = quantity.kind
         meaningful = quantity.is_comparison and kind == ("difference" if self.name == "link" else "ratio")
-        if any(self._relative) and not meaningful:
+        if self.is_relative and not meaningful:
             each = self._groups[self._relative.index(True)]
             raise AicextError(
                 f"{each.candidates.model_name} predicts no mean, only a {each.ratio_name} between two "
@@ -122,7 +132,7 @@ class CommonScale:
                     f"kind={kind!r} would divide means of {left.code!r}. Pass scale='original' to compare "
                     "means of the untransformed response, or take kind='difference'."
                 )
-        if kind == "odds_ratio" and self.range != UNIT:
+        if kind == "odds_ratio" and not self.is_probability:
             raise AicextError(
                 "kind='odds_ratio' needs models whose mean is a probability, such as binomial ones. "
                 "Take kind='ratio' for the ratio of two means."
