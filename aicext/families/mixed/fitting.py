@@ -147,7 +147,7 @@ class SingleFit:
         if nodes > 1 and not solution.status[0] & Status.PERFECT_FIT:
             curvature = maximize.curvature_at_peak(batch, solution)
             batch = replace(batch, nodes=nodes)
-            solution = maximize.resume(batch, solution, curvature, afresh=True)
+            solution = maximize.resume(batch, solution, curvature)
             if self._nodes is None:
                 nodes = int(maximize.refine(batch, solution, curvature)[0])
                 coarser = [count for count in maximize.node_counts(batch) if count < nodes]
@@ -231,7 +231,7 @@ class SingleFit:
                 found = maximize.from_scratch(batch, maximize.without_effects(batch))
                 if (nodes := self._nodes or maximize.node_counts(batch)[0]) > 1:
                     batch = replace(batch, nodes=nodes)
-                    found = maximize.resume(batch, found, None, afresh=True)
+                    found = maximize.resume(batch, found, None)
             else:
                 for kept, part in zip(batch.effects, found_by.effects, strict=True):
                     kept[:] = part

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from aicext._utils.matrices import exceeds, restrict, solve
-from aicext._utils.types import FloatArray, IntArray
+from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.families.mixed.batch import FOR_DIFFERENCES, FOR_VALUES, MixedBatch
 from aicext.families.mixed.linear import LinearIntegral
 from aicext.mle.maximize import maximize_conditioned
@@ -24,8 +24,8 @@ STEADY = 1e-3
 _NODES = {1: (5, 9, 15, 25, 41, 67, 109, 177), 2: (5, 9, 15, 25, 41)}
 _MOST_QUASI_NEWTON_STEPS = 12
 _MOST_APPROXIMATE_STEPS = 40
-# The gains at which quasi-Newton steps stop. The last step is still taken, which leaves a hundredth of them.
-_GAIN = 2e-5
+# The gains at which quasi-Newton steps stop. The last step is still taken, and leaves a small part of them.
+_GAIN = 1e-5
 _PRECISE_GAIN = 1e-9
 _LAST_STEP = 3e-3  # A longer step with so little gain is a sign of a flat likelihood, or of none at all.
 _NEAR_ZERO = 0.03
@@ -112,16 +112,21 @@ def _outer(vectors: FloatArray) -> FloatArray:
 def climb(batch: MixedBatch, start: FloatArray) -> Solutions:
     """Reach the peak above `start` by Newton's method, and put roots that are as good as 0 at 0."""
     solutions = newton(batch, start, _MOST_APPROXIMATE_STEPS)
-    again = np.flatnonzero(failed(solutions.status))
+    again = np.flatnonzero(failed(solutions.status) & ~_fits_perfectly(batch, solutions))
     if again.size:
         last = np.where(np.isfinite(solutions.llf)[:, None], solutions.params, start)[again]
         solutions.overwrite(again, newton(replace(batch.select(again), exact=True), last, 100))
     _put_at_zero(batch, solutions)
     _confirm_separation(batch, solutions)
-    if LinearIntegral.serves(batch.integral):
-        vanishing = log_scales(batch, solutions) < np.log(_VANISHING_SCALE * batch.integral.unit)
-        solutions.status[vanishing] = Status.PERFECT_FIT
+    solutions.status[_fits_perfectly(batch, solutions)] = Status.PERFECT_FIT
     return solutions
+
+
+def _fits_perfectly(batch: MixedBatch, solutions: Solutions) -> BoolArray:
+    """Tell which linear fits leave no residual within the groups."""
+    if not LinearIntegral.serves(batch.integral):
+        return np.zeros(len(batch), dtype=bool)
+    return np.asarray(log_scales(batch, solutions) < np.log(_VANISHING_SCALE * batch.integral.unit))
 
 
 def _confirm_separation(batch: MixedBatch, solutions: Solutions) -> None:
@@ -248,15 +253,16 @@ def refine(batch: MixedBatch, solutions: Solutions, curvature: FloatArray | None
         fits, finer = fits[~steady], finer.select(~steady)
         if fits.size:
             coarse = Solutions(*(values[fits] for values in vars(solutions).values()))
-            solutions.overwrite(fits, resume(finer, coarse, curvature, afresh=False))
+            solutions.overwrite(fits, resume(finer, coarse, curvature))
     return nodes
 
 
-def resume(batch: MixedBatch, coarse: Solutions, curvature: FloatArray | None, *, afresh: bool) -> Solutions:
-    """Go on from the maxima of a coarser rule. With `afresh`, look for a second peak again."""
+def resume(batch: MixedBatch, coarse: Solutions, curvature: FloatArray | None) -> Solutions:
+    """Go on from the maxima of a coarser rule."""
     if curvature is not None and not coarse.status.any():
         return from_nearby(batch, coarse.params, curvature, precise=len(batch) == 1)
-    found = (from_afar if afresh else climb)(batch, coarse.params)
+    # The finer rule may have a second peak of its own. In two dimensions a search for it costs too much.
+    found = (from_afar if batch.integral.layout.structure.size == 1 else climb)(batch, coarse.params)
     found.status[:] |= coarse.status & (Status.SEPARATED | Status.PERFECT_FIT)
     return found
 

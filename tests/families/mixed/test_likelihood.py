@@ -1,7 +1,6 @@
 """The marginal likelihood on arrays, against integration by SciPy, dense algebra, R and plain refitting."""
 
 from dataclasses import replace
-from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -214,7 +213,9 @@ def test_subsets_equal_their_own_fits(family, kind, deviation, spread, seed):
     assert (found.llf >= model.regression.maximize(masks=masks).llf - 1e-6).all()
 
 
-@pytest.mark.parametrize(("family", "kind"), list(product(["linear", "poisson"], ["intercept", "nested"])))
+@pytest.mark.parametrize(
+    ("family", "kind"), [("linear", "nested"), ("poisson", "intercept"), ("logit", "uncorrelated")]
+)
 def test_counts_and_responses_equal_refits(family, kind):
     model, truth = simulate(family, kind, rows=160, quadrature=1)
     rng = np.random.default_rng(1)
