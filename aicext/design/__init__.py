@@ -28,6 +28,7 @@ from aicext.design.fitted.predicting import keep_rows_in_place
 from aicext.design.fitted.terms import fitted_terms
 from aicext.design.frames.conversion import as_frame, new_frame
 from aicext.design.frames.matching import UsedRows
+from aicext.design.frames.periods import Periods
 from aicext.design.frames.row_keywords import PRECISIONS, SHIFTS, RowKeyword
 from aicext.design.frames.table import Header, check_numbers, numbers
 from aicext.design.pickling import Portable
@@ -50,6 +51,7 @@ __all__ = [
     "GroupEffects",
     "Header",
     "LeftSide",
+    "Periods",
     "Portable",
     "RandomEffects",
     "Response",
