@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from aicext._utils.lazy import load_on_first_use
-from aicext.api import all_subsets, best_subsets, compare, stepwise
+from aicext.api import all_orders, all_subsets, best_subsets, compare, stepwise
 from aicext.errors import AicextError, AicextWarning, FitError, IncomparableError
 from aicext.families.adapter import Adapter, Likelihood, Observations, likelihood, register
 from aicext.mell import Bias, bias, tic
@@ -34,6 +34,7 @@ __all__ = [
     "aic",
     "aicc",
     "all_distributions",
+    "all_orders",
     "all_subsets",
     "best_subsets",
     "bias",
