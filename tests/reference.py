@@ -34,6 +34,8 @@ def keywords_of(case):
         "poisson": lambda: {"family": families.Poisson()},
         "gamma log": lambda: {"family": families.Gamma(families.links.Log())},
         "negative binomial": lambda: {"model": sm.NegativeBinomial},
+        "zero-inflated poisson": lambda: {"model": sm.ZeroInflatedPoisson},
+        "zero-inflated negative binomial": lambda: {"model": sm.ZeroInflatedNegativeBinomialP},
         "mixed": lambda: {"model": sm.MixedLM},
     }[case["model"]]()
     return model | case.get("options", {})

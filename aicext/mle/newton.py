@@ -254,9 +254,13 @@ def _moving(batch: Likelihoods, params: FloatArray, step: FloatArray, gain: Floa
 def _divergence_flags(batch: Likelihoods, moving: BoolArray) -> StatusArray:
     """Coefficients that diverge are separation; a shape that does is at the boundary of its range."""
     carries_terms = np.arange(moving.shape[1]) < batch.density.n_equations
+    # So does a second part, where it has more than an intercept.
+    carries_terms = carries_terms | np.column_stack(
+        [batch.free[:, span].sum(axis=1) > 1 for span in batch.spans]
+    )
     flags = np.where(carries_terms, Status.SEPARATED, Status.BOUNDARY)
     if batch.density.measure == "density":
-        flags[1:2] = Status.NO_MAXIMUM  # A scale of 0 or ∞ leaves no density.
+        flags[:, 1:2] = Status.NO_MAXIMUM  # A scale of 0 or ∞ leaves no density.
     return np.asarray(np.bitwise_or.reduce(flags * moving, axis=1), dtype=np.uint8)
 
 
