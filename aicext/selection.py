@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from aicext import inference
 from aicext._utils.types import BoolArray, Result, Seed
 from aicext.criteria import Criterion, CriterionLike
-from aicext.errors import AicextError, check_amount, check_choice, suggestion, warn
+from aicext.errors import AicextError, check_amount, check_choice, check_count, suggestion, warn
 from aicext.ranking.criterion import with_criterion
 from aicext.ranking.ranking import Ranking
 
@@ -139,6 +139,72 @@ class Selection:
     def summary(self, top: int | None = 10) -> Report:
         """Return the `top` rows and the quick checks, with ``frame``, ``as_html`` and ``as_latex``."""
         return inference.summary.summarize(self._ranking, top)
+
+    def regression_table(
+        self,
+        top: int = 5,
+        *,
+        rows: Sequence[int | str] | None = None,
+        terms: str | Sequence[str] | None = None,
+        fold: int | str | Sequence[str] | None = 10,
+        exponentiate: bool = False,
+        intervals: bool | None = None,
+        stars: bool = False,
+        alpha: float = 0.05,
+        digits: int = 3,
+    ) -> Report:
+        """Set models side by side: their coefficients, and then n, k, llf, criterion, delta, weight and R².
+
+        Parameters
+        ----------
+        top : int
+            How many of the best models to show; at most 100.
+        rows : list of int or str, optional
+            Show these rows or labels of `table` instead, in this order.
+        terms : str or list of str, optional
+            The terms or coefficients to show, in this order.
+        fold : int, list of str or None
+            A term with more coefficients than this, or each term listed, gets one line that says which
+            models hold it. None folds nothing.
+        exponentiate : bool
+            Whether to show odds, rate or hazard ratios.
+        intervals : bool, optional
+            Whether to show intervals of level 1 − `alpha` and not standard errors. By default, for ratios.
+        stars : bool
+            Whether to mark p-values below 0.05, 0.01 and 0.001. They ignore that the models were selected.
+        digits : int
+            Significant digits.
+
+        Returns
+        -------
+        Report
+            With ``frame``, ``as_text``, ``as_html`` and ``as_latex``.
+        """
+        check_count("top", top)
+        shown = np.arange(min(top, len(self))) if rows is None else np.array(list(map(self._row, rows)))
+        style = inference.regression_table.Style(
+            terms, fold, exponentiate, exponentiate if intervals is None else intervals, stars, alpha, digits
+        )
+        return inference.regression_table.regression_table(self._ranking, shown, style)
+
+    def statistics(
+        self,
+        statistics: inference.statistics.Wanted | None = None,
+        *,
+        top: int | None = None,
+    ) -> pd.DataFrame:
+        """Return further statistics of each model, on the index of `table`.
+
+        Parameters
+        ----------
+        statistics : list of str, or dict, optional
+            Any of "r2", "adj_r2", "rmse" and "max_vif", which need no refit of a linear model. Outside least
+            squares R² is the usual stand-in, and its column says which. A dict maps each heading to one
+            of these names, or to a function of a fitted result. By default, those of the four that apply.
+        top : int, optional
+            How many of the best models to measure; by default all.
+        """
+        return inference.statistics.statistics_table(self._ranking, statistics, top)
 
     def subset(self, mask: ArrayLike | None = None, *, delta: float | None = None) -> Selection:
         """Keep some rows, and renormalise their weights.

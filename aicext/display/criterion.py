@@ -37,14 +37,18 @@ def plot_candidates(
 ) -> Figure:
     """Draw the ``delta`` of each ``model``, best first, and write it beside the ``weight``."""
     shown = table.iloc[:MOST_LINES]
-    names, rows = shortened(shown["model"], 56), np.arange(len(shown))
+    # Where all share a formula it is written once, and each line shows only what stands in brackets after it.
+    pieces = shown["model"].str.extract(r"^(.*) \[(.*)\]$")
+    shared = pieces.notna().all(axis=None) and pieces[0].nunique() == 1
+    names, rows = shortened(pieces[1] if shared else shown["model"], 56), np.arange(len(shown))
     figure, ax = axes(ax, 5 + label_width(names), ROW_HEIGHT * max(len(shown), 4) + 1.3)
     ax.hlines(rows, 0, shown["delta"], color=GREY, linewidth=1)
     ax.plot(shown["delta"], rows, "o", color=BLUE, clip_on=False)
     name_rows(ax, names)
+    ax.tick_params(axis="y", pad=7)  # Room for the best model's point.
     _delta_axis(ax, "x", shown["delta"].to_numpy(), criterion)
     write_deltas_and_weights(ax, rows, shown, criterion)
-    write_above(ax, note)
+    write_above(ax, *shortened(pieces[0][:1] if shared else (), 50), note)
     return figure
 
 
@@ -68,13 +72,12 @@ def plot_orders(
             {"order": order.to_numpy(), "delta": np.log1p(delta).round(2)}
         ).drop_duplicates()
         ax.plot(others["order"], np.expm1(others["delta"]), ".", color=GREY, alpha=0.5, zorder=1)
-    winner = f"best: {literal(order.name)} = {best.idxmin()}"
-    ax.plot(best.idxmin(), 0, "o", color=DARK, markerfacecolor="none", markersize=13, label=winner)
+    winner = f"The best has {literal(order.name)} = {best.idxmin()}."
+    ax.plot(best.idxmin(), 0, "o", color=DARK, markerfacecolor="none", markersize=13)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
     ax.set_xlabel(literal(order.name))
     _delta_axis(ax, "y", delta, criterion)
-    ax.legend(frameon=False, fontsize="small")
-    write_above(ax, note)
+    write_above(ax, *shortened([note], 80), winner)
     return figure
 
 
@@ -94,7 +97,7 @@ def plot_order_grid(
     figure.colorbar(mesh, ax=ax, label=literal(f"Δ{criterion}"), extend="max")
     for row, column in np.argwhere(np.isfinite(cells) & numbered):
         value = cells[row, column]
-        text, colour = f"{value:.1f}" if value < 100 else f"{value:,.0f}", "white" if value < 3 else DARK
+        text, colour = f"{value:.1f}" if value < 100 else f"{value:,.0f}", "white" if value < 4.5 else DARK
         ax.text(column + 0.5, row + 0.5, text, color=colour, ha="center", va="center", size="small")
     row, column = np.unravel_index(np.nanargmin(cells), cells.shape)
     ax.add_patch(Rectangle((int(column), int(row)), 1, 1, fill=False, color=DARK, linewidth=2, clip_on=False))
@@ -108,7 +111,9 @@ def plot_order_grid(
     ax.set_ylim(height, 0)
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
-    write_above(ax, note, "A blank cell has no ranked model." if np.isnan(cells).any() else "")
+    write_above(
+        ax, *shortened([note], 80), "A blank cell has no ranked model." if np.isnan(cells).any() else ""
+    )
     return figure
 
 

@@ -85,6 +85,14 @@ class Regressors(ABC):
             "exp(coef)" if self.candidates.least_squares else self.candidates.adapter.ratio_name(self.model)
         )
 
+    def checked_ratio_name(self) -> str:
+        """Return `ratio_name`, or refuse if the coefficients are differences and not logs of ratios."""
+        if self.scale_name == "identity" and not self.candidates.left_is_transformed:
+            raise AicextError(
+                "exponentiate=True needs a log or logit scale, but these coefficients are differences."
+            )
+        return self.ratio_name
+
     @property
     def mean_range(self) -> tuple[float, float]:
         """The range of the mean, or of each outcome's probability."""

@@ -283,12 +283,7 @@ class AveragedResults(Contrasts):
         )
 
     def _ratio_name(self) -> str:
-        regressors = self._members[0].regressors
-        if regressors.scale_name == "identity" and not regressors.candidates.left_is_transformed:
-            raise AicextError(
-                "exponentiate=True needs a log or logit scale, but these coefficients are differences."
-            )
-        return regressors.ratio_name
+        return self._members[0].regressors.checked_ratio_name()
 
     def summary_frame(self, alpha: float = 0.05, *, exponentiate: bool = False) -> pd.DataFrame:
         """Return the numbers of `summary`, one row for each coefficient.

@@ -1,0 +1,245 @@
+"""Models side by side: their coefficients with standard errors, and below them how well each fits."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from aicext._utils.types import FloatArray, IntArray
+from aicext.display.labels import chosen, term_of
+from aicext.display.report import Report
+from aicext.display.tables import significant
+from aicext.engines.statistics import NoSuchStatistic
+from aicext.errors import AicextError, check_alpha, check_count
+from aicext.inference.facts import caveats, facts
+from aicext.inference.members import AveragedModels
+from aicext.inference.statistics import statistics_by_group
+from aicext.ranking.ranking import Ranking
+
+MOST_MODELS = 100
+_LONGEST_HEADING = 20
+_STARS = (0.05, 0.01, 0.001)
+_DECIMALS = {"llf": 2, "delta": 2}
+_HEADINGS = {
+    "r2": "R²",
+    "mcfadden_r2": "McFadden's R²",
+    "cox_snell_r2": "Cox–Snell R²",
+    "marginal_r2": "Marginal R²",
+    "conditional_r2": "Conditional R²",
+}
+
+
+@dataclass(frozen=True)
+class Style:
+    """How a regression table shows its coefficients. See `Selection.regression_table`."""
+
+    terms: str | Sequence[str] | None
+    fold: int | str | Sequence[str] | None
+    exponentiate: bool
+    intervals: bool
+    stars: bool
+    alpha: float
+    digits: int
+
+
+def regression_table(ranking: Ranking, rows: IntArray, style: Style) -> Report:
+    """Return some rows of a ranking as the columns of a table."""
+    check_alpha(style.alpha)
+    check_count("digits", style.digits, most=17)
+    if not 0 < len(rows) <= MOST_MODELS or len(set(rows)) < len(rows):
+        raise AicextError(
+            f"A regression table holds 1 to {MOST_MODELS} models, each once. Choose them with top= or rows=."
+        )
+    headings, notes = _column_headings(ranking, rows)
+    models = [_coefficients(ranking, row, style) for row in rows]
+    names = _in_order(ranking, models)
+    names = names if style.terms is None else chosen(names, style.terms)
+    folded = _folded(names, style.fold)
+    lines = [line for name in names if name not in folded for line in _lines_of(name, models, style)]
+    for term in dict.fromkeys(folded.values()):
+        own = [name for name in folded if folded[name] == term]
+        lines.append([term, *("yes" if model.index.isin(own).any() else "" for model in models)])
+    shared, differing = _descriptions(ranking, rows, style)
+    numbers = _statistics(ranking, rows)
+    footer = [[name, *cells] for name, cells in differing.items()]
+    footer += [
+        [name, *(_statistic(name, each, ranking) for each in values)] for name, values in numbers.items()
+    ]
+    criterion = ranking.problem.criterion
+    return Report(
+        "Regression table",
+        shared,
+        dict(zip(["", *headings], zip(*lines, *footer, strict=True), strict=True)),
+        [_legend(ranking, rows, style), *notes, *caveats(ranking)],
+        [""],
+        frame=_frame(names, models, numbers, headings),
+        footer=len(footer),
+        headings=_HEADINGS
+        | {criterion.name: criterion.label, "delta": f"Δ{criterion.label}"}
+        | {each: each for each in headings},
+    )
+
+
+def _column_headings(ranking: Ranking, rows: IntArray) -> tuple[list[str], list[str]]:
+    """Head each model by its label if the user gave short ones, or else by its rank. Return its notes too."""
+    labels, ranks = ranking.labels(rows), [f"({row + 1})" for row in rows]
+    are_formulas = any("~" in label for label in labels)
+    use_labels = not are_formulas and all(0 < len(label) <= _LONGEST_HEADING for label in labels)
+    headings = list(labels) if use_labels and len(set(labels)) == len(labels) else ranks
+    # The lines of the table show the terms, but not what else tells models with the same terms apart.
+    held = ranking.term_masks(rows)
+    unclear = headings is ranks and (not are_formulas or len(np.unique(held, axis=0)) < len(rows))
+    notes = [f"{rank} is {label}" for rank, label in zip(ranks, labels, strict=True) if unclear]
+    by_note = defaultdict(list)
+    for heading, note in zip(headings, ranking.notes(rows), strict=True):
+        by_note[note].append(heading)
+    return headings, notes + [f"{', '.join(own)}: {note}." for note, own in by_note.items() if note]
+
+
+def _coefficients(ranking: Ranking, row: int, style: Style) -> pd.DataFrame:
+    """Return one model's estimates, tests and intervals, with NaN for a coefficient that is aliased."""
+    group, mask = ranking.candidate(row)
+    # As in an average, the covariance is the one asked for, and allows for overdispersion under QAIC.
+    (batch,) = AveragedModels(
+        ranking, group, np.array([row]), mask[None], np.empty(0, dtype=np.intp)
+    ).batches()
+    found = batch.estimates
+    estimate, error = np.where(found.aliased[0], np.nan, [found.params[0], np.sqrt(found.cov[0].diagonal())])
+    uses_t = getattr(group.candidates.result(mask), "use_t", False)
+    distribution = stats.t(found.df_resid[0]) if uses_t else stats.norm()
+    half = distribution.isf(style.alpha / 2) * error
+    with np.errstate(all="ignore"):
+        pvalue, limits = (
+            2 * distribution.sf(np.abs(estimate / error)),
+            np.array([estimate - half, estimate + half]),
+        )
+        if style.exponentiate:
+            estimate, limits = np.exp(estimate), np.exp(limits)
+    columns = {
+        "estimate": estimate,
+        "se": error,
+        "pvalue": pvalue,
+        "ci_lower": limits[0],
+        "ci_upper": limits[1],
+    }
+    return pd.DataFrame(columns, index=list(found.names), dtype=float)[found.held[0]]
+
+
+def _in_order(ranking: Ranking, models: Sequence[pd.DataFrame]) -> list[str]:
+    """List the coefficients in the order in which the formulas name their terms."""
+    names = list(dict.fromkeys(name for model in models for name in model.index))
+    place = {term.name: number for number, term in enumerate(ranking.terms)}
+    if all(term_of(name) in place for name in names):
+        names.sort(key=lambda name: place[term_of(name)])
+    return names
+
+
+def _folded(names: Sequence[str], fold: int | str | Sequence[str] | None) -> dict[str, str]:
+    """Return the term of each coefficient that is not to have a line of its own."""
+    if fold is None:
+        return {}
+    if isinstance(fold, str) or np.iterable(fold):
+        return {name: term_of(name) for name in chosen(names, fold)}  # type: ignore[arg-type]
+    check_count("fold", fold, least=0)
+    terms = pd.Series(list(map(term_of, names)), index=list(names), dtype=object)
+    large = (terms.map(terms.value_counts()) > fold) & (terms != terms.index)
+    return dict(zip(terms.index[large], terms[large], strict=True))
+
+
+def _lines_of(name: str, models: Sequence[pd.DataFrame], style: Style) -> list[list[str]]:
+    """Return a coefficient's line of estimates, and its line of standard errors or intervals."""
+    above, below = [name], [""]
+    for model in models:
+        estimate, error, pvalue, lower, upper = model.loc[name] if name in model.index else [np.nan] * 5
+        if np.isnan(estimate):
+            above.append("aliased" if name in model.index else "")
+            below.append("")
+            continue
+        stars = "*" * sum(pvalue < level for level in _STARS) if style.stars else ""
+        above.append(significant(estimate, style.digits) + stars)
+        interval = f"[{significant(lower, style.digits)}, {significant(upper, style.digits)}]"
+        below.append(interval if style.intervals else f"({significant(error, style.digits)})")
+    return [above, below]
+
+
+def _descriptions(
+    ranking: Ranking, rows: IntArray, style: Style
+) -> tuple[dict[str, str], dict[str, list[str]]]:
+    """Return the facts that the models share, and for each fact in which they differ one cell per model."""
+    each = [facts(ranking.subset(np.array([row]), keeps_leaders=False)) for row in rows]
+    if style.exponentiate:
+        for own, row in zip(each, rows, strict=True):
+            own["Estimates"] = ranking.candidate(row)[0].regressors.checked_ratio_name()
+    # The search is that of the whole ranking, and the others have lines among the statistics.
+    names = dict.fromkeys(name for own in each for name in own if name not in ("Search", "Criterion"))
+    cells = {name: [own.get(name, "") for own in each] for name in names}
+    shared = {name: values[0] for name, values in cells.items() if len(set(values)) == 1}
+    return shared, {name: values for name, values in cells.items() if name not in shared}
+
+
+def _statistics(ranking: Ranking, rows: IntArray) -> dict[str, FloatArray]:
+    numbers = {
+        "n": np.full(len(rows), ranking.nobs),
+        "k": ranking.k[rows].astype(float),
+        "llf": ranking.llf[rows],
+        ranking.problem.criterion.name: ranking.value[rows],
+        "delta": ranking.delta[rows],
+        "weight": ranking.weights[rows],
+    }
+    for statistics, positions in statistics_by_group(ranking, rows):
+        with suppress(NoSuchStatistic):
+            for name, values in statistics.r2().items():
+                numbers.setdefault(name, np.full(len(rows), np.nan))[positions] = values
+    return numbers
+
+
+def _statistic(name: str, value: float, ranking: Ranking) -> str:
+    if name in ("n", "k"):
+        return f"{value:,.12g}"
+    decimals = 2 if name == ranking.problem.criterion.name else _DECIMALS.get(name, 3)
+    return "" if np.isnan(value) else f"{value:z.{decimals}f}"
+
+
+def _legend(ranking: Ranking, rows: IntArray, style: Style) -> str:
+    """Say how to read the cells. It must be enough when the facts are left out."""
+    groups = [ranking.candidate(row)[0] for row in rows]
+    kinds = {group.candidates.standard_errors for group in groups}
+    errors = f"{kinds.pop() if len(kinds) == 1 else ''} standard errors".strip()
+    if style.intervals:
+        sentence = f"{100 * (1 - style.alpha):g}% intervals in brackets"
+        sentence += f", from {errors}" if errors != "standard errors" else ""
+    else:
+        sentence = f"{errors}{' of their logs' * style.exponentiate} in parentheses"
+    if style.exponentiate:
+        ratios = {group.regressors.checked_ratio_name() for group in groups}
+        sentence = f"each estimate is the {ratios.pop() if len(ratios) == 1 else 'ratio'}; {sentence}"
+    sentences = [f"{sentence[0].upper()}{sentence[1:]}."]
+    if (c_hat := ranking.problem.criterion.dispersion) > 1 and not all(g.candidates.robust for g in groups):
+        sentences.append(f"Model-based standard errors are multiplied by the root of c_hat = {c_hat:.4g}.")
+    if style.stars:
+        sentences.append(
+            ", ".join(f"{'*' * count} p < {level}" for count, level in enumerate(_STARS, 1)) + "."
+        )
+    if len(rows) < len(ranking):
+        sentences.append(f"Weights are among {len(ranking):,} models.")
+    if any(group.transformed for group in groups):
+        sentences.append("The log likelihoods include Jacobians, but each R² is of its own left side.")
+    return " ".join(sentences)
+
+
+def _frame(
+    names: Sequence[str], models: Sequence[pd.DataFrame], numbers: dict[str, FloatArray], headings: list[str]
+) -> pd.DataFrame:
+    """Return every number, with a column for each model and rows by coefficient and statistic."""
+    index: list[Any] = [(name, statistic) for name in names for statistic in models[0].columns]
+    body = np.column_stack([model.reindex(names).to_numpy().ravel() for model in models])
+    index += [("model", name) for name in numbers]
+    rows = pd.MultiIndex.from_tuples(index, names=["name", "statistic"])
+    return pd.DataFrame(np.vstack([body, *numbers.values()]), rows, headings)
