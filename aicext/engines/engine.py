@@ -299,12 +299,14 @@ class Engine(CandidateSet):
         """The likelihood on arrays, if it has that form. Its first design is only the intercept."""
         return self._arrays.regression
 
-    def regression_on(self, columns: IntArray, exog: FloatArray | None = None) -> Regression:
-        """Return `regression` with some of the design's columns, or with `exog` as their values.
+    def regression_on(
+        self, columns: IntArray, exog: FloatArray | None = None, model: Regression | None = None
+    ) -> Regression:
+        """Return `regression`, or `model`, with some of the design's columns or with `exog` as their values.
 
         The columns of a second part go to the second predictor.
         """
-        model, exog = self.regression, self.design.exog_of(columns) if exog is None else exog
+        model, exog = model or self.regression, self.design.exog_of(columns) if exog is None else exog
         assert model is not None
         if not self.spec.second_part:
             return model.with_exog(exog)

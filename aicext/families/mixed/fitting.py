@@ -19,7 +19,7 @@ from aicext._utils.types import BoolArray, FloatArray
 from aicext.families.mixed import maximize
 from aicext.families.mixed.batch import MixedBatch
 from aicext.families.mixed.integral import TILE_CELLS, Integral
-from aicext.families.mixed.linear import MOST_RATIO, LinearIntegral
+from aicext.families.mixed.linear import MOST_RATIO, LinearIntegral, has_cross_products
 from aicext.families.mixed.precision import Layout
 from aicext.mle.batch import of_fits, spans_of
 from aicext.mle.conditioning import Coordinates
@@ -133,7 +133,7 @@ class SingleFit:
     @cached_property
     def _peak(self) -> _Peak:
         batch = self.working.single(1, self.counts)
-        if self.counts is None and LinearIntegral.serves(batch.integral):
+        if self.counts is None and has_cross_products(self.regression):
             peak = self._find_peak(replace(batch, integral=_from_cross_products(batch.integral)))
             scale = np.exp(maximize.log_scales(batch, peak.solution)[0])
             if not failed(peak.solution.status)[0] and batch.integral.unit < MOST_RATIO * scale:

@@ -11,9 +11,15 @@ from aicext._utils.matrices import solve
 from aicext._utils.types import FloatArray
 from aicext.families.mixed.integral import Integral, Modes
 from aicext.families.mixed.precision import CellValues, Effects, Precision, transform, transposed
+from aicext.mle.regression import Regression
 
 MOST_RATIO = 100.0
 """How much larger than the residual scale the effects may be. Cross products lose its square in digits."""
+
+
+def has_cross_products(model: Regression) -> bool:
+    """Tell whether a regression is linear with one free scale, so that `LinearIntegral` serves it."""
+    return model.density.linear and model.exogs[1].shape[1] == 1 and not np.ptp(model.exogs[1])
 
 
 @dataclass(frozen=True)
@@ -35,12 +41,6 @@ class LinearIntegral(Integral):
 
     It has no terms by group, so `Modes.values` has a single column, the whole of f.
     """
-
-    @staticmethod
-    def serves(integral: Integral) -> bool:
-        """Tell whether the integral is that of a linear model with one free scale."""
-        model = integral.regression
-        return model.density.linear and model.exogs[1].shape[1] == 1 and not np.ptp(model.exogs[1])
 
     @property
     def cells_per_fit(self) -> int:

@@ -13,7 +13,7 @@ import numpy as np
 from aicext._utils.matrices import exceeds, restrict, solve
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.families.mixed.batch import FOR_DIFFERENCES, FOR_VALUES, MixedBatch
-from aicext.families.mixed.linear import LinearIntegral
+from aicext.families.mixed.linear import has_cross_products
 from aicext.mle.maximize import maximize_conditioned
 from aicext.mle.newton import Solutions, llf_rounding, newton
 from aicext.mle.status import Status, failed
@@ -124,7 +124,7 @@ def climb(batch: MixedBatch, start: FloatArray) -> Solutions:
 
 def _fits_perfectly(batch: MixedBatch, solutions: Solutions) -> BoolArray:
     """Tell which linear fits leave no residual within the groups."""
-    if not LinearIntegral.serves(batch.integral):
+    if not has_cross_products(batch.integral.regression):
         return np.zeros(len(batch), dtype=bool)
     return np.asarray(log_scales(batch, solutions) < np.log(_VANISHING_SCALE * batch.integral.unit))
 

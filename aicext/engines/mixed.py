@@ -1,0 +1,101 @@
+"""The engine for mixed models: many subsets of the fixed terms, started from the fit that has them all."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from aicext._utils.progress import Advance
+from aicext._utils.types import BoolArray, FloatArray
+from aicext.engines.engine import Engine
+from aicext.engines.protocol import CandidateSet, Scores
+from aicext.engines.refit import RefitEngine
+from aicext.engines.submodels import restart_below_submodels, smallest_first, submodels_by_mask
+from aicext.families.mixed.adapter import RandomEffectsAdapter
+from aicext.mle.status import Status, failed
+
+if TYPE_CHECKING:
+    from aicext.families.mixed.likelihood import MixedLikelihood
+
+_CELLS_PER_BATCH = 1 << 22
+_MOST_FITS = 4096
+_SAME_PEAK = 1e-3  # Quadrature is steady to no more than this.
+
+
+class MixedEngine(RefitEngine):
+    """Scores candidates on arrays. Their results and estimates are fitted one at a time."""
+
+    @staticmethod
+    def serves(engine: Engine) -> bool:
+        """Tell whether the engine's model has random effects."""
+        return isinstance(engine.adapter, RandomEffectsAdapter)
+
+    _resample: tuple[FloatArray, MixedLikelihood] | None = None
+
+    @property
+    def _adapter(self) -> RandomEffectsAdapter:
+        assert isinstance(self.adapter, RandomEffectsAdapter)
+        return self.adapter
+
+    @cached_property
+    def _data(self) -> MixedLikelihood:
+        """The likelihood with every column of the design."""
+        likelihood, exog = self._adapter.mixed(self.prototype), self.design.exog()
+        regression = self.regression_on(np.arange(exog.shape[1]), exog, likelihood.regression)
+        return replace(likelihood, regression=regression)
+
+    @cached_property
+    def _scored(self) -> dict[bytes, tuple[float, FloatArray]]:
+        """The llf and the parameters of each candidate that was scored, by its mask."""
+        return {}
+
+    @cached_property
+    def batch(self) -> int:  # type: ignore[override]
+        """How many fits take no noticeable time."""
+        return min(max(_CELLS_PER_BATCH // self.n_rows, 8), _MOST_FITS)
+
+    def _likelihood(self, counts: FloatArray | None) -> MixedLikelihood:
+        """A resample counts whole groups. A search asks about one many times, so the last is kept."""
+        if counts is None:
+            return self._data
+        if self._resample is None or not np.array_equal(self._resample[0], counts):
+            by_group = np.zeros(self._data.structure.n_groups)
+            by_group[self._data.structure.row_groups] = counts
+            present = np.flatnonzero(by_group)
+            self._resample = counts.copy(), self._data.take(present, by_group[present])
+        return self._resample[1]
+
+    def score_many(self, masks: BoolArray, counts: FloatArray | None, advance: Advance) -> Scores:
+        return CandidateSet.score_many(self, masks, counts, advance)
+
+    def score(self, masks: BoolArray, counts: FloatArray | None = None) -> Scores:
+        likelihood, columns = self._likelihood(counts), self.design.column_masks(masks)
+        if self._lacks_threshold(columns):
+            return RefitEngine.like(self).score(masks, counts)
+        free = np.pad(
+            columns, ((0, 0), (0, likelihood.regression.size - columns.shape[1])), constant_values=True
+        )
+        maxima = likelihood.maximize(masks=free)
+
+        def restart(model: int, submodel: int) -> float:
+            again = likelihood.maximize(maxima.params[submodel], masks=free[model])
+            if again.llf[0] < maxima.llf[submodel] - _SAME_PEAK:
+                again.llf[0], again.status[0] = np.nan, Status.NO_MAXIMUM
+            maxima.overwrite(np.array([model]), again)
+            return float(again.llf[0])
+
+        # A better start may find a maximum that was missed, but it cures no other failure.
+        models = smallest_first(free, np.flatnonzero(~failed(maxima.status & ~Status.NO_MAXIMUM)))
+        restart_below_submodels(maxima.llf.copy(), models, submodels_by_mask(free), restart, _SAME_PEAK)
+        if counts is None:
+            peaks = zip(maxima.llf, maxima.params, strict=True)
+            self._scored.update(zip((mask.tobytes() for mask in masks), peaks, strict=True))
+        return Scores(maxima.llf, maxima.k, maxima.status)
+
+    def _lacks_threshold(self, columns: BoolArray) -> bool:
+        """On arrays, the intercept of an ordered model stands for its first threshold."""
+        has_intercept = self.design.column_names[:1] == ("Intercept",) and columns[:, 0].all()
+        return self.adapter.absorbs_intercept and not has_intercept
