@@ -158,7 +158,7 @@ def test_degrees_are_read_from_the_formulas():
     selection = aicext.compare(list(formulas.values()), frame())
     (ax,), delta = selection.plot().axes, selection.table.set_index("model")["delta"]
     assert ax.lines[0].get_xydata().tolist() == [[df, delta[formula]] for df, formula in formulas.items()]
-    assert ax.get_title("left") == "y ~ z + bs(x, df=d)"
+    assert ax.get_title("left").startswith("y ~ z + bs(x, df=d)\n")
 
 
 def test_two_orders_make_a_grid_with_blanks():
