@@ -8,7 +8,14 @@ from aicext.errors import AicextError, AicextWarning, FitError, IncomparableErro
 from aicext.families.adapter import Adapter, Likelihood, Observations, likelihood, register
 from aicext.mell import Bias, bias, tic
 from aicext.mell.single_result import aic, aicc, bic, hqic
-from aicext.models import CategoricalModel, CauchyModel, GaussianModel, LinearRegressionModel, StudentTModel
+from aicext.models import (
+    CategoricalModel,
+    CauchyModel,
+    GaussianModel,
+    LinearRegressionModel,
+    StudentTModel,
+    SurvivalModel,
+)
 from aicext.ranking.candidates import Candidate
 from aicext.selection import Selection
 
@@ -31,6 +38,7 @@ __all__ = [
     "Observations",
     "Selection",
     "StudentTModel",
+    "SurvivalModel",
     "aic",
     "aicc",
     "all_distributions",

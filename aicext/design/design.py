@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from aicext._utils.linalg import QRFactor
 from aicext._utils.types import FloatArray, IntArray, Model
-from aicext.design.columns.encoder import Encoder
+from aicext.design.columns.encoder import Encoder, usable_rows
 from aicext.design.columns.fixed_parts import part_values
 from aicext.design.columns.formulas import FormulaSet
 from aicext.design.factors.expressions import Expression
@@ -246,6 +246,19 @@ class Design(FormulaSet):
             return {}
         encoder = self._encoder.select((), [part.factors for part in parts])
         return part_values(parts, encoder, self._memory(encoder.raw_columns).rows(encoder).encoded)
+
+    def new_strata(self, response: int, new: pd.DataFrame) -> np.ndarray | None:
+        """Return the labels of a response's strata on new rows, with None where a value is missing."""
+        parts = [part for part in self.responses[response].parts if part.keyword == "strata"]
+        if not parts:
+            return None
+        encoder, labels = self._encoder.select((), [parts[0].factors]), np.full(len(new), None)
+        table, keep = usable_rows(new, encoder.factors.values(), encoder.lags)
+        if keep.any():
+            labels[keep] = part_values(parts, encoder, lambda key: encoder.factors[key].encode_new(table))[
+                "strata"
+            ]
+        return labels
 
     def attach(self, model: Model, formula: Formula) -> None:
         """Make a statsmodels model built from a formula's columns act as if made by ``from_formula``."""

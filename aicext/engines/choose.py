@@ -7,6 +7,7 @@ import pandas as pd
 
 from aicext._utils.types import IntArray
 from aicext.design import Design
+from aicext.engines.cox import CoxEngine
 from aicext.engines.engine import Engine
 from aicext.engines.glm.engine import GlmEngine
 from aicext.engines.linear.engine import LinearEngine
@@ -38,6 +39,8 @@ def engine_for(design: Design, response: int, spec: ModelSpec, n_jobs: int | Non
         )
     # Reading the response refuses now, and once, whatever would fail for every candidate.
     _ = engine.observations
+    if CoxEngine.serves(engine):
+        return CoxEngine.like(engine)
     return GlmEngine.like(engine) if may_be_fast and GlmEngine.serves(engine) else engine
 
 

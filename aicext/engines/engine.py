@@ -137,6 +137,9 @@ class Engine(CandidateSet):
         # A plain fit: a subclass's way to the peak that it scored holds only on the rows that it scored.
         return Engine.result(type(self)(design, formula.response, self.spec), design.mask(formula))
 
+    def new_strata(self, new: pd.DataFrame) -> np.ndarray | None:
+        return self.design.new_strata(self.response, new)
+
     def factor(self, columns: IntArray) -> QRFactor:
         """Return the triangular factor of some of the design's columns, a block of rows at a time."""
         return self.design.factor(columns)

@@ -60,6 +60,8 @@ class ModelSpec:
 
 def model_name(model: type, family: Any) -> str:
     """Name a model class for a table or a message."""
+    if isinstance(family, str):
+        return f"{model.__name__} {family}"
     if not hasattr(family, "link"):
         return model.__name__
     return f"{model.__name__} {type(family).__name__}, {type(family.link).__name__.lower()} link"

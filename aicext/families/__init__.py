@@ -7,7 +7,6 @@ from aicext.families import (  # noqa: F401
     beta,
     binary,
     counts,
-    cox,
     hurdle,
     inflated,
     least_squares,
@@ -18,6 +17,7 @@ from aicext.families import (  # noqa: F401
 from aicext.families.adapter.registry import register_on_first_use
 from aicext.families.generic import adapter as _generic  # noqa: F401
 from aicext.families.glm import adapter as _glm  # noqa: F401
+from aicext.families.survival import conditional, cox  # noqa: F401
 
 register_on_first_use("statsmodels.tsa.", "aicext.families.series")
 register_on_first_use("statsmodels.regression.mixed_linear_model", "aicext.families.mixedlm")

@@ -76,6 +76,8 @@ def _observations(ranking: Ranking, fits: CandidateSet) -> str:
     observations = fits.observations
     if observations.measure == "partial":
         return f"{nobs} events in {len(observations.response):,} rows"
+    if observations.events is not None:
+        return f"{nobs} rows with {observations.events:,.12g} events"
     if observations.conditioning:
         return f"{nobs}, after {observations.conditioning}"
     if observations.trials is None or ranking.problem.sampled:

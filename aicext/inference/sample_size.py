@@ -44,6 +44,8 @@ def events_of(observations: Observations, equations: int) -> Events | None:
     Peduzzi, Concato, Kemper, Holford and Feinstein (1996). A simulation study of the number of events per
     variable in logistic regression analysis. Journal of Clinical Epidemiology 49, 1373-1379.
     """
+    if observations.events is not None and observations.measure != "partial":
+        return Events(observations.events, "events")
     if observations.measure not in ("mass", "mixed") or observations.response.ndim != 1:
         return None
     copies = _copies(observations)

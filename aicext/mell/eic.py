@@ -26,6 +26,7 @@ from aicext.mell.takeuchi import trace
 from aicext.mell.units import BiasEstimate, FitWithUnits, ResamplingOptions, Units
 from aicext.mle.batch import CrossProducts
 from aicext.mle.regression import Regression
+from aicext.mle.rowwise import SharedTerms
 
 _ROUNDING = 1e-12
 
@@ -56,8 +57,11 @@ def _replicates(fit: FitWithUnits, task: Task) -> FloatArray:
         losses = fit.loglikeobs - model.loglikeobs(maxima.params)
         unusable = unusable_on_counts(fit, maxima, counts, losses)
         unusable |= at_end_of_range(model, maxima.status, losses.max(axis=1))
-        values = np.where(unusable, np.nan, -np.vecdot(extra, losses))
-        return np.stack([values, np.vecdot(gradients, gradients)])
+        values = -np.vecdot(extra, losses)
+        if isinstance(model, SharedTerms):
+            at_fit = model.loglike_on(np.tile(fit.params, (len(counts), 1)), counts)
+            values = maxima.llf - at_fit + losses @ fit.units.freq
+        return np.stack([np.where(unusable, np.nan, values), np.vecdot(gradients, gradients)])
 
 
 def _linear_replicates(job: tuple[Units, StandardisedFit], task: Task) -> FloatArray:

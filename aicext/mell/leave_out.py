@@ -7,9 +7,13 @@ is the sum of the rows' *losses*: what each row's log likelihood falls by when i
 Refitting for every unit is slow, so the losses are first found in closed form (`linear`) or approximated
 (`newton_step`), and only the units for which that may be inaccurate are refitted.
 
+Where rows share their terms, as in Cox's partial likelihood, a unit's log likelihood is what it adds to that
+of the others. That makes the sum the cross-validated partial likelihood of Verweij and van Houwelingen.
+
 References
 ----------
 Stone (1977), An asymptotic equivalence of choice of model by cross-validation and Akaike's criterion.
+Verweij and van Houwelingen (1993), Cross-validation in survival analysis.
 """
 
 from collections.abc import Iterator
@@ -23,16 +27,17 @@ from aicext._utils.parallel import parallel_map
 from aicext._utils.types import FloatArray, IntArray
 from aicext.mell import linear
 from aicext.mell.newton_step import NewtonStep, newton_step
-from aicext.mell.refits import at_end_of_range, ruled_out
+from aicext.mell.refits import IMPOSSIBLE_LOSS, at_end_of_range, ruled_out
 from aicext.mell.units import CELLS_PER_TASK, BiasEstimate, FitWithUnits, ResamplingOptions, Units
 from aicext.mell.unpredictable import unpredictable
 from aicext.mle.regression import Regression
-from aicext.mle.rowwise import RowFit
+from aicext.mle.rowwise import RowFit, SharedTerms
 from aicext.mle.status import Status, StatusArray, failed
 
 _CHEAP_CELLS = 1 << 16  # Up to this many units times rows, every unit is refitted.
 _INFLUENTIAL_LOSS = 0.1
 _INFLUENTIAL_LEVERAGE = 0.1
+_INFLUENTIAL_FIRST_ORDER_LOSS = 2e-3  # Such a loss is too small by a share of a few times itself.
 _FIRST_REFITS = 16
 _TOLERANCE = 2e-3  # The relative error of the estimate at which refitting stops.
 _CERTAIN = 1e-4  # A row whose log likelihood is this close to 0 is predicted with certainty.
@@ -62,9 +67,13 @@ def estimate(fit: FitWithUnits, options: ResamplingOptions) -> BiasEstimate:
         inaccurate = np.unique(units.codes[np.isnan(losses) & (units.scored > 0)])
         return _combine(fit, losses, _refit(fit, inaccurate, options))
     if not isinstance(model, Regression):
-        # Every unit is refitted. The first-order losses only stand in where a refit gives no finite one.
         gradients = fit.score_obs @ fit.curvature.whitening
         first_order = np.vecdot(gradients, units.spread(units.total(gradients)))
+        if isinstance(model, SharedTerms) and units.count * units.freq.size > _CHEAP_CELLS:
+            step = NewtonStep(first_order, np.zeros(units.count))
+            refits = _refit_until_accurate(fit, step, options, _INFLUENTIAL_FIRST_ORDER_LOSS)
+            return _combine(fit, first_order, list(refits))
+        # Every unit is refitted. The first-order losses only stand in where a refit gives no finite one.
         return _combine(fit, first_order, _refit(fit, np.arange(units.count), options))
     if units.clusters is None and (patterns := _row_patterns(model, units)).max() + 1 < patterns.size:
         return _of_distinct_rows(fit, patterns, options)
@@ -102,7 +111,7 @@ def _of_distinct_rows(fit: FitWithUnits, patterns: IntArray, options: Resampling
 
 
 def _refit_until_accurate(
-    fit: FitWithUnits, step: NewtonStep, options: ResamplingOptions
+    fit: FitWithUnits, step: NewtonStep, options: ResamplingOptions, influential: float = _INFLUENTIAL_LOSS
 ) -> Iterator[_RefittedRows]:
     """Refit the most influential units first, in batches that double, until the rest need no refit.
 
@@ -113,7 +122,7 @@ def _refit_until_accurate(
     always = np.union1d(np.flatnonzero(step.leverage > 0.5), _closest_to_separation(fit))
     yield from _refit(fit, always, options)
     influence = np.maximum(
-        np.abs(units.total(step.losses)) / _INFLUENTIAL_LOSS, step.leverage / _INFLUENTIAL_LEVERAGE
+        np.abs(units.total(step.losses)) / influential, step.leverage / _INFLUENTIAL_LEVERAGE
     )
     influence[always] = 0
     waiting = np.argsort(-influence, kind="stable")[: np.count_nonzero(influence > 1)]
@@ -156,6 +165,13 @@ def _without(fit: FitWithUnits, chosen: IntArray) -> _RefittedRows:
     maxima = model.maximize(fit.start, counts=counts)
     refit_of_row, rows = np.nonzero(absent)
     status = maxima.status[refit_of_row]
+    if isinstance(model, SharedTerms):
+        # What the unit adds at the full fit, less what it adds at the refit, is shared among its rows.
+        gained = maxima.llf - model.loglike_on(np.tile(fit.params, (chosen.size, 1)), counts)
+        lost = fit.loglikeobs @ units.freq - model.loglike_on(maxima.params)
+        newly_separated = (maxima.status & Status.SEPARATED > 0) & (lost > IMPOSSIBLE_LOSS)
+        by_unit = np.where(newly_separated, np.inf, gained + lost) / (absent @ units.removed)
+        return _RefittedRows(rows, np.where(failed(status), np.nan, by_unit[refit_of_row]), status)
     with np.errstate(all="ignore"):
         predicted = model.take(rows).loglikeobs(maxima.params)[refit_of_row, np.arange(rows.size)]
         losses = fit.loglikeobs[rows] - predicted

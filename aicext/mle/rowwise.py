@@ -4,7 +4,7 @@ The terms are usually the rows. Where they are groups of rows, `grouped.GroupedR
 """
 
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import Protocol, Self, runtime_checkable
 
 import numpy as np
 
@@ -80,6 +80,21 @@ class RowModel(SumOfTerms, Protocol):
     @property
     def exogs(self) -> tuple[FloatArray, ...]:
         """The design matrix of each linear predictor."""
+
+
+@runtime_checkable
+class SharedTerms(Protocol):
+    """A `RowModel` in which a row's term depends on which other rows are there, as in a partial likelihood.
+
+    Its terms still add up to the likelihood, and their gradients are the rows' influences. But the
+    likelihood of other counts of the rows is not the terms times those counts.
+    """
+
+    def loglike_on(self, params: FloatArray, counts: FloatArray | None = None) -> FloatArray:
+        """Return the log likelihood at each row of `params`, on that row of `counts` or else on `freq`."""
+
+    def residuals(self, params: FloatArray) -> FloatArray:
+        """Return what each row's outcome exceeds its expectation by."""
 
 
 @dataclass(frozen=True)

@@ -5,5 +5,13 @@ from aicext.models.cauchy import CauchyModel
 from aicext.models.gaussian import GaussianModel
 from aicext.models.linear import LinearRegressionModel
 from aicext.models.student_t import StudentTModel
+from aicext.models.survival import SurvivalModel
 
-__all__ = ["CategoricalModel", "CauchyModel", "GaussianModel", "LinearRegressionModel", "StudentTModel"]
+__all__ = [
+    "CategoricalModel",
+    "CauchyModel",
+    "GaussianModel",
+    "LinearRegressionModel",
+    "StudentTModel",
+    "SurvivalModel",
+]

@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 from statsmodels.genmod.families import Family
 
 from aicext.design import PART_KEYWORDS, with_second_part
-from aicext.errors import AicextError
+from aicext.errors import AicextError, listing
+from aicext.families.survival.failure_times import ERROR_TERMS
 
 Column: TypeAlias = str | ArrayLike | None
 
@@ -37,7 +38,7 @@ class Candidate:
     formula: str
     _: KW_ONLY
     model: type | None = None
-    family: Family | None = None
+    family: Family | str | None = None
     zero: str | None = None
     precision: str | None = None
     weights: Column = None
@@ -54,9 +55,11 @@ class Candidate:
             raise AicextError(f"A formula is a string such as 'y ~ x', not a {type(self.formula).__name__}.")
         if self.model is not None and not isinstance(self.model, type):
             raise AicextError(f"model= takes a class, such as sm.Logit, not {self.model!r}.")
-        if self.family is not None and not isinstance(self.family, Family):
+        is_lifetime = isinstance(self.family, str) and self.family in ERROR_TERMS
+        if not (is_lifetime or isinstance(self.family, Family | None)):
             raise AicextError(
-                f"family= takes an instance, such as sm.families.Poisson(), not {self.family!r}."
+                f"family= takes an instance, such as sm.families.Poisson(), not {self.family!r}. "
+                f"For Surv(time, event) it also takes a name: {listing(ERROR_TERMS)}."
             )
         for name in PART_KEYWORDS:
             if not isinstance(value := getattr(self, name), str | None):

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from statsmodels.duration.hazard_regression import PHReg
 from statsmodels.genmod.families import Family, links, varfuncs
 from statsmodels.genmod.generalized_linear_model import GLM
 
@@ -29,7 +30,7 @@ from aicext.families.adapter import adapter_for
 from aicext.families.adapter.arguments import check_parts, named_keywords
 from aicext.families.adapter.specification import ROW_ROLES
 from aicext.families.adapter.weights import check_frequencies
-from aicext.models import LinearRegressionModel
+from aicext.models import LinearRegressionModel, SurvivalModel
 from aicext.ranking.candidates import Candidate, Column, completed, settings_of, whole_formula
 from aicext.ranking.group import CandidateGroup
 from aicext.ranking.random_terms import has_random_terms, with_random_terms
@@ -121,6 +122,8 @@ def prepare(
         _check_second_part_suits(spec)
         if any(map(has_random_terms, design.responses)):
             spec = with_random_terms(spec, left)
+        if setting in with_default_model and any(part.keyword == "status" for part in left.parts):
+            spec = replace(spec, model=PHReg)
         if left.parts:
             given = {*spec.aligned, *spec.model_kwargs}
             check_parts(spec.model, left, adapter_for(spec.model).keywords(spec.model), given)
@@ -238,7 +241,11 @@ def _spec(candidate: Candidate, rows: _RowValues) -> ModelSpec:
         cov_aligned, fit_kwargs["cov_kwds"] = rows.split(
             fit_kwargs["cov_kwds"], _ROW_COV_KWDS, candidate.formula, template="cov_kwds[{!r}]"
         )
-    model = candidate.model or (LinearRegressionModel if family is None else GLM)
+    if isinstance(family, str) and not issubclass(candidate.model or SurvivalModel, SurvivalModel):
+        raise AicextError(f"family={family!r} names a SurvivalModel. Leave out model=.")
+    model = candidate.model or (
+        SurvivalModel if isinstance(family, str) else LinearRegressionModel if family is None else GLM
+    )
     return ModelSpec(model, family, aligned, model_kwargs, fit_kwargs, cov_aligned)
 
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from statsmodels.base.model import Results
+from statsmodels.duration.hazard_regression import PHRegResults
 
 from aicext._utils.types import Model, Result
 from aicext.design._compat import replace_formula_transform, replace_method, unwrapped
@@ -35,7 +36,7 @@ def keep_rows_in_place(result: Result, fitted_with: Collection[RowKeyword]) -> N
     if hasattr(cls, "get_distribution") and "transform" in _parameters(cls.get_distribution):
         methods["get_distribution"] = cls.get_distribution
     # A class with a predict of its own is trusted to read new rows itself.
-    if cls.predict is Results.predict:
+    if cls.predict in (Results.predict, PHRegResults.predict):
         replace_formula_transform(results, _columns)
         if "get_prediction" in methods:
             methods["get_prediction"] = _get_prediction

@@ -10,6 +10,7 @@ import numpy as np
 from aicext._utils.blocks import blocks
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.engines.glm.canonical import CanonicalFits
+from aicext.engines.glm.failure_times import FailureTimeFits
 from aicext.engines.glm.information import Information
 from aicext.engines.glm.peaks import HighestFits
 from aicext.engines.glm.quadratic import Quadratic
@@ -48,12 +49,18 @@ class Subsets:
 
     def maximize(self, columns: BoolArray) -> Maxima:
         """Fit each mask."""
-        if self._canonical is None or len(columns) == 0:
+        failure_times = self._failure_times if len(columns) >= _FITS_WORTH_A_FULL_FIT else None
+        if (self._canonical or failure_times) is None or len(columns) == 0:
             return self._by_newton(columns)
         kept = self.independent(columns)
-        llf, params = self._canonical.fit(kept)
+        if self._canonical is None:
+            assert failure_times is not None
+            llf, params = failure_times.fit(kept)
+        else:
+            llf, params = self._canonical.fit(kept)
+            params = params @ self._canonical.coordinates.to_original.T
         status = np.where((kept != columns).any(axis=1), Status.ALIASED, Status.OK)
-        maxima = Maxima(params @ self._canonical.coordinates.to_original.T, llf, kept.sum(axis=1), status)
+        maxima = Maxima(params, llf, self.free(kept).sum(axis=1), status)
         rest = np.flatnonzero(np.isnan(llf))
         if rest.size:
             maxima.overwrite(rest, self._by_newton(columns[rest]))
@@ -70,6 +77,22 @@ class Subsets:
     @cached_property
     def _canonical(self) -> CanonicalFits | None:
         return CanonicalFits(self.regression) if CanonicalFits.serves(self.regression) else None
+
+    @cached_property
+    def _failure_times(self) -> FailureTimeFits | None:
+        full = self._full_fit if FailureTimeFits.serves(self.regression) else None
+        return (
+            None
+            if full is None or full.status[0] > Status.ALIASED
+            else FailureTimeFits(self.regression, full)
+        )
+
+    @cached_property
+    def _full_fit(self) -> Maxima | None:
+        """The fit of all the columns, unless they are too many for it to help."""
+        regression = self.regression
+        most = min(_WIDEST_FULL_FIT, np.count_nonzero(regression.combined_weights) / 3)
+        return None if regression.size > most else regression.maximize()
 
     @cached_property
     def information(self) -> Information:
@@ -108,11 +131,8 @@ class Subsets:
     @cached_property
     def _at_full_fit(self) -> Quadratic | None:
         """The approximation at the full model's peak, or near its supremum, in standardised columns."""
-        regression = self.regression
-        if regression.size > min(_WIDEST_FULL_FIT, np.count_nonzero(regression.combined_weights) / 3):
-            return None
-        full = regression.maximize()
-        if full.status[0] >= Status.BOUNDARY:
+        full = self._full_fit
+        if full is None or full.status[0] >= Status.BOUNDARY:
             return None
         (curvature,) = self.information.observed(full.params)
         # The ridge only keeps the solves regular where columns are aliased.

@@ -27,7 +27,13 @@ from aicext.families.adapter.arguments import (
     places_of,
 )
 from aicext.families.adapter.clustered import cannot_cluster, clustered_by_statsmodels
-from aicext.families.adapter.records import ArrayForm, LeastSquaresRules, Likelihood, Observations
+from aicext.families.adapter.records import (
+    ArrayForm,
+    LeastSquaresRules,
+    Likelihood,
+    Observations,
+    SurvivalCurves,
+)
 from aicext.families.adapter.specification import ROW_ROLES, Role, Specification
 from aicext.families.adapter.stock import adds_constructor
 from aicext.families.adapter.traits import link_name, settings_of
@@ -345,6 +351,12 @@ class Adapter(ABC):
             f"The forecasts of this {type(result.model).__name__} cannot be averaged: that needs a model of "
             "one series whose forecasts are normal, such as ARIMA. For a regression use .predict(new_rows), "
             "and otherwise each result's own methods."
+        )
+
+    def survival_curves(self, result: Result) -> SurvivalCurves:
+        """Return the curves of a model of the time to an event."""
+        raise AicextError(
+            f"A {type(result.model).__name__} has no survival curves. Write Surv(time, event) on the left."
         )
 
     def prediction_variance(

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -94,6 +95,8 @@ class Observations:
         The model's class. Where `measure` is not known, rivals of one class are trusted to share it.
     way_out : str
         How to give rivals the same `conditioning`, where equal settings are not enough.
+    events : float or None
+        For times to an event, how many are not censored.
     same_rows : str
         How to give rivals the same rows, where a model's lags take some of those that it was given.
     ordered : bool
@@ -110,6 +113,7 @@ class Observations:
     kept: BoolArray | None = None
     source: str = ""
     way_out: str = ""
+    events: float | None = None
     same_rows: str = ""
     ordered: bool = True
 
@@ -121,6 +125,22 @@ class ArrayForm:
     observations: Observations
     regression: Regression | None
     link: Link | None
+
+
+class SurvivalCurves(Protocol):
+    """What one fitted survival model says of new rows over time."""
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The names of the columns that it takes."""
+
+    def cumulative_hazard(
+        self, exog: FloatArray, times: FloatArray, row_values: Mapping[str, Any]
+    ) -> tuple[FloatArray, FloatArray]:
+        """Return the cumulative hazards and their variances, shape (rows, times).
+
+        `row_values` has any ``offset`` of the rows, and the labels of their ``strata``.
+        """
 
 
 @dataclass(frozen=True)

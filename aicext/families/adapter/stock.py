@@ -3,6 +3,7 @@
 from inspect import isroutine
 
 import numpy as np
+from statsmodels.discrete.conditional_models import ConditionalLogit, ConditionalPoisson
 from statsmodels.genmod import families
 from statsmodels.genmod.generalized_linear_model import GLMResults, GLMResultsWrapper
 from statsmodels.regression.linear_model import OLS
@@ -59,7 +60,8 @@ def check_model(model: Model, parent: type) -> None:
             f"This {name} has {listing(replaced)} replaced, so its likelihood is not known. Write it as a "
             "subclass of GenericLikelihoodModel."
         )
-    honoured = named_keywords(parent)
+    # The conditional models read an offset from their **kwargs.
+    honoured = named_keywords(parent) + ["offset"] * (parent in (ConditionalLogit, ConditionalPoisson))
     given = {keyword for keyword in ("offset", "exposure") if getattr(model, keyword, None) is not None}
     for keyword in {"weights", "var_weights", "freq_weights"}.intersection(_compat.given_keywords(model)):
         if getattr(model, keyword, None) is not None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import special
 from statsmodels.stats.contrast import ContrastResults
 
@@ -30,6 +31,7 @@ from aicext.inference.prediction.new_rows import RowValues
 from aicext.inference.prediction.quantity import Quantity
 from aicext.inference.prediction.results import AveragedPrediction, normal_quantile
 from aicext.inference.prediction.scale import GroupColumns, Scale
+from aicext.inference.prediction.survival import averaged_survival
 from aicext.inference.tables import importance
 from aicext.mle.prediction import linear_variance
 from aicext.ranking.ranking import Ranking
@@ -281,6 +283,37 @@ class AveragedResults(Contrasts):
         return pd.DataFrame(
             np.column_stack([found.predicted_mean, se, found.conf_int(alpha)]), found.row_labels, COLUMNS
         )
+
+    def survival_curves(
+        self,
+        exog: Any,
+        times: ArrayLike,
+        *,
+        alpha: float = 0.05,
+        offset: RowValues = None,
+        strata: RowValues = None,
+    ) -> pd.DataFrame:
+        """Average the survival models' chances that each new row outlives each time.
+
+        Parameters
+        ----------
+        exog : DataFrame
+            New rows, whose values are taken to hold from time 0 on.
+        times : array_like
+        alpha : float, default 0.05
+            The intervals have the level 1 − `alpha`, and are made on the log-log scale.
+        offset, strata : str or array_like, optional
+            For the new rows. Needed unless the fit had them as a column's name, or in its formula.
+
+        Returns
+        -------
+        DataFrame
+            ``estimate``, ``se``, ``ci_lower`` and ``ci_upper``, by row and time. NaN on a row with a missing
+            value, and for a Cox model beyond the last time at which the row's stratum was observed.
+        """
+        curves = averaged_survival(self._members, exog, times, {"offset": offset, "strata": strata})
+        infinite.warn_of_meaningless_intervals(self._ranking, curves, means_hold=True)
+        return curves.summary_frame(alpha).set_axis(["estimate", "se", "ci_lower", "ci_upper"], axis=1)
 
     def _ratio_name(self) -> str:
         return self._members[0].regressors.checked_ratio_name()

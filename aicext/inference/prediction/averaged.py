@@ -93,7 +93,7 @@ class AveragedPredictor:
                 with np.errstate(all="ignore"):
                     for span, more in predictor.mixtures(own, errors):
                         mixture.add(span, more if all_outcomes else more.last_outcome())
-        _warn_of_aliasing(estimable)
+        warn_of_aliasing(estimable)
         unknown = np.repeat(~(complete & estimable)[:, None], mixture.mean.shape[1], axis=1)
         if quantity.kind != "difference":
             undefined = ~np.isfinite(mixture.mean) & ~unknown
@@ -124,7 +124,8 @@ def possible_scale(members: Sequence[AveragedModels]) -> Scale | None:
     return None
 
 
-def _warn_of_aliasing(estimable: BoolArray) -> None:
+def warn_of_aliasing(estimable: BoolArray) -> None:
+    """Warn of the rows whose prediction would depend on which aliased column a model dropped."""
     if count := np.count_nonzero(~estimable):
         warn(
             f"{count:,} of {estimable.size:,} rows are predicted as NaN: a candidate has aliased columns, "

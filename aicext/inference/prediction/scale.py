@@ -120,7 +120,7 @@ class CommonScale:
             each = self._groups[self._relative.index(True)]
             raise AicextError(
                 f"{each.candidates.model_name} predicts no mean, only a {each.ratio_name} between two "
-                "rows. Use contrast or effects, with a reference and kind='ratio'."
+                "rows. Use contrast or effects, with a reference and kind='ratio', or survival_curves."
             )
         if kind == "difference":
             return

@@ -1,0 +1,158 @@
+"""Sums over the rows that are at risk at each event, for many fits at once.
+
+There is one risk set for each stratum and distinct event time, in that order, so each row is in a run of
+consecutive sets. If every run begins at the first set, the sums are cumulative sums. Otherwise the difference
+of two cumulative sums would lose a small risk set beside a large one. Each run is then cut into the blocks
+of a binary tree, and a set's sum is that of the blocks which hold it, so that nothing is subtracted.
+
+Arrays here have the rows along their first axis, and the fits along their second.
+
+References
+----------
+Efron, B. (1977). The efficiency of Cox's likelihood function for censored data. JASA 72, 557–565.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from aicext._utils.types import FloatArray, IntArray
+from aicext.families.survival.lifetimes import Lifetimes
+
+
+class RiskSets:
+    """Which rows are in which risk set. As in statsmodels, a row is at risk at its very time of entry.
+
+    Attributes
+    ----------
+    times, strata : ndarray, shape (sets,)
+    first, stop : ndarray of int, shape (n,)
+        Each row is in the sets from `first` up to, and not including, `stop`.
+    events : sparse array, shape (sets, n)
+        Marks the rows whose event is at each set's time.
+    """
+
+    def __init__(self, lifetimes: Lifetimes, efron: bool) -> None:
+        self.lifetimes, self.efron = lifetimes, efron
+        ended = np.flatnonzero(lifetimes.status)
+        distinct = np.unique(lifetimes.time[ended])
+        # Whole numbers that sort by stratum and then by time.
+        origin = lifetimes.strata * (distinct.size + 1)
+        exits = origin + np.searchsorted(distinct, lifetimes.time, "right")
+        keys = np.unique(exits[ended] - 1)
+        self.strata, self.times = keys // (distinct.size + 1), distinct[keys % (distinct.size + 1)]
+        self.first = np.searchsorted(keys, origin + np.searchsorted(distinct, lifetimes.entry))
+        self.stop = np.searchsorted(keys, exits)
+        shape = keys.size, exits.size
+        self.events = indicator(self.stop[ended] - 1, ended, shape)
+        self._sets_of_blocks = None
+        if self.first.any():
+            blocks, self._sets_of_blocks = _tree(self.first, self.stop, keys.size)
+            self._blocks_of_sets = self._sets_of_blocks.T.tocsr()
+        else:
+            rows = np.flatnonzero(self.stop)
+            blocks = indicator(self.stop[rows] - 1, rows, shape)
+        self._from_rows = sparse.vstack([self.events, blocks], format="csr")
+        self._to_rows = self._from_rows.T.tocsr()
+
+    def sums(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Sum the rows' values over each risk set, and over its events."""
+        both = self._from_rows @ values
+        of_events, of_blocks = both[: self.times.size], both[self.times.size :]
+        if self._sets_of_blocks is None:
+            np.cumsum(of_blocks[::-1], axis=0, out=of_blocks[::-1])
+            return of_blocks, of_events
+        return self._sets_of_blocks @ of_blocks, of_events
+
+    def spread(self, at_risk: FloatArray, at_event: FloatArray) -> FloatArray:
+        """Transpose `sums`: give each row the sum of `at_risk` over its sets, plus its `at_event`."""
+        of_blocks = at_risk.cumsum(axis=0) if self._sets_of_blocks is None else self._blocks_of_sets @ at_risk
+        return np.asarray(self._to_rows @ np.concatenate([at_event, of_blocks]))
+
+    @cached_property
+    def components(self) -> IntArray:
+        """Codes for the groups of rows that overlapping risk sets link. A row in no set is its own group.
+
+        A column that is constant within each group cancels from the partial likelihood.
+        """
+        count, used = self.times.size, self.first < self.stop
+        change = np.bincount(self.first[used] + 1, minlength=count + 1)
+        linked_to_previous = np.cumsum(change - np.bincount(self.stop[used], minlength=count + 1)) > 0
+        codes = np.where(used, np.cumsum(~linked_to_previous)[self.first], -1 - np.arange(used.size))
+        return np.unique(codes, return_inverse=True)[1]
+
+    @cached_property
+    def denominators(self) -> Denominators:
+        """Those of the data, in which each row occurs once."""
+        return Denominators(self, np.ones((self.first.size, 1)))
+
+
+class Denominators:
+    """The denominators of the partial likelihood, one for each event, where rows occur `counts` times.
+
+    By Efron's rule, the j-th of d tied events, from 0, has its risk set less j / d of the tied rows.
+
+    Attributes
+    ----------
+    sets : ndarray of int, shape (events,)
+        The risk set of each. There are as many as the fit with the most events at that time needs.
+    present : ndarray of bool, shape (events, fits), or None
+        Which of them each fit has; None if all have all.
+    """
+
+    def __init__(self, risk_sets: RiskSets, counts: FloatArray) -> None:
+        self._risk_sets = risk_sets
+        tied = risk_sets.events @ counts
+        most = np.rint(tied.max(axis=1)).astype(np.intp)
+        self.sets = np.repeat(np.arange(most.size), most)
+        places = np.arange(self.sets.size)
+        rank = (places - (np.cumsum(most) - most)[self.sets])[:, None]
+        present = rank < tied[self.sets]
+        self.present = None if present.all() else present
+        self._share = -risk_sets.efron * rank / np.maximum(tied[self.sets], 1) * present
+        self.by_set = indicator(self.sets, places, (most.size, places.size))
+
+    def of(self, values: FloatArray) -> FloatArray:
+        """Sum values of shape (n, fits), or (n, 1, columns), over the rows of each denominator."""
+        at_risk, at_event = self._risk_sets.sums(values.reshape(len(values), -1))
+        sums = at_event.take(self.sets, axis=0).reshape(-1, *values.shape[1:])
+        sums *= self._share if values.ndim == 2 else self._share[..., None]
+        sums += at_risk.take(self.sets, axis=0).reshape(sums.shape)
+        return sums
+
+    def spread(self, values: FloatArray) -> FloatArray:
+        """Give each row the sum of the values of the denominators that it is in: `of` transposed."""
+        return self._risk_sets.spread(self.by_set @ values, self.by_set @ (values * self._share))
+
+
+def indicator(rows: IntArray, columns: IntArray, shape: tuple[int, int]) -> Any:
+    """Return a sparse matrix with 1 in these places."""
+    return sparse.csr_array((np.ones(rows.size), (rows, columns)), shape)
+
+
+def _tree(first: IntArray, stop: IntArray, count: int) -> tuple[Any, Any]:
+    """Cut runs of sets into aligned blocks. Return the rows of each block, and the blocks of each set.
+
+    Set s is node `leaves` + s of a binary tree, in which node i holds nodes 2i and 2i + 1.
+    """
+    depth = int(count).bit_length()
+    leaves, rows = 1 << depth, np.arange(first.size)
+    low, high = first + leaves, stop + leaves
+    nodes, members = [], []
+    for _ in range(depth):
+        # An end of the run that fills only half of its parent becomes a block. The rest moves up a level.
+        left, right = (low < high) & (low % 2 == 1), (low < high) & (high % 2 == 1)
+        nodes += [low[left], high[right] - 1]
+        members += [rows[left], rows[right]]
+        low, high = (low + 1) // 2, high // 2
+    used, blocks = np.unique(np.concatenate(nodes), return_inverse=True)
+    ancestors = (np.arange(count) + leaves)[:, None] >> np.arange(depth)
+    sets, levels = np.nonzero(np.isin(ancestors, used))
+    return (
+        indicator(blocks, np.concatenate(members), (used.size, first.size)),
+        indicator(sets, np.searchsorted(used, ancestors[sets, levels]), (count, used.size)),
+    )
