@@ -6,7 +6,7 @@ import html
 import re
 import textwrap
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
 
 WIDTH = 100
@@ -51,7 +51,7 @@ class Layout:
     is_text : sequence of bool
         Which columns are set flush left and may wrap. The others hold numbers.
     footer : int
-        How many of the last rows stand below a rule of their own.
+        How many of the last rows stand below a rule of their own. Such a table has a column for each model.
     """
 
     title: str
@@ -68,6 +68,27 @@ class Layout:
             return rows
         return [*rows[: -self.footer], rule, *rows[-self.footer :]]
 
+    def _panels(self, total: int) -> list[Layout]:
+        """Split a table with too many models for one line into several, each with the first column."""
+        if not self.footer:
+            return [self]
+        first, *widths = self._widths(total)
+        panels, used = [[0]], first
+        for column, width in enumerate(widths, 1):
+            if used + len(_GAP) + width > total and len(panels[-1]) > 1:
+                panels, used = [*panels, [0]], first
+            panels[-1].append(column)
+            used += len(_GAP) + width
+        return [
+            replace(
+                self,
+                header=[self.header[column] for column in own],
+                rows=[[row[column] for column in own] for row in self.rows],
+                is_text=[self.is_text[column] for column in own],
+            )
+            for own in panels
+        ]
+
     def _widths(self, total: int) -> list[int]:
         """Give numbers the room that they need, and narrow the widest text until the table fits."""
         widths = [max(map(len, column)) for column in zip(self.header, *self.rows, strict=True)]
@@ -82,20 +103,25 @@ class Layout:
 
     def as_text(self) -> str:
         """Return the summary as plain text of at most 100 columns."""
-        widths = self._widths(WIDTH)
-        header, *rows = (self._text_row(row, widths) for row in (self.header, *self.rows))
+        panels = [panel._text_rows() for panel in self._panels(WIDTH)] if self.header else []
         indent = max(map(len, self.facts), default=0) + 2
         facts = [
             line
             for name, value in self.facts.items()
             for line in _wrap(value, WIDTH, f"{name}:".ljust(indent))
         ]
-        width = max(map(len, chain(facts, header, *rows, [self.title[:WIDTH]])))
+        width = max(map(len, chain(facts, *chain(*panels), [self.title[:WIDTH]])))
         lines = [*(_wrap(self.title, WIDTH) if self.title else ()), "=" * width, *facts]
-        lines += ["-" * width] if facts and header else []
-        body = self._ruled(["\n".join(row) for row in rows], "-" * width)
-        lines += [*header, "-" * width, *body, "=" * width] if header else ["=" * width]
+        lines += ["-" * width] if facts and panels else []
+        for header, *rows in panels:
+            body = self._ruled(["\n".join(row) for row in rows], "-" * width)
+            lines += [*header, "-" * width, *body, "=" * width]
+        lines += [] if panels else ["=" * width]
         return "\n".join(lines + [line for note in self.notes for line in _wrap(note, WIDTH, hang=2)])
+
+    def _text_rows(self) -> list[list[str]]:
+        widths = self._widths(WIDTH)
+        return [self._text_row(row, widths) for row in (self.header, *self.rows)]
 
     def _text_row(self, row: Sequence[str], widths: Sequence[int]) -> list[str]:
         """Return the lines of one row, which are several if a cell wraps."""
@@ -136,20 +162,34 @@ class Layout:
             rf"{_latex(name)} & {_latex_text(value, _LATEX_WIDTH - indent)} \\"
             for name, value in self.facts.items()
         ]
-        widths = self._widths(_LATEX_WIDTH)
-        header, *rows = (self._latex_row(row, widths) for row in (self.header, *self.rows))
-        alignment = "".join("l" if text else "r" for text in self.is_text)
         lines = [
-            r"\begin{flushleft}\footnotesize\setlength{\tabcolsep}{3pt}",
-            *([rf"\textbf{{{_latex(self.title)}}}\par\smallskip"] if self.title else []),
-            *([r"\begin{tabular}{@{}ll@{}}", *facts, r"\end{tabular}\par\smallskip"] if facts else []),
-            rf"\begin{{tabular}}{{@{{}}{alignment}@{{}}}}",
-            *(r"\hline", header, r"\hline", *self._ruled(rows, r"\hline"), r"\hline"),
-            r"\end{tabular}\par\smallskip",
+            r"\begin{flushleft}\footnotesize\setlength{\tabcolsep}{3pt}\renewcommand{\arraystretch}{1.15}",
+            *([rf"\textbf{{{_latex(self.title)}}}\par\nopagebreak\smallskip"] if self.title else []),
+            *(
+                [r"\begin{tabular}{@{}ll@{}}", *facts, r"\end{tabular}\par\nopagebreak\smallskip"]
+                if facts
+                else []
+            ),
+            *(line for panel in self._panels(_LATEX_WIDTH) for line in panel._latex_table()),
             *(rf"{_latex(note)}\par" for note in self.notes),
             r"\end{flushleft}",
         ]
         return "\n".join(lines)
+
+    def _latex_table(self) -> list[str]:
+        # Digits and capitals are wider than the average letter, so a table holds fewer than a line of text.
+        room = _LATEX_WIDTH - 4
+        widths = self._widths(room)
+        # Where there is room to spare, a column of text gets some, so that a wide label need not wrap.
+        spare = max(room - sum(widths) - len(_GAP) * (len(widths) - 1), 0) // max(sum(self.is_text), 1)
+        widths = [width + min(spare, width // 3) for width in widths]
+        header, *rows = (self._latex_row(row, widths) for row in (self.header, *self.rows))
+        alignment = "".join("l" if text else "c" if self.footer else "r" for text in self.is_text)
+        return [
+            rf"\begin{{tabular}}{{@{{}}{alignment}@{{}}}}",
+            *(r"\hline", header, r"\hline", *self._ruled(rows, r"\hline"), r"\hline"),
+            r"\end{tabular}\par\smallskip",
+        ]
 
     def _latex_row(self, row: Sequence[str], widths: Sequence[int]) -> str:
         cells = (

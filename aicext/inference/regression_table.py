@@ -174,9 +174,13 @@ def _descriptions(
 ) -> tuple[dict[str, str], dict[str, list[str]]]:
     """Return the facts that the models share, and for each fact in which they differ one cell per model."""
     each = [facts(ranking.subset(np.array([row]), keeps_leaders=False)) for row in rows]
-    if style.exponentiate:
-        for own, row in zip(each, rows, strict=True):
-            own["Estimates"] = ranking.candidate(row)[0].regressors.checked_ratio_name()
+    for own, row in zip(each, rows, strict=True):
+        group, _ = ranking.candidate(row)
+        # Strata and random terms have no coefficients to show them.
+        if ending := getattr(group.candidates.left, "ending", ""):
+            own["Other terms"] = ending.removeprefix(" + ")
+        if style.exponentiate:
+            own["Estimates"] = group.regressors.checked_ratio_name()
     # The search is that of the whole ranking, and the others have lines among the statistics.
     names = dict.fromkeys(name for own in each for name in own if name not in ("Search", "Criterion"))
     cells = {name: [own.get(name, "") for own in each] for name in names}
@@ -211,10 +215,11 @@ def _legend(ranking: Ranking, rows: IntArray, style: Style) -> str:
     """Say how to read the cells. It must be enough when the facts are left out."""
     groups = [ranking.candidate(row)[0] for row in rows]
     kinds = {group.candidates.standard_errors for group in groups}
-    errors = f"{kinds.pop() if len(kinds) == 1 else ''} standard errors".strip()
+    kind = kinds.pop() if len(kinds) == 1 else ""
+    errors = f"standard errors ({kind})" if kind else "standard errors"
     if style.intervals:
         sentence = f"{100 * (1 - style.alpha):g}% intervals in brackets"
-        sentence += f", from {errors}" if errors != "standard errors" else ""
+        sentence += f", from {errors}" if kind else ""
     else:
         sentence = f"{errors}{' of their logs' * style.exponentiate} in parentheses"
     if style.exponentiate:

@@ -98,3 +98,18 @@ def test_refusals():
     for options in ({"rows": [0, 0]}, {"rows": []}, {"rows": [9]}, {"top": 0}, {"terms": "w"}, {"fold": -1}):
         with pytest.raises(aicext.AicextError):
             selection.regression_table(**options)
+
+
+def test_a_wide_table_is_split_and_loses_no_model():
+    table = aicext.all_subsets("n ~ x + z + g + w", DATA, family=POISSON).regression_table(
+        12, exponentiate=True
+    )
+    assert max(map(len, table.as_text().splitlines())) <= 100
+    for shown in (table.as_text(), table.as_latex()):
+        assert [shown.count(f"({rank})") for rank in range(1, 13)] == [1] * 12
+        assert shown.count("Intercept") > 1
+
+
+def test_random_terms_are_shown():
+    selection = aicext.compare({"Pooled": "y ~ x", "Mixed": "y ~ x + z + (1 | firm)"}, DATA)
+    assert lines(selection.regression_table(rows=["Pooled", "Mixed"]))["Other terms"] == ["", "(1 | firm)"]
