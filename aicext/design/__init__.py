@@ -36,6 +36,7 @@ from aicext.design.rows.block import Rows
 from aicext.design.text.hypotheses import linear_constraints
 from aicext.design.text.parsing import split_formula, with_second_part
 from aicext.design.text.second_parts import PART_KEYWORDS
+from aicext.design.text.spelling import quote
 from aicext.design.values import INTERCEPT, MAX_COLUMNS, FixedPart, Formula, Response, Term
 
 __all__ = [
@@ -72,6 +73,7 @@ __all__ = [
     "linear_constraints",
     "new_frame",
     "numbers",
+    "quote",
     "split_formula",
     "with_second_part",
 ]

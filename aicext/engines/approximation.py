@@ -6,7 +6,6 @@ Against a model that is integrated by quadrature it would not cancel at all.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from aicext.engines.choose import engine_for
 from aicext.engines.engine import Engine
@@ -19,18 +18,13 @@ from aicext.families.mixed.approximation import uses_laplace
 
 def with_one_approximation(rivals: Sequence[CandidateSet]) -> list[CandidateSet]:
     """Return the rivals, all under Laplace's approximation if any of them needs it or asks for it."""
-    if not any(mixed is not None and uses_laplace(mixed) for mixed in map(_mixed, rivals)):
+    if not any(each.mixed is not None and uses_laplace(each.mixed) for each in rivals):
         return list(rivals)
     return list(map(_with_laplace, rivals))
 
 
-def _mixed(candidates: CandidateSet) -> Any:
-    adapter = candidates.adapter
-    return adapter.mixed(candidates.model) if isinstance(adapter, RandomEffectsAdapter) else None
-
-
 def _with_laplace(candidates: CandidateSet) -> CandidateSet:
-    mixed = _mixed(candidates)
+    mixed = candidates.mixed
     if mixed is None or mixed.exact or uses_laplace(mixed):
         return candidates
     if mixed.quadrature is not None:

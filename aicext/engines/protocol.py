@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -25,9 +25,13 @@ from aicext.engines.regressors import ModelRegressors, Regressors, merge_repeats
 from aicext.errors import AicextError, suggestion
 from aicext.families.adapter import Adapter, Observations
 from aicext.families.adapter.clustered import SURVEY, independent_units
+from aicext.families.mixed.adapter import RandomEffectsAdapter
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import RowFit
 from aicext.mle.status import StatusArray
+
+if TYPE_CHECKING:
+    from aicext.families.mixed.likelihood import MixedLikelihood
 
 
 @dataclass(frozen=True)
@@ -248,6 +252,11 @@ class CandidateSet(ABC):
         return self.adapter.regression(self.model)
 
     @cached_property
+    def mixed(self) -> MixedLikelihood | None:
+        """The likelihood of `model` on arrays, if it has random effects."""
+        return self.adapter.mixed(self.model) if isinstance(self.adapter, RandomEffectsAdapter) else None
+
+    @cached_property
     def has_one_peak(self) -> bool:
         """Whether the likelihood is known to have no local maxima, so that every start leads to one fit."""
         return self.least_squares or (
@@ -270,6 +279,8 @@ class CandidateSet(ABC):
 
         It refuses, with the reason, if `rowwise` could serve no candidate.
         """
+        if self.mixed is not None:
+            return self.mixed.structure.row_groups
         return getattr(self.adapter.rowwise(self.containing(None)).model, "groups", None)
 
     def exogs(self, mask: BoolArray) -> list[FloatArray]:

@@ -160,6 +160,8 @@ class EvaluationRows:
         """A sentence on what the estimates take to be independent."""
         if self.units.by_row:
             return ROWS_INDEPENDENT
+        if self.units.count == 1:
+            return "The rows are assumed independent given the random effects."
         return (
             f"The {self.units.count:,} {self.units.word}s are assumed independent, not the rows within them."
         )

@@ -57,7 +57,9 @@ class BiasMethod:
     clusters: bool = True
 
     def check(self, units: Units) -> None:
-        """Refuse units that it would ignore."""
+        """Refuse units that it would ignore, or that are too few for it."""
+        if self.clusters:
+            units.check_several()
         if not (self.clusters or units.as_modelled):
             ignored = "sampling weights" if units.sampled else "clusters"
             raise AicextError(

@@ -62,17 +62,20 @@ class Units:
                 freq, np.arange(freq.size) if sampled and clusters is None else clusters, None, sampled
             )
         groups = _linked(groupings)
-        if not groups.any():
-            raise AicextError(
-                "The candidates' groups link all the rows together, so there are no independent units to "
-                "leave out or resample. Measure the candidates of one grouping at a time."
-            )
         if clusters is not None and _linked([groups, clusters]).max() < clusters.max():
             raise AicextError(
                 "cluster= splits groups whose rows the model takes to be dependent. Give clusters that hold "
                 "whole groups, or leave cluster= out to use the groups themselves."
             )
         return cls(freq, groups if clusters is None else clusters, None, sampled, groups)
+
+    def check_several(self) -> None:
+        """Refuse to leave out or resample units where crossed groups make all the rows one."""
+        if self.groups is not None and not self.groups.any():
+            raise AicextError(
+                "The groups are crossed and link all the rows together, so there are no independent units to "
+                'leave out or resample. Use the method "parametric", or candidates of one grouping at a time.'
+            )
 
     @property
     def by_row(self) -> bool:

@@ -239,4 +239,4 @@ def test_the_groupings_of_rivals_are_joined():
     pairs, shifted = np.array([0, 0, 1, 1, 2, 2, 3, 3]), np.array([0, 1, 1, 2, 3, 4, 4, 5])
     assert list(Units.of(np.ones(8), None, False, [pairs, shifted]).clusters) == [0] * 4 + [1] * 4
     with pytest.raises(AicextError, match="link all the rows"):
-        Units.of(np.ones(8), None, False, [pairs, np.arange(8) % 2])
+        Units.of(np.ones(8), None, False, [pairs, np.arange(8) % 2]).check_several()

@@ -10,12 +10,17 @@ import numpy as np
 
 from aicext._utils.types import FloatArray, IntArray, Model, Result
 from aicext.errors import AicextError
-from aicext.families.adapter.protocol import Adapter
+from aicext.families.adapter.protocol import Adapter, is_built_in
+from aicext.families.adapter.regression import RegressionAdapter
 from aicext.mle.grouped import GroupedRows
 from aicext.mle.regression import Regression
+from aicext.mle.rowwise import Maxima
+from aicext.mle.status import Status
 
 if TYPE_CHECKING:
     from aicext.families.mixed.likelihood import MixedLikelihood
+
+_NEGLIGIBLE_GAIN = 1e-6
 
 
 class RandomEffectsAdapter(Adapter):
@@ -36,6 +41,38 @@ class RandomEffectsAdapter(Adapter):
     def with_laplace(self, result: Result) -> Result:
         """Return the same model fitted under Laplace's approximation, which for a linear one is exact."""
         return result
+
+
+def takes_random_terms(adapter: Adapter, regression: Regression | None) -> bool:
+    """Tell whether a model without random effects can be given some."""
+    if regression is None or regression.density.n_equations > 1 or not is_built_in(adapter):
+        return False
+    return isinstance(adapter, RegressionAdapter) or regression.density.linear
+
+
+def peak_of(
+    likelihood: MixedLikelihood, start: FloatArray | None
+) -> tuple[MixedLikelihood, FloatArray, Maxima]:
+    """Return `MixedLikelihood.fit`, or the higher peak that `start` leads to."""
+    conditioned, params, maxima = likelihood.fit()
+    if start is not None:
+        other = conditioned.maximize(on_conditioned_columns(likelihood, conditioned, start))
+        if other.llf[0] > np.nan_to_num(maxima.llf[0], nan=-np.inf) + _NEGLIGIBLE_GAIN:
+            params, status = other.params[0], other.status | maxima.status & Status.ALIASED
+            maxima = Maxima(other.params @ likelihood.to_original.T, other.llf, maxima.k, status)
+    return conditioned, params, maxima
+
+
+def on_conditioned_columns(
+    likelihood: MixedLikelihood, conditioned: MixedLikelihood, params: FloatArray
+) -> FloatArray:
+    """Return the parameters of `conditioned` that give the same predictors as `params` do.
+
+    Going by way of the predictors keeps the digits that large coefficients of opposite sign would lose.
+    """
+    given = likelihood.regression
+    pairs = zip(conditioned.regression.exogs, replace(given, offset=None).predictors(params), strict=True)
+    return np.concatenate([*(np.linalg.lstsq(exog, eta)[0] for exog, eta in pairs), params[given.size :]])
 
 
 def by_row(likelihood: MixedLikelihood) -> GroupedRows:

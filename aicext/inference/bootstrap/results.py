@@ -255,6 +255,7 @@ def bootstrap(
 def resampled_rows(problem: Problem) -> EvaluationRows:
     """Return the rows and units that a bootstrap draws, or refuse a problem that has none."""
     rows = evaluation_rows(problem, problem.groups)
+    rows.units.check_several()
     problem.check_units()
     return rows
 

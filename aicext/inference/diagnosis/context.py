@@ -7,12 +7,14 @@ from functools import cached_property
 
 import numpy as np
 
-from aicext._utils.types import BoolArray, Seed
+from aicext._utils.types import BoolArray, FloatArray, Seed
 from aicext.criteria import Criterion
 from aicext.engines.protocol import CandidateSet
+from aicext.families.mixed.adapter import RandomEffectsAdapter
 from aicext.inference.diagnosis import advice
 from aicext.inference.sample_size import trials_of
 from aicext.mell.units import FitWithUnits
+from aicext.mle.regression import Regression
 from aicext.ranking.group import CandidateGroup
 from aicext.ranking.measuring import candidates_of, evaluation_rows
 from aicext.ranking.ranking import Ranking
@@ -93,8 +95,15 @@ class CheckContext:
 
     @cached_property
     def rows_independent(self) -> bool:
-        """Whether the best model's likelihood is a sum over independent rows that are at hand."""
+        """Whether the best model's likelihood is a sum over independent rows, or groups, at hand."""
         return advice.works(self.candidates.row_groups)
+
+    @cached_property
+    def given_effects(self) -> tuple[Regression, FloatArray]:
+        """A mixed winner's regression given its estimated effects, in its own row order; and `params`."""
+        adapter = self.candidates.adapter
+        assert isinstance(adapter, RandomEffectsAdapter)
+        return adapter.given_effects(self.candidates.result(self.ranking.mask(0)))
 
     @cached_property
     def sample_size(self) -> tuple[float, str]:

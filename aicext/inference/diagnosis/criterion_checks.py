@@ -20,6 +20,8 @@ from aicext.search.stepwise import walk
 # The usual rules of thumb: Burnham and Anderson's for AICc, and that of Peduzzi and others for events.
 _ROWS_PER_PARAMETER = 40
 _EVENTS_PER_PARAMETER = 10
+# With fewer groups than this for each parameter that they alone inform, the bias is well above k.
+_GROUPS_PER_PARAMETER = 5
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,38 @@ def _among_those_kept(context: CheckContext, name: str) -> str:
 
 
 def small_sample(context: CheckContext) -> CheckResult:
-    """AIC is asymptotic: with few rows or few events per parameter, its penalty is wrong."""
+    """AIC is asymptotic: with few rows, events or groups per parameter, its penalty is wrong."""
+    by_rows = _small_by_rows(context)
+    if context.candidates.mixed is None:
+        return by_rows
+    by_groups = _few_groups(context)
+    first, second = (by_rows, by_groups) if by_groups.ok else (by_groups, by_rows)
+    return replace(first, message=f"{first.message} {second.message}")
+
+
+def _few_groups(context: CheckContext) -> CheckResult:
+    """Set each factor's groups against its variances and the columns that are constant within a group."""
+    fits = context.candidates
+    assert fits.mixed is not None
+    structure, counts = fits.mixed.structure, []
+    exog = fits.regressors().exog(fits.regressors().used(context.ranking.mask(0)[None]))[structure.order]
+    for factor in structure.factors:
+        codes = factor.levels.codes
+        of_first_row = exog[np.unique(codes, return_index=True)[1]][codes]
+        counts.append((factor.levels.size, factor.roots.size + int((exog == of_first_row).all(axis=0).sum())))
+    groups, parameters = min(counts, key=lambda each: each[0] / each[1])
+    ratio, found = groups / parameters, f"{groups:,} groups for the {parameters} parameters that rest on them"
+    if ratio >= _GROUPS_PER_PARAMETER:
+        return CheckResult(True, ratio, f"There are {found}, which is enough.")
+    return CheckResult(
+        False,
+        ratio,
+        f"The groups are few: {found}, however many rows each has. So k understates the bias, and terms that "
+        'vary only between groups are kept too often. Use .bias("parametric") to measure it.',
+    )
+
+
+def _small_by_rows(context: CheckContext) -> CheckResult:
     ranking = context.ranking
     k = int(ranking.k[0])
     if k == 0:

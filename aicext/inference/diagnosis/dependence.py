@@ -14,7 +14,9 @@ from scipy.special import ndtri
 
 from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray, IntArray
+from aicext.design import quote
 from aicext.errors import AicextError
+from aicext.families.mixed.adapter import takes_random_terms
 from aicext.inference.diagnosis import advice
 from aicext.inference.diagnosis.context import CheckContext, CheckResult
 from aicext.mle.regression import Regression
@@ -124,7 +126,7 @@ def _serial_in_words(context: CheckContext, correlation: float, clustered: bool)
         if correlation > 0
         else f"So the weights of {context.criterion.label} cannot be taken at face value."
     )
-    if not context.rows_independent:
+    if not context.rows_independent or context.candidates.mixed is not None:
         return f"{found} {effect} Model what the neighbours share, such as a lag or a slope by group."
     if context.candidates.observations.nominal:
         found += " Labels that were sorted within groups look the same, and are harmless."
@@ -142,14 +144,36 @@ def _within_clusters(context: CheckContext, correlation: float) -> CheckResult:
     )
     if context.criterion.measured:
         return CheckResult(True, correlation, f"{found}, and so does the ranking.")
-    way_out = advice.sentence(advice.leave_out(context.ranking))
+    way_out = advice.sentence(
+        _random_term(context) if correlation > 0 else "", advice.leave_out(context.ranking)
+    )
     return CheckResult(
         False, correlation, f"{found}, but {context.criterion.label} counts every row as new.{way_out}"
     )
 
 
+def _random_term(context: CheckContext) -> str:
+    """Offer a random intercept for the clusters, if the best model could take one."""
+    fits = context.candidates
+    has_parts = fits.design is not None and any(each.parts for each in fits.design.responses)
+    if (
+        has_parts
+        or fits.observations.freq is not None
+        or not takes_random_terms(fits.adapter, fits.regression)
+    ):
+        return ""
+    column = fits.argument_column("cluster")
+    name = "g" if column is None else quote(column)
+    return f"the random term (1 | {name}) in the formulas" + ", where g names the clusters" * (column is None)
+
+
 def _residuals(context: CheckContext) -> _Residuals:
     fits = context.candidates
+    if fits.mixed is not None:
+        given, params = context.given_effects
+        d1, _ = given.density.derivatives(given.endog, given.predictors(params), given.weights)
+        values = d1[0] / np.sqrt(1.0 if given.weights is None else given.weights)
+        return _Residuals(_standardised(context.group.common_order(values)[:, None]), grouped=True)
     if context.rows_independent:
         winner = context.winner
         if not isinstance(winner.model, Regression):

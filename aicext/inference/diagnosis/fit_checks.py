@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.special import chdtrc
 
+from aicext._utils.types import FloatArray
 from aicext.errors import AicextError
 from aicext.families.glm.densities import Binomial, Poisson
 from aicext.inference.diagnosis import advice
@@ -12,8 +13,9 @@ from aicext.inference.diagnosis.context import CheckContext, CheckResult
 from aicext.mell.calibration import simulated_excess
 from aicext.mell.evaluation import ROWS_INDEPENDENT
 from aicext.mell.methods import METHODS
-from aicext.mell.units import FitWithUnits, ResamplingOptions
+from aicext.mell.units import ResamplingOptions
 from aicext.mle.regression import Regression
+from aicext.mle.rowwise import RowModel
 
 _LEVEL = 0.01
 _LEAST_OVERDISPERSION = 1.1
@@ -29,6 +31,7 @@ def measured_bias(context: CheckContext) -> CheckResult:
         reason = f"the likelihood of {context.candidates.model_name} is no known sum over independent rows"
         return CheckResult(None, np.nan, f"Not checked: {reason}.")
     criterion, winner = context.criterion, context.winner
+    winner.units.check_several()
     k = winner.fit.params.size
     if k == 0:
         return CheckResult(True, 0, "The best model estimates nothing, so it has no bias.")
@@ -52,6 +55,9 @@ def measured_bias(context: CheckContext) -> CheckResult:
         return CheckResult(
             None, estimate.value, f"{measured} {expected}, which cannot be simulated.{way_out}"
         )
+    if context.candidates.mixed is not None:
+        unknown = 'With few groups that runs low: compare .bias("loo") and .bias("parametric").'
+        return CheckResult(None, estimate.value, f"{measured} {unknown}")
     ok, words = _against_simulation(estimate.value, context)
     return CheckResult(ok, estimate.value, f"{measured} {words}")
 
@@ -102,7 +108,7 @@ def overdispersion(context: CheckContext) -> CheckResult:
         return context.rows_not_read
     if fits.observations.measure != "mass" or not context.rows_independent:
         return not_counts
-    model = fits.regression or context.winner.model
+    model = fits.mixed.regression if fits.mixed else fits.regression or context.winner.model
     if not isinstance(model, Regression) or not _can_be_overdispersed(model):
         return not_counts
     return _test_dispersion(context, poisson=isinstance(model.density, Poisson))
@@ -110,7 +116,12 @@ def overdispersion(context: CheckContext) -> CheckResult:
 
 def _test_dispersion(context: CheckContext, poisson: bool) -> CheckResult:
     criterion, name = context.criterion, context.criterion.label
-    c_hat, p_value = _pearson(context.winner)
+    model: RowModel
+    if context.candidates.mixed is None:
+        model, params = context.winner.model, context.winner.params
+    else:
+        model, params = context.given_effects
+    c_hat, p_value = _pearson(model, params)
     allowed = context.criterion.dispersion
     if context.sampled or (criterion.quasi and c_hat < _LEAST_EXCESS_OVER_C_HAT * allowed):
         amount = f"c_hat = {allowed:.2f}" if criterion.quasi else "overdispersion"
@@ -136,20 +147,19 @@ def _can_be_overdispersed(model: Regression) -> bool:
     return bool(trials) or isinstance(model.density, Poisson)
 
 
-def _pearson(winner: FitWithUnits) -> tuple[float, float]:
+def _pearson(model: RowModel, params: FloatArray) -> tuple[float, float]:
     """Return Pearson's χ² over its degrees of freedom, and the chance of as much overdispersion.
 
     A squared residual has a variance of up to 2 + 1/v, where v is the count's. The test weights it by the
     inverse of that, or a few tiny means would decide it.
     """
-    model = winner.model
     assert isinstance(model, Regression)
     assert isinstance(model.density, Binomial | Poisson)
     nobs = model.freq.sum()
-    df_resid = nobs - winner.fit.params.size
+    df_resid = nobs - params.size
     if df_resid <= 0:
         raise AicextError("The best model leaves no residual degrees of freedom.")
-    eta, weights = model.predictors(winner.fit.params), 1.0 if model.weights is None else model.weights
+    eta, weights = model.predictors(params), 1.0 if model.weights is None else model.weights
     with np.errstate(all="ignore"):
         squares = np.nan_to_num(model.density.pearson(model.endog, eta, model.weights)) * nobs / df_resid
         variance = np.nan_to_num(weights * model.density.mean(eta) ** 2 * model.density.variance(eta))

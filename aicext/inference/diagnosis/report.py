@@ -44,7 +44,7 @@ class Diagnosis:
         check could not tell. ``message`` says what was found and what to do. ``value`` is:
 
         ===============  ==========================================================
-        small sample     n/k of the best model, or events/k where events are few
+        small sample     n/k of the best model, or events or groups where few
         many parameters  the largest k in the table
         still falling    the best model's lead over the best smaller one
         close call       the runner-up's delta

@@ -98,6 +98,8 @@ class MixedModelAdapter(RandomEffectsAdapter, RowwiseAdapter):
 
     def with_laplace(self, result: Result) -> Result:
         model = copy.copy(result.model)
+        for cached in ("_conditioned", "_conditioned_likelihood"):
+            vars(model).pop(cached, None)
         model.quadrature, model.likelihood = 1, replace(model.likelihood, quadrature=1)
         return model.fit(checks.params_of(result), **covariance_options_of(result))
 

@@ -16,6 +16,7 @@ from aicext.families.adapter import Adapter, adapter_for
 from aicext.families.adapter.parameter_map import ParameterMapAdapter
 from aicext.families.adapter.protocol import is_built_in
 from aicext.families.adapter.regression import RegressionAdapter
+from aicext.families.mixed.adapter import takes_random_terms
 from aicext.mle.regression import Regression
 from aicext.models.gaussian import NormalAdapter
 from aicext.models.linear import LinearRegressionModel
@@ -71,7 +72,7 @@ class ConditionalModel:
             if isinstance(adapter, ParameterMapAdapter)
             else adapter.regression(model)
         )
-        if regression is None or regression.density.n_equations > 1:
+        if regression is None or not takes_random_terms(adapter, regression):
             raise _no_random_terms(model_class)
         if not regression.combined_weights.all():
             raise AicextError("A MixedModel needs positive weights and trials. Leave out the other rows.")

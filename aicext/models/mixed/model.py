@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,11 @@ from aicext._utils.types import FloatArray
 from aicext.design import RandomEffects, RowKeyword, UsedRows
 from aicext.errors import AicextError, FitError
 from aicext.families.adapter.specification import ROW_ROLES
-from aicext.families.mixed.adapter import by_row
+from aicext.families.mixed.adapter import by_row, on_conditioned_columns, peak_of
 from aicext.families.mixed.likelihood import MixedLikelihood
 from aicext.families.mixed.structure import RandomStructure, RandomTerm
 from aicext.mle.differences import jacobian
+from aicext.mle.grouped import GroupedRows
 from aicext.mle.regression import Regression
 from aicext.models.base import RowwiseModel
 from aicext.models.inputs import read
@@ -122,25 +124,31 @@ class MixedModel(RowwiseModel):
         """Return None, since the rows are not independent. The likelihood on arrays is `likelihood`."""
 
     def _maximize(self, start: FloatArray | None) -> Maximum:
-        hint = None if start is None else self._parameters.to_original @ start
-        conditioned, params, maxima = self.likelihood.fit(hint)
+        _, params, maxima = peak_of(
+            self.likelihood, None if start is None else self._parameters.to_original @ start
+        )
         if np.isnan(maxima.llf[0]):
             raise FitError(self._why_no_maximum(maxima.status[0]))
-        self._conditioned_likelihood, self._conditioned = conditioned, by_row(conditioned)  # type: ignore[assignment]
         # Only a fit finds out which variances the data can tell apart.
         self.k = int(maxima.k[0])
         self.df_resid = self._residual_df()
         return Maximum(params, float(maxima.llf[0]), maxima.status[0])
 
     def _condition(self, params: ArrayLike) -> FloatArray:
-        values = self._internal(params)
+        values = self._checked(params)
         if not np.isfinite(values).all():
-            raise AicextError("start_params must be finite.")
-        return np.asarray(np.linalg.lstsq(self._parameters.to_original, values, rcond=0)[0])
+            raise AicextError("The parameters must be finite.")
+        original = self._parameters.for_regression(values)
+        return on_conditioned_columns(self.likelihood, self._conditioned_likelihood, original)
 
-    def _internal(self, params: ArrayLike) -> FloatArray:
-        """Return `params` as `likelihood` takes them."""
-        return self._parameters.for_regression(self._checked(params))
+    @cached_property
+    def _conditioned_likelihood(self) -> MixedLikelihood:
+        """The likelihood on orthogonal columns, with the number of nodes that its maximum needs."""
+        return self.likelihood.fit()[0]
+
+    @cached_property
+    def _conditioned(self) -> GroupedRows:  # type: ignore[override]
+        return by_row(self._conditioned_likelihood)
 
     def _inverse_information(self, conditioned: FloatArray) -> FloatArray:
         return self._conditioned_likelihood.covariance(conditioned)
@@ -151,13 +159,14 @@ class MixedModel(RowwiseModel):
 
     def loglikeobs(self, params: ArrayLike) -> FloatArray:
         """Return the log likelihood of each top-level group."""
-        return self.likelihood.loglikeobs(self._internal(params))
+        return self._conditioned_likelihood.loglikeobs(self._condition(params))
 
     def score_obs(self, params: ArrayLike) -> FloatArray:
         """Return the gradient of each entry of `loglikeobs`."""
         values = self._checked(params)
         return np.asarray(
-            self.likelihood.score_obs(self._internal(values)) @ self._by_params(self._internal, values)
+            self._conditioned_likelihood.score_obs(self._condition(values))
+            @ self._by_params(self._condition, values)
         )
 
     def hessian(self, params: ArrayLike) -> FloatArray:

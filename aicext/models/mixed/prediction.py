@@ -60,14 +60,13 @@ def mean_response(
     model: MixedModel, params: FloatArray, exog: FloatArray, row_values: Mapping[str, FloatArray]
 ) -> FloatArray:
     """Return the means, shape (rows, 1), or the probability of each label."""
-    internal = model._internal(params)
+    internal = model._parameters.for_regression(params)
     eta = _predictors(model, internal, exog, row_values)
     if COLUMNS not in row_values:
         return _mean(model, eta)
     if CODES in row_values:
-        effects = _effects_matrix(model, row_values) @ np.concatenate(
-            model.likelihood.modes(internal), axis=None
-        )
+        modes = model._conditioned_likelihood.modes(model._condition(params))
+        effects = _effects_matrix(model, row_values) @ np.concatenate(modes, axis=None)
         return _mean(model, [eta[0] + np.where(_complete(row_values), effects, np.nan), *eta[1:]])
     return _mean_over_groups(model, eta, np.sqrt(_prior_variances(model, internal, row_values).sum(axis=1)))
 
@@ -90,7 +89,7 @@ def variance_of_mean(result: Result, exog: FloatArray, row_values: Mapping[str, 
     variance = (standardised_gradient(predict, params, result._conditioned_cov) ** 2).sum(axis=-1)
     if CODES not in row_values:
         return variance
-    effects = _variance_of_effects(model, layout.to_original @ params, row_values)
+    effects = _variance_of_effects(model, params, row_values)
     step = _STEP * (np.sqrt(np.nanmax(effects, initial=0)) or 1.0)
     slope = (predict(params, step) - predict(params, -step)) / (2 * step)
     return np.asarray(variance + slope**2 * effects[:, None])
@@ -159,7 +158,7 @@ def _prior_variances(
 
 
 def _term_roots(model: MixedModel, params: FloatArray) -> list[FloatArray]:
-    return model.likelihood.structure.term_roots(params[model.conditional.regression.size :])
+    return model.likelihood.structure.term_roots(params[-model.likelihood.structure.size :])
 
 
 def _effects_matrix(
@@ -183,7 +182,7 @@ def _variance_of_effects(
     model: MixedModel, params: FloatArray, row_values: Mapping[str, FloatArray]
 ) -> FloatArray:
     """Return the variance of zb given the data, from the curvature at the modes of all the effects."""
-    roots, (given, own) = _term_roots(model, params), given_modes(model.likelihood, params)
+    roots, (given, own) = _term_roots(model, params), given_modes(model._conditioned_likelihood, params)
     _, second = given.density.derivatives(given.endog, given.predictors(own), given.weights)
     fitted = _effects_matrix(model, random_rows(model, None, "known"), roots)
     precision = fitted.T @ sparse.diags_array(-second[0][0]) @ fitted + sparse.eye_array(fitted.shape[1])
