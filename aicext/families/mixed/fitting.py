@@ -167,13 +167,13 @@ class SingleFit:
         """The number of nodes behind llf."""
         return self._peak.nodes
 
-    def from_start(self, start: FloatArray) -> Solutions:
-        """Return the maximum, or a higher peak that a climb from the model's parameters `start` reaches."""
-        other = maximize.climb(
-            self.working.single(self.nodes, self.counts), (self.working.from_original @ start)[None]
-        )
-        higher = not failed(other.status)[0] and other.llf[0] > self.solution.llf[0] + maximize.STEADY / 10
-        return other if higher else self.solution
+    def try_from(self, start: FloatArray) -> None:
+        """Climb from the model's parameters `start`, and keep the peak there if it is a higher one."""
+        batch, own = self.working.single(self.nodes, self.counts), self.solution
+        other = maximize.climb(batch, (self.working.from_original @ start)[None])
+        missed = own.status[0] & Status.NO_MAXIMUM or other.llf[0] > own.llf[0] + maximize.STEADY / 10
+        if missed and not failed(other.status)[0]:
+            own.overwrite(np.arange(1), other)
 
     def _accept_ridge(self, batch: MixedBatch, solutions: Solutions) -> None:
         """Aliased variances have a ridge and no peak, where Newton's method reports a failure."""

@@ -43,6 +43,7 @@ TILE_CELLS = 1 << 15
 """How many fits times rows are worked on at once, so that they stay in the processor's cache."""
 
 _MOST_STEPS = 120
+_SHORT = 1e-4  # The length of a step in the effects, in the `unit` of the predictor.
 _NODES_FOR_ERRORS = 9
 _STEP = 1e-6  # Of the difference that gives third derivatives, in the `unit` of the predictor.
 
@@ -160,7 +161,7 @@ class Integral:
             fixed[0] += self.regression.offset
         # A fit that has no value at the effects it was given goes back to effects of 0.
         before, least = self.no_effects(len(params)), np.full((1, 1), -np.inf)
-        precision, halvings = None, 0
+        precision, halvings, linear = None, 0, self.regression.density.linear
         for steps_left in reversed(range(_MOST_STEPS)):
             eta = [self._to_rows(roots, effects), *fixed[1:]]
             eta[0] += fixed[0]
@@ -176,7 +177,7 @@ class Integral:
                     for old, new, factor in zip(before, effects, structure.factors, strict=True)
                 ]
                 continue
-            if precision is None or not self.regression.density.linear:
+            if precision is None or not linear:
                 precision = Precision(self.layout, self.layout.cross_products(-second[0]), roots)
             scores = self._to_levels(first[0])
             slope = [
@@ -190,8 +191,11 @@ class Integral:
             if not (unfinished.any() and steps_left):
                 break
             # Rounding may keep the steps from ever becoming as short as was asked.
-            before, halvings, tolerance = effects, 0, min(1.2 * tolerance, max(tolerance, 1e-4))
-            least = np.where(np.isfinite(values), values - 1e-9 * (1 + np.abs(values)), np.nan)
+            before, halvings, tolerance = effects, 0, min(1.2 * tolerance, max(tolerance, _SHORT))
+            # A short step, or any step of a linear model, can lose only by rounding, and is not checked.
+            checked = np.isfinite(values) & (np.reshape(lengths, (-1, 1)) > _SHORT**2) & (not linear)
+            least = np.where(checked, values - 1e-9 * (1 + np.abs(values)), np.nan)
+            tolerance = np.inf if linear else tolerance
             effects = [
                 part + np.where(np.isfinite(move), move, 0.0)
                 for part, move in zip(effects, step, strict=True)

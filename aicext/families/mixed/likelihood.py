@@ -119,7 +119,8 @@ class MixedLikelihood:
         Parameters
         ----------
         start : ndarray, shape (size,), optional
-            A further start for a single fit of the model's own data. A batch starts from that fit's maximum.
+            A further start for a single fit of the model's own data, whose highest peak so far is kept. A
+            batch starts from that peak.
         counts : ndarray, shape (groups,) or (batch, groups), optional
             These replace `freq`.
         endog : ndarray, shape (n,) or (batch, n), optional
@@ -147,8 +148,11 @@ class MixedLikelihood:
 
     def _alone(self, mask: BoolArray, start: FloatArray | None = None) -> Maxima:
         fit = self._fit_of(mask)
-        found = fit.solution if start is None else fit.from_start(np.ravel(start))
-        return self._maxima(found, fit.working.to_original, mask[None], fit.working.integral.regression.size)
+        if start is not None:
+            fit.try_from(np.ravel(start))
+        return self._maxima(
+            fit.solution, fit.working.to_original, mask[None], fit.working.integral.regression.size
+        )
 
     def _together(self, wanted: BoolArray, counts: FloatArray | None, endog: FloatArray | None) -> Maxima:
         free = wanted.copy()
@@ -219,9 +223,7 @@ class MixedLikelihood:
         back[self.structure.order] = np.arange(back.size)
         exogs = tuple(part.exog.take(back, axis=0) for part in working.coordinates)
         model = replace(self, regression=replace(self.regression, exogs=exogs), quadrature=self.nodes)
-        params = (
-            self._full.solution.params[0].copy() if start is None else working.from_original @ found.params[0]
-        )
+        params = self._full.solution.params[0].copy()
         params[-self.structure.size :] = found.params[0, -self.structure.size :]
         return model, params, found
 
