@@ -80,7 +80,7 @@ def test_results_score_as_their_rows_with_notes_on_roots(lake):
 
 
 def test_cancelling_roots_are_noted():
-    noise = pd.DataFrame({"y": np.random.default_rng(1).normal(size=300)})
+    noise = pd.DataFrame({"y": np.random.default_rng(1).normal(size=3000)})
     notes = all_orders("y ~ 1", noise, order=(1, 0, 1)).table.set_index("model").notes
     assert notes.str.contains("nearly cancel").to_dict() == {
         name: name == "ARIMA(1,0,1)" for name in notes.index

@@ -7,6 +7,7 @@ from aicext._utils.types import FloatArray, Model, Result
 from aicext.design import PART_KEYWORDS
 from aicext.engines.protocol import Estimates
 from aicext.families.adapter import Adapter, Likelihood
+from aicext.families.adapter.checks import params_of
 from aicext.mle.status import Status
 
 
@@ -23,7 +24,7 @@ def read_estimates(result: Result, adapter: Adapter, likelihood: Likelihood, cov
     chosen = np.flatnonzero(
         adapter.coefficients(result) | np.array([n.startswith(parts) for n in names], bool)
     )
-    params = np.asarray(result.params, dtype=np.float64).ravel(order="F")[chosen]
+    params = params_of(result)[chosen]
     cov = cov[np.ix_(chosen, chosen)]
     aliased, rank = np.zeros(chosen.size, dtype=bool), min(chosen.size, likelihood.k)
     if likelihood.status & Status.ALIASED and not _has_full_rank(result.model, chosen.size):

@@ -16,7 +16,7 @@ import pandas as pd
 from pandas import offsets
 
 from aicext._utils.types import IntArray
-from aicext.errors import AicextError, listing
+from aicext.errors import AicextError, listing, quiet
 
 # If most periods would have no row, the times are more likely irregular than a series with gaps.
 _MOST_PERIODS_PER_ROW = 2
@@ -117,7 +117,7 @@ def _of_numbers(times: pd.Index[Any]) -> Periods | None:
         return None
     if isinstance(times, pd.PeriodIndex):
         freq = times.freq.base * round(step)
-        return Periods(pd.period_range(times.min().asfreq(freq), periods=size, freq=freq), places)
+        return Periods(pd.period_range(times.min().asfreq(freq, how="start"), periods=size, freq=freq), places)
     if times.dtype.kind != "m" and step.is_integer() and values[0].is_integer():
         return Periods(pd.RangeIndex(int(values[0]), int(values[-1]) + 1, int(step)), places)
     return Periods(pd.RangeIndex(size), places)
@@ -134,13 +134,19 @@ def _of_dates(dates: pd.DatetimeIndex) -> Periods | None:
         places = index.get_indexer(dates)
         if (places >= 0).all():
             # pandas knows the usual name of the frequency, such as quarters for every third month.
-            return Periods(pd.DatetimeIndex(index, freq=index.inferred_freq or freq), places)
+            return Periods(pd.DatetimeIndex(index, freq=_inferred(index) or freq), places)
     return None
+
+
+def _inferred(dates: pd.DatetimeIndex) -> Any:
+    # pandas warns that it will return an offset in place of its name. Either will do.
+    with quiet():
+        return dates.inferred_freq
 
 
 def _frequencies(ordered: pd.DatetimeIndex) -> Iterator[Any]:
     """Yield the frequencies that sorted dates may have, the longest periods first."""
-    yield ordered.freq or ordered.inferred_freq
+    yield ordered.freq or _inferred(ordered)
     if months := int(np.diff(12 * ordered.year + ordered.month).min()):
         for kind in (offsets.MonthBegin, offsets.MonthEnd, offsets.BMonthBegin, offsets.BMonthEnd):
             yield kind(months)

@@ -25,6 +25,10 @@ _SAME_LLF = 1e-4
 _LEAST_ERROR = 1e-7
 
 
+class _UnboundedError(Exception):
+    """Ends a maximisation whose likelihood would rise for ever."""
+
+
 class SeriesLikelihood(ABC):
     """The likelihood of a fitted model, with coordinates in which its parameters have no bounds.
 
@@ -87,11 +91,24 @@ class SeriesLikelihood(ABC):
         def params(point: FloatArray) -> FloatArray:
             return np.where(self.free, self.params(point), self.given)
 
+        def objective(point: FloatArray) -> float:
+            nonlocal highest
+            llf = self.loglike(here := params(point))
+            if llf > highest:
+                highest = llf
+                if self.is_degenerate(here):
+                    raise _UnboundedError
+            return llf
+
+        highest = -np.inf
         point = np.nan_to_num(self.point(np.where(self.free, start, self.given)))
         basis = np.diag(np.maximum(np.abs(point), 0.01))[:, self.free]
-        optimum = maximize_numerically(lambda point: self.loglike(params(point)), point, basis)
+        try:
+            optimum = maximize_numerically(objective, point, basis)
+        except _UnboundedError:
+            return start, highest, Status.NO_MAXIMUM
         best, loglike = params(optimum.params), finite_or_lowest(self.loglike)
-        if not optimum.converged or self.is_degenerate(best):
+        if not optimum.converged:
             return best, optimum.llf, Status.NO_MAXIMUM
         # These coordinates only approach a bound, so it counts as reached if moving there costs nothing.
         places = np.arange(best.size)

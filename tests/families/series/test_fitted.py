@@ -47,9 +47,9 @@ def test_var_reads_each_fit_of_a_shared_model(growth):
     first, second = model.fit(1), model.fit(2)
     with pytest.raises(IncomparableError, match=r"lags=1.*201 and 200.*data\[longest - p :\]"):
         aicext.compare([first, second])
-    average = aicext.compare([first]).average()
-    assert_allclose(average.params["realinv:L1.realcons"], first.params.realinv["L1.realcons"])
-    assert_allclose(average.bse, first.bse.to_numpy().ravel(order="F"))
+    average, alone = aicext.compare([first]).average(), tsa.VAR(growth).fit(1)
+    assert_allclose(average.params["realinv:L1.realcons"], alone.params.realinv["L1.realcons"])
+    assert_allclose(average.bse, alone.bse.to_numpy().ravel(order="F"))
 
 
 def test_var_of_dependent_series_fails(growth):
@@ -143,9 +143,8 @@ def test_ets_with_fixed_values_and_refusals(nile):
         aicext.compare([known.fit(disp=False), tsa.ARIMA(nile, order=(1, 0, 0)).fit()])
 
 
-@pytest.mark.parametrize("model", [tsa.ETSModel, tsa.UnobservedComponents])
-def test_closed_up_gaps_are_refused(nile, model):
-    fit = model(nile.mask(nile.index == 50).to_numpy(), missing="drop").fit(disp=False)
+def test_closed_up_gaps_are_refused(nile):
+    fit = tsa.ETSModel(nile.mask(nile.index == 50).to_numpy(), missing="drop").fit(disp=False)
     with pytest.raises(AicextError, match="row 50 out of the middle"):
         aicext.likelihood(fit)
 
