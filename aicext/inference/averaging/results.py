@@ -22,6 +22,7 @@ from aicext.errors import AicextError, AicextWarning, check_choice, listing, qui
 from aicext.inference.alignment import CoefficientAlignment, alignment_of
 from aicext.inference.averaging import infinite
 from aicext.inference.averaging.coefficients import AveragedCoefficients, Kind, average_coefficients
+from aicext.inference.averaging.forecasts import averaged_forecast
 from aicext.inference.averaging.standardize import STANDARDIZED, units_of
 from aicext.inference.facts import caveats, facts
 from aicext.inference.members import AveragedModels, members_of
@@ -314,6 +315,32 @@ class AveragedResults(Contrasts):
         curves = averaged_survival(self._members, exog, times, {"offset": offset, "strata": strata})
         infinite.warn_of_meaningless_intervals(self._ranking, curves, means_hold=True)
         return curves.summary_frame(alpha).set_axis(["estimate", "se", "ci_lower", "ci_upper"], axis=1)
+
+    def forecast(
+        self, steps: int = 1, exog: Any = None, *, alpha: float = 0.05, scale: str = "response"
+    ) -> pd.DataFrame:
+        """Average the forecasts of time-series models by their full weights.
+
+        Parameters
+        ----------
+        steps : int
+            How many periods to forecast, from the end of the series.
+        exog : DataFrame, optional
+            A row for each step, with the columns that the regressors need.
+        alpha : float
+            The limits hold a future value with probability 1 − `alpha`. They are quantiles of the weighted
+            mixture of the models' forecasts, each of which takes its own estimates as known.
+        scale : {"response", "original"}
+            For a left side such as ``np.log(y)``, whether to forecast that side or ``y``.
+
+        Returns
+        -------
+        DataFrame
+            ``mean``, ``mean_se``, ``mean_ci_lower`` and ``mean_ci_upper``, as statsmodels names those of a
+            forecast, on the continued index of the series.
+        """
+        check_choice("scale", scale, ["response", "original"])
+        return averaged_forecast(self._ranking, steps, exog, alpha, original=scale == "original")
 
     def _ratio_name(self) -> str:
         return self._members[0].regressors.checked_ratio_name()
