@@ -194,6 +194,18 @@ def test_the_rest_of_a_selection_works_or_says_why_not(lake):
             call()
 
 
+@pytest.mark.parametrize("unit", [1e-5, 1e9])
+def test_units_change_nothing(lake, unit):
+    plain, scaled = (all_orders("y ~ 1", lake[["y"]] * each, order=(1, 1, 1)) for each in (1, unit))
+    assert_allclose(peaks(scaled) + 97 * np.log(unit), peaks(plain), atol=1e-5)
+    assert_allclose(scaled.average().forecast(2) / unit, plain.average().forecast(2), rtol=1e-4)
+
+
+def test_units_too_small_for_statsmodels_give_no_result(lake):
+    with pytest.raises(AicextError, match="smaller units"):
+        all_orders("y ~ 1", lake[["y"]] * 1e-9, order=(1, 1, 0)).result(0)
+
+
 def test_orders_too_large_for_the_series_fail_alone(lake):
     with pytest.warns(AicextWarning, match="too short"):
         selection = all_orders("y ~ 1", lake[:6], order=(5, 0, 0))
@@ -209,6 +221,9 @@ def test_orders_too_large_for_the_series_fail_alone(lake):
         ("y ~ 1", {"seasonal_order": (1, 0, 0, 1)}, "at least 2"),
         ("y ~ 1", {"seasonal_order": (2, 0, 0, 365)}, "past the limit"),
         ("y ~ 1", {"criterion": "tic"}, "independent rows"),
+        ("y ~ (1 | g)", {}, "plain regressors"),
+        ("y ~ strata(g)", {}, "plain regressors"),
+        ("y ~ zero(t)", {}, "plain regressors"),
         ("g ~ 1", {}, "one column of numbers"),
         ("y ~ I(0 * t + 2)", {}, "constant"),
         ("t ~ 1", {"order": (1, 2, 1)}, "fits perfectly"),

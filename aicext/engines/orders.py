@@ -27,6 +27,7 @@ from aicext.families.arima.grid import OrderFit, Orders, fit_order
 from aicext.families.arima.roots import root_notes
 from aicext.families.arima.sarimax import SIGNS
 from aicext.families.arima.translation import with_true_likelihood
+from aicext.families.series.common import check_units
 from aicext.mle.status import failed
 
 _COLUMNS = "p", "q", "P", "Q"
@@ -143,6 +144,7 @@ class ArimaOrders(CandidateSet):
         (orders,) = self._orders(mask[None])
         order, fit = self._fits[orders].order, self._fits[orders].fit
         regression, variance = ArimaLikelihood(self._series, order).estimates(fit.point)
+        check_units(variance)
         factors = [
             sign * own[0] for sign, own in zip(SIGNS, order.coefficients(fit.point[None]), strict=True)
         ]

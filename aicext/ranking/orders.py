@@ -13,7 +13,7 @@ from aicext._utils.progress import progress_bar
 from aicext.criteria import Criterion
 from aicext.design import Design, Environment, Periods, as_frame
 from aicext.engines.orders import ArimaOrders
-from aicext.errors import AicextError, IncomparableError, check_count, warn
+from aicext.errors import AicextError, IncomparableError, check_count, listing, warn
 from aicext.families.arima.grid import Orders, orders_within
 from aicext.ranking.criterion import with_criterion
 from aicext.ranking.group import CandidateGroup
@@ -132,6 +132,9 @@ def _check_series(design: Design, periods: Periods) -> None:
     response = design.responses[0]
     if response.levels is not None or len(response.names) > 1:
         raise AicextError(f"An ARIMA models one column of numbers, and {response.code!r} is not one.")
+    foreign = [part.text or response.code for part in response.parts]
+    if foreign := foreign + [term.name for term in design.terms if term.part]:
+        raise AicextError(f"An ARIMA takes plain regressors only. Leave out {listing(foreign)}.")
     if design.lags and not periods.are_the_rows:
         raise AicextError(
             f"{design.lags[0]} goes by rows, but the rows are out of order or skip some periods. Give each "

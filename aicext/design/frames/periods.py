@@ -117,7 +117,9 @@ def _of_numbers(times: pd.Index[Any]) -> Periods | None:
         return None
     if isinstance(times, pd.PeriodIndex):
         freq = times.freq.base * round(step)
-        return Periods(pd.period_range(times.min().asfreq(freq, how="start"), periods=size, freq=freq), places)
+        return Periods(
+            pd.period_range(times.min().asfreq(freq, how="start"), periods=size, freq=freq), places
+        )
     if times.dtype.kind != "m" and step.is_integer() and values[0].is_integer():
         return Periods(pd.RangeIndex(int(values[0]), int(values[-1]) + 1, int(step)), places)
     return Periods(pd.RangeIndex(size), places)

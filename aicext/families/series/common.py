@@ -13,6 +13,7 @@ from aicext.errors import AicextError, quiet
 from aicext.families.adapter import checks
 from aicext.families.adapter.records import Observations
 
+_LEAST_VARIANCE = 2e-12  # The filter takes anything up to half of this for 0.
 _SAME_CONDITIONING = (
     "AIC cannot choose the differencing: give all the same. For one burn-in, leave enforce_stationarity and "
     "initialization at their defaults, or give the longest to all, as a state space model's "
@@ -71,8 +72,18 @@ def future_columns(names: Sequence[str], new: pd.DataFrame | None) -> FloatArray
     return columns
 
 
+def check_units(variance: float) -> None:
+    """Refuse a variance of one-step errors so small that statsmodels' filter would pass over the values."""
+    if variance < _LEAST_VARIANCE:
+        raise AicextError(
+            f"The errors of this series have a variance of {variance:.2g}, which statsmodels' Kalman filter "
+            "cannot tell from 0. Give the series in smaller units, as by multiplying it by a million."
+        )
+
+
 def state_space_forecast(result: Result, steps: int, exog: FloatArray | None) -> pd.DataFrame:
     """Return the `Adapter.forecast` of a state space model."""
+    check_units(np.median(result.forecasts_error_cov))
     with quiet():
         forecast = result.get_forecast(steps, exog=exog)
     return forecast_table(forecast.predicted_mean, forecast.var_pred_mean, len(result.model.endog))
