@@ -17,7 +17,7 @@ _TITLE = "Model selection"
 _PRINTED_ROWS = 10
 _LONG_FORMULA = 80
 _FAILURES_SHOWN = 3
-_DECIMALS = {"k": 0, "weight": 3, "cum_weight": 3}
+_DECIMALS = dict.fromkeys(["k", "p", "q", "P", "Q"], 0) | {"weight": 3, "cum_weight": 3}
 
 
 def summarize(ranking: Ranking, top: int | None) -> Report:

@@ -176,7 +176,8 @@ def _predicts(group: Regressors) -> str:
     if predicts is None:
         raise AicextError(
             f"Predictions of {fits.model_name} cannot be averaged: it is not known to predict the mean of "
-            "each row from that row alone. Predict from .result(i), and weigh by .table['weight']."
+            "each row from that row alone. For a series use .forecast(steps); otherwise predict from "
+            ".result(i), and weigh by .table['weight']."
         )
     return predicts
 
