@@ -172,6 +172,25 @@ def test_all_candidates_lose_the_rows_that_a_part_lacks(data):
     assert selection.average().predict(gappy[8:12]).isna().tolist() == [True, True, False, False]
 
 
+@pytest.mark.parametrize(("kind", "llf"), [("inflated", -468.581939858), ("beta", 183.949597613)])
+def test_random_terms_combine_with_a_second_part(data, kind, llf):
+    # The expected values are glmmTMB's, with ziformula = ~a and dispformula = ~a.
+    (left, model, part), rng, site = KINDS[kind], np.random.default_rng(0), np.arange(300) // 10
+    counts = rng.poisson(np.exp(1 + 0.4 * data.x + rng.normal(0, 0.5, 30)[site])) * (data.y > 0)
+    data, keywords = data.assign(y=counts, s=site), {"model_kwargs": {"quadrature": 1}, part: "~ a"}
+    selection = aicext.all_subsets(f"{left} ~ x + (1 | s)", data, model=model, **keywords)
+    assert selection.table.loc[0, ["model", "k"]].tolist() == [f"{left} ~ x + {part}(a) + (1 | s)", 5]
+    assert_allclose(selection.table.llf[0], llf, atol=1e-4, rtol=0)
+    assert_allclose(selection.best.predict(data[:5]), selection.best.predict()[:5])
+
+
+@kinds
+def test_a_part_is_standardized_by_its_own_columns(data, left, model, part):
+    selection, name = aicext.all_subsets(f"{left} ~ x", data, model=model, **{part: "~ a"}), f"{part}(a)"
+    expected = selection.average().params[name] * data.a.std()
+    assert_allclose(selection.average(standardize=True).params[name], expected)
+
+
 def test_the_precision_of_new_rows_is_read_from_them(data):
     best = aicext.compare(["share ~ x"], data, model=BetaModel, precision="~ a").best
     precision = np.exp(best.params["precision(Intercept)"] + best.params["precision(a)"] * data.a[:5])

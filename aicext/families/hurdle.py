@@ -112,7 +112,7 @@ class TwoPartHurdleModel(truncated_model.HurdleCountModel):  # type: ignore[misc
         width, both = self.exog.shape[1], self._joint.exog.shape[1]
         zero_shapes, shapes = self._joint.k_extra1, self._joint.k_extra2
         end = 2 * both + zero_shapes
-        return np.r_[width : both + zero_shapes + width, end : end + shapes]
+        return np.append(np.arange(width, both + zero_shapes + width), np.arange(end, end + shapes))
 
     def _padded(self, params: Any) -> FloatArray:
         joint = self._joint

@@ -28,7 +28,7 @@ from aicext.mle.jet import Jet, JetDensity
 from aicext.mle.starts import MixtureDensity
 
 _SHARES_OF_EXTRA_ZEROS = (0.05, 1.0)
-_CLEAR_ERROR = 0.5  # A zero part is clear if its predictor has a smaller standard error on a typical row.
+_CLEAR_ERROR = 0.4  # A zero part is clear if its predictor has a smaller standard error on a typical row.
 _POSITIVES_PER_PARAMETER = 15
 _LINKS = {"logit": links.Logit, "probit": links.Probit}
 
@@ -61,11 +61,11 @@ class Inflated(JetDensity, MixtureDensity):
     def is_regular(self, batch: Batch, params: FloatArray) -> BoolArray:
         """Rival peaks share the zeros out differently, so none is expected where that share is well known."""
         curvature, span = restrict(batch.expand(params).curvature, batch.free), batch.spans[1]
-        regular = np.isfinite(curvature).all(axis=(1, 2))
+        regular = np.asarray(np.isfinite(curvature).all(axis=(1, 2)))
         regular[regular] = exceeds(curvature[regular], 1e-6)
         cov = np.linalg.inv(curvature[regular])[:, span, span] * batch.free[regular, span, None]
         regular[regular] = (cov * batch.gram(1)[regular]).sum(axis=(1, 2)) < _CLEAR_ERROR**2
-        return np.asarray(regular)
+        return regular
 
     def needs_few_starts(self, batch: Batch) -> BoolArray:
         """With a constant zero part, it takes a small sample to have peaks that two starts miss."""

@@ -40,7 +40,7 @@ def test_a_zero_part_that_takes_some_zeros_outright_is_found():
     limit = sm.Poisson(data.y[:27], np.ones(27)).fit(disp=0).llf
     table = aicext.compare(["y ~ 1"], data, model=ZIP, zero="~ a").table
     assert_allclose(table.llf[0], limit, atol=1e-5)
-    assert table.notes[0]
+    assert "separation" in table.notes[0]
 
 
 @pytest.mark.parametrize("zero", [None, "~ b"])

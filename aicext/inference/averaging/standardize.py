@@ -22,8 +22,9 @@ def units_of(
     units = {}
     for each in members:
         regressors, weights = each.regressors, each.regressors.frequencies()
-        common = alignment.rename(each.group, [regressors.names[column] for column in each.columns])
-        for name, values in zip(common, regressors.exog(each.columns).T, strict=True):
+        used = regressors.used(each.masks)
+        common = alignment.rename(each.group, [regressors.names[column] for column in used])
+        for name, values in zip(common, regressors.exog(used).T, strict=True):
             is_indicator = np.isin(values, (-1, 0, 1)).all() or not np.ptp(values)
             squares = weights @ (values - np.average(values, weights=weights)) ** 2
             units[name] = 1.0 if is_indicator else np.sqrt(squares / (weights.sum() - 1))
