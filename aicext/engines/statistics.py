@@ -54,6 +54,8 @@ class FitStatistics:
         """Return R², or outside least squares its usual stand-in for this kind of response."""
         if self._regressors.is_linear:
             return {"r2": 1 - self._rss / self._total_squares}
+        if own := self._own_r2():
+            return own
         null, _ = self._null_fit
         if self._is_discrete:
             return {"mcfadden_r2": 1 - self.llf / null}
@@ -185,6 +187,14 @@ class FitStatistics:
         return np.where(self._has_constant, about_mean, about_0)
 
     # Likelihood ratios
+
+    def _own_r2(self) -> dict[str, FloatArray]:
+        """Return the R² that the adapter defines from a fitted result, if it defines any."""
+        measure = self.fits.adapter.r_squared(self.fits.model)
+        if measure is None:
+            return {}
+        values = [measure(self.fits.result(mask)) for mask in self.masks]
+        return {name: np.array([each[name] for each in values]) for name in values[0]}
 
     @property
     def _is_discrete(self) -> bool:

@@ -1,5 +1,6 @@
 """Models side by side show the numbers of their own statsmodels fits."""
 
+import re
 from xml.etree import ElementTree
 
 import numpy as np
@@ -64,6 +65,23 @@ def test_ratios_have_intervals_and_qaic_widens_them():
     assert "[{:#.3g}, {:#.3g}]".format(*np.exp(fit.conf_int().loc["x"])) in table.as_text()
     with pytest.raises(aicext.AicextError, match="differences"):
         aicext.compare(SPECS, DATA).regression_table(exponentiate=True)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "name"),
+    [
+        ("n ~ x", {"family": POISSON}, "rate ratio"),
+        ("n ~ x", {"model": sm.NegativeBinomial}, "rate ratio"),
+        ("hit ~ x", {"model": sm.Logit}, "odds ratio"),
+        ("hit ~ z", {"family": sm.families.Binomial(sm.families.links.Log())}, "risk ratio"),
+        ("g ~ x", {"model": sm.MNLogit}, "relative risk ratio"),
+        ("w ~ x", {"family": sm.families.Gamma(sm.families.links.Log())}, "ratio"),
+    ],
+)
+def test_ratios_are_named(formula, options, name):
+    selection = aicext.compare([formula], DATA, **options)
+    assert re.search(f"Estimates: +{name}\n", selection.regression_table(exponentiate=True).as_text())
+    assert f"  {name}  " in selection.average().summary(exponentiate=True).as_text()
 
 
 def test_what_differs_among_the_models_gets_a_line():

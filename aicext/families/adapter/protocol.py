@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
@@ -12,7 +12,7 @@ import pandas as pd
 from statsmodels.base.model import GenericLikelihoodModel
 from statsmodels.base.model import Model as StatsmodelsModel
 from statsmodels.discrete.discrete_model import BinaryModel, CountModel, MultinomialModel
-from statsmodels.genmod.families import Family, links
+from statsmodels.genmod.families import Binomial, Family, links
 from statsmodels.genmod.families.links import Link
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
@@ -241,7 +241,20 @@ class Adapter(ABC):
 
     def ratio_name(self, model: Model) -> str:
         """Name the exponential of a coefficient, such as "odds ratio"."""
-        return _RATIO_NAMES.get(self.scale_name(model), "exp(coef)")
+        scale = self.scale_name(model)
+        if isinstance(model, MultinomialModel):
+            return "relative risk ratio"
+        if isinstance(model, OrderedModel) and "logistic" in scale:
+            return "odds ratio"
+        if scale == "log" and isinstance(getattr(model, "family", None), Binomial):
+            return "risk ratio"
+        if scale == "log" and self.observations(model).measure == "mass":
+            return "rate ratio"
+        return _RATIO_NAMES.get(scale, "exp(coef)")
+
+    def r_squared(self, model: Model) -> Callable[[Result], Mapping[str, float]] | None:
+        """Return a function that gives a result's R² by name, if its field has one of its own."""
+        return None
 
     # Its data and settings
 

@@ -20,7 +20,7 @@ REAL, POSITIVE, UNIT = (-np.inf, np.inf), (0, np.inf), (0, 1)
         (sm.OLS, "y", (), REAL, "exp(coef)"),
         (sm.GLM, "y", ("offset",), REAL, "exp(coef)"),
         (sm.Logit, "yes", ("offset",), UNIT, "odds ratio"),
-        (sm.NegativeBinomial, "hits", ("exposure",), POSITIVE, "ratio"),
+        (sm.NegativeBinomial, "hits", ("exposure",), POSITIVE, "rate ratio"),
         (sm.ZeroInflatedPoisson, "sparse", ("exposure",), POSITIVE, "exp(coef)"),
         (TruncatedLFPoisson, "seen", (), POSITIVE, "exp(coef)"),
         (HurdleCountModel, "sparse", (), POSITIVE, "exp(coef)"),
