@@ -178,8 +178,9 @@ class HurdleAdapter(ParameterMapAdapter):
         return super().keywords(model_class) + ["exog_infl"] * is_plain
 
     def construct(self, spec: Specification) -> Model:
-        if spec.model_class is truncated_model.HurdleCountModel and "exog_infl" in spec.keywords:
-            spec = replace(spec, model_class=TwoPartHurdleModel)
+        plain = truncated_model.HurdleCountModel
+        if spec.model_class in (plain, TwoPartHurdleModel):
+            spec = replace(spec, model_class=TwoPartHurdleModel if "exog_infl" in spec.keywords else plain)
         return super().construct(spec)
 
     def checked(self, spec: Specification) -> Specification:

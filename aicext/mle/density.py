@@ -67,7 +67,8 @@ class Density(ABC):
         """Whether `Regression.maximize` may fit many subsets of a design side by side.
 
         It must then find each maximum with no starts but the density's own, and the design's columns must
-        enter the first `n_equations` predictors as they are, and no others. Other models are fitted singly.
+        enter the first `n_equations` predictors as they are, and no others but a second part's. Other
+        models are fitted singly.
         """
         return False
 
