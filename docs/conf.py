@@ -8,7 +8,11 @@ extensions = ["sphinx.ext.autodoc", "sphinx.ext.doctest", "numpydoc", "matplotli
 exclude_patterns = ["_build"]
 default_role = "code"
 html_show_copyright = False
-html_theme_options = {"page_width": "1180px", "body_max_width": "none"}
+html_theme = "pydata_sphinx_theme"
+html_title = "aicext"
+# The manual is one flat list of pages, so the sidebar shows them all and the header none.
+html_theme_options = {"navbar_center": [], "secondary_sidebar_items": ["page-toc"]}
+html_sidebars = {"**": ["globaltoc.html"]}
 
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"

@@ -24,7 +24,7 @@ REAL, POSITIVE, UNIT = (-np.inf, np.inf), (0, np.inf), (0, 1)
         (sm.ZeroInflatedPoisson, "sparse", ("exposure",), POSITIVE, "exp(coef)"),
         (TruncatedLFPoisson, "seen", (), POSITIVE, "exp(coef)"),
         (HurdleCountModel, "sparse", (), POSITIVE, "exp(coef)"),
-        (sm.MNLogit, "grade", (), UNIT, "exp(coef)"),
+        (sm.MNLogit, "grade", (), UNIT, "relative risk ratio"),
         (OrderedModel, "grade", (), UNIT, "exp(coef)"),
         (BetaModel, "share", (), UNIT, "odds ratio"),
     ],
