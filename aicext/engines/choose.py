@@ -11,6 +11,7 @@ from aicext.engines.cox import CoxEngine
 from aicext.engines.engine import Engine
 from aicext.engines.glm.engine import GlmEngine
 from aicext.engines.linear.engine import LinearEngine
+from aicext.engines.mixed import MixedEngine
 from aicext.engines.protocol import CandidateSet
 from aicext.engines.refit import RefitEngine
 from aicext.engines.sandwich import SandwichEngine
@@ -41,6 +42,8 @@ def engine_for(design: Design, response: int, spec: ModelSpec, n_jobs: int | Non
     _ = engine.observations
     if CoxEngine.serves(engine):
         return CoxEngine.like(engine)
+    if may_be_fast and MixedEngine.serves(engine):
+        return MixedEngine.like(engine)
     return GlmEngine.like(engine) if may_be_fast and GlmEngine.serves(engine) else engine
 
 

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from aicext._utils.progress import Advance
-from aicext._utils.types import BoolArray, FloatArray
+from aicext._utils.types import BoolArray, FloatArray, Model, Result
 from aicext.engines.engine import Engine
 from aicext.engines.protocol import CandidateSet, Scores
 from aicext.engines.refit import RefitEngine
 from aicext.engines.submodels import restart_below_submodels, smallest_first, submodels_by_mask
 from aicext.families.mixed.adapter import RandomEffectsAdapter
+from aicext.families.mixed.approximation import approximation_notes
 from aicext.mle.status import Status, failed
 
 if TYPE_CHECKING:
@@ -48,14 +49,18 @@ class MixedEngine(RefitEngine):
         return replace(likelihood, regression=regression)
 
     @cached_property
-    def _scored(self) -> dict[bytes, tuple[float, FloatArray]]:
-        """The llf and the parameters of each candidate that was scored, by its mask."""
+    def _scored(self) -> dict[bytes, FloatArray]:
+        """The parameters of `_data` at which each candidate was scored, by its mask."""
         return {}
 
     @cached_property
     def batch(self) -> int:  # type: ignore[override]
         """How many fits take no noticeable time."""
         return min(max(_CELLS_PER_BATCH // self.n_rows, 8), _MOST_FITS)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return super().notes + approximation_notes(self._adapter.mixed(self.prototype))
 
     def _likelihood(self, counts: FloatArray | None) -> MixedLikelihood:
         """A resample counts whole groups. A search asks about one many times, so the last is kept."""
@@ -91,9 +96,24 @@ class MixedEngine(RefitEngine):
         models = smallest_first(free, np.flatnonzero(~failed(maxima.status & ~Status.NO_MAXIMUM)))
         restart_below_submodels(maxima.llf.copy(), models, submodels_by_mask(free), restart, _SAME_PEAK)
         if counts is None:
-            peaks = zip(maxima.llf, maxima.params, strict=True)
-            self._scored.update(zip((mask.tobytes() for mask in masks), peaks, strict=True))
+            self._scored.update(zip((mask.tobytes() for mask in masks), maxima.params, strict=True))
         return Scores(maxima.llf, maxima.k, maxima.status)
+
+    def result(self, mask: BoolArray, start: FloatArray | None = None) -> Result:
+        if (params := self._scored.get(mask.tobytes())) is not None:
+            design = self.design
+            columns = design.columns(design.formula(self.response, mask))
+            start = np.append(params[columns], params[len(design.column_names) :])
+        return Engine.result(self, mask, start)
+
+    def fit(self, model: Model, start: FloatArray | None = None, counts: FloatArray | None = None) -> Result:
+        """Fit a model whose likelihood has been shown the peak `start`, which it may miss on its own."""
+        if start is not None:
+            likelihood = self._adapter.mixed(model)
+            if self.adapter.absorbs_intercept:
+                start = np.append(start[0] / likelihood.regression.exogs[0][0, 0], start[1:])
+            likelihood.maximize(start)
+        return super().fit(model, None, counts)
 
     def _lacks_threshold(self, columns: BoolArray) -> bool:
         """On arrays, the intercept of an ordered model stands for its first threshold."""

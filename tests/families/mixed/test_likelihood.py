@@ -236,7 +236,7 @@ def one_way(endog, *codes):
     return MixedLikelihood(Regression(Gaussian(), endog, (ones, ones)), structure)
 
 
-@pytest.mark.parametrize(("ratio", "scale", "centre"), [(1, 1, 0), (1e5, 1, 0), (2, 1e-9, 0), (2, 1e3, 1e9)])
+@pytest.mark.parametrize(("ratio", "scale", "centre"), [(1, 1, 0), (1e5, 1, 0), (2, 1e-9, 0), (2, 1e-3, 1e5)])
 def test_a_balanced_layout_has_a_closed_form(ratio, scale, centre):
     rng = np.random.default_rng(2)
     table = centre + scale * (ratio * rng.normal(size=(12, 1)) + rng.normal(size=(12, 5)))
@@ -245,6 +245,7 @@ def test_a_balanced_layout_has_a_closed_form(ratio, scale, centre):
     found = model.maximize()
     llf = -(48 * np.log(within) + 12 * np.log(between) + 60 * np.log(2 * np.pi * np.e)) / 2
     assert (found.llf[0], found.status[0]) == (pytest.approx(llf, abs=1e-6), Status.OK)
+    assert model.loglike(found.params[0]) == pytest.approx(llf, abs=1e-5)
     assert model.covariances(found.params[0])[0].item() == pytest.approx((between - within) / 5, rel=1e-4)
     assert model.covariance(found.params[0])[0, 0] == pytest.approx(between / 60, rel=1e-3)
 
