@@ -331,7 +331,11 @@ class Selection:
         return inference.tables.importance(self._ranking)
 
     def average(
-        self, kind: Literal["full", "conditional"] = "full", *, standardize: bool = False
+        self,
+        kind: Literal["full", "conditional"] = "full",
+        *,
+        standardize: bool = False,
+        random: Literal["zero", "known", "mean"] = "zero",
     ) -> inference.averaging.AveragedResults:
         """Average the candidates by their weights.
 
@@ -340,8 +344,11 @@ class Selection:
 
         With `standardize`, coefficients are per standard deviation of their column, except those of the
         intercept and of columns of 0, 1 and -1. Nothing else changes.
+
+        `random` says what mixed models predict: the mean in a new group whose effects are 0, in each row's
+        own group, or over all groups.
         """
-        return inference.averaging.AveragedResults(self._ranking, kind, standardize)
+        return inference.averaging.AveragedResults(self._ranking, kind, standardize, random)
 
     def plot(
         self,

@@ -31,6 +31,7 @@ from aicext.families.adapter import Adapter, Observations, adapter_for
 from aicext.families.adapter.records import ArrayForm
 from aicext.families.adapter.specification import Specification
 from aicext.families.adapter.traits import in_words
+from aicext.families.mixed.approximation import approximation_notes
 from aicext.mle.regression import Regression
 
 AnyEngine = TypeVar("AnyEngine", bound="Engine")
@@ -293,7 +294,8 @@ class Engine(CandidateSet):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return self.adapter.family_notes(self.spec.family)
+        of_integral = () if self.mixed is None else approximation_notes(self.mixed)
+        return self.adapter.family_notes(self.spec.family) + of_integral
 
     # The likelihood as a sum over rows
 

@@ -38,7 +38,9 @@ class ModelSpec:
     @property
     def name(self) -> str:
         """The class, with its family and link if it has them."""
-        return model_name(self.model, self.family)
+        # A mixed model is told from others of its class by the model that it is given.
+        conditional = getattr(self.model_kwargs.get("model"), "__name__", None)
+        return model_name(self.model, self.family or conditional)
 
     @property
     def robust(self) -> bool:

@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 
 from aicext.engines.protocol import CandidateSet
+from aicext.families.mixed.adapter import RandomEffectsAdapter
+from aicext.families.mixed.approximation import likelihood_in_words
 from aicext.inference.sample_size import trials_of
 from aicext.ranking.group import CandidateGroup
 from aicext.ranking.ranking import Ranking
@@ -62,6 +64,12 @@ def _settings(group: CandidateGroup) -> dict[str, str]:
         lines["Sampling weights"] = fits.argument_column("sampling_weights") or _UNNAMED
     if has("groups") and np.ndim(labels := fits.adapter.row_values(fits.model).get("groups", 0)) == 1:
         lines["Groups"] = _count_of(labels, fits.argument_column("groups"))
+    if fits.mixed is not None:
+        assert isinstance(fits.adapter, RandomEffectsAdapter)
+        sizes = fits.adapter.groupings(fits.model)
+        lines |= {f"Groups by {name}": f"{size:,}" for name, size in sizes.items() if name}
+        if not fits.mixed.exact:
+            lines["Integral over effects"] = likelihood_in_words(fits.mixed)
     return lines
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import ChainMap
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,8 @@ from aicext._utils.types import FloatArray
 from aicext.design import Design, Environment, Formula
 from aicext.engines.engine import Engine
 from aicext.errors import AicextError
+from aicext.families.mixed.likelihood import MixedLikelihood
+from aicext.mle.grouped import GroupedRows
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import RowFit
 from aicext.ranking.candidates import Candidate, whole_formula
@@ -41,11 +43,32 @@ class SimulatedCandidate:
         """The candidate's own columns."""
         return self.design.exog_of(self.design.columns(self.formula))
 
+    def likelihoods(self) -> tuple[Regression, MixedLikelihood | None]:
+        """Return `regression`; with random effects, the one given them, and the mixed likelihood."""
+        engine = self.group.candidates
+        if engine.mixed is None:
+            return self.regression(), None
+        regression, mixed = likelihoods(engine.rowwise(self.design.mask(self.formula)), engine.model_name)
+        assert mixed is not None
+        # The number of nodes that these data needed may not do for other samples.
+        return regression, replace(mixed, quadrature=engine.mixed.quadrature)
+
     def regression(self, exog: FloatArray | None = None) -> Regression:
         """Return the likelihood on arrays, with its own columns or with others."""
+        if self.engine.mixed is not None:
+            raise AicextError(
+                "A candidate with random effects needs a fitted result as the truth, which fixes the groups."
+            )
         if self.engine.regression is not None:
             return self.engine.regression_on(self.design.columns(self.formula), exog)
         return with_density(self.engine.rowwise(self.design.mask(self.formula)), self.engine.model_name)
+
+
+def likelihoods(fit: RowFit, model_name: str) -> tuple[Regression, MixedLikelihood | None]:
+    """Return a fit's regression, and with random effects the mixed likelihood that is made from it."""
+    if isinstance(fit.model, GroupedRows) and isinstance(mixed := fit.model.by_group, MixedLikelihood):
+        return mixed.regression, mixed
+    return with_density(fit, model_name), None
 
 
 def with_density(fit: RowFit, model_name: str) -> Regression:

@@ -17,11 +17,15 @@ from aicext._utils.types import FloatArray, IntArray, Result
 from aicext.design import Environment, as_frame
 from aicext.engines.fitted import FittedCandidate
 from aicext.errors import AicextError, MissingColumnError
+from aicext.families.adapter import adapter_for
+from aicext.families.mixed.adapter import RandomEffectsAdapter
+from aicext.families.mixed.likelihood import MixedLikelihood
 from aicext.mle.regression import Regression
 from aicext.ranking.candidates import Candidate
 from aicext.simulate import quadrature
-from aicext.simulate.candidates import SimulatedCandidate, SimulationSetup, with_density
+from aicext.simulate.candidates import SimulatedCandidate, SimulationSetup, likelihoods
 from aicext.simulate.measure import SampleBlock
+from aicext.simulate.mixed import MixedSamples, repeated
 from aicext.simulate.quadrature import QuadratureRule
 from aicext.simulate.samples import FixedSamples
 from aicext.simulate.truths import MOST_NOBS, Truth
@@ -46,6 +50,8 @@ class _DrawnCandidate:
         column and then transformed.
     needs_jacobian : bool
         Whether the Jacobian of `left` is added to its log likelihood.
+    mixed : MixedLikelihood or None
+        Its likelihood, if it has random effects. `model` is then the regression given them.
     """
 
     model: Regression
@@ -53,6 +59,20 @@ class _DrawnCandidate:
     left: str | None = None
     column: str = ""
     needs_jacobian: bool = False
+    mixed: MixedLikelihood | None = None
+
+    def on(self, rows: IntArray) -> _DrawnCandidate:
+        """Return it on the rows of one sample."""
+        mixed = self.mixed and repeated(self.mixed, rows.size // self.model.endog.size)
+        return replace(self, model=self.model.take(rows), mixed=mixed)
+
+    def samples(self, endog: FloatArray) -> FixedSamples:
+        """Return samples with these responses."""
+        return (
+            FixedSamples(self.model, endog)
+            if self.mixed is None
+            else MixedSamples(self.model, endog, self.mixed)
+        )
 
 
 class FittedTruth(Truth):
@@ -62,7 +82,7 @@ class FittedTruth(Truth):
         self, result: Result, data: Any, setup: SimulationSetup, nobs: int | None, environment: Environment
     ) -> None:
         fitted = FittedCandidate(result, environment)
-        model = with_density(fitted.row_fit, fitted.model_name)
+        model, mixed = likelihoods(fitted.row_fit, fitted.model_name)
         fitted_as = "" if fitted.name == fitted.model_name else f", fitted as {fitted.name}"
         self.description = fitted.model_name + fitted_as
         self._left, self._params = fitted.left, fitted.row_fit.params
@@ -80,19 +100,25 @@ class FittedTruth(Truth):
                 f"The candidates lack values on {candidates[0].design.n_dropped:,} of the truth's rows. "
                 "Fit the truth to the rows that are complete."
             )
-        linked = [self._drawn_candidate(candidate, model) for candidate in candidates]
-        rows = _rows([model, *(each.model for each in linked)], nobs)
-        self._model = model.take(rows)
-        self._candidates = [replace(each, model=each.model.take(rows)) for each in linked]
+        linked = []
+        for candidate in candidates:
+            regression, of_groups = candidate.likelihoods()
+            linked.append(replace(self._drawn_candidate(candidate, regression, model), mixed=of_groups))
+        grouped = mixed is not None or any(each.mixed for each in linked)
+        rows = _rows([model, *(each.model for each in linked)], nobs, grouped)
+        self._model, self._mixed = model.take(rows), mixed and repeated(mixed, rows.size // model.endog.size)
+        self._candidates = [each.on(rows) for each in linked]
         self._count_nodes = None
-        if model.density.measure == "mass":
+        if model.density.measure == "mass" and not grouped:
             most = int(np.clip(_MOST_NODES // rows.size, 10, 100))
             self._count_nodes = quadrature.of_counts(self._model, self._params, most)
         super().__init__(setup, rows.size, candidates)
 
-    def _drawn_candidate(self, candidate: SimulatedCandidate, truth: Regression) -> _DrawnCandidate:
+    def _drawn_candidate(
+        self, candidate: SimulatedCandidate, model: Regression, truth: Regression
+    ) -> _DrawnCandidate:
         """Find how a candidate's response follows from the truth's, by comparing them on the data."""
-        model, left, text = candidate.regression(), candidate.engine.left, candidate.formula.text
+        left, text = candidate.engine.left, candidate.formula.text
         if model.density.measure != "density" and model.density.measure != truth.density.measure:
             raise AicextError(
                 f"{text!r} under {candidate.engine.model_name} is a model of counts or labels, which the "
@@ -118,7 +144,7 @@ class FittedTruth(Truth):
         return self._left.invert(drawn) if self._left is not None and self._left.transformed else drawn
 
     def draw(self, rng: np.random.Generator, count: int) -> Iterator[SampleBlock]:
-        drawn = self._model.sample(self._params, rng, count)
+        drawn = (self._mixed or self._model).sample(self._params, rng, count)
         for candidate in self._candidates:
             endog, jacobian = self._response(candidate, drawn)
             same_scale = candidate.left is None or (
@@ -126,15 +152,17 @@ class FittedTruth(Truth):
             )
             # A normal log density is a quadratic, so it has no expectation if the truth has no variance.
             infinite = same_scale and candidate.model.density.linear and not self._has_variance
-            nodes = self._nodes(candidate) if same_scale and not infinite else None
-            yield SampleBlock(
-                FixedSamples(candidate.model, endog), jacobian, jacobian.mean(), nodes, infinite
+            nodes = (
+                self._nodes(candidate)
+                if same_scale and not (infinite or self._mixed or candidate.mixed)
+                else None
             )
+            yield SampleBlock(candidate.samples(endog), jacobian, jacobian.mean(), nodes, infinite)
 
     @cached_property
     def _noise(self) -> Any:
         """The standard distribution of a location-scale truth; None for any other."""
-        shapes = self._model.predictors(self._params)[2:]
+        shapes = self._model.predictors(self._params[: self._model.size])[2:]
         return self._model.density.noise(np.array([each[0] for each in shapes]))
 
     @cached_property
@@ -205,8 +233,12 @@ def _frame(fitted: FittedCandidate, data: Any) -> pd.DataFrame:
 def _like(fitted: FittedCandidate, setup: SimulationSetup) -> SimulationSetup:
     """Give the truth's class, family, offset and weights to the candidates that name no model."""
     model, own = fitted.model, fitted.regressors()
-    takes_family = "family" in fitted.adapter.keywords(type(model))
+    # Each formula has its own random terms, so a mixed truth passes on only the model given its effects.
+    model = model.conditional.model if hasattr(model, "conditional") else model
+    takes_family = "family" in adapter_for(type(model)).keywords(type(model))
     settings: dict[str, Any] = {"model": type(model), "family": model.family if takes_family else None}
+    if isinstance(adapter_for(type(model)), RandomEffectsAdapter):
+        settings["model"] = None
     for keyword in _INHERITED:
         if own.has(keyword) and getattr(setup.shared, keyword) is None:
             settings[keyword] = own.aligned(keyword)
@@ -218,7 +250,7 @@ def _like(fitted: FittedCandidate, setup: SimulationSetup) -> SimulationSetup:
     return replace(setup, candidates=candidates)
 
 
-def _rows(models: list[Regression], nobs: int | None) -> IntArray:
+def _rows(models: list[Regression], nobs: int | None, grouped: bool) -> IntArray:
     """Return the rows of one sample: the truth's, each as often as it occurs, repeated to fill `nobs`."""
     freq = models[0].freq
     if (freq % 1).any():
@@ -233,7 +265,7 @@ def _rows(models: list[Regression], nobs: int | None) -> IntArray:
         )
     rows = np.repeat(np.arange(freq.size), freq.astype(np.intp))
     by_row = (values for model in models for values in (*model.exogs, model.offset, model.weights))
-    rows_differ = any(values is not None and np.ptp(values, axis=0).any() for values in by_row)
+    rows_differ = grouped or any(values is not None and np.ptp(values, axis=0).any() for values in by_row)
     if rows_differ and nobs is not None and nobs % rows.size:
         raise AicextError(
             f"The truth's regressors are held fixed, so nobs must be its {rows.size:,} rows or a multiple of "

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from aicext._utils.types import FloatArray, IntArray, Model, Result
 from aicext.errors import AicextError
@@ -19,6 +20,13 @@ from aicext.mle.status import Status
 
 if TYPE_CHECKING:
     from aicext.families.mixed.likelihood import MixedLikelihood
+
+MEANINGS = {
+    "zero": "mean in a new group with effects of 0",
+    "known": "mean in each row's own group",
+    "mean": "mean over all groups",
+}
+"""What a mixed model predicts, by the value of ``random=``."""
 
 _NEGLIGIBLE_GAIN = 1e-6
 
@@ -37,6 +45,13 @@ class RandomEffectsAdapter(Adapter):
     @abstractmethod
     def given_effects(self, result: Result) -> tuple[Regression, FloatArray]:
         """Return `given_modes` at the estimates of a fit."""
+
+    def random_rows(self, model: Model, frame: pd.DataFrame | None, random: str) -> dict[str, FloatArray]:
+        """Return the values by row with which `predict` gives this kind of mean, for new or fitted rows."""
+        raise AicextError(
+            f"random={random!r} needs the random terms in the formula, as in 'y ~ x + (1 | g)', in place of "
+            f"model={type(model).__name__}."
+        )
 
     def with_laplace(self, result: Result) -> Result:
         """Return the same model fitted under Laplace's approximation, which for a linear one is exact."""

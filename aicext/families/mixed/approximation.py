@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from aicext.families.glm.densities import Binomial
+from aicext.families.ordered import Ordered
+
 if TYPE_CHECKING:
     from aicext.families.mixed.likelihood import MixedLikelihood
 
@@ -30,18 +33,23 @@ def likelihood_in_words(likelihood: MixedLikelihood) -> str:
 def approximation_notes(likelihood: MixedLikelihood) -> tuple[str, ...]:
     """Return a note if Laplace's approximation serves where it is known to do badly.
 
-    It takes each effect to be normal given the data, which is far from true of a group with few events
-    (Breslow and Lin, 1995). The rule reads only the response, so that it treats all of a search alike.
+    It takes each effect to be normal given the data, which is far from true of a group with few events.
+    The rule reads only the response, so that it treats all of a search alike.
     """
     model = likelihood.regression
     if not uses_laplace(likelihood) or model.density.measure == "density":
         return ()
-    endog, trials = model.endog, model.combined_weights
+    density, weights = model.density, model.combined_weights
     for term in likelihood.structure.terms:
-        events = np.bincount(term.codes, endog * trials)
-        if endog.max() <= 1:
+        if isinstance(density, Binomial):
             # Of successes and failures, the rarer are the events.
-            events = np.minimum(events, np.bincount(term.codes, trials) - events)
+            events = np.minimum(
+                *(np.bincount(term.codes, each) for each in (model.endog, weights - model.endog))
+            )
+        else:
+            events = np.bincount(
+                term.codes, weights if isinstance(density, Ordered) else model.endog * weights
+            )
         if np.mean(events < _FEW_EVENTS) > _SHARE_OF_GROUPS:
             return ("many groups have few events, so the Laplace approximation may be poor",)
     return ()

@@ -19,6 +19,7 @@ from aicext.display import plot_coefficients
 from aicext.display.labels import Labels, chosen
 from aicext.display.report import Advice, Report
 from aicext.errors import AicextError, AicextWarning, check_choice, listing, quiet, warn
+from aicext.families.mixed.adapter import MEANINGS
 from aicext.inference.alignment import CoefficientAlignment, alignment_of
 from aicext.inference.averaging import infinite
 from aicext.inference.averaging.coefficients import AveragedCoefficients, Kind, average_coefficients
@@ -64,10 +65,14 @@ class AveragedResults(Contrasts):
     kind : {"full", "conditional"}
     standardize : bool
         Whether the coefficients are per standard deviation of their columns.
+    random : {"zero", "known", "mean"}
+        Which mean the mixed models predict.
     """
 
-    def __init__(self, ranking: Ranking, kind: Kind, standardize: bool = False) -> None:
+    def __init__(self, ranking: Ranking, kind: Kind, standardize: bool = False, random: str = "zero") -> None:
         check_choice("kind", kind, get_args(Kind))
+        check_choice("random", random, MEANINGS)
+        self.random = random
         self.kind, self.standardize, self._ranking = kind, bool(standardize), ranking
         self._members = members_of(ranking)
         self._predictors: dict[tuple[Scale, bool], AveragedPredictor] = {}
@@ -197,6 +202,8 @@ class AveragedResults(Contrasts):
                 f"In a model with their interaction, the coefficients of {listing(margins)} are effects "
                 "where the partner is zero or at its reference level. They are averaged all the same."
             )
+        if any(each.group.candidates.mixed for each in self._members):
+            notes.append(f"Mixed models predict the {MEANINGS[self.random]}; see .average(random=).")
         if (c_hat := max(each.overdispersion for each in self._members)) > 1:
             notes.append(f"Each model's standard errors are multiplied by the root of c_hat = {c_hat:.4g}.")
         return (*notes, *caveats(ranking))
@@ -205,7 +212,7 @@ class AveragedResults(Contrasts):
         check_choice("scale", scale, get_args(Scale))
         if (scale, finite) not in self._predictors:
             members = self._finite_members if finite else self._members
-            self._predictors[scale, finite] = AveragedPredictor(members, scale)
+            self._predictors[scale, finite] = AveragedPredictor(members, scale, self.random)
         return self._predictors[scale, finite]
 
     def predict(
@@ -233,7 +240,7 @@ class AveragedResults(Contrasts):
         Returns
         -------
         Series, or for a response of labels a DataFrame of their probabilities
-            NaN on a row with a missing value. A mixed model predicts with its random effects at 0.
+            NaN on a row with a missing value. A mixed model predicts the mean that `random` names.
         """
         given = {"offset": offset, "exposure": exposure, "exog_infl": exog_infl}
         return self._predictor(scale).predict(exog, given)

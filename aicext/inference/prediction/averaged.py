@@ -16,8 +16,10 @@ import pandas as pd
 from statsmodels.genmod.families import links
 
 from aicext._utils.types import BoolArray, FloatArray
+from aicext.engines.regressors import Regressors
 from aicext.errors import AicextError, warn
 from aicext.families.adapter.protocol import POSITIVE, REAL
+from aicext.families.mixed.adapter import MEANINGS
 from aicext.inference.members import AveragedModels
 from aicext.inference.prediction.mixture import Mixture
 from aicext.inference.prediction.new_rows import NewRows, RowValues
@@ -30,11 +32,15 @@ from aicext.inference.prediction.scale import CommonScale, Scale
 class AveragedPredictor:
     """The full average of the members' predictions on one scale. Building it refuses what has none."""
 
-    def __init__(self, members: Sequence[AveragedModels], scale: Scale) -> None:
+    def __init__(self, members: Sequence[AveragedModels], scale: Scale, random: str = "zero") -> None:
         self._groups = [each.regressors for each in members]
         self._scale = CommonScale([(each.regressors, each.columns) for each in members], scale)
+        self._random = [_kind_of_mean(each, scale, random) for each in self._groups]
+        self._name = MEANINGS[random] if any(each.candidates.mixed for each in self._groups) else None
         self._predictors: list[Predictor] = [
-            ResultPredictor(each) if each.regressors.link is None else LinkPredictor(each, self._scale, place)
+            ResultPredictor(each)
+            if each.regressors.link is None or self._random[place] != "zero"
+            else LinkPredictor(each, self._scale, place)
             for place, each in enumerate(members)
         ]
 
@@ -43,8 +49,8 @@ class AveragedPredictor:
         rows = NewRows.of(new, given, self._groups)
         mean = self._mixture(Quantity.of_rows(rows), errors=False).mean
         if self._scale.outcomes:
-            return pd.DataFrame(mean, rows.index, pd.Index(self._scale.outcomes))
-        return pd.Series(mean[:, 0], rows.index)
+            return pd.DataFrame(mean, rows.index, pd.Index(self._scale.outcomes, name=self._name))
+        return pd.Series(mean[:, 0], rows.index, name=self._name)
 
     def get_prediction(self, new: Any, given: Mapping[str, RowValues]) -> AveragedPrediction:
         """Return the means with their standard errors."""
@@ -78,14 +84,19 @@ class AveragedPredictor:
     def _mixture(self, quantity: Quantity, errors: bool) -> Mixture:
         """Mix all the members' values. An entry that some model cannot give is NaN."""
         self._scale.check(quantity)
+        if "known" in self._random and not quantity.is_plain:
+            raise AicextError(
+                'random="known" predicts single rows. For contrasts and effects, use .average(random="mean") '
+                "or the default."
+            )
         size, outcomes = len(quantity.index), len(self._scale.outcomes)
         mixture = Mixture.empty(size, max(outcomes, 1))
         if not size:
             return mixture
         complete, estimable = np.ones((2, size), dtype=bool)
-        for predictor in self._predictors:
+        for predictor, random in zip(self._predictors, self._random, strict=True):
             # Even a group without weight reads the rows, so that what is needed does not depend on the ranks.
-            own = GroupQuantity(quantity, predictor.regressors, predictor.members.columns)
+            own = GroupQuantity(quantity, predictor.regressors, predictor.members.columns, random)
             complete &= own.complete
             estimable &= predictor.estimable(own) | ~own.complete
             if predictor.members.weights.any():
@@ -111,6 +122,16 @@ class AveragedPredictor:
                 return None
             total += variance / precision
         return total
+
+
+def _kind_of_mean(group: Regressors, scale: Scale, random: str) -> str:
+    """Return `random`, or "zero" where that gives the same: the effects have a mean of 0."""
+    is_linear = scale == "link" or group.scale_name == "identity"
+    if random == "zero" or group.candidates.mixed is None or (random == "mean" and is_linear):
+        return "zero"
+    if scale == "link":
+        raise AicextError('random="known" predicts means, not linear predictors. Leave scale= out.')
+    return random
 
 
 def possible_scale(members: Sequence[AveragedModels]) -> Scale | None:

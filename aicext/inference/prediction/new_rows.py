@@ -14,6 +14,7 @@ from aicext._utils.types import FloatArray, IntArray
 from aicext.design import PRECISIONS, SHIFTS, RowKeyword, new_frame
 from aicext.engines.regressors import Regressors
 from aicext.errors import AicextError
+from aicext.families.mixed.adapter import RandomEffectsAdapter
 
 RowValues: TypeAlias = str | ArrayLike | None
 
@@ -90,13 +91,24 @@ class NewRows:
     def __len__(self) -> int:
         return len(self.index)
 
-    def columns(self, regressors: Regressors, columns: IntArray) -> RowColumns:
+    def columns(self, regressors: Regressors, columns: IntArray, random: str = "zero") -> RowColumns:
         """Return some of a group's columns, with all else that its mean depends on."""
         frame = self._changed_frame()
         exog = regressors.exog(columns) if frame is None else regressors.transform(frame, columns)
-        exog[np.isnan(exog).any(axis=1)] = np.nan
+        of_effects = {} if random == "zero" else self.random_values(regressors, random)
+        for values in (exog, *of_effects.values()):
+            exog[np.isnan(values).any(axis=1)] = np.nan
         shares = np.ones(len(self)) if self.shares is None else self.shares
-        return RowColumns(exog, self.row_values(regressors), shares)
+        return RowColumns(exog, self.row_values(regressors) | of_effects, shares)
+
+    def random_values(self, regressors: Regressors, random: str) -> dict[str, FloatArray]:
+        """Return what a mixed model needs of the rows for the kind of mean that `random` names."""
+        adapter, frame = regressors.candidates.adapter, self._changed_frame()
+        assert isinstance(adapter, RandomEffectsAdapter)
+        values = adapter.random_rows(regressors.model, frame, random)
+        if frame is not None or regressors.order is None:
+            return values
+        return {keyword: each[regressors.order] for keyword, each in values.items()}
 
     def row_values(self, regressors: Regressors) -> dict[str, FloatArray]:
         """Return, by keyword, what a group's mean depends on beside its columns."""

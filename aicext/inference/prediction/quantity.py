@@ -73,8 +73,11 @@ class GroupQuantity:
         The entries whose rows lack no value.
     """
 
-    def __init__(self, quantity: Quantity, regressors: Regressors, columns: IntArray) -> None:
+    def __init__(
+        self, quantity: Quantity, regressors: Regressors, columns: IntArray, random: str = "zero"
+    ) -> None:
         self.quantity, self._regressors, self._columns = quantity, regressors, columns
+        self._random = random
         self._kept: dict[NewRows, RowColumns] = {}
         self._seen: set[NewRows] = set()
         self.complete = self.where_all(
@@ -150,9 +153,9 @@ class GroupQuantity:
             return self._kept[rows]
         if rows in self._seen:
             with quiet(AicextWarning):
-                return rows.columns(self._regressors, self._columns)
+                return rows.columns(self._regressors, self._columns, self._random)
         self._seen.add(rows)
-        columns = rows.columns(self._regressors, self._columns)
+        columns = rows.columns(self._regressors, self._columns, self._random)
         if len(self._kept) < 2 or len(self._seen) * columns.exog.size <= CELLS_KEPT:
             self._kept[rows] = columns
         return columns

@@ -106,7 +106,7 @@ class MixedModel(RowwiseModel):
         names = self.conditional.names
         if labels is not None or isinstance(exog, pd.DataFrame):
             columns = pd.DataFrame(columns, labels, names[: columns.shape[1]], copy=False)
-        response = pd.Series(self.conditional.regression.endog, labels, name=_response_name(endog))
+        response = pd.Series(inner.endog, labels, name=_response_name(endog))
         inputs = read(response if isinstance(columns, pd.DataFrame) else response.to_numpy(), columns)
         others = [*names[columns.shape[1] :], *variance_names(random)]
         super().__init__(inputs, inputs.endog, shapes=tuple(map(Shape, others)))

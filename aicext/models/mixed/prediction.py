@@ -22,18 +22,13 @@ from aicext._utils.blocks import blocks
 from aicext._utils.types import FloatArray, Result
 from aicext.errors import AicextError, check_choice, warn
 from aicext.families.adapter.protocol import POSITIVE, UNIT
-from aicext.families.mixed.adapter import given_modes
+from aicext.families.mixed.adapter import MEANINGS, given_modes
 from aicext.mle.prediction import standardised_gradient, total_offset
 
 if TYPE_CHECKING:
     from aicext.models.mixed.model import MixedModel
 
 COLUMNS, CODES = "random_columns", "random_codes"
-MEANINGS = {
-    "zero": "mean in a new group with effects of 0",
-    "known": "mean in each row's own group",
-    "mean": "mean over all groups",
-}
 
 _CELLS = 1 << 21
 _STEP = 1e-5

@@ -11,12 +11,11 @@ import pandas as pd
 from aicext._utils.types import FloatArray, IntArray
 from aicext.design import new_frame
 from aicext.errors import AicextError, check_choice
-from aicext.families.mixed.adapter import check_whole_groups
+from aicext.families.mixed.adapter import MEANINGS, check_whole_groups
 from aicext.families.mixed.approximation import approximation_notes, likelihood_in_words, uses_laplace
 from aicext.mle.status import Status, describe
 from aicext.models.covariance import RobustCovariance
 from aicext.models.mixed.prediction import (
-    MEANINGS,
     MixedPrediction,
     mean_response,
     random_rows,
@@ -25,6 +24,7 @@ from aicext.models.mixed.prediction import (
 from aicext.models.results import RowwiseResults
 
 COV_TYPES = ("nonrobust", "HC0", "cluster")
+_STEADY = 1e-3
 
 
 class MixedResults(RowwiseResults):
@@ -77,7 +77,12 @@ class MixedResults(RowwiseResults):
         """The response less `fittedvalues`; for a binomial, as a share of the trials."""
         if (fitted := np.asarray(self.fittedvalues)).ndim > 1:
             raise AicextError("Ordered labels have no residuals. fittedvalues has their probabilities.")
-        return np.asarray(self.model.conditional.model.endog - fitted)
+        return np.asarray(self.model.endog - fitted)
+
+    @property
+    def approximation_error(self) -> float:
+        """An estimate of how far `llf` is from the true log likelihood; 0 for a linear model."""
+        return float(self.model._conditioned_likelihood.approximation_error(self._conditioned_params))
 
     def _dispersion(self) -> float:
         regression = self.model._conditioned_likelihood.regression
@@ -207,8 +212,8 @@ class MixedResults(RowwiseResults):
             if (value == 0 if name.startswith("sd(") else abs(value) == 1)
         ]
         remarks = super()._remarks() + [f"On the boundary: {'; '.join(held)}."] * bool(held)
-        if uses_laplace(self.model.likelihood):
-            error = self.model._conditioned_likelihood.approximation_error(self._conditioned_params)
+        error = self.approximation_error
+        if uses_laplace(self.model.likelihood) or error > _STEADY:
             remarks.append(f"The approximation puts the log likelihood off by about {error:.2g}.")
         return remarks
 
