@@ -116,7 +116,7 @@ def _of_numbers(times: pd.Index[Any]) -> Periods | None:
     if np.abs(elapsed / step - places).max() > _ROUNDING or size > _MOST_PERIODS_PER_ROW * len(times):
         return None
     if isinstance(times, pd.PeriodIndex):
-        freq = times.freq.base * round(step)
+        freq = times[0].freq.base * round(step)
         return Periods(
             pd.period_range(times.min().asfreq(freq, how="start"), periods=size, freq=freq), places
         )
@@ -129,21 +129,18 @@ def _of_dates(dates: pd.DatetimeIndex) -> Periods | None:
     """Place dates at the lowest frequency that has them all."""
     ordered = dates.sort_values()
     for freq in filter(None, _frequencies(ordered)):
-        most = _MOST_PERIODS_PER_ROW * len(dates)
-        if ordered[0] + most * pd.tseries.frequencies.to_offset(freq) <= ordered[-1]:
-            continue
         index = pd.date_range(ordered[0], ordered[-1], freq=freq)
         places = index.get_indexer(dates)
-        if (places >= 0).all():
+        if (places >= 0).all() and len(index) <= _MOST_PERIODS_PER_ROW * len(dates):
             # pandas knows the usual name of the frequency, such as quarters for every third month.
-            return Periods(pd.DatetimeIndex(index, freq=_inferred(index) or freq), places)
+            return Periods(pd.date_range(ordered[0], ordered[-1], freq=_inferred(index) or freq), places)
     return None
 
 
 def _inferred(dates: pd.DatetimeIndex) -> Any:
     # pandas warns that it will return an offset in place of its name. Either will do.
     with quiet():
-        return dates.inferred_freq
+        return pd.infer_freq(dates) if len(dates) > 2 else None
 
 
 def _frequencies(ordered: pd.DatetimeIndex) -> Iterator[Any]:
@@ -158,4 +155,7 @@ def _frequencies(ordered: pd.DatetimeIndex) -> Iterator[Any]:
         yield offsets.BDay()
     if days:
         yield offsets.Day(days)
-    yield (ordered[1:] - ordered[:-1]).min()
+    distances = ordered[1:] - ordered[:-1]
+    # Two dates a moment apart would otherwise make a grid that no memory holds.
+    if np.sum(distances / distances.min()) < _MOST_PERIODS_PER_ROW * len(ordered):
+        yield distances.min()

@@ -79,7 +79,7 @@ class EtsLikelihood(SeriesLikelihood):
         low, high = self._ranges(params[0])
         between = np.arcsin(np.clip(2 * (params - low) / (high - low) - 1, -1, 1))
         one_sided = np.sqrt(np.maximum(np.minimum(params - low, high - params), 0))
-        return np.choose(np.isfinite([low, high]).sum(axis=0), [params, one_sided, between])
+        return np.asarray(np.choose(np.isfinite([low, high]).sum(axis=0), [params, one_sided, between]))
 
     def boundaries(self, params: FloatArray) -> Iterator[tuple[int, float]]:
         for bounds in self._ranges(params[0]):
@@ -107,7 +107,7 @@ def _within(point: FloatArray, low: FloatArray, high: FloatArray) -> FloatArray:
     """Take each coordinate into its range, which has no bound, one or two."""
     between = low + (high - low) * (1 + np.sin(point)) / 2
     one_sided = np.where(np.isfinite(low), low + point**2, high - point**2)
-    return np.choose(np.isfinite([low, high]).sum(axis=0), [point, one_sided, between])
+    return np.asarray(np.choose(np.isfinite([low, high]).sum(axis=0), [point, one_sided, between]))
 
 
 class EtsAdapter(NumericalAdapter):

@@ -91,6 +91,8 @@ class SeriesLikelihood(ABC):
         def params(point: FloatArray) -> FloatArray:
             return np.where(self.free, self.params(point), self.given)
 
+        highest = -np.inf
+
         def objective(point: FloatArray) -> float:
             nonlocal highest
             llf = self.loglike(here := params(point))
@@ -100,7 +102,6 @@ class SeriesLikelihood(ABC):
                     raise _UnboundedError
             return llf
 
-        highest = -np.inf
         point = np.nan_to_num(self.point(np.where(self.free, start, self.given)))
         basis = np.diag(np.maximum(np.abs(point), 0.01))[:, self.free]
         try:

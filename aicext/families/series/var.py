@@ -13,6 +13,7 @@ import numpy as np
 from statsmodels.tsa.vector_ar.var_model import VAR
 
 from aicext._utils.linalg import QRFactor
+from aicext._utils.matrices import triangle
 from aicext._utils.types import BoolArray, FloatArray, Model, Result
 from aicext.families import _compat
 from aicext.families.adapter import checks
@@ -58,8 +59,8 @@ class VarAdapter(FittedOnlyAdapter):
         independent = QRFactor.of(np.hstack([exog, endog])).independent()
         checks.check_status(model, Status.OK if independent[width:].all() else Status.PERFECT_FIT)
         rank = int(independent[:width].sum())
-        root = np.linalg.qr(np.hstack([exog[:, independent[:width]], endog]), mode="r")[rank:, rank:]
-        given = np.linalg.qr(endog - exog @ inner.params, mode="r")
+        root = triangle(np.hstack([exog[:, independent[:width]], endog]))[rank:, rank:]
+        given = triangle(endog - exog @ inner.params)
         llf, reached = (_profile_llf(each, nobs) for each in (root, given))
         k = size * rank + size * (size + 1) // 2
         return Likelihood.flagged(

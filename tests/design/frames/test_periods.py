@@ -13,6 +13,7 @@ INDEXES = {
         freq: pd.date_range("2001-03-01", periods=40, freq=freq, name="when")
         for freq in ("D", "B", "W", "MS", "ME", "BME", "QS", "QE", "YS", "h", "15min")
     },
+    "centuries": pd.date_range("1700", periods=40, freq="10YS"),
     "mid-month": pd.date_range("2001-03-15", periods=40, freq=pd.DateOffset(months=1)),
     "quarters": pd.period_range("2001Q1", periods=40, freq="Q"),
     "every third month": pd.period_range("2001-01", periods=40, freq="3M"),
@@ -60,6 +61,7 @@ def test_a_column_of_dates_is_the_time_and_mere_labels_are_not():
         ([0, 1, 1, 2], "more than once"),
         ([199011, 199012, 199101, 199102], "not evenly spaced"),
         (pd.to_datetime(["2001-01-01", "2001-01-04", "2001-03-09", "2002-01-01"]), "not evenly spaced"),
+        (pd.to_datetime([0, 1, 10**18]), "not evenly spaced"),
         (pd.to_datetime(["2001-01-01", None, "2001-01-03"]), "missing"),
     ],
 )

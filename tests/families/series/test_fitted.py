@@ -11,6 +11,7 @@ from statsmodels.tsa.ardl import ardl_select_order
 
 import aicext
 from aicext import AicextError, FitError, IncomparableError
+from aicext.families.adapter import adapter_for
 from tests.reference import dataset
 
 pytestmark = pytest.mark.filterwarnings("ignore::statsmodels.tools.sm_exceptions.ModelWarning")
@@ -160,6 +161,22 @@ def test_markov_switching_compares_on_the_same_rows(growth):
     assert aicext.compare([plain]).diagnose().checks.set_index("check").value.notna()["dependence"]
     with pytest.raises(IncomparableError, match=r"y\[longest - p :\]"):
         aicext.compare([lagged, tsa.MarkovRegression(y, 2, switching_variance=True).fit()])
+
+
+@pytest.mark.parametrize(
+    ("model", "smaller", "larger"),
+    [
+        (tsa.ETSModel, {}, {"trend": "mul"}),
+        (tsa.UnobservedComponents, {"level": "llevel"}, {"level": "llevel", "autoregressive": 1}),
+        (tsa.MarkovRegression, {"k_regimes": 2}, {"k_regimes": 2, "switching_variance": True}),
+    ],
+)
+def test_a_submodel_is_a_start_that_ends_no_lower(nile, model, smaller, larger):
+    y = nile / 100 - 9 * (model is tsa.MarkovRegression)
+    submodel, result = (model(y, **keywords).fit(disp=False) for keywords in (smaller, larger))
+    adapter = adapter_for(model)
+    assert adapter.nests(result, submodel)
+    assert adapter.finish(result, submodel).llf > aicext.likelihood(submodel).llf - 1e-6
 
 
 def test_a_regime_that_shrinks_onto_tied_values_fails():
