@@ -108,3 +108,10 @@ def accurate_product(left: FloatArray, right: FloatArray) -> FloatArray:
     (high, middle, low), (right_high, right_middle, right_low) = split(left, 1), split(right, 0)
     exact = high @ right_high + (high @ right_middle + middle @ right_high)
     return np.asarray(exact + (high @ right_low + middle @ (right - right_high) + low @ right))
+
+
+def sum_of_logs(values: FloatArray) -> FloatArray:
+    """Sum the logs of each row; multiplying eight at a time first saves most of them."""
+    whole = values.shape[1] // 8 * 8
+    products = values[:, :whole].reshape(len(values), 8, -1).prod(axis=1)
+    return np.asarray(np.log(products).sum(axis=1) + np.log(values[:, whole:]).sum(axis=1))

@@ -25,6 +25,7 @@ from aicext.engines.regressors import ModelRegressors, Regressors, merge_repeats
 from aicext.errors import AicextError, suggestion
 from aicext.families.adapter import Adapter, Observations
 from aicext.families.adapter.clustered import SURVEY, independent_units
+from aicext.families.adapter.records import SurvivalCurves
 from aicext.families.mixed.adapter import RandomEffectsAdapter
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import RowFit
@@ -199,6 +200,14 @@ class CandidateSet(ABC):
     @abstractmethod
     def containing(self, masks: BoolArray | None) -> Result:
         """Return a fit that holds every term of these candidates; for None, the cheapest fit there is."""
+
+    def survival_curves(self, mask: BoolArray) -> SurvivalCurves:
+        """Return the curves of one candidate, or refuse if it is no survival model."""
+        return self.adapter.survival_curves(self.result(mask))
+
+    def new_strata(self, new: pd.DataFrame) -> np.ndarray | None:
+        """Return the stratum of each new row, if the candidates' formulas have strata."""
+        return None
 
     # The model
 

@@ -128,7 +128,6 @@ def test_models_without_independent_rows_are_refused():
     for result in (
         smf.mixedlm("y ~ x0", data.assign(y=data.y + data.c), groups="c").fit(reml=False),
         sm.tsa.ARIMA(data.y, order=(1, 0, 0)).fit(),
-        sm.PHReg(data["size"], data[["x0"]]).fit(),
         sm.GLS(data.y, matrix(data, "x0"), sigma=0.5 + np.eye(60)).fit(),
     ):
         with pytest.raises(AicextError, match="independent"):

@@ -21,7 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aicext._utils.blocks import blocks
-from aicext._utils.matrices import exceeds, restrict, solve
+from aicext._utils.matrices import exceeds, restrict, solve, sum_of_logs
 from aicext._utils.parallel import thread_map
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.engines.glm.quadratic import Quadratic
@@ -218,7 +218,7 @@ class CanonicalFits:
                 if self._logit:
                     total = mean + 1
                     mean /= total
-                    value[fits] -= np.log(total) @ weights if self._weighted else _sum_of_logs(total)
+                    value[fits] -= np.log(total) @ weights if self._weighted else sum_of_logs(total)
                 else:
                     value[fits] -= mean @ weights
                 expected[fits] += mean @ weighted
@@ -293,10 +293,3 @@ class CanonicalFits:
             divergence += power @ (weights * (1 - 3 * share * (1 - share))) / 3
             divergence -= change @ (weights * (1 - 2 * share)) / 6
         return divergence, overshoot
-
-
-def _sum_of_logs(values: FloatArray) -> FloatArray:
-    """Sum the logs of each row; multiplying eight at a time first saves most of them."""
-    whole = values.shape[1] // 8 * 8
-    products = values[:, :whole].reshape(len(values), 8, -1).prod(axis=1)
-    return np.asarray(np.log(products).sum(axis=1) + np.log(values[:, whole:]).sum(axis=1))

@@ -29,6 +29,7 @@ from aicext.families.survival.cox_fit import CoxCurves, CoxFit
 from aicext.families.survival.lifetimes import Lifetimes, refuse_rows
 from aicext.families.survival.partial import PartialLikelihood
 from aicext.families.survival.risk_sets import RiskSets
+from aicext.mle.rowwise import RowFit
 
 
 class BaselineOnlyResults(PHRegResults):  # type: ignore[misc]
@@ -55,8 +56,8 @@ class CoxAdapter(Adapter):
         (reached,) = model.loglike_on(checks.params_of(result)[None])
         return Likelihood.flagged(fit.llf, fit.conditioned.size, model.n_events, fit.status, reached=reached)
 
-    def residuals(self, result: Result) -> FloatArray:
-        return np.asarray(result.martingale_residuals)
+    def rowwise(self, result: Result) -> RowFit:
+        return _maximum_of(result).rowwise
 
     def from_arrays(self, spec: Specification) -> ArrayForm:
         if adds_constructor(spec.model_class):

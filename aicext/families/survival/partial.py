@@ -20,6 +20,7 @@ from statsmodels.genmod.families import links
 
 from aicext._utils.blocks import blocks
 from aicext._utils.linalg import QRFactor
+from aicext._utils.matrices import sum_of_logs
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.errors import AicextError
 from aicext.families.glm.counts import Poisson
@@ -107,11 +108,22 @@ class PartialBatch(Batch):
         return np.where(np.isfinite(llf), llf, -np.inf)
 
     def slopes(self, params: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """Return the log likelihoods and their gradients, which cost far less than the Hessians."""
-        llf, gradient = np.empty(len(params)), np.empty(params.shape)
-        for fits, events, here in self.hazards(params, _TILE_CELLS):
-            llf[fits], gradient[fits] = _llf(events, here), events.T @ self.exogs[0]
-            gradient[fits] -= here.expected().T @ self.exogs[0]
+        """Return the log likelihoods and their gradients, for rows that each occur once.
+
+        It takes no care against overflow, which gives NaN or an infinite value.
+        """
+        (exog,), denominators, status = self.exogs, self.risk_sets.denominators, self.endog[0]
+        totals, offset = status @ exog, None if self.offset is None else self.offset - self.offset.mean()
+        llf = params @ totals + (0 if offset is None else status @ offset)
+        gradient = np.empty(params.shape)
+        for fits in blocks(len(params), max(_TILE_CELLS // status.size, 1)):
+            risk = exog @ params[fits].T
+            if offset is not None:
+                risk += offset[:, None]
+            sums = denominators.of(np.exp(risk, out=risk))
+            llf[fits] -= sum_of_logs(sums.T)
+            risk *= denominators.spread(np.reciprocal(sums, out=sums))
+            gradient[fits] = totals - risk.T @ exog
         return llf, gradient
 
     def expand(self, params: FloatArray) -> Expansion:

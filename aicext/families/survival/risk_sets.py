@@ -59,19 +59,23 @@ class RiskSets:
         self._from_rows = sparse.vstack([self.events, blocks], format="csr")
         self._to_rows = self._from_rows.T.tocsr()
 
-    def sums(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """Sum the rows' values over each risk set, and over its events."""
-        both = self._from_rows @ values
-        of_events, of_blocks = both[: self.times.size], both[self.times.size :]
-        if self._sets_of_blocks is None:
-            np.cumsum(of_blocks[::-1], axis=0, out=of_blocks[::-1])
-            return of_blocks, of_events
-        return self._sets_of_blocks @ of_blocks, of_events
+    def sums(self, values: FloatArray) -> FloatArray:
+        """Sum the rows' values over the events of each set and, below those, over each whole set."""
+        both, count = self._from_rows @ values, self.times.size
+        if self._sets_of_blocks is not None:
+            return np.concatenate([both[:count], self._sets_of_blocks @ both[count:]])
+        backwards = both[count:][::-1]
+        np.cumsum(backwards, axis=0, out=backwards)
+        return np.asarray(both)
 
-    def spread(self, at_risk: FloatArray, at_event: FloatArray) -> FloatArray:
-        """Transpose `sums`: give each row the sum of `at_risk` over its sets, plus its `at_event`."""
-        of_blocks = at_risk.cumsum(axis=0) if self._sets_of_blocks is None else self._blocks_of_sets @ at_risk
-        return np.asarray(self._to_rows @ np.concatenate([at_event, of_blocks]))
+    def spread(self, both: FloatArray) -> FloatArray:
+        """Transpose `sums`: give each row the values of the sums that it is in. `both` is overwritten."""
+        count = self.times.size
+        if self._sets_of_blocks is None:
+            np.cumsum(both[count:], axis=0, out=both[count:])
+        else:
+            both = np.concatenate([both[:count], self._blocks_of_sets @ both[count:]])
+        return np.asarray(self._to_rows @ both)
 
     @cached_property
     def components(self) -> IntArray:
@@ -115,18 +119,28 @@ class Denominators:
         self.present = None if present.all() else present
         self._share = -risk_sets.efron * rank / np.maximum(tied[self.sets], 1) * present
         self.by_set = indicator(self.sets, places, (most.size, places.size))
+        # If all fits have the same counts, one sparse product takes each denominator from the two sums.
+        self._to_sums = self._from_sums = None
+        if counts.shape[1] == 1:
+            of_events = self.by_set.copy()
+            of_events.data = self._share[:, 0].copy()
+            self._to_sums = sparse.vstack([of_events, self.by_set], format="csr")
+            self._to_sums.eliminate_zeros()
+            self._from_sums = self._to_sums.T.tocsr()
 
     def of(self, values: FloatArray) -> FloatArray:
-        """Sum values of shape (n, fits), or (n, 1, columns), over the rows of each denominator."""
-        at_risk, at_event = self._risk_sets.sums(values.reshape(len(values), -1))
-        sums = at_event.take(self.sets, axis=0).reshape(-1, *values.shape[1:])
-        sums *= self._share if values.ndim == 2 else self._share[..., None]
-        sums += at_risk.take(self.sets, axis=0).reshape(sums.shape)
-        return sums
+        """Sum values of shape (n, fits), or (n, fits, columns), over the rows of each denominator."""
+        both, shape = self._risk_sets.sums(values.reshape(len(values), -1)), (-1, *values.shape[1:])
+        if self._from_sums is not None:
+            return np.asarray(self._from_sums @ both).reshape(shape)
+        at_event, at_risk = (half.take(self.sets, axis=0).reshape(shape) for half in np.split(both, 2))
+        return np.asarray(at_risk + at_event * (self._share if values.ndim == 2 else self._share[..., None]))
 
     def spread(self, values: FloatArray) -> FloatArray:
-        """Give each row the sum of the values of the denominators that it is in: `of` transposed."""
-        return self._risk_sets.spread(self.by_set @ values, self.by_set @ (values * self._share))
+        """Transpose `of`: give each row the sum of the values of the denominators that it is in."""
+        if self._to_sums is not None:
+            return self._risk_sets.spread(self._to_sums @ values)
+        return self._risk_sets.spread(np.vstack([self.by_set @ (values * self._share), self.by_set @ values]))
 
 
 def indicator(rows: IntArray, columns: IntArray, shape: tuple[int, int]) -> Any:

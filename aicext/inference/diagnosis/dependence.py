@@ -20,6 +20,7 @@ from aicext.families.mixed.adapter import takes_random_terms
 from aicext.inference.diagnosis import advice
 from aicext.inference.diagnosis.context import CheckContext, CheckResult
 from aicext.mle.regression import Regression
+from aicext.mle.rowwise import SharedTerms
 
 _CRITICAL_Z = ndtri(0.995)
 # A correlation of 0.1 makes the variance of a mean about a fifth larger. Less is not worth a caution.
@@ -176,6 +177,9 @@ def _residuals(context: CheckContext) -> _Residuals:
         return _Residuals(_standardised(context.group.common_order(values)[:, None]), grouped=True)
     if context.rows_independent:
         winner = context.winner
+        if isinstance(winner.model, SharedTerms):
+            # They sum to 0 within each stratum, as those of a model with effects of groups do.
+            return _Residuals(_standardised(winner.model.residuals(winner.params)[:, None]), grouped=True)
         if not isinstance(winner.model, Regression):
             # Any function of a row that has a mean of 0 will do, and its gradient has.
             return _Residuals(_standardised(winner.score_obs[:, :1]))
