@@ -57,6 +57,11 @@ class DistributionResults(RowwiseResults):
         """Return the fitted distribution, frozen. If it was scored on whole numbers, it is not rounded."""
         return self._parameters.family.frozen(self._conditioned_params)
 
+    @np.errstate(over="ignore", invalid="ignore")
+    def _to_params(self, conditioned_cov: FloatArray) -> FloatArray:
+        # SciPy's parameters can be so large that their variances overflow.
+        return super()._to_params(conditioned_cov)
+
     def _fit_statistics(self) -> dict[str, str]:
         return {"Distribution": self.model.name, **super()._fit_statistics()}
 

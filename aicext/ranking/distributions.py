@@ -107,6 +107,8 @@ def _default_names(sample: Sample) -> list[str]:
         "real": True,
     }
     names = [name for kind, family_names in _LISTS.items() if suits[kind] for name in family_names]
+    if counts and high == 1:
+        names.insert(0, "bernoulli")
     # With censoring, the Laplace has no closed form and its kinks make every resample slow.
     return [name for name in names if name != "laplace" or not sample.censored]
 

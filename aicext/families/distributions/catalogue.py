@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special, stats
 from statsmodels.genmod.families import links
 
-from aicext._utils.types import FloatArray
+from aicext._utils.types import BoolArray, FloatArray
 from aicext.families.beta import Beta
 from aicext.families.cauchy import Cauchy
 from aicext.families.counts import NegativeBinomialP
@@ -66,6 +66,9 @@ class _StudentFamily(_NormalFamily):
 
     def keywords(self, eta: Predictors) -> dict[str, Any]:
         return {"df": np.where(eta[2] < _HIGHEST_LOG_DF, np.exp(eta[2]), np.inf), **super().keywords(eta)}
+
+    def at_limit(self, params: FloatArray) -> BoolArray:
+        return params[:, 2] >= _HIGHEST_LOG_DF
 
     def further_starts(self, params: FloatArray) -> list[FloatArray]:
         return [np.append(params[:2], log_df) for log_df in (0.0, INFINITE_LOG_DF)]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from aicext._utils.types import FloatArray
+from aicext._utils.types import BoolArray, FloatArray
 from aicext.families.distributions.support import is_count_family
 from aicext.mle.density import Density, Derivatives, Predictors
 from aicext.mle.differences import gradient_and_hessian
@@ -72,6 +72,14 @@ class DistributionFamily(DifferencedDensity):
     def regression(self, endog: FloatArray, freq: FloatArray) -> Regression | None:
         """Return the likelihood of exact values, if it has exact derivatives and a maximiser to trust."""
         return None
+
+    def at_limit(self, params: FloatArray) -> BoolArray:
+        """Tell which rows of `params` stand for an infinite shape."""
+        return np.zeros(len(params), dtype=bool)
+
+    def bandwidth(self, nobs: float) -> float:
+        """Return the width, in `units`, over which to average the curvature at a kink; NaN if none is known."""
+        return np.nan
 
     def further_starts(self, params: FloatArray) -> list[FloatArray]:
         """Return starts near a maximum from which a higher one might be reached."""

@@ -93,7 +93,8 @@ class SampleDensity(DifferencedDensity):
         # The difference has cancelled or underflowed. In both cases the log density is nearly a line there.
         keywords = {name: np.broadcast_to(value, terms.shape)[inexact] for name, value in keywords.items()}
         low, high = ends[:, inexact]
-        heights = distribution.logpdf([low, high], **keywords)
+        own = [np.broadcast_to(each, terms.shape)[inexact] for each in eta]
+        heights = self.family.logpdf(np.stack([low, high]), own, None)
         inside = heights.max(axis=0) + np.log((high - low) * special.exprel(-np.ptp(heights, axis=0)))
         tails = np.minimum(distribution.logsf(low, **keywords), distribution.logcdf(high, **keywords))
         terms[inexact] = np.where(np.isfinite(inside), inside, tails)
@@ -189,19 +190,24 @@ class SampleRegression(Regression):
 
     @np.errstate(all="ignore")
     def hessian(self, params: FloatArray) -> FloatArray:
-        """Return the Hessian, or NaN at a kink, which shows in that it depends on the step."""
+        """Return the Hessian. At a kink, which shows in that it depends on the step, it may be NaN."""
         if not self.size:
             return np.zeros((0, 0))
-        model, eta = self.distinct, self._eta(params)
-        fine, coarse = (
-            np.where(model.freq > 0, self.density.derivatives(model.endog, eta, None, step)[1], 0)
-            @ model.freq
-            for step in (STEP, 4 * STEP)
-        )
+        model, eta, signs = self.distinct, self._eta(params), [exog[0, 0] for exog in self.exogs]
+
+        def by_step(step: float) -> FloatArray:
+            second = self.density.derivatives(model.endog, eta, None, step)[1]
+            return np.asarray(np.where(model.freq > 0, second, 0) @ model.freq * np.outer(signs, signs))
+
+        if np.isfinite(bandwidth := self.density.family.bandwidth(self.freq.sum())):
+            return by_step(bandwidth)
+        fine = by_step(STEP)
         sizes = np.sqrt(np.abs(fine.diagonal())) + 0.1 / np.hstack(self.density.units(eta))
-        signs = [exog[0, 0] for exog in self.exogs]
-        smooth = (np.abs(fine - coarse) <= 0.05 * np.outer(sizes, sizes)).all()
-        return np.asarray(fine * np.outer(signs, signs) * (1 if smooth else np.nan))
+        return (
+            fine
+            if (np.abs(fine - by_step(4 * STEP)) <= 0.05 * np.outer(sizes, sizes)).all()
+            else fine * np.nan
+        )
 
     def maximize(
         self,
@@ -253,6 +259,7 @@ class SampleRegression(Regression):
             hints = [] if start is None else [of_fits(np.atleast_2d(start), fit)[0]]
             optimum, maxima.status[fit] = alone.maximize_from(max([rough, *hints], key=alone.loglike))
             maxima.params[fit], maxima.llf[fit] = optimum.params, optimum.llf
+        maxima.status[self.density.family.at_limit(maxima.params)] |= Status.BOUNDARY
         maxima.llf[failed(maxima.status)] = np.nan
         return maxima
 

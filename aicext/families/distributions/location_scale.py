@@ -143,9 +143,12 @@ class LaplaceFamily(LocationScaleFamily):
 
     standard: Callable[[FloatArray], Curve] = _LaplaceNoise(1.0)
 
+    def bandwidth(self, nobs: float) -> float:
+        # This balances the kernel's bias at a cusp against its variance.
+        return float(nobs ** (-1 / 3))
+
     def regression(self, endog: FloatArray, freq: FloatArray) -> Regression:
-        # This bandwidth balances the kernel's bias at a cusp against its variance.
-        family = replace(self, standard=_LaplaceNoise(0.5 * float(freq.sum()) ** (-1 / 3)))
+        family = replace(self, standard=_LaplaceNoise(self.bandwidth(freq.sum()) / 2))
         return without_regressors(_LaplaceRegression, family, 2, endog, freq)
 
 
