@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import patsy.builtins
 
+from aicext.design.factors.polynomials import poly
 from aicext.design.frames.conversion import Values
 from aicext.design.frames.table import Header
 from aicext.errors import AicextError
@@ -20,7 +21,7 @@ Environment = Sequence[Mapping[str, Any]]
 """The caller's namespaces, innermost first."""
 
 PATSY_NAMES = {name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__}
-_DEFAULTS = (PATSY_NAMES, {"np": np}, vars(builtins))
+_DEFAULTS = (PATSY_NAMES, {"np": np, "poly": poly}, vars(builtins))
 
 
 def capture(eval_env: object, depth: int = 0) -> Environment:

@@ -23,7 +23,6 @@ _R_FUNCTIONS = {
     "factor": _FACTOR,
     "ordered": "Write C(x, Poly) for an ordered factor.",
     "relevel": "Write C(x, Treatment('baseline')) to choose the baseline.",
-    "poly": "Write x + I(x**2) for a polynomial.",
     "ns": "Write cr(x, df=4, constraints='center') for a natural spline.",
     "s": "Write cr(x, df=4, constraints='center') or bs(x, df=4) for a smooth term.",
     "lag": "Write x.shift(1).",

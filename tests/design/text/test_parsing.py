@@ -121,7 +121,6 @@ def test_spellings_of_one_factor_are_one_term():
         ("cbind(k, z) ~ x", r"successes \+ failures"),
         ("y ~ factor(k)", r"C\(x\)"),
         ("y ~ as.factor(k)", r"C\(x\)"),
-        ("y ~ poly(x, 2)", "polynomial"),
         ("y ~ a %in% b", "nested"),
         ("y ~ `my x`", r"Q\('my"),
         ("y ~ my x", r"Q\('my x'\)"),
