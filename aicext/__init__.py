@@ -49,6 +49,7 @@ __all__ = [
     "bic",
     "compare",
     "hqic",
+    "kl_divergence",
     "likelihood",
     "register",
     "simulate_mell",
@@ -59,13 +60,14 @@ __all__ = [
 if TYPE_CHECKING:
     from aicext.distributions import all_distributions
     from aicext.models.mixed import MixedModel
-    from aicext.simulate import simulate_mell
+    from aicext.simulate import kl_divergence, simulate_mell
 else:
     __getattr__ = load_on_first_use(
         __name__,
         {
             "MixedModel": "aicext.models.mixed:MixedModel",
             "all_distributions": "aicext.distributions:all_distributions",
+            "kl_divergence": "aicext.simulate:kl_divergence",
             "simulate_mell": "aicext.simulate:simulate_mell",
         },
     )

@@ -1,4 +1,4 @@
-"""Plots against the number of parameters: the bias of the log likelihood, and its expected value."""
+"""Plots of the bias of the log likelihood, and of its expected value."""
 
 from __future__ import annotations
 
@@ -10,7 +10,18 @@ import numpy as np
 import pandas as pd
 
 from aicext._utils.types import FloatArray
-from aicext.display.canvas import BLUE, DARK, GREEN, GREY, PURPLE, VERMILION, axes, shortened, write_above
+from aicext.display.canvas import (
+    BLUE,
+    DARK,
+    GREEN,
+    GREY,
+    PURPLE,
+    VERMILION,
+    axes,
+    label_width,
+    shortened,
+    write_above,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -18,6 +29,7 @@ if TYPE_CHECKING:
 
 _STYLES = ((BLUE, "o"), (VERMILION, "s"), (GREEN, "^"), (PURPLE, "D"))
 _MANY_MODELS = 100
+_MOST_NAMED = 12
 
 
 def plot_bias(table: pd.DataFrame, labels: Mapping[str, str], ax: Axes | None = None) -> Figure:
@@ -69,9 +81,13 @@ def plot_mell(table: pd.DataFrame, ax: Axes | None = None) -> Figure:
     ----------
     table : DataFrame
         As from `simulate_mell`: ``model``, ``k``, ``llf`` and ``mell``. Lines join the best model of each k.
+        Where a few models share a k, each has a place on the axis under its own name instead.
     """
+    by_name = bool(table["k"].duplicated().any()) and len(table) <= _MOST_NAMED
+    table = table.sort_values("k", kind="stable")
     figure, ax = axes(ax, 6.4, 4.6)
     k, llf, mell = (table[name].to_numpy(dtype=float) for name in ("k", "llf", "mell"))
+    x = np.arange(len(table), dtype=np.float64) if by_name else k
     floor = _lowest_shown(llf - k, mell)
     curves = (
         (llf, BLUE, "o", "-", "log likelihood, llf"),
@@ -80,28 +96,67 @@ def plot_mell(table: pd.DataFrame, ax: Axes | None = None) -> Figure:
     )
     for values, colour, marker, line, label in curves:
         shown = np.isfinite(values) & (values >= floor)
-        best = pd.Series(values[shown]).groupby(k[shown]).max()
-        ax.plot(best.index, best, marker=marker, linestyle=line, color=colour, label=label)
+        best = pd.Series(values[shown]).groupby(x[shown]).max()
+        ax.plot(best.index, best, marker=marker, linestyle="" if by_name else line, color=colour, label=label)
         if best.size < shown.sum():
             size = 4 if len(table) <= _MANY_MODELS else 1.5
-            ax.plot(k[shown], values[shown], marker, color=colour, markersize=size, alpha=0.4)
-    if (below := mell < floor).any():
-        ax.margins(y=0.1)
-        edge = ax.get_xaxis_transform()
-        ax.plot(
-            k[below],
-            np.full(below.sum(), 0.025),
-            "v",
-            color=VERMILION,
-            transform=edge,
-            label="below the axis",
-        )
-    _mark_best(ax, list(table["model"]), k, mell)
-    _label_k_axis(ax, k)
+            ax.plot(x[shown], values[shown], marker, color=colour, markersize=size, alpha=0.4)
+    infinite = np.isneginf(mell)
+    for below, fill, label in (
+        (infinite, VERMILION, "minus infinity"),
+        ((mell < floor) & ~infinite, "none", "below the axis"),
+    ):
+        if below.any():
+            ax.margins(y=0.1)
+            edge, heights = ax.get_xaxis_transform(), np.full(below.sum(), 0.025)
+            ax.plot(x[below], heights, "v", color=VERMILION, mfc=fill, transform=edge, label=label)
+    _mark_best(ax, list(table["model"]), x, mell)
+    _label_k_axis(ax, x)
+    if by_name:
+        names = [f"{name} (k = {own:g})" for name, own in zip(shortened(table["model"]), k, strict=True)]
+        slanted = len(names) * label_width(names) > 5
+        ax.set_xticks(x, names, fontsize="small", rotation=30 * slanted, ha="right" if slanted else "center")
+        ax.set_xlabel("")
     ax.set_ylabel("mean over simulated data sets")
     ax.legend(frameon=False, fontsize="small")
     unknown = np.count_nonzero(np.isnan(mell))
     write_above(ax, f"Models without an expected log likelihood: {unknown:,}." if unknown else "")
+    return figure
+
+
+def plot_bias_by_size(table: pd.DataFrame, ax: Axes | None = None) -> Figure:
+    """Draw each model's simulated bias against the sample size, over a dotted line at its k.
+
+    Parameters
+    ----------
+    table : DataFrame
+        As from `simulate_mell` with several sizes: ``model``, ``nobs``, ``k``, ``bias`` and ``bias_se``.
+    """
+    figure, ax = axes(ax, 6.4, 4.4)
+    models = list(table["model"].unique())
+    shown = models[:_MOST_NAMED]
+    for place, (model, name) in enumerate(zip(shown, shortened(shown), strict=True)):
+        own, (colour, marker) = table[table["model"] == model], _STYLES[place % len(_STYLES)]
+        known, line = own[np.isfinite(own["bias"])], ("-", "--", "-.")[place // len(_STYLES)]
+        if len(known) < len(own):
+            name += f" (no finite bias at n = {', '.join(map(str, own['nobs'].drop(known.index)))})"
+        ax.plot(own["nobs"], own["k"], ":", color=GREY, linewidth=1)
+        ax.errorbar(
+            known["nobs"],
+            known["bias"],
+            2 * known["bias_se"],
+            marker=marker,
+            ls=line,
+            color=colour,
+            label=name,
+        )
+    ax.plot([], [], ":", color=GREY, linewidth=1, label="AIC's penalty, k")
+    sizes = table["nobs"].unique()
+    ax.set(xscale="log", xlabel="sample size, n", ylabel="bias of the log likelihood ± 2 se")
+    ax.set_xticks(sizes, [f"{size:,}" for size in sizes])
+    ax.set_xticks([], minor=True)
+    ax.legend(frameon=False, fontsize="small")
+    write_above(ax, f"The first {len(shown)} of {len(models):,} models." if len(shown) < len(models) else "")
     return figure
 
 

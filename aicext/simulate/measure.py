@@ -63,7 +63,7 @@ class BlockMeasures:
         `llf` includes the Jacobian, and is NaN without a usable fit.
     best_expected : ndarray
         E(θ₀) with the Jacobian, the same for all the samples.
-    optimism, shortfall : ndarray
+    optimism, overfit, shortfall : ndarray
         As the module's docstring defines them.
     influence : ndarray
         What a sample does to the block's total as new data for the other fits, for the Monte Carlo
@@ -82,6 +82,7 @@ class BlockMeasures:
     llf: FloatArray
     best_expected: FloatArray
     optimism: FloatArray
+    overfit: FloatArray
     shortfall: FloatArray
     influence: FloatArray
     controls: FloatArray
@@ -132,7 +133,7 @@ def _without_expectation(block: SampleBlock, fits: SampleFits, good: BoolArray, 
     nobs = block.samples.totals(np.ones(pooled.endog.size))
     llf = np.where(good, fits.llf + block.jacobian, np.nan)
     controls = np.zeros((good.size, 2))
-    return BlockMeasures(k, too_few, nobs, llf, zeros, zeros, zeros, zeros, controls, block.infinite)
+    return BlockMeasures(k, too_few, nobs, llf, zeros, zeros, zeros, zeros, zeros, controls, block.infinite)
 
 
 def _by_summing(
@@ -154,6 +155,7 @@ def _by_summing(
         measured,
         best_expected=np.full(good.size, expected[0] + block.mean_jacobian),
         optimism=_by_sample(fits.llf[good] - expected[1:], good),
+        overfit=_by_sample((fits.llf - noise - expected[0])[good], good),
         shortfall=_by_sample(expected[0] - expected[1:], good),
         controls=np.column_stack([noise, _score_products(samples, block.nodes, population, best)]),
     )
@@ -191,6 +193,7 @@ def _by_other_samples(
         measured,
         best_expected=np.full(count, at_best.mean() - shared.mean() + block.mean_jacobian),
         optimism=_by_sample(bias + noise[good], good),
+        overfit=_by_sample(bias - shortfall + shared, good),
         shortfall=_by_sample(shortfall - shared, good),
         influence=as_new_data - as_new_data.mean() - noise,
         excesses=tails.largest(samples.losses(fits, _typical(fits, good))),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,6 +12,7 @@ import pandas as pd
 from aicext import display
 from aicext._utils.types import BoolArray, FloatArray
 from aicext.criteria import Penalised
+from aicext.display.likelihood import plot_bias_by_size
 from aicext.display.report import Report
 from aicext.errors import AicextError
 from aicext.search.scoring import criterion_margin
@@ -37,7 +38,8 @@ class MellSimulation:
     Attributes
     ----------
     table : DataFrame
-        One row per candidate, in the order given.
+        One row per candidate, in the order given. With several sample sizes, one for each size and
+        candidate, and a column ``nobs``.
 
         - ``model``, ``k``: the label, and the number of estimated parameters.
         - ``llf``: the mean of the maximised log likelihood.
@@ -49,9 +51,15 @@ class MellSimulation:
           the model is right.
         - ``selected``: the share of samples in which the criterion chose the candidate.
         - ``notes``
+    draws : DataFrame
+        One row for each candidate and sample: ``model``, ``nobs``, ``replicate``, and that sample's ``llf``,
+        ``overfit`` and ``shortfall``. If the model is right, twice either of the last two tends to χ² with k
+        degrees of freedom. They are NaN where ``mell`` is not finite. Their means differ from the table's by
+        Monte Carlo error, which the table reduces by control variates.
     truth, criterion : str
-    nobs, reps : int
-    left_out : float
+    reps : int
+    nobs : int, or tuple of int for several sizes
+    left_out : float, or tuple of float for several sizes
         The share of samples on which some candidate had no finite estimate of every parameter, as with
         an empty category. The whole table is conditional on the other samples.
     """
@@ -59,27 +67,41 @@ class MellSimulation:
     table: pd.DataFrame
     truth: str
     criterion: str
-    nobs: int
+    nobs: int | tuple[int, ...]
     reps: int
-    left_out: float
+    left_out: float | tuple[float, ...]
+    draws: pd.DataFrame
+
+    @classmethod
+    def of_sizes(cls, parts: Sequence[MellSimulation]) -> MellSimulation:
+        """Join simulations that differ in their sample size alone."""
+        table = pd.concat([part.table.assign(nobs=part.nobs) for part in parts], ignore_index=True)
+        return replace(
+            parts[0],
+            table=table[["model", "nobs", *parts[0].table.columns[1:]]],
+            nobs=tuple(np.hstack([part.nobs for part in parts]).tolist()),
+            left_out=tuple(np.hstack([part.left_out for part in parts]).tolist()),
+            draws=pd.concat([part.draws for part in parts], ignore_index=True),
+        )
 
     def summary(self) -> Summary:
         """Return the table and its notes, with ``as_text``, ``as_html`` and ``as_latex``."""
         table = self.table
-        shown = pd.DataFrame({"model": table["model"], "k": table["k"].astype(str)})
+        shown, sizes = table.filter(["model", "nobs", "k"]).astype(str), np.ravel(self.nobs)
         digits = {"llf": 2, "mell": 2, "bias": 3, "bias_se": 3, "overfit": 2, "shortfall": 2, "selected": 3}
         for name, places in digits.items():
             shown[name] = ["" if np.isnan(value) else f"{value:z.{places}f}" for value in table[name]]
         facts = {
             "Truth": self.truth,
-            "Samples": f"{self.reps:,} of {self.nobs:,} rows",
+            "Samples": f"{self.reps:,} of {'; '.join(f'{size:,}' for size in sizes)} rows",
             "Selected by": self.criterion,
         }
-        notes = [
-            f"{model}: {note}." for model, note in zip(table["model"], table["notes"], strict=True) if note
-        ]
-        if self.left_out:
-            notes.append(f"{self.left_out:.1%} of the samples were left out for all candidates: {_LEFT_OUT}.")
+        names = table["model"] + (" at n = " + shown["nobs"] if "nobs" in table else "")
+        notes = [f"{name}: {note}." for name, note in zip(names, table["notes"], strict=True) if note]
+        for size, share in zip(sizes, np.ravel(self.left_out), strict=True):
+            samples = f"samples of {size:,} rows" if sizes.size > 1 else "samples"
+            if share:
+                notes.append(f"{share:.1%} of the {samples} were left out for all candidates: {_LEFT_OUT}.")
         notes.append(
             "bias = llf - mell = overfit + shortfall. AIC takes it to be k, and each half to be k/2."
         )
@@ -88,7 +110,9 @@ class MellSimulation:
         )
 
     def plot(self, ax: Axes | None = None) -> Figure:
-        """Draw llf, which rises with k, and MELL, which turns down."""
+        """Draw llf, which rises with k, and MELL, which turns down; for several sizes, the bias against n."""
+        if np.size(self.nobs) > 1:
+            return plot_bias_by_size(self.table, ax)
         return display.plot_mell(self.table, ax)
 
     def __repr__(self) -> str:
@@ -99,9 +123,9 @@ class MellSimulation:
 
 
 def tabulate(
-    labels: Sequence[str], candidates: Sequence[Sequence[BlockMeasures]], criterion: Penalised
-) -> tuple[pd.DataFrame, float]:
-    """Return the table, and the share of samples left out, from each candidate's blocks."""
+    labels: Sequence[str], candidates: Sequence[Sequence[BlockMeasures]], criterion: Penalised, nobs: int
+) -> tuple[pd.DataFrame, float, pd.DataFrame]:
+    """Return the table, the share of samples left out, and the draws, from each candidate's blocks."""
     k = np.array([max(block.k for block in blocks) for blocks in candidates])
     # A block with a lower k lacks a level in every one of its samples.
     llf = np.array(
@@ -122,7 +146,18 @@ def tabulate(
     table.insert(0, "model", labels)
     table.insert(1, "k", k)
     table.insert(8, "selected", _selected(criterion, llf[:, kept], _joined(candidates[0], "nobs")[kept], k))
-    return table, float(1 - kept.mean())
+    draws = pd.DataFrame(
+        {
+            "model": np.repeat(np.array(labels, dtype=object), kept.sum()),
+            "nobs": nobs,
+            "replicate": np.tile(np.flatnonzero(kept), len(labels)),
+            "llf": llf[:, kept].ravel(),
+        }
+    )
+    for name in ("overfit", "shortfall"):
+        values = np.array([_joined(blocks, name)[kept] for blocks in candidates])
+        draws[name] = np.where(np.isfinite(table[["mell"]]), values, np.nan).ravel()
+    return table, float(1 - kept.mean()), draws
 
 
 def _joined(blocks: Sequence[BlockMeasures], name: str) -> FloatArray:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,7 @@ def simulate_mell(
     candidates: str | Candidate | Iterable[str | Candidate] | Mapping[Any, str | Candidate],
     truth: Any,
     *,
-    nobs: int | None = None,
+    nobs: int | Iterable[int] | None = None,
     model: type | None = None,
     family: Family | None = None,
     reps: int = 2000,
@@ -63,9 +63,9 @@ def simulate_mell(
         its maximum likelihood estimates, with its regressors held fixed. A function of ``(rng, nobs)``
         returns a DataFrame, so that its regressors may be random too; transforms and factor levels are
         then learnt from each sample.
-    nobs : int, optional
+    nobs : int or list of int, optional
         The rows in a sample, at most a million. For a fitted result the default is its own rows, and a
-        multiple repeats them.
+        multiple repeats them. Several sizes show how the bias changes with n.
     model, family : optional
         As in `compare`. Where the truth is a fitted result, the default is its class and family, with its
         offset, exposure and weights.
@@ -83,7 +83,7 @@ def simulate_mell(
     Returns
     -------
     MellSimulation
-        With ``table``, ``left_out``, ``summary()`` and ``plot()``.
+        With ``table``, ``draws``, ``left_out``, ``summary()`` and ``plot()``.
 
     Examples
     --------
@@ -95,9 +95,7 @@ def simulate_mell(
     2.3
     """
     check_count("reps", reps, LEAST_SAMPLES, most=MOST_REPS)
-    if nobs is not None:
-        check_count("nobs", nobs, most=MOST_NOBS)
-        _check_rows_drawn(reps, nobs)
+    sizes: Sequence[int | None] = [None] if nobs is None else _checked_sizes(nobs, reps)
     selector = Criterion.parse(criterion)
     if selector.penalised is None or selector.quasi:
         raise AicextError(
@@ -114,18 +112,34 @@ def simulate_mell(
         model_kwargs=model_kwargs,
     )
     labels, entries = _entries(candidates)
-    first_seed, seed = spawn_seeds(rng, 2)
     environment = capture(eval_env, 1)
-    setup = SimulationSetup.of(entries, shared, environment)
-    if hasattr(truth, "model") and hasattr(truth, "params"):
-        source: Truth = FittedTruth(truth, data, setup, nobs, environment)
-    else:
-        source = _distribution_or_function(truth, setup, nobs, data, np.random.default_rng(first_seed))
-    _check_rows_drawn(reps, source.nobs)
-    blocks = _run(source, reps, seed, n_jobs, progress)
-    labels = labels or distinct_labels(source.formulas, source.models)
-    table, left_out = tabulate(labels, list(zip(*blocks, strict=True)), selector.penalised)
-    return MellSimulation(table, source.description, selector.name, source.nobs, int(reps), left_out)
+    setup, parts = SimulationSetup.of(entries, shared, environment), []
+    for size in sizes:
+        first_seed, seed = spawn_seeds(rng, 2)
+        if hasattr(truth, "model") and hasattr(truth, "params"):
+            source: Truth = FittedTruth(truth, data, setup, size, environment)
+        else:
+            source = _distribution_or_function(truth, setup, size, data, np.random.default_rng(first_seed))
+        _check_rows_drawn(reps, source.nobs)
+        blocks = list(zip(*_run(source, reps, seed, n_jobs, progress), strict=True))
+        labels = labels or distinct_labels(source.formulas, source.models)
+        table, left_out, draws = tabulate(labels, blocks, selector.penalised, source.nobs)
+        parts.append(
+            MellSimulation(table, source.description, selector.name, source.nobs, int(reps), left_out, draws)
+        )
+    return MellSimulation.of_sizes(parts) if isinstance(nobs, Iterable) else parts[0]
+
+
+def _checked_sizes(nobs: int | Iterable[int], reps: int) -> list[int]:
+    """Return the distinct sample sizes, from the smallest."""
+    sizes = list(nobs) if isinstance(nobs, Iterable) and not isinstance(nobs, str) else [nobs]
+    if not sizes:
+        raise AicextError("nobs= is empty. Give one size or several, such as [25, 100, 400].")
+    for size in sizes:
+        check_count("nobs", size, most=MOST_NOBS)
+    distinct: list[int] = np.unique(np.array(sizes)).tolist()
+    _check_rows_drawn(reps, sum(distinct))
+    return distinct
 
 
 def _check_rows_drawn(reps: int, nobs: int) -> None:

@@ -89,7 +89,7 @@ def test_mell_marks_its_peak_and_what_cannot_be_drawn():
     figure.draw_without_rendering()
     lines = {line.get_label(): line for line in figure.axes[0].lines}
     assert lines["best: b"].get_xydata().tolist() == [[2, -23]]
-    assert lines["below the axis"].get_xdata().tolist() == [4]
+    assert lines["minus infinity"].get_xdata().tolist() == [4]
     assert display.plot_mell(MELL.assign(mell=[-31, -23, -24, -1e9, -25])).axes[0].get_ylim()[0] > -100
     display.plot_mell(MELL.assign(mell=-np.inf)).draw_without_rendering()
 
