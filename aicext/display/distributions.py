@@ -92,7 +92,9 @@ def _draw_densities(
         edges = np.linspace(start, max(end, start + width), max(int((end - start) / width), 4) + 2)
     heights = np.histogram(points, edges, weights=mass)[0] / np.diff(edges)
     ax.bar(edges[:-1], heights, np.diff(edges), align="edge", color=PALE, edgecolor=GREY, linewidth=0.4)
-    grid = edges if sample.discrete else np.linspace(edges[0] - width / 2, edges[-1] + width / 2, 400)
+    grid = np.linspace(edges[0] - width / 2, edges[-1] + width / 2, 400)
+    if sample.discrete:
+        grid = np.unique(np.floor(np.linspace(edges[0], edges[-1], 400))) + 0.5
     marked = sample.discrete and width == 1
     for fit, label, (colour, line, marker) in zip(fits, labels, _STYLES, strict=False):
         middles, density = (grid[:-1] + grid[1:]) / 2, np.diff(fit.cdf(grid)) / np.diff(grid)

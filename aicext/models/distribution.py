@@ -27,7 +27,7 @@ from aicext.mle.status import Status
 from aicext.models.adapter import RowwiseAdapter
 from aicext.models.base import RowwiseModel
 from aicext.models.inputs import Inputs
-from aicext.models.parameters import Parameters, Shape
+from aicext.models.parameters import Maximum, Parameters, Shape
 from aicext.models.results import RowwiseResults
 
 _SCIPY_DEFAULTS = {"loc": 0.0, "scale": 1.0}
@@ -114,6 +114,12 @@ class DistributionModel(RowwiseModel):
     def _conditioned(self) -> Regression:
         return self._likelihood
 
+    def _maximize(self, start: FloatArray | None) -> Maximum:
+        if start is None and self.sample.censored and (thinned := self.sample.thinned()):
+            rough = SampleRegression.of(self._family, thinned).maximize()
+            start = rough.params[0] if rough.status[0] == Status.OK else None
+        return super()._maximize(start)
+
     def _why_no_maximum(self, status: np.uint8) -> str:
         if status & Status.PERFECT_FIT:
             return (
@@ -130,6 +136,12 @@ class DistributionModel(RowwiseModel):
 
     def _units(self, conditioned: FloatArray) -> FloatArray:
         return np.array(self._family.units(list(conditioned)), dtype=np.float64)
+
+    def predict(self, params: ArrayLike, exog: ArrayLike | None = None) -> FloatArray:
+        """Refuse: there are no regressors to predict from."""
+        raise AicextError(
+            "A distribution has no regressors. Use get_distribution(), with its mean() or ppf()."
+        )
 
     def _condition(self, params: ArrayLike) -> FloatArray:
         raise AicextError("A distribution's fit finds its own starts. Leave start_params out.")

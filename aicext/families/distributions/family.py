@@ -78,7 +78,7 @@ class DistributionFamily(DifferencedDensity):
         return np.zeros(len(params), dtype=bool)
 
     def bandwidth(self, nobs: float) -> float:
-        """Return the width, in `units`, over which to average the curvature at a kink; NaN if none is known."""
+        """Return the width, in `units`, over which to average the curvature at a kink, or NaN."""
         return np.nan
 
     def further_starts(self, params: FloatArray) -> list[FloatArray]:

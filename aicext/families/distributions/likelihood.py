@@ -84,10 +84,15 @@ class SampleDensity(DifferencedDensity):
         """Return log P(lower < Y ≤ upper), from whichever tail keeps its digits."""
         distribution, keywords = self.family.distribution, self.family.keywords(eta)
         ends = np.stack(np.broadcast_arrays(lower, upper, *eta)[:2])
-        below, above = distribution.cdf(ends, **keywords), distribution.sf(ends, **keywords)
-        mass = np.where(below[0] < 0.5, below[1] - below[0], above[0] - above[1])
-        terms = np.asarray(np.log(mass))
-        inexact = ~(mass > np.maximum(_NARROW * np.minimum(below[1], above[0]), 1e-290))
+        if np.isinf(upper).all():
+            mass = tail = distribution.sf(ends[0], **keywords)
+        elif np.isinf(lower).all():
+            mass = tail = distribution.cdf(ends[1], **keywords)
+        else:
+            below, above = distribution.cdf(ends, **keywords), distribution.sf(ends, **keywords)
+            mass = np.where(below[0] < 0.5, below[1] - below[0], above[0] - above[1])
+            tail = np.minimum(below[1], above[0])
+        terms, inexact = np.asarray(np.log(mass)), ~(mass > np.maximum(_NARROW * tail, 1e-290))
         if not inexact.any() or is_count_family(distribution):
             return terms
         # The difference has cancelled or underflowed. In both cases the log density is nearly a line there.
@@ -129,11 +134,6 @@ class SampleDensity(DifferencedDensity):
         return self.family.mean(eta)
 
     def sample(self, eta: Predictors, weights: FloatArray | None, rng: np.random.Generator) -> FloatArray:
-        if self.bounds is not None:
-            raise AicextError(
-                "Censored samples cannot be drawn from a fit, since it does not say how values come to be "
-                'censored. Use "loo", "tic" or "eic".'
-            )
         draws = self.family.sample(eta, None, rng)
         return np.rint(draws) if self.rounds else draws
 
@@ -208,6 +208,14 @@ class SampleRegression(Regression):
             if (np.abs(fine - by_step(4 * STEP)) <= 0.05 * np.outer(sizes, sizes)).all()
             else fine * np.nan
         )
+
+    def sample(self, params: FloatArray, rng: np.random.Generator, reps: int) -> FloatArray:
+        if self.density.bounds is not None:
+            raise AicextError(
+                "Censored samples cannot be drawn from a fit, since it does not say how values come to be "
+                'censored. Use "loo", "tic" or "eic".'
+            )
+        return super().sample(params, rng, reps)
 
     def maximize(
         self,

@@ -27,7 +27,6 @@ from aicext.families.distributions.support import is_count_family, parameter_nam
 from aicext.mle.density import Predictors
 from aicext.mle.status import Status
 
-_THINNED_SIZE = 400
 _TRIAL_SHAPES = (0.1, 1.2, -1.0, 3.0, -0.3, 6.0, -4.0)
 _MOST_TRIALS = 64
 _STARTS = 2
@@ -60,11 +59,8 @@ class NumericalFamily(DistributionFamily):
         if not names:
             return family
         with quiet(), np.errstate(all="ignore"):
-            # A smooth peak of a few hundred quantiles is close to that of all the values.
-            if sample.freq.size > 2 * _THINNED_SIZE and not sample.discrete:
-                found = family._at_peak(sample.thinned(_THINNED_SIZE))
-                if found.regular:
-                    return found
+            if (thinned := sample.thinned()) and (found := family._at_peak(thinned)).regular:
+                return found
             return family._at_peak(sample)
 
     @cached_property

@@ -11,6 +11,7 @@ import numpy as np
 from aicext._utils.types import BoolArray, FloatArray
 
 _MOST_ITERATIONS = 2000
+_THINNED_SIZE = 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,10 +65,15 @@ class Sample:
         low, median, high = self.quartiles
         return float(high - low or np.abs(self.values - median).mean() or abs(median) or 1.0)
 
-    def thinned(self, size: int) -> Sample:
-        """Return about `size` evenly spaced order statistics and the extremes, weighted to stand for all."""
+    def thinned(self) -> Sample | None:
+        """Return a few hundred order statistics, weighted to stand for all; None if that would save little.
+
+        A smooth peak of their likelihood is close to that of all the values, and so is a good start.
+        """
+        if self.discrete or self.freq.size < 4 * _THINNED_SIZE:
+            return None
         order = np.lexsort([self.values, ~self.exact])
-        runs = np.unique(np.r_[0, np.linspace(1, order.size - 1, size).astype(np.intp)])
+        runs = np.unique(np.r_[0, np.linspace(1, order.size - 1, _THINNED_SIZE).astype(np.intp)])
         middles = order[(runs + np.append(runs[1:], order.size)) // 2]
         freq = np.add.reduceat(self.freq[order], runs)
         return replace(self, lower=self.lower[middles], upper=self.upper[middles], freq=freq)
