@@ -115,9 +115,7 @@ class GlmEngine(Engine):
         dispersion = np.ones(len(masks))
         with np.errstate(all="ignore"):
             expected = self.adapter.expected_information
-            cov = subsets.information.covariances(
-                subsets.free(kept), maxima.params, held.shape[1], expected=expected
-            )
+            cov = subsets.covariances(kept, maxima.params, expected=expected)
             if model.density.has_dispersion:
                 dispersion = subsets.information.pearson(maxima.params) / df_resid
             cov *= dispersion[:, None, None]

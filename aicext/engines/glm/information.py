@@ -4,13 +4,16 @@ import numpy as np
 
 from aicext._utils.blocks import blocks
 from aicext._utils.matrices import block_diagonal, exceeds, restrict
+from aicext._utils.parallel import thread_map
 from aicext._utils.types import BoolArray, FloatArray
+from aicext.engines.glm.canonical import CanonicalFits
 from aicext.families.glm.densities import GlmDensity
 from aicext.mle.batch import Batch, CrossProducts
 from aicext.mle.conditioning import Coordinates, once_each
 from aicext.mle.regression import Regression
 
 _LEAST_EIGENVALUE = 1e-7  # Of a correlation matrix whose inverse keeps enough digits.
+_FITS_PER_TASK = 512
 _CELLS = 1 << 18
 
 
@@ -57,16 +60,28 @@ class Information:
         by_row = model.density.information(model.predictors(params), model.weights) * model.freq
         return CrossProducts(exog, exog, len(params))(np.where(self._used, by_row, 0.0))
 
-    def covariances(self, free: BoolArray, params: FloatArray, width: int, *, expected: bool) -> FloatArray:
+    def covariances(
+        self,
+        free: BoolArray,
+        params: FloatArray,
+        width: int,
+        *,
+        expected: bool,
+        canonical: CanonicalFits | None = None,
+    ) -> FloatArray:
         """Return the inverse information on the first `width` parameters; NaN where it needs more care.
 
-        Each row of `free` marks a fit's parameters, none of them aliased.
+        Each row of `free` marks a fit's parameters, none of them aliased. `canonical` is a quicker way
+        to the information, which needs no array of all the rows for each fit.
         """
         cov = np.full((len(free), width, width), np.nan)
         covered = np.flatnonzero(self.covers(free))
-        for block in blocks(covered.size, 8 * _CELLS // max(self._used.size, width**2)):
+        for block in blocks(covered.size, 8 * _CELLS // max(0 if canonical else self._used.size, width**2)):
             fits = covered[block]
-            information = (self.expected if expected else self.observed)(params[fits])
+            if canonical is None:
+                information = (self.expected if expected else self.observed)(params[fits])
+            else:
+                information = _canonical_information(canonical, params[fits] @ self.from_original.T)
             information = restrict(information, free[fits, : information.shape[1]])
             root = information.diagonal(axis1=1, axis2=2) ** -0.5
             units = root[:, :, None] * root[:, None, :]
@@ -84,3 +99,10 @@ class Information:
             squares = model.density.pearson(model.endog, model.predictors(params[fits]), model.weights)
             totals[fits] = np.where(self._used, squares, 0.0) @ model.freq
         return totals
+
+
+def _canonical_information(fits: CanonicalFits, params: FloatArray) -> FloatArray:
+    """Return the negated Hessian at each row of standardised coefficients. It is the expected one too."""
+    tasks = [params[task] for task in blocks(len(params), _FITS_PER_TASK)]
+    found = thread_map(lambda task: fits._totals_and_curvatures(fits._columns, task)[1], tasks)
+    return np.concatenate(list(found))

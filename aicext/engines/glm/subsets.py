@@ -20,6 +20,8 @@ from aicext.mle.status import Status
 
 _FITS_WORTH_A_FULL_FIT = 6
 _WIDEST_FULL_FIT = 150
+_ROWS_WORTH_REMEMBERING = 5000
+_MOST_REMEMBERED = 1 << 16
 _CELLS = 1 << 18
 
 
@@ -57,7 +59,7 @@ class Subsets:
             assert failure_times is not None
             llf, params = failure_times.fit(kept)
         else:
-            llf, params = self._canonical.fit(kept)
+            llf, params = self._fit_or_recall(self._canonical, kept)
             params = params @ self._canonical.coordinates.to_original.T
         status = np.where((kept != columns).any(axis=1), Status.ALIASED, Status.OK)
         maxima = Maxima(params, llf, self.free(kept).sum(axis=1), status)
@@ -65,6 +67,28 @@ class Subsets:
         if rest.size:
             maxima.overwrite(rest, self._by_newton(columns[rest]))
         return maxima
+
+    def _fit_or_recall(self, canonical: CanonicalFits, kept: BoolArray) -> tuple[FloatArray, FloatArray]:
+        """On many rows, keep the fits of a search, so that an average need not make them again."""
+        if self.regression.endog.size < _ROWS_WORTH_REMEMBERING:
+            return canonical.fit(kept)
+        keys, known = [mask.tobytes() for mask in kept], self._remembered
+        if all(key in known for key in keys):
+            return np.array([known[key][0] for key in keys]), np.array([known[key][1] for key in keys])
+        llf, params = canonical.fit(kept)
+        if len(known) < _MOST_REMEMBERED:
+            known.update(zip(keys, zip(llf.tolist(), params, strict=True), strict=True))
+        return llf, params
+
+    @cached_property
+    def _remembered(self) -> dict[bytes, tuple[float, FloatArray]]:
+        return {}
+
+    def covariances(self, kept: BoolArray, params: FloatArray, *, expected: bool) -> FloatArray:
+        """Return `Information.covariances` of the fits of these independent columns."""
+        return self.information.covariances(
+            self.free(kept), params, kept.shape[1], expected=expected, canonical=self._canonical
+        )
 
     def ceilings(self, parent: BoolArray, columns: BoolArray) -> tuple[FloatArray, IntArray] | None:
         """Return upper bounds on llf near `parent`, and each mask's k; None if fitting is the only way."""
