@@ -75,6 +75,21 @@ def bootstrap(nobs, reps):
     return lambda: selection.bootstrap(reps, rng=0)
 
 
+def effects(nobs, nterms):
+    selection = aicext.all_subsets(
+        "y ~ .", simulate(nobs, nterms, response="binomial"), family=family("binomial")
+    )
+
+    def work():
+        average = selection.average()
+        average.effects("x1", reference=0)
+        start = time.perf_counter()
+        average.effects("x2", reference=0, kind="odds_ratio")
+        return f"{len(selection):,} models; a second curve takes {time.perf_counter() - start:.2f} s"
+
+    return work
+
+
 def exact(make_data, formula="y ~ ."):
     data = make_data()
     aicext.best_subsets("y ~ .", simulate(100, 25))  # loads the compiled kernel
@@ -173,6 +188,7 @@ JOBS = {
         f"all_subsets, binomial, n={n:,}, p={p}": partial(subsets, n, p, "binomial")
         for n, p in [(1000, 12), (10_000, 12), (1000, 15)]
     },
+    "effects, binomial, n=100,000, p=12": partial(effects, 100_000, 12),
     "stepwise, n=10,000,000, p=20": tall,
     **{
         f"eic, {response}, n={n:,}, {reps:,} replicates": partial(eic, n, reps, response)

@@ -187,6 +187,35 @@ def coverage():
     return pd.DataFrame.from_dict(rows, orient="index")
 
 
+def effects():
+    """How often 95% intervals hold the true risk difference between x = 2 and x = 0, over the data's rows.
+
+    Logistic data, n=300. AIC chooses among all subsets of x, its square and a confounder z. The square's
+    coefficient is 0, -0.15 (a weak bend) or -0.45 (a strong one).
+    """
+    nobs, rng, rows = 300, np.random.default_rng(0), {}
+    for name, bend in {"straight": 0.0, "weak bend": -0.15, "strong bend": -0.45}.items():
+        covered = {"best model alone": [], "full average": [], "bootstrap": []}
+        for sample in range(300):
+            z = rng.normal(size=nobs)
+            x = 0.5 * z + np.sqrt(0.75) * rng.normal(size=nobs)
+            risk, high, low = (stats.logistic.cdf(0.6 * at + bend * at**2 + 0.4 * z) for at in (x, 2, 0))
+            data = {"x": x, "z": z, "y": (rng.random(nobs) < risk) * 1}
+            selection = aicext.all_subsets("y ~ x + I(x**2) + z", data, family=families.Binomial())
+            intervals = [selection.average().effects("x", 2, reference=0).iloc[0]]
+            # A best model without x has the interval [0, 0].
+            best = selection.subset(delta=0)
+            has_x = "x" in best.table["model"][0]
+            alone = best.average().effects("x", 2, reference=0).iloc[0] if has_x else 0 * intervals[0]
+            if sample < 40:
+                repeated = selection.bootstrap(200, bias=False, rng=rng)
+                intervals.append(repeated.effects("x", 2, reference=0).iloc[0])
+            for found, interval in zip(covered.values(), [alone, *intervals], strict=False):
+                found.append(interval.ci_lower <= np.mean(high - low) <= interval.ci_upper)
+        rows[name] = {method: mean_of(100 * np.array(found), 1) for method, found in covered.items()}
+    return pd.DataFrame(rows)
+
+
 def dependence():
     """The percentage of 200 samples of 100 rows on which the check of dependence fires, by their order."""
     rng, rows = np.random.default_rng(0), {}
@@ -223,7 +252,9 @@ def serial_sample(rng, nobs, memory):
     return pd.DataFrame({"x": x, "g": rng.integers(3, size=nobs), **responses})
 
 
-STUDIES = {study.__name__: study for study in (true_bias, estimators, search_bias, coverage, dependence)}
+STUDIES = {
+    study.__name__: study for study in (true_bias, estimators, search_bias, coverage, effects, dependence)
+}
 
 
 def main():

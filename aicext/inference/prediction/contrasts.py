@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
 from aicext import display
 from aicext.display.labels import Labels, checked, relabelled
@@ -150,9 +151,12 @@ class Contrasts(ABC):
         `labels` says what to show for the name of a column, the response's too.
         """
         rows = FittedRows(self._group_columns, {"offset": offset, "exposure": exposure})
-        if kind == "slope" and values is None:
+        if values is None:
             rows.check_in_use(column)
-            values = rows.typical_values(column, None)
+            values = rows.typical_values(column, None if is_list_like(reference) else reference)
+            if len(values) < rows.frame[column].nunique():
+                # An even grid is too coarse where a skewed column has most of its values.
+                values = np.union1d(values, rows.frame[column].quantile(np.linspace(0, 1, 21)))
         effect = Effect.of(rows, column, values, by, at, reference, kind)
         shown = checked(labels)
         table, observed = self._table(effect, scale, alpha), rows.frame[column]
