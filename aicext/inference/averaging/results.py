@@ -487,4 +487,4 @@ def _margins(ranking: Ranking) -> list[str]:
     table = importance(ranking)
     held = [term for term in ranking.terms if term.factors and table["share"].get(term.name, 0) > 0]
     interactions = [term for term in held if len(term.factors) > 1]
-    return [term.name for term in held if any(term.factors < other.factors for other in interactions)]
+    return [term.name for term in held if any(term.is_margin_of(other) for other in interactions)]
