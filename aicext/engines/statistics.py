@@ -68,6 +68,8 @@ class FitStatistics:
         if self._regressors.is_linear:
             growth = (nobs - self._has_constant) / (nobs - self._rank)
             return {"adj_r2": 1 - growth * self._rss / self._total_squares}
+        if self.fits.adapter.r_squared(self.fits.model) is not None:
+            raise NoSuchStatistic(f"The R² of a {self.fits.model_name} has no adjusted form. Ask for 'r2'.")
         null, null_k = self._null_fit
         charged = self.llf - (self.k - null_k)
         if self._is_discrete:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -30,6 +30,7 @@ from aicext.models.adapter import RowwiseAdapter
 from aicext.models.covariance import known_type
 from aicext.models.mixed import prediction
 from aicext.models.mixed.model import MixedModel
+from aicext.models.mixed.r_squared import r_squared_of
 from aicext.models.mixed.results import COV_TYPES
 
 
@@ -129,6 +130,12 @@ class MixedModelAdapter(RandomEffectsAdapter, RowwiseAdapter):
 
     def scale_name(self, model: Model) -> str:
         return str(model.conditional.adapter.scale_name(model.conditional.model))
+
+    def ratio_name(self, model: Model) -> str:
+        return str(model.conditional.adapter.ratio_name(model.conditional.model))
+
+    def r_squared(self, model: Model) -> Callable[[Result], Mapping[str, float]] | None:
+        return r_squared_of(model)
 
     def outcomes(self, model: Model) -> tuple[Hashable, ...]:
         return tuple(model.conditional.adapter.outcomes(model.conditional.model))
