@@ -42,7 +42,7 @@ class SurvivalResults(RowwiseResults):
         return self.model._scale_columns(strata) @ self._conditioned_params[self._parameters.rank :]
 
     def get_distribution(
-        self, exog: Any = None, transform: bool = True, *, offset: Any = None, strata: Any = None
+        self, exog: Any = None, transform: bool = True, offset: Any = None, strata: Any = None
     ) -> Any:
         """Return the frozen SciPy distribution of the time on new rows, or on the fitted ones.
 
@@ -61,7 +61,7 @@ class SurvivalResults(RowwiseResults):
         return model._density.error.lifetime(location, np.exp(self._log_scale(codes)))
 
     def predict(
-        self, exog: Any = None, transform: bool = True, *, offset: Any = None, strata: Any = None
+        self, exog: Any = None, transform: bool = True, offset: Any = None, strata: Any = None
     ) -> FloatArray | pd.Series[float]:
         """Return the median time of each new row, or of the fitted rows; NaN where a value is missing."""
         median = self.get_distribution(exog, transform, offset=offset, strata=strata).median()

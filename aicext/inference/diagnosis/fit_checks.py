@@ -58,6 +58,9 @@ def measured_bias(context: CheckContext) -> CheckResult:
     if context.candidates.mixed is not None:
         unknown = 'With few groups that runs low: compare .bias("loo") and .bias("parametric").'
         return CheckResult(None, estimate.value, f"{measured} {unknown}")
+    if context.candidates.observations.measure == "partial":
+        way_out = advice.sentence(advice.leave_out(context.ranking))
+        return CheckResult(None, estimate.value, f"{measured} No times can be drawn to judge that by.{way_out}")
     ok, words = _against_simulation(estimate.value, context)
     return CheckResult(ok, estimate.value, f"{measured} {words}")
 
