@@ -31,7 +31,7 @@ def compare(
     data: Any = None,
     *,
     model: type | None = None,
-    family: Family | None = None,
+    family: Family | str | None = None,
     zero: str | None = None,
     precision: str | None = None,
     criterion: CriterionLike = "aic",
@@ -63,8 +63,9 @@ def compare(
     model : type, optional
         A statsmodels-style model class. The default is `LinearRegressionModel`, or ``sm.GLM`` when
         `family` is given. A two-valued response has no default.
-    family : Family, optional
-        A GLM family, such as ``sm.families.Poisson()``.
+    family : Family or str, optional
+        A GLM family, such as ``sm.families.Poisson()``. With ``Surv(time, event)`` on the left, "weibull",
+        "exponential", "lognormal" or "loglogistic" gives a `SurvivalModel`, and the default is Cox's model.
     zero, precision : str, optional
         A formula such as ``"~ a + b"`` for the zero part of a zero-inflated or hurdle model, or for the
         precision of ``BetaModel``. It has an intercept. Its terms are named ``zero(a)`` or
@@ -148,7 +149,7 @@ def all_subsets(
     max_terms: int | None = None,
     max_correlation: float | None = None,
     model: type | None = None,
-    family: Family | None = None,
+    family: Family | str | None = None,
     zero: str | None = None,
     precision: str | None = None,
     criterion: CriterionLike = "aic",
@@ -244,7 +245,7 @@ def best_subsets(
     max_terms: int | None = None,
     max_correlation: float | None = None,
     model: type | None = None,
-    family: Family | None = None,
+    family: Family | str | None = None,
     zero: str | None = None,
     precision: str | None = None,
     criterion: CriterionLike = "aic",
@@ -342,7 +343,7 @@ def stepwise(
     max_terms: int | None = None,
     max_correlation: float | None = None,
     model: type | None = None,
-    family: Family | None = None,
+    family: Family | str | None = None,
     zero: str | None = None,
     precision: str | None = None,
     criterion: CriterionLike = "aic",

@@ -205,8 +205,7 @@ class FittedCandidate(CandidateSet):
 
     @property
     def _covariance_owner(self) -> Result:
-        """The result that records the kind of covariance: for a constrained fit, that of its free part."""
-        return getattr(self._result, "results_constrained", self._result)
+        return self.adapter.covariance_owner(self._result)
 
     def _cov_groups(self) -> pd.DataFrame | None:
         result, seen = self._covariance_owner, self.observations

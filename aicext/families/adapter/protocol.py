@@ -221,6 +221,10 @@ class Adapter(ABC):
         """Return the covariance of a user's fit. Override it where the result's own is wrong."""
         return np.asarray(result.cov_params(), dtype=np.float64)
 
+    def covariance_owner(self, result: Result) -> Any:
+        """Return what records ``cov_type`` and ``cov_kwds``: for a constrained fit, its free part."""
+        return getattr(result, "results_constrained", result)
+
     def with_clusters(self, result: Result, clusters: IntArray) -> Result:
         """Return a copy of `result` with the sandwich covariance by `clusters`: each row's code from 0."""
         self._rowwise_for_clusters(result)

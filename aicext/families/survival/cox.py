@@ -5,6 +5,7 @@ The fit is the package's own, since PHReg's Newton steps can diverge, and its sa
 
 from collections.abc import Mapping
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any, Literal
 
 import numpy as np
@@ -118,13 +119,15 @@ class CoxAdapter(Adapter):
         fit = CoxFit.of(partial_likelihood(_specification(model)), start)
         checks.check_status(model, fit.status)
         results_class = PHRegResults if fit.params.size else BaselineOnlyResults
-        result = results_class(model, fit.params, fit.covariance(_clusters_of(model)))
+        result = results_class(model, fit.params, fit.covariance())
         errors = standard_errors(result.normalized_cov_params, fit.to_original, fit.params.shape)
         record(result, llf=fit.llf, standard_errors=errors)
         return result
 
     def finish(self, result: Result, submodel: Result | None = None) -> Result | None:
-        return self.fit(result.model, None, {})
+        finished, clusters = self.fit(result.model, None, {}), _clusters_of(result)
+        unwrapped(finished).groups = None
+        return finished if clusters is None else self.with_clusters(finished, clusters)
 
     def nests(self, result: Result, submodel: Result) -> bool:
         return False  # The partial likelihood is concave, so no start leads higher.
@@ -135,8 +138,14 @@ class CoxAdapter(Adapter):
         return list(self.column_names(result.model))
 
     def covariance(self, result: Result) -> FloatArray:
-        clusters = _clusters_of(result.model)
+        clusters = _clusters_of(result)
         return super().covariance(result) if clusters is None else _maximum_of(result).covariance(clusters)
+
+    def covariance_owner(self, result: Result) -> Any:
+        # PHReg records only the groups that its fit was given.
+        if result.groups is None:
+            return result
+        return SimpleNamespace(cov_type="cluster", cov_kwds={"groups": result.groups})
 
     def with_clusters(self, result: Result, clusters: IntArray) -> Result:
         fit = _maximum_of(result)
@@ -160,8 +169,7 @@ class CoxAdapter(Adapter):
         return "ratio"
 
     def survival_curves(self, result: Result) -> CoxCurves:
-        clusters = None if result.groups is None else pd.factorize(result.groups)[0]
-        return CoxCurves(_maximum_of(result), self.column_names(result.model), clusters)
+        return CoxCurves(_maximum_of(result), self.column_names(result.model), _clusters_of(result))
 
 
 def partial_likelihood(spec: Specification) -> PartialLikelihood:
@@ -189,8 +197,8 @@ def _lifetimes(spec: Specification) -> Lifetimes:
     )
 
 
-def _clusters_of(model: Model) -> IntArray | None:
-    return None if model.groups is None else pd.factorize(model.groups)[0]
+def _clusters_of(result: Result) -> IntArray | None:
+    return None if result.groups is None else pd.factorize(result.groups)[0]
 
 
 def _maximum_of(result: Result) -> CoxFit:

@@ -80,8 +80,10 @@ def refuse_rows(bad: BoolArray, problem: str, advice: str) -> None:
 def _events(name: str, status: Any) -> FloatArray:
     """Return a status as 0 and 1. R guesses that 1 and 2 mean censored and dead; a wrong guess is silent."""
     status = np.asarray(status)
-    values = pd.unique(status.ravel()).tolist()
-    if status.ndim != 1 or not all(value in (0, 1) for value in values):
+    if status.ndim != 1:
+        raise AicextError(f"The status needs one value for each row. Write Surv({name}, status) on the left.")
+    values = pd.unique(status).tolist()
+    if not all(value in (0, 1) for value in values):
         shown = sorted(f"{value:g}" if isinstance(value, float) else repr(value) for value in values)
         raise AicextError(
             f"The time {name!r} needs a status of 0 or 1, but its status has the values "

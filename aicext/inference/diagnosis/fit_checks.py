@@ -60,7 +60,8 @@ def measured_bias(context: CheckContext) -> CheckResult:
         return CheckResult(None, estimate.value, f"{measured} {unknown}")
     if context.candidates.observations.measure == "partial":
         way_out = advice.sentence(advice.leave_out(context.ranking))
-        return CheckResult(None, estimate.value, f"{measured} No times can be drawn to judge that by.{way_out}")
+        untested = "A Cox model has no times to draw, so the usual range of that is not known."
+        return CheckResult(None, estimate.value, f"{measured} {untested}{way_out}")
     ok, words = _against_simulation(estimate.value, context)
     return CheckResult(ok, estimate.value, f"{measured} {words}")
 

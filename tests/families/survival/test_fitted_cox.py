@@ -58,3 +58,12 @@ def test_a_cox_column_that_orders_all_times_is_separation_or_fails_in_words():
 def test_a_status_of_one_and_two_is_refused(data):
     with pytest.raises(AicextError, match="status of 0 or 1"):
         likelihood(cox(data, status=1 + data.yes))
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "nm", "maxiter": 2}])
+def test_the_groups_of_a_fit_are_its_clusters(options, data):
+    groups = np.arange(240) // 4
+    own = aicext.compare([sm.PHReg(data.amount, data[["x"]], data.yes).fit(groups=groups, **options)])
+    written = aicext.compare(["Surv(amount, yes) ~ x"], data, cluster=groups)
+    assert own.average().bse["x"] == pytest.approx(written.average().bse["x"])
+    assert own.bias("tic").tic[0] == pytest.approx(written.bias("tic").tic[0])
