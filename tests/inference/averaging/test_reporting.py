@@ -49,7 +49,8 @@ def test_a_plot_draws_the_table_of_effects(column, by, count):
     found.plot_effect(column, by=by, ax=ax, labels={column: "$1 to $2"}).canvas.draw()
     assert len(ax.lines) == count
     drawn = np.concatenate([line.get_ydata() for line in ax.lines])
-    np.testing.assert_allclose(drawn, found.effects(column, by=by)["estimate"])
+    values = ax.lines[0].get_xdata() if column == "x" else None
+    np.testing.assert_allclose(drawn, found.effects(column, values, by=by)["estimate"])
     assert ax.get_xlabel() == r"\$1 to \$2"
 
 
