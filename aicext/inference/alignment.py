@@ -123,7 +123,8 @@ def _difference(first: Regressors, other: Regressors) -> str | None:
         which = f" ({' and '.join(sides)})" if len(sides) == 2 else ", or opposite levels of one"
         return f"the candidates model different response scales{which}"
     if first.scale_name != other.scale_name:
-        return f"the candidates have different links ({first.scale_name} and {other.scale_name})"
+        kinds = "have different links" if first.names or other.names else "are different distributions"
+        return f"the candidates {kinds} ({first.scale_name} and {other.scale_name})"
     if first.outcomes != other.outcomes:
         return "the candidates name the labels of the response differently"
     for keyword in SHIFTS:

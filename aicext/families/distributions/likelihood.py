@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import count
 from typing import Any, Self
 
 import numpy as np
@@ -22,6 +23,7 @@ from aicext.families.distributions.support import is_count_family
 from aicext.mle.batch import of_fits
 from aicext.mle.boundaries import maximize_with_boundaries
 from aicext.mle.density import Predictors
+from aicext.mle.differences import Objective
 from aicext.mle.numerical import Optimum
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import Maxima
@@ -30,6 +32,11 @@ from aicext.mle.status import Status, failed
 _NARROW = 1e-4  # An interval with this share of its tail's probability has a nearly constant density.
 _NUDGE = 1e-7  # Of the sample's spread. No density but a spike changes by much over so short a way.
 _FLAT = 30.0  # A standard error of this many units of a predictor means that the data do not bound it.
+_CALLS_PER_LOOK = 200
+
+
+class _SpikeReached(Exception):
+    """Carries the parameters and the llf at which a likelihood proved unbounded."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -288,13 +295,30 @@ class SampleRegression(Regression):
             return Optimum(start, llf, np.eye(self.size), converged=True), status
         units = np.hstack(self.density.units(start[:, None]))
         basis = np.diag(units / np.sqrt(self.freq.sum()))
-        optimum = maximize_with_boundaries(self.loglike, start, basis, self.size)
+        try:
+            optimum = maximize_with_boundaries(self._until_spike(), start, basis, self.size)
+        except _SpikeReached as spike:
+            return Optimum(spike.args[0], spike.args[1], basis, converged=False), Status.PERFECT_FIT
         if self.density.has_spike(self.endog, optimum.params):
             return optimum, Status.PERFECT_FIT
         if not (optimum.converged and np.isfinite(optimum.llf)) or self._end_is_stuck(optimum.params):
             return optimum, Status.NO_MAXIMUM
         flat = (np.linalg.norm(optimum.basis, axis=1) > _FLAT * units).any()
         return optimum, Status.BOUNDARY if flat or optimum.n_boundaries else Status.OK
+
+    def _until_spike(self) -> Objective:
+        """Return `loglike`, but stop a maximiser on a spike, which it would climb for thousands of steps."""
+        calls, highest, best = count(1), -np.inf, np.zeros(self.size)
+
+        def watched(params: FloatArray) -> float:
+            nonlocal highest, best
+            if (llf := self.loglike(params)) > highest:
+                highest, best = llf, params
+            if next(calls) % _CALLS_PER_LOOK == 0 and self.density.has_spike(self.endog, best):
+                raise _SpikeReached(best, highest)
+            return llf
+
+        return watched
 
     def _end_is_stuck(self, params: FloatArray) -> bool:
         """Tell whether an end of the support that several parameters move has run into a value.

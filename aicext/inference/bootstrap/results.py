@@ -47,6 +47,7 @@ from aicext.ranking.ranking import Ranking
 if TYPE_CHECKING:
     from statsmodels.iolib.summary import Summary
 
+_NO_TERMS = "The candidates have no coefficients. For the parameters of one, use .result(i).conf_int()."
 _MOST_RESAMPLES = 100_000  # Each is a whole selection, and its winner is kept.
 _REPS_PER_TASK = 25
 _CELLS_PER_TASK = 1 << 21
@@ -224,9 +225,8 @@ def bootstrap(
         )
     winners, found = zip(*ranked, strict=True)
     resampled = all(job.estimators[winner.group] for winner in winners)
-    coefficients = (
-        pooled(problem, winners, found) if resampled else PooledCoefficients(refusal=FITTED_ELSEWHERE)
-    )
+    refusal = FITTED_ELSEWHERE if ranking.terms else _NO_TERMS
+    coefficients = pooled(problem, winners, found) if resampled else PooledCoefficients(refusal=refusal)
     estimate = BiasEstimate(np.nan, np.nan, reps - len(winners))
     if bias:
         estimate = mean_of(np.array([each.optimism for each in replicates]))
