@@ -129,7 +129,7 @@ def _coefficients(ranking: Ranking, row: int, style: Style) -> pd.DataFrame:
         "ci_lower": limits[0],
         "ci_upper": limits[1],
     }
-    return pd.DataFrame(columns, index=list(found.names), dtype=float)[found.held[0]]
+    return pd.DataFrame(columns, index=list(found.names), dtype=float).iloc[np.flatnonzero(found.held[0])]
 
 
 def _in_order(ranking: Ranking, models: Sequence[pd.DataFrame]) -> list[str]:
@@ -146,7 +146,7 @@ def _folded(names: Sequence[str], fold: int | str | Sequence[str] | None) -> dic
     if fold is None:
         return {}
     if isinstance(fold, str) or np.iterable(fold):
-        return {name: term_of(name) for name in chosen(names, fold)}  # type: ignore[arg-type]
+        return {name: term_of(name) for name in chosen(names, fold)}
     check_count("fold", fold, least=0)
     terms = pd.Series(list(map(term_of, names)), index=list(names), dtype=object)
     large = (terms.map(terms.value_counts()) > fold) & (terms != terms.index)
@@ -157,7 +157,7 @@ def _lines_of(name: str, models: Sequence[pd.DataFrame], style: Style) -> list[l
     """Return a coefficient's line of estimates, and its line of standard errors or intervals."""
     above, below = [name], [""]
     for model in models:
-        estimate, error, pvalue, lower, upper = model.loc[name] if name in model.index else [np.nan] * 5
+        estimate, error, pvalue, lower, upper = model.reindex([name]).to_numpy()[0]
         if np.isnan(estimate):
             above.append("aliased" if name in model.index else "")
             below.append("")
@@ -244,7 +244,7 @@ def _frame(
 ) -> pd.DataFrame:
     """Return every number, with a column for each model and rows by coefficient and statistic."""
     index: list[Any] = [(name, statistic) for name in names for statistic in models[0].columns]
-    body = np.column_stack([model.reindex(names).to_numpy().ravel() for model in models])
+    body = np.column_stack([model.reindex(list(names)).to_numpy().ravel() for model in models])
     index += [("model", name) for name in numbers]
     rows = pd.MultiIndex.from_tuples(index, names=["name", "statistic"])
     return pd.DataFrame(np.vstack([body, *numbers.values()]), rows, headings)

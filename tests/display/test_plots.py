@@ -209,3 +209,13 @@ def test_a_cut_interval_ends_in_an_arrow():
     assert arrows(limits=(0.2, 5)) == ({"<": [2], ">": [1, 2]}, pytest.approx((0.2, 5)))
     with pytest.raises(AicextError, match="above 0"):
         arrows(limits=(0, 5))
+
+
+def test_arima_orders_make_a_grid_or_a_line():
+    selection = aicext.all_orders("y ~ 1", frame(), order=(1, 0, 2))
+    (ax, _), expected = selection.plot().axes, selection.table.pivot(index="p", columns="q", values="delta")
+    np.testing.assert_allclose(ax.collections[0].get_array(), expected)
+    assert (ax.get_ylabel(), ax.get_xlabel()) == ("p", "q")
+    np.testing.assert_allclose(
+        selection.plot(kind="order").axes[0].lines[0].get_ydata(), expected.min(axis=1)
+    )
