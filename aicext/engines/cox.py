@@ -89,7 +89,7 @@ class CoxSubsets:
             return None
         # The parent's neighbours are fitted next, and start better from here.
         self._quadratic, kept = quadratic, self.model.independent(columns)
-        all_regular = is_regular(quadratic.curvature, kept.any(axis=0, keepdims=True))[0]
+        all_regular = is_regular(quadratic.curvature, np.atleast_2d(kept.any(axis=0)))[0]
         regular = np.full(len(kept), True) if all_regular else is_regular(quadratic.curvature, kept)
         steps = quadratic.maxima(kept & regular[:, None]) - point
         tasks = blocks(len(steps), max(_CELLS // self.model.freq.size, 1))
@@ -157,7 +157,7 @@ class CoxEngine(Engine):
     def score(self, masks: BoolArray, counts: FloatArray | None = None) -> Scores:
         if len(masks) == 0 or (counts is not None and self.resampled_nobs(counts) == 0):
             nothing = np.zeros(len(masks), dtype=np.intp)
-            return Scores(nothing + np.nan, nothing, np.full(len(masks), Status.NO_MAXIMUM))
+            return Scores(np.full(len(masks), np.nan), nothing, np.full(len(masks), Status.NO_MAXIMUM))
         maxima = self._subsets(counts).maximize(self._columns(masks))
         return Scores(maxima.llf, maxima.k, maxima.status)
 

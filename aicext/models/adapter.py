@@ -92,5 +92,5 @@ class RowwiseAdapter(Adapter):
         name = super().scale_name(model)
         return name if model._fixed is None else f"{name} fixed at {getattr(model, model._fixed)}"
 
-    def predicts(self, model: Model) -> Literal["mean"]:
+    def predicts(self, model: Model) -> Literal["mean", "ratio"]:
         return "mean"

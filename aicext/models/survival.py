@@ -36,10 +36,13 @@ class SurvivalResults(RowwiseResults):
         return own | super()._fit_statistics()
 
     def _location(self, columns: FloatArray) -> FloatArray:
-        return self._parameters.basis.apply(columns) @ self._conditioned_params[: self._parameters.rank]
+        coefficients = self._conditioned_params[: self._parameters.rank]
+        return np.asarray(self._parameters.basis.apply(columns) @ coefficients)
 
     def _log_scale(self, strata: IntArray) -> FloatArray:
-        return self.model._scale_columns(strata) @ self._conditioned_params[self._parameters.rank :]
+        return np.asarray(
+            self.model._scale_columns(strata) @ self._conditioned_params[self._parameters.rank :]
+        )
 
     def get_distribution(
         self, exog: Any = None, transform: bool = True, offset: Any = None, strata: Any = None
@@ -139,7 +142,7 @@ class SurvivalModel(RowwiseModel):
 
     def _scale_columns(self, strata: IntArray) -> FloatArray:
         """Return the design of the log scale. A `Regression` takes the shapes in reverse order."""
-        return (strata[:, None] == np.arange(self.k_extra)[::-1]).astype(np.float64)
+        return np.array(strata[:, None] == np.arange(self.k_extra)[::-1], dtype=np.float64)
 
     def _regression(self, columns: FloatArray) -> Regression:
         endog, weights = self._density.encoded()

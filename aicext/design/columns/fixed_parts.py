@@ -34,4 +34,4 @@ def _decoded(factor: Factor, encoded: Values) -> np.ndarray:
         return np.array(encoded, dtype=np.float64)
     # Labels of mixed types could not be sorted, as statsmodels sorts its strata.
     plain = {type(level) for level in factor.levels} in ({bool}, {int}, {float}, {str})
-    return np.array([level if plain else repr(level) for level in factor.levels])[np.asarray(encoded)]
+    return np.take([level if plain else repr(level) for level in factor.levels], np.asarray(encoded))

@@ -33,7 +33,7 @@ class FailureTimeFits:
     def __init__(self, regression: Regression, full: Maxima) -> None:
         assert isinstance(regression.density, FailureTime)
         self._error, self._freq = regression.density.error, regression.freq
-        self._event, log_time = (regression.endog > 0) * 1.0, np.log(np.abs(regression.endog))
+        self._event, log_time = (regression.endog > 0).astype(float), np.log(np.abs(regression.endog))
         self._n_events, self._constant = self._freq @ self._event, -(self._freq * self._event) @ log_time
         self._width, self._has_scale = regression.exogs[0].shape[1], regression.exogs[1].size > 0
         every = np.ones((1, self._width), dtype=bool)

@@ -40,7 +40,7 @@ def quasi_newton(
     the last. That fall shows the curvature to be about right, so the promised rise is added to llf.
     """
     llf, params = np.full(len(free), np.nan), np.zeros(free.shape)
-    all_regular = is_regular(quadratic.curvature, free.any(axis=0, keepdims=True))[0]
+    all_regular = is_regular(quadratic.curvature, np.atleast_2d(free.any(axis=0)))[0]
 
     def fit(task: slice) -> None:
         fits = np.arange(task.start, task.stop)

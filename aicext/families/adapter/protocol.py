@@ -334,8 +334,11 @@ class Adapter(ABC):
             return UNIT
         return POSITIVE if isinstance(model, CountModel) or isinstance(link, links.Log) else REAL
 
-    def predicts(self, model: Model) -> Literal["mean", "unknown"] | None:
-        """Tell what `predict` gives: each row's mean, something that a user's class chose, or nothing."""
+    def predicts(self, model: Model) -> Literal["mean", "ratio", "unknown"] | None:
+        """Tell what `predict` gives: each row's mean, something that a user's class chose, or nothing.
+
+        With "ratio" it is known only up to a factor, so that only the ratio of two rows means anything.
+        """
         if self.outcomes(model) or isinstance(model, CountModel) or self.link(model) is not None:
             return "mean"
         has_predict = (

@@ -56,7 +56,8 @@ class ConditionalAdapter(FittedOnlyAdapter):
 
     def likelihood(self, result: Result) -> Likelihood:
         model, (optimum, status) = result.model, self._maximum_of(result)
-        (groups, used), constant, notes = _groups(model), 0.0, ()
+        (groups, used), constant = _groups(model), 0.0
+        notes: tuple[str, ...] = ()
         if self._counts:
             # statsmodels leaves out the multinomial coefficients.
             totals = np.bincount(groups[used], model.endog[used])

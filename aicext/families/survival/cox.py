@@ -181,7 +181,7 @@ def partial_likelihood(spec: Specification) -> PartialLikelihood:
 
 def is_intercept(exog: FloatArray) -> BoolArray:
     """Mark a first column of ones, whose place the baseline hazard takes. Any later one is aliased."""
-    return (np.arange(exog.shape[1]) == 0) & (exog[:, :1] == 1).all()
+    return np.asarray((np.arange(exog.shape[1]) == 0) & (exog[:, :1] == 1).all())
 
 
 def _specification(model: Model) -> Specification:

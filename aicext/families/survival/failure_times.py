@@ -143,7 +143,7 @@ class FailureTime(Density):
     def expand(
         self, endog: FloatArray, eta: Predictors, weights: FloatArray | None
     ) -> tuple[FloatArray, Derivatives]:
-        event, log_time, precision = (endog > 0) * 1.0, np.log(np.abs(endog)), np.exp(-eta[1])
+        event, log_time, precision = (endog > 0).astype(np.float64), np.log(np.abs(endog)), np.exp(-eta[1])
         parts = self._parts((log_time - eta[0]) * precision, event)
         if weights is not None:
             # A late entry divides the likelihood by the chance of surviving until then.
@@ -188,4 +188,4 @@ class FailureTime(Density):
         lengths = lifetimes.time - lifetimes.entry
         order = np.lexsort([-lifetimes.status, lengths])
         chances = np.cumprod(1 - (1 - lifetimes.status[order]) / np.arange(order.size, 0, -1))
-        return np.append(lengths[order], np.inf), chances
+        return np.append(lengths[order], np.inf), np.asarray(chances)

@@ -54,9 +54,8 @@ class Lifetimes:
 
     def take(self, rows: IntArray) -> Lifetimes:
         """Return some rows, repeats allowed."""
-        by_row = (self.time, self.status, self.entry, self.strata)
-        time, status, entry, strata = (values[rows] for values in by_row)
-        return Lifetimes(time, status, entry, strata.astype(np.intp), self.stratum_labels)
+        time, status, entry = (values[rows] for values in (self.time, self.status, self.entry))
+        return Lifetimes(time, status, entry, self.strata[rows], self.stratum_labels)
 
     def strata_of(self, labels: Any, count: int) -> IntArray:
         """Return the strata of `count` new rows, given their labels."""
@@ -95,4 +94,4 @@ def _events(name: str, status: Any) -> FloatArray:
             f"There are no events: all {status.size:,} values of {name!r} are censored. Check that the "
             "status is 1 or True for an event."
         )
-    return status.astype(np.float64)
+    return np.array(status, dtype=np.float64)

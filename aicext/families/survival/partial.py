@@ -223,7 +223,7 @@ class PartialLikelihood:
         masks = np.ones((1, self.exog.shape[1]), dtype=bool) if masks is None else masks
         shape = max(len(masks), 1 if counts is None else len(counts)), masks.shape[1]
         kept = np.broadcast_to(self.independent(masks), shape)
-        batch, empty = self.batch(self.within, kept, counts), ~kept.any(axis=1)
+        batch, empty = self.batch(self.within, kept, counts), np.asarray(~kept.any(axis=1))
         maxima = Maxima(np.zeros(shape), np.zeros(len(kept)), kept.sum(axis=1), np.zeros(len(kept), np.uint8))
         if empty.any():
             maxima.llf[empty] = batch.select(empty).llf(maxima.params[empty])

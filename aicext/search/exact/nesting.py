@@ -90,9 +90,13 @@ class ParameterCounts:
         per_column = 1 if regression is None else regression.density.n_equations
         counts = cls(design, factor, non_nested, per_column)
         # Where the widest subset spans a constant, a model with thresholds saves a parameter.
-        ends = np.array([rules.keep, rules.keep | rules.free])[: 1 + (factor.mean.size < design.nobs)]
+        # A baseline hazard may absorb any number, which the widest subset tells even if its fit fails.
+        partial = not engine.least_squares and engine.observations.measure == "partial"
+        ends = np.array([rules.keep, rules.keep | rules.free])[
+            : 1 + (partial or factor.mean.size < design.nobs)
+        ]
         scored = Scored.join([scorer(ends), *([] if shortlist.held is None else [shortlist.held])])
-        fitted = ~failed(scored.status & ~Status.NO_SCORE)
+        fitted = ~failed(scored.status & ~Status.NO_SCORE) | partial
         rank, k = counts._rank(scored.masks[fitted]), scored.k[fitted]
         extra = int((k - per_column * rank).min()) if k.size else -per_column
         ratio = int(np.ceil(k / np.maximum(rank, 1)).max(initial=per_column))
