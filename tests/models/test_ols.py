@@ -19,7 +19,7 @@ from tests.inference.by_hand import frame
 
 matplotlib.use("Agg")
 
-FULL, SMALL = "y ~ x * g + z", "y ~ x"
+FULL, SMALL = "y ~ g * x + z", "y ~ x"
 DATA = frame().assign(w=np.linspace(0.2, 3, 60), unit=np.arange(60) // 4).set_axis(range(160, 100, -1))
 
 
