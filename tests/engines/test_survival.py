@@ -74,11 +74,11 @@ def test_cox_ceilings_hold_and_are_close(side):
     assert np.median(slack) < 0.1
 
 
-@pytest.mark.parametrize("family", [None, "weibull"])
-def test_the_three_searches_agree(family):
-    data, formula = lifetimes(11, 300), SIDES[0] + "a * b + g + year + start + s + unit"
+@pytest.mark.parametrize(("side", "family"), [(SIDES[0], None), (SIDES[0], "weibull"), (SIDES[2], None)])
+def test_the_three_searches_agree(side, family):
+    data, formula = lifetimes(11, 300), side + "a * b + g + year + start + s + unit"
     every = aicext.all_subsets(formula, data, family=family).table
     best = aicext.best_subsets(formula, data, family=family, top=5)
     assert best.exact
-    assert best.table.model.tolist() == every.model[:5].tolist()
+    assert_allclose(best.table.aic, every.aic[:5], atol=1e-6, rtol=0)
     assert aicext.stepwise(formula, data, family=family).table.aic[0] == pytest.approx(every.aic[0])

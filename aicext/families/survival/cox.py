@@ -143,9 +143,9 @@ class CoxAdapter(Adapter):
 
     def covariance_owner(self, result: Result) -> Any:
         # PHReg records only the groups that its fit was given.
-        if result.groups is None:
+        if (clusters := _clusters_of(result)) is None:
             return result
-        return SimpleNamespace(cov_type="cluster", cov_kwds={"groups": result.groups})
+        return SimpleNamespace(cov_type="cluster", cov_kwds={"groups": clusters})
 
     def with_clusters(self, result: Result, clusters: IntArray) -> Result:
         fit = _maximum_of(result)
@@ -198,7 +198,9 @@ def _lifetimes(spec: Specification) -> Lifetimes:
 
 
 def _clusters_of(result: Result) -> IntArray | None:
-    return None if result.groups is None else pd.factorize(result.groups)[0]
+    # Before statsmodels 0.15 only the model keeps them.
+    groups = getattr(result, "groups", result.model.groups)
+    return None if groups is None else pd.factorize(groups)[0]
 
 
 def _maximum_of(result: Result) -> CoxFit:
