@@ -64,7 +64,10 @@ class Inflated(JetDensity, MixtureDensity):
         regular = np.asarray(np.isfinite(curvature).all(axis=(1, 2)))
         regular[regular] = exceeds(curvature[regular], 1e-6)
         cov = np.linalg.inv(curvature[regular])[:, span, span] * batch.free[regular, span, None]
-        regular[regular] = (cov * batch.gram(1)[regular]).sum(axis=(1, 2)) < _CLEAR_ERROR**2
+        # The error matters little on rows whose chance of an extra zero is next to 0 or 1 anyway.
+        log_chance = invert(self.link).log_mean(batch.predictors(params, slice(None))[1])[0]
+        weighted = replace(batch, counts=batch.counts * np.exp(log_chance) * -np.expm1(log_chance))
+        regular[regular] = (cov * weighted.gram(1)[regular]).sum(axis=(1, 2)) < _CLEAR_ERROR**2
         return regular
 
     def needs_few_starts(self, batch: Batch) -> BoolArray:

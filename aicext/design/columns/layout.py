@@ -219,12 +219,12 @@ class TermLayout:
             started |= entry > 0
         texts[~started] = f"{left} ~ 1"
         for place in self.written[has_intercept + len(terms) :]:
-            term, shown = self.terms[place], term_masks[:, place]
-            if not term.factors:
+            own, shown = self.terms[place], term_masks[:, place]
+            if not own.factors:
                 # A second part's intercept goes without saying, unless it is all of the part.
-                others = [bool(other.factors) and other.part == term.part for other in self.terms]
+                others = [bool(other.factors) and other.part == own.part for other in self.terms]
                 shown = shown & ~term_masks[:, others].any(axis=1)
-            texts[shown] += f" + {term.name}"
+            texts[shown] += f" + {own.name}"
         return list(texts)
 
 
