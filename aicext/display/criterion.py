@@ -73,7 +73,7 @@ def plot_orders(
         ).drop_duplicates()
         ax.plot(others["order"], np.expm1(others["delta"]), ".", color=GREY, alpha=0.5, zorder=1)
     winner = f"The best has {literal(order.name)} = {best.idxmin()}."
-    ax.plot(best.index[best.argmin()], 0, "o", color=DARK, markerfacecolor="none", markersize=13)
+    ax.plot(best.index[int(best.argmin())], 0, "o", color=DARK, markerfacecolor="none", markersize=13)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
     ax.set_xlabel(literal(order.name))
     _delta_axis(ax, "y", delta, criterion)
