@@ -21,6 +21,11 @@ def quietly(call, *args, **keywords):
         return call(*args, **keywords)
 
 
+def tolerance(case):
+    """R's fits of mixed models are themselves good to about three decimals."""
+    return 2e-3 if case.get("topic") == "mixed" else 1e-5
+
+
 def terms_in(selection, row):
     return term_set(selection.terms.columns[selection.terms.loc[row]])
 
@@ -34,7 +39,7 @@ def test_compare(case):
     table = selection.table.sort_values("model")
     assert selection.nobs == case["expect"]["nobs"]
     assert table.k.tolist() == [row["k"] for row in case["expect"]["rows"]]
-    assert_allclose(table.llf, [row["llf"] for row in case["expect"]["rows"]], atol=1e-5, rtol=0)
+    assert_allclose(table.llf, [row["llf"] for row in case["expect"]["rows"]], atol=tolerance(case), rtol=0)
     refitted = aicext.compare([selection.result(row) for row in range(len(selection))])
     assert_allclose(refitted.table.llf, selection.table.llf, atol=1e-5, rtol=0)
 
@@ -52,13 +57,17 @@ def test_subsets(case, search):
         assert_allclose(
             selection.table.loc[row, ["llf", criterion]].tolist(),
             [top["llf"], top["criterion"]],
-            atol=1e-5,
+            atol=tolerance(case),
             rtol=0,
         )
     if search is aicext.all_subsets:
         assert len(selection.table) == expect["count"]
-        assert_allclose(selection.table.weight[:5], [top["weight"] for top in expect["top"]], rtol=1e-5)
-    assert_allclose(aicext.likelihood(selection.best).llf, expect["top"][0]["llf"], atol=1e-5, rtol=0)
+        assert_allclose(
+            selection.table.weight[:5], [top["weight"] for top in expect["top"]], rtol=tolerance(case)
+        )
+    assert_allclose(
+        aicext.likelihood(selection.best).llf, expect["top"][0]["llf"], atol=tolerance(case), rtol=0
+    )
 
 
 @cases("stepwise")

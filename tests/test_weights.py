@@ -14,6 +14,7 @@ from statsmodels.base.model import GenericLikelihoodModel
 from statsmodels.discrete.truncated_model import HurdleCountModel
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.othermod.betareg import BetaModel
+from statsmodels.tools import numdiff
 from statsmodels.tools.numdiff import approx_fprime, approx_hess
 
 import aicext
@@ -412,13 +413,21 @@ def test_a_cov_type_overrules_the_clusters(data, cov_type):
 def test_the_clustered_errors_of_a_mixed_model(data):
     data = data.assign(region=data.g // 2)
     best = aicext.compare(["y ~ x"], data, model=sm.MixedLM, groups="g", cluster="region").best
-    exog, same_group = best.model.exog, data.g.to_numpy() == data.g.to_numpy()[:, None]
-    solved = np.linalg.solve(best.scale * np.eye(150) + best.cov_re.iloc[0, 0] * same_group, exog)
-    scores = solved * (data.y.to_numpy() - exog @ best.fe_params.to_numpy())[:, None]
-    influence = pd.DataFrame(scores @ np.linalg.inv(exog.T @ solved)).groupby(data.region.to_numpy()).sum()
-    wanted = np.sqrt((influence**2).sum().to_numpy() * 8 / 7 * 149 / 148)
-    assert best.bse_fe.to_numpy() == approx(wanted)
-    assert np.sqrt(np.diag(best.cov_params())[:2]) == approx(wanted)
+
+    def by_region(params):
+        *fixed, scale, variance = params
+        residuals = data.y - best.model.exog @ fixed
+        by_group = residuals.groupby([data.region, data.g]).apply(
+            lambda own: stats.multivariate_normal.logpdf(own, cov=scale * np.eye(own.size) + variance)
+        )
+        return by_group.groupby(level=0).sum().to_numpy()
+
+    params = np.r_[best.fe_params, best.scale, best.cov_re.iloc[0, 0]]
+    bread = np.linalg.inv(numdiff.approx_hess(params, lambda at: by_region(at).sum()))
+    influence = numdiff.approx_fprime(params, by_region, centered=True) @ bread
+    wanted = np.sqrt((influence**2).sum(axis=0) * 8 / 7 * 149 / 148)[:2]
+    assert best.bse_fe.to_numpy() == pytest.approx(wanted, rel=1e-3)
+    assert np.sqrt(np.diag(best.cov_params())[:2]) == pytest.approx(wanted, rel=1e-3)
     with pytest.raises(AicextError, match="several clusters"):
         aicext.compare(["y ~ x"], data, model=sm.MixedLM, groups="g", cluster="f").result(0)
 

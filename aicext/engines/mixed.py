@@ -15,7 +15,6 @@ from aicext.engines.protocol import CandidateSet, Scores
 from aicext.engines.refit import RefitEngine
 from aicext.engines.submodels import restart_below_submodels, smallest_first, submodels_by_mask
 from aicext.families.mixed.adapter import RandomEffectsAdapter
-from aicext.families.mixed.approximation import approximation_notes
 from aicext.mle.status import Status, failed
 
 if TYPE_CHECKING:
@@ -58,9 +57,9 @@ class MixedEngine(RefitEngine):
         """How many fits take no noticeable time."""
         return min(max(_CELLS_PER_BATCH // self.n_rows, 8), _MOST_FITS)
 
-    @property
-    def notes(self) -> tuple[str, ...]:
-        return super().notes + approximation_notes(self._adapter.mixed(self.prototype))
+    @cached_property
+    def _has_thresholds(self) -> bool:
+        return bool(self.adapter.outcomes(self.prototype))
 
     def _likelihood(self, counts: FloatArray | None) -> MixedLikelihood:
         """A resample counts whole groups. A search asks about one many times, so the last is kept."""
@@ -110,7 +109,7 @@ class MixedEngine(RefitEngine):
         """Fit a model whose likelihood has been shown the peak `start`, which it may miss on its own."""
         if start is not None:
             likelihood = self._adapter.mixed(model)
-            if self.adapter.absorbs_intercept:
+            if self._has_thresholds:
                 start = np.append(start[0] / likelihood.regression.exogs[0][0, 0], start[1:])
             likelihood.maximize(start)
         return super().fit(model, None, counts)
@@ -118,4 +117,4 @@ class MixedEngine(RefitEngine):
     def _lacks_threshold(self, columns: BoolArray) -> bool:
         """On arrays, the intercept of an ordered model stands for its first threshold."""
         has_intercept = self.design.column_names[:1] == ("Intercept",) and columns[:, 0].all()
-        return self.adapter.absorbs_intercept and not has_intercept
+        return self._has_thresholds and not has_intercept

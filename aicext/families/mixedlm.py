@@ -1,15 +1,13 @@
-"""Linear mixed models, by maximum likelihood."""
+"""statsmodels' MixedLM, whose likelihood is read as a `MixedLikelihood` and maximised as one."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
 from functools import cached_property
-from itertools import compress, pairwise
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.linalg import block_diag
+from scipy import sparse
 from statsmodels.genmod.families import links
 from statsmodels.regression.mixed_linear_model import (
     MixedLM,
@@ -18,8 +16,7 @@ from statsmodels.regression.mixed_linear_model import (
     MixedLMResultsWrapper,
 )
 
-from aicext._utils.linalg import QRFactor
-from aicext._utils.matrices import triangle
+from aicext._utils.matrices import block_diagonal
 from aicext._utils.types import BoolArray, FloatArray, IntArray, Model, Result
 from aicext.errors import AicextError, IncomparableError
 from aicext.families import _compat
@@ -31,30 +28,47 @@ from aicext.families.adapter.arguments import (
     named_keywords,
     places_of,
 )
-from aicext.families.adapter.clustered import with_covariance
+from aicext.families.adapter.clustered import clustered_covariance, with_covariance
 from aicext.families.adapter.copies import private_copy
-from aicext.families.adapter.covariance import inverse
-from aicext.families.adapter.protocol import Adapter
+from aicext.families.adapter.covariance import standard_errors
 from aicext.families.adapter.records import Likelihood, Observations
 from aicext.families.adapter.registry import register
+from aicext.families.adapter.regression import widened
+from aicext.families.gaussian import Gaussian
+from aicext.families.mixed.adapter import (
+    RandomEffectsAdapter,
+    by_row,
+    check_whole_groups,
+    given_modes,
+    on_conditioned_columns,
+    peak_of,
+)
+from aicext.families.mixed.likelihood import MixedLikelihood
+from aicext.families.mixed.structure import RandomStructure, RandomTerm
 from aicext.mle.differences import jacobian
-from aicext.mle.least_squares import Rounding, profile_llf
-from aicext.mle.numerical import STEP, Optimum, maximize_numerically
-from aicext.mle.sandwich import cluster_correction, sandwich
+from aicext.mle.numerical import maximize_numerically
+from aicext.mle.regression import Regression
+from aicext.mle.rowwise import RowFit
 from aicext.mle.status import Status
 
-_ZERO_VARIANCE = 1e-7  # Relative to the residual variance.
-_ALIASED_VARIANCE = 1e-11  # Above the rounding error of sums of squares over many groups.
+_STEP = 1e-5
+_LEAST_RATIO = 1e-12  # statsmodels cannot predict with a variance of exactly 0.
 _REML = (
     "A MixedLM fitted by REML, statsmodels' default, is a likelihood of residuals that differ with the fixed "
     "effects, so it cannot be compared. Fit it with reml=False."
 )
 
 
-class MixedAdapter(Adapter):
-    """Maximises the profile likelihood of the variance ratios, which is smooth at a variance of 0."""
+class MixedLmAdapter(RandomEffectsAdapter):
+    """Scores a MixedLM by maximum likelihood, and gives back statsmodels' own kind of result."""
 
     formula_keywords: ClassVar[Mapping[str, str]] = {"re_formula": "exog_re"}
+
+    def mixed(self, model: Model) -> MixedLikelihood:
+        return _Translation(model).likelihood
+
+    def groupings(self, model: Model) -> dict[str, int]:
+        return {"": model.n_groups}
 
     def observations(self, model: Model) -> Observations:
         checks.check_data(model)
@@ -72,21 +86,32 @@ class MixedAdapter(Adapter):
         checks.check_unchanged(
             model, np.concatenate(model.endog_li), np.concatenate(model.group_list(model.endog))
         )
-        profile = _Profile(model, _free_entries(result))
-        given = profile.roots_of(result.params_object)
-        optimum = profile.maximize(given)
-        found = profile.likelihood(optimum, reached=profile.llf_at(np.asarray(result.fe_params), given))
+        peak = _Peak.of(result)
+        found = peak.likelihood(reached=peak.conditioned.loglike(peak.start))
         # Only the model records fe_pen, and for its latest fit. A penalty that acted leaves this one short.
         if getattr(model, "fe_pen", None) is not None and found.shortfall > 1e-6:
             raise AicextError("A MixedLM with fe_pen maximises a penalised likelihood. Fit it without.")
         return found
 
+    def rowwise(self, result: Result) -> RowFit:
+        peak = _Peak.of(result)
+        if peak.translation.has_ties:
+            raise AicextError(
+                "A variance component of this MixedLM has several columns on one row, so it cannot be "
+                "refitted to other data. Use AIC, AICc, BIC or HQIC."
+            )
+        return RowFit(by_row(peak.conditioned), peak.params)
+
+    def given_effects(self, result: Result) -> tuple[Regression, FloatArray]:
+        peak = _Peak.of(result)
+        return given_modes(peak.conditioned, peak.params)
+
     def finish(self, result: Result, submodel: Result | None = None) -> Result | None:
-        model = private_copy(result.model)
-        profile = _Profile(model, _free_entries(result))
-        starts = [result.params_object] + ([] if submodel is None else [_ratios_within(submodel, model)])
-        optima = [profile.maximize(profile.roots_of(ratios)) for ratios in starts]
-        finished = _result(model, profile, max(optima, key=lambda each: each.llf))
+        translation = _Translation(private_copy(result.model), _free_blocks(result))
+        starts = [translation.params_of(result)]
+        if submodel is not None:
+            starts.append(translation.params_of(submodel, within=True))
+        finished = max((_Peak(translation, start) for start in starts), key=lambda each: each.llf).result()
         _compat.unwrapped(finished).freepat = result.freepat
         return finished
 
@@ -102,8 +127,8 @@ class MixedAdapter(Adapter):
     def build(self, model_class: type, endog: Any, exog: Any, keywords: Mapping[str, Any]) -> Model:
         if "vc_formula" in keywords:
             raise AicextError(
-                "vc_formula is not supported. Use re_formula for random slopes, or compare results of "
-                "smf.mixedlm(...).fit(reml=False)."
+                "vc_formula is not supported. Write random terms in the formula, as in (1 | g / h), with no "
+                "model= or groups=, or use re_formula for random slopes."
             )
         check_keywords(model_class.__name__, keywords, named_keywords(model_class))
         if np.ndim(keywords.get("groups", 0)) != 1:
@@ -117,310 +142,223 @@ class MixedAdapter(Adapter):
 
     def fit(self, model: Model, start: FloatArray | None, fit_kwargs: Mapping[str, Any]) -> Result:
         self.check_fit(model, fit_kwargs)
-        profile = _Profile(model)
-        return _result(model, profile, profile.maximize(start))
+        return _Peak(_Translation(model), start).result()
 
     def maximum(
         self, model: Model, start: FloatArray | None, fit_kwargs: Mapping[str, Any]
     ) -> tuple[Likelihood, np.uint8, FloatArray]:
         self.check_fit(model, fit_kwargs)
-        profile = _Profile(model)
-        optimum = profile.maximize(start)
-        return profile.likelihood(optimum), profile.status(optimum), optimum.params
+        peak = _Peak(_Translation(model), start)
+        return peak.likelihood(), peak.status, peak.original.to_original @ peak.params
 
     def widen(self, model: Model, params: FloatArray, held: BoolArray) -> FloatArray | None:
-        return params
+        return widened(params, held)
 
     def with_clusters(self, result: Result, clusters: IntArray) -> Result:
-        """Fixed effects get the sandwich of Liang and Zeger (1986). Variances keep their own errors."""
-        model = result.model
-        basis = QRFactor.of(model.exog).basis
-        columns = np.column_stack(
-            [basis.apply(model.exog), model.endog - model.exog @ np.asarray(result.fe_params)]
+        peak, fit = _Peak.of(result), self.rowwise(result)
+        check_whole_groups(peak.original.structure.row_groups, clusters)
+        covariance = clustered_covariance(
+            fit, result, clusters, peak.conditioned.regression.exogs[0].shape[1]
         )
-        # The columns and residuals, times the inverse of their group's covariance.
-        solved = np.empty_like(columns)
-        for group, label in enumerate(model.group_labels):
-            rows = model.row_indices[label]
-            if np.ptp(clusters[rows]):
-                raise AicextError(
-                    f"The group {str(label)!r} of this MixedLM lies in several clusters, which then cannot "
-                    "be independent. Give cluster= a column that keeps each group whole, or leave it out."
-                )
-            components = [
-                matrices[group] @ np.eye(matrices[group].shape[1]) for matrices in model.exog_vc.mats
-            ]
-            effects = np.hstack([*([model.exog_re[rows]] if model.k_re else []), *components])
-            variances = np.repeat(result.vcomp, [each.shape[1] for each in components])
-            spread = block_diag(np.asarray(result.cov_re), np.diag(variances)) @ effects.T
-            shrunk = np.linalg.solve(
-                result.scale * np.eye(len(spread)) + spread @ effects, spread @ columns[rows]
-            )
-            solved[rows] = (columns[rows] - effects @ shrunk) / result.scale
-        bread, nobs = inverse(columns[:, :-1].T @ solved[:, :-1]), len(columns)
-        of_effects = sandwich(bread, columns[:, :-1] * solved[:, -1:], np.ones(nobs), clusters)
-        of_effects *= cluster_correction(clusters, nobs, len(bread))
-        of_variances = np.asarray(result.cov_params())[model.k_fe :, model.k_fe :]
-        to_params = block_diag(basis.to_original, np.eye(len(of_variances)))
-        covariance = block_diag(of_effects, np.nan_to_num(of_variances))
-        new = with_covariance(result, to_params, covariance, clusters)
-        errors = np.array(new.bse)
-        errors[model.k_fe :][np.isnan(of_variances.diagonal())] = np.nan
-        _compat.record(new, bse=errors, bse_fe=errors[: model.k_fe])
+        new = with_covariance(result, peak.jacobian, covariance, clusters)
+        _compat.record(new, bse_fe=np.asarray(new.bse)[: result.model.k_fe])
         return new
 
     def link(self, model: Model) -> links.Link:
         return links.Identity()
 
 
-def _ratios_within(submodel: Result, model: Model) -> MixedLMParams:
-    """Return a submodel's variance ratios as those of `model`, with 0 for the effects that it lacks."""
-    ratios, known = MixedLMParams(model.k_fe, model.k_re, model.k_vc), submodel.params_object
-    places = places_of(submodel.model.exog_re, model.exog_re)
-    assert places is not None
-    ratios.cov_re, ratios.vcomp = np.zeros((model.k_re, model.k_re)), np.zeros(model.k_vc)
-    ratios.cov_re[np.ix_(places, places)] = known.cov_re
-    ratios.vcomp[[model.exog_vc.names.index(name) for name in submodel.model.exog_vc.names]] = known.vcomp
-    return ratios
+def _free_blocks(result: Result) -> list[IntArray] | None:
+    """Read the `free` of a fit, where it only holds covariances at 0, as blocks of correlated effects.
 
-
-def _free_entries(result: Result) -> BoolArray | None:
-    """Read the `free` of a fit, where it only holds blocks of covariances at 0."""
+    The last block lists the variance components that are free.
+    """
     if result.freepat is None:
         return None
-    lower, ratios = np.tril_indices(result.k_re), result.params_object
-    free: BoolArray = np.append(np.asarray(result.freepat.cov_re)[lower], result.freepat.vcomp) != 0
-    pattern = np.tril(result.freepat.cov_re) != 0
+    pattern, ratios = np.tril(result.freepat.cov_re) != 0, result.params_object
     pattern |= pattern.T
-    held = np.append(ratios.cov_re[lower], ratios.vcomp)[~free]
+    components = np.asarray(result.freepat.vcomp) != 0
+    held = np.append(ratios.cov_re[~pattern], ratios.vcomp[~components])
     if held.any() or not np.all(result.freepat.fe_params) or (pattern @ pattern != pattern).any():
         raise AicextError("free= is supported only where it makes blocks of random effects independent.")
-    return free
+    return [
+        *(np.flatnonzero(row) for row in np.unique(pattern, axis=0) if row.any()),
+        np.flatnonzero(components),
+    ]
 
 
-@dataclass(frozen=True)
-class _Solution:
-    """The best fixed effects at given variance ratios, in conditioned coordinates."""
+class _Translation:
+    """A MixedLM's random effects as random terms, and its parameters as theirs.
 
-    root: FloatArray
-    log_determinant: float
-
-    @property
-    def rss(self) -> float:
-        return float(self.root[-1, -1] ** 2)
-
-    @property
-    def shift(self) -> FloatArray:
-        """How far they are from least squares."""
-        return np.asarray(np.linalg.solve(self.root[:-1, :-1], self.root[:-1, -1]), dtype=np.float64)
-
-
-class _Profile:
-    """The likelihood as a function of the square roots of the variances over the residual variance.
-
-    Each group is rotated once, so that only as many of its rows as it has random effects depend on them.
+    Attributes
+    ----------
+    blocks : list of ndarray of int
+        For each of the first terms, its columns of ``exog_re``.
+    components : ndarray of int
+        For each later term, its variance component.
     """
 
-    def __init__(self, model: Model, free: BoolArray | None = None) -> None:
+    def __init__(self, model: Model, free: list[IntArray] | None = None) -> None:
         checks.check_finite(model, response=model.endog, design=model.exog, exog_re=model.exog_re)
-        self.model, self.nobs, self.lower = model, len(model.endog), np.tril_indices(model.k_re)
-        self.free = np.ones(model.k_re2 + model.k_vc, dtype=bool) if free is None else free
-        self.rounding = Rounding.of(
-            QRFactor.of(np.column_stack([model.exog, model.endog])), self.nobs, self.nobs
+        *blocks, free_components = free or [np.arange(model.k_re), np.arange(model.k_vc)]
+        self.model, self.blocks = model, [block for block in blocks if block.size]
+        rows = [model.row_indices[label] for label in model.group_labels]
+        groups = np.empty(len(model.endog), dtype=np.intp)
+        groups[np.concatenate(rows)] = np.repeat(np.arange(len(rows)), list(map(len, rows)))
+        terms = [RandomTerm(groups, np.asarray(model.exog_re, float)[:, block]) for block in self.blocks]
+        later = [(at, term) for at in free_components for term in _terms_of(model.exog_vc.mats[at], rows)]
+        self.components = np.array([at for at, _ in later], dtype=np.intp)
+        self.has_ties = np.unique(self.components).size < self.components.size
+        regression = Regression(Gaussian(), model.endog, (model.exog, np.ones((groups.size, 1))))
+        self.likelihood = MixedLikelihood(regression, RandomStructure(terms + [term for _, term in later]))
+
+    def params_of(self, result: Result, *, within: bool = False) -> FloatArray:
+        """Return a fit's estimates; with `within`, a submodel's, with 0 for what it lacks."""
+        model, other = self.model, result.model
+        fixed, cov_re, vcomp = (
+            np.asarray(result.fe_params),
+            np.asarray(result.cov_re),
+            np.asarray(result.vcomp),
         )
-        self.basis = self.rounding.exog.basis
-        self.columns = self.basis.apply(model.exog)
-        self.least_squares = model.endog @ self.columns / self.nobs
-        self.change = _random_change(model, mix=bool(self.free.all()))
-        self._rotate(np.column_stack([self.columns, model.endog - self.columns @ self.least_squares]))
+        if within:
+            fixed, cov_re, vcomp = np.zeros(model.k_fe), np.zeros((model.k_re,) * 2), np.zeros(model.k_vc)
+            effects = np.asarray(places_of(other.exog_re, model.exog_re))
+            fixed[places_of(other.exog, model.exog)] = result.fe_params
+            cov_re[np.ix_(effects, effects)] = result.cov_re
+            vcomp[[model.exog_vc.names.index(name) for name in other.exog_vc.names]] = result.vcomp
+        covariances = [cov_re[np.ix_(block, block)] for block in self.blocks]
+        roots = self.likelihood.structure.roots_of([*covariances, *vcomp[self.components, None, None]])
+        return np.concatenate([fixed, [0.5 * np.log(result.scale)], roots])
 
-    def _rotate(self, fixed: FloatArray) -> None:
-        """Replace each group's rows of [random effects, `fixed`] by their triangular factor."""
-        model, components = self.model, self.model.exog_vc.mats
-        self.widths = [max(matrix.shape[1] for matrix in matrices) for matrices in components]
-        self.units = np.array(
-            [max(abs(matrix).max() for matrix in matrices) or 1.0 for matrices in components]
+    def ratios(self, params: FloatArray, least: float = 0.0) -> MixedLMParams:
+        """Return statsmodels' parameters, which are relative to the residual variance, plus `least`."""
+        model, structure = self.model, self.likelihood.structure
+        scale, cov_re, vcomp = (
+            np.exp(2 * params[model.k_fe]),
+            np.zeros((model.k_re,) * 2),
+            np.zeros(model.k_vc),
         )
-        size = model.k_re + sum(self.widths)
-        rows = np.hstack([np.zeros((self.nobs, size)), fixed])
-        if model.k_re:
-            rows[:, : model.k_re] = model.exog_re @ self.change
-        groups = [model.row_indices[label] for label in model.group_labels]
-        for start, unit, matrices in zip(
-            model.k_re + np.cumsum([0, *self.widths]), self.units, components, strict=False
-        ):
-            for group, matrix in zip(groups, matrices, strict=True):
-                rows[group, start : start + matrix.shape[1]] = (matrix @ np.eye(matrix.shape[1])) / unit
-        roots = np.zeros((len(groups), rows.shape[1], rows.shape[1]))
-        lengths = np.array([len(group) for group in groups])
-        for length in np.unique(lengths):
-            alike = np.flatnonzero(lengths == length)
-            root = np.linalg.qr(rows[[groups[place] for place in alike]], mode="r")
-            roots[alike, : min(length, rows.shape[1])] = root
-        self.random, self.fixed = roots[:, :size, :size].copy(), roots[:, :size, size:].copy()
-        self.within = triangle(roots[:, size:, size:].reshape(-1, fixed.shape[1]))
+        pairs = zip(self.likelihood.covariances(params), structure.changes, strict=True)
+        ratios = [covariance / scale + least * change @ change.T for covariance, change in pairs]
+        for block, ratio in zip(self.blocks, ratios, strict=False):
+            cov_re[np.ix_(block, block)] = ratio
+        vcomp[self.components] = np.ravel(ratios[len(self.blocks) :])
+        return MixedLMParams.from_components(params[: model.k_fe], cov_re, vcomp=vcomp)
 
-    def _factor(self, roots: FloatArray) -> FloatArray:
-        factor = np.zeros((self.model.k_re,) * 2)
-        factor[self.lower] = roots[: self.model.k_re2]
-        return factor
+    def tied_directions(self) -> FloatArray:
+        """Return the directions in which the roots can move while a component's terms share a variance."""
+        structure = self.likelihood.structure
+        units = np.ravel(structure.changes[len(self.blocks) :])
+        shared = (self.components[:, None] == np.unique(self.components)) / np.abs(units)[:, None]
+        return block_diagonal([np.eye(structure.size - units.size), shared])
 
-    def solve(self, roots: FloatArray) -> _Solution:
-        """Return the generalised least squares fit."""
-        k_re = self.model.k_re
-        effects = self.random * np.append(np.ones(k_re), np.repeat(roots[self.model.k_re2 :], self.widths))
-        effects[:, :, :k_re] = self.random[:, :, :k_re] @ self._factor(roots)
-        covariance = effects @ effects.mT + np.eye(effects.shape[1])
-        if effects.shape[1] == 1:
-            root = np.sqrt(covariance)
-            whitened = self.fixed / root
-        else:
-            root = np.linalg.cholesky(covariance)
-            whitened = np.linalg.solve(root, self.fixed)
-        stacked = np.vstack([self.within, whitened.reshape(-1, len(self.within))])
-        return _Solution(triangle(stacked), 2 * float(np.log(root.diagonal(axis1=1, axis2=2)).sum()))
 
-    def llf(self, roots: FloatArray) -> float:
-        """Return the log likelihood at the best fixed effects and scale."""
-        solution = self.solve(roots)
-        return float(profile_llf(solution.rss, self.nobs, -solution.log_determinant))
+def _terms_of(matrices: list[Any], rows: list[IntArray]) -> Iterator[RandomTerm]:
+    """Yield a variance component as random terms. One will do if no row has two of its columns."""
+    order = np.argsort(np.concatenate(rows))
+    whole = sparse.csr_array(sparse.block_diag([sparse.coo_array(each) for each in matrices]))[order]
+    whole.eliminate_zeros()
+    widths = [each.shape[1] for each in matrices]
+    groups = np.repeat(np.arange(len(rows)), list(map(len, rows)))[order]
+    # Each row's first column among those of its group.
+    firsts = (np.cumsum(widths) - widths)[groups]
+    if np.diff(whole.indptr).max() <= 1:
+        firsts[whole.nonzero()[0]] = whole.indices
+        yield RandomTerm(firsts, whole.sum(axis=1)[:, None].astype(np.float64))
+        return
+    entries = whole.tocoo()
+    columns = np.zeros((groups.size, max(widths)))
+    columns[entries.row, entries.col - firsts[entries.row]] = entries.data
+    yield from (RandomTerm(groups, column[:, None]) for column in columns.T if column.any())
 
-    def llf_at(self, fe_params: FloatArray, roots: FloatArray) -> float:
-        """Return the log likelihood at given fixed effects."""
-        solution = self.solve(roots)
-        shift = (self.model.exog @ fe_params - self.columns @ self.least_squares) @ self.columns / self.nobs
-        rss = np.sum((solution.root @ np.append(-shift, 1)) ** 2)
-        return float(profile_llf(rss, self.nobs, -solution.log_determinant))
 
-    def maximize(self, start: FloatArray | None) -> Optimum:
-        """Return the highest of the peaks found from a small and a large variance, or raise `FitError`."""
-        ones = np.append(np.eye(self.model.k_re)[self.lower], np.ones(self.model.k_vc)) * self.free
-        directions = np.eye(ones.size)[:, self.free]
-        self._check_rounding(0 * ones, self.rounding)
-        guesses = [ones * size for size in (0.02, 0.1, 0.3, 1, 3, 10, 100)]
-        llfs = np.array([-np.inf, *map(self.llf, guesses), -np.inf])
-        peaks = np.flatnonzero((llfs[1:-1] > llfs[:-2]) & (llfs[1:-1] >= llfs[2:]))
-        starts = [guesses[place] for place in peaks] + ([] if start is None or ones.size == 1 else [start])
-        optimum = max(
-            (maximize_numerically(self.llf, first, directions) for first in starts), key=lambda each: each.llf
+class _Peak:
+    """The maximum of a MixedLM's likelihood, with `params` and `start` on the `conditioned` columns."""
+
+    def __init__(self, translation: _Translation, start: FloatArray | None) -> None:
+        self.translation, self.original = translation, translation.likelihood
+        self.conditioned, self.params, maxima = peak_of(self.original, start)
+        self.start = (
+            self.params if start is None else on_conditioned_columns(self.original, self.conditioned, start)
         )
-        # Where the fit within groups is perfect, the maximiser stalls up to three digits short of that.
-        self._check_rounding(
-            optimum.params, replace(self.rounding, response_norm=1e3 * self.rounding.response_norm)
+        self.llf, self.k, self.status = float(maxima.llf[0]), int(maxima.k[0]), maxima.status[0]
+        self._tied_basis: FloatArray | None = None
+        checks.check_status(translation.model, self.status)
+        if translation.has_ties:
+            self._tie_variances()
+
+    @classmethod
+    def of(cls, result: Result) -> _Peak:
+        """Return the maximum that a user's fit stands for."""
+        translation = _Translation(result.model, _free_blocks(result))
+        return cls(translation, translation.params_of(result))
+
+    def _tie_variances(self) -> None:
+        """Maximise again, now with one variance for all the terms of a component."""
+        shared, size = self.translation.tied_directions(), self.conditioned.regression.size
+        directions = block_diagonal([np.eye(size), shared])
+        start = self.params.copy()
+        start[size:] = shared @ np.linalg.lstsq(shared, self.start[-len(shared) :])[0]
+        optimum = maximize_numerically(self.conditioned.loglike, start, directions)
+        checks.check_status(self.translation.model, Status.OK if optimum.converged else Status.NO_MAXIMUM)
+        self.params, self.llf, self._tied_basis = optimum.params, optimum.llf, optimum.basis
+        self.k = min(self.k, directions.shape[1])
+        # A root this small beside the residuals' is a variance of 0.
+        at_zero = np.abs(self.params[size:][self.original.structure.diagonal]) < 3e-4 * np.exp(
+            self.params[size - 1]
         )
-        checks.check_status(self.model, Status.OK if optimum.converged else Status.NO_MAXIMUM)
-        return optimum
+        self.status = self.status & ~Status.BOUNDARY | (Status.BOUNDARY if at_zero.any() else Status.OK)
 
-    def _check_rounding(self, roots: FloatArray, rounding: Rounding) -> None:
-        """Raise `FitError` if the RSS at these variances is that of a perfect fit."""
-        solution = self.solve(roots)
-        params = self.basis.to_original @ (self.least_squares + solution.shift)
-        if rounding.status(solution.rss, params, centred=False) == Status.PERFECT_FIT:
-            checks.check_status(self.model, Status.PERFECT_FIT)
+    def likelihood(self, reached: float | None = None) -> Likelihood:
+        """Return the maximum with its counts."""
+        nobs = self.original.regression.endog.size
+        return Likelihood.flagged(self.llf, self.k, nobs, self.status, reached=reached)
 
-    def roots_of(self, ratios: MixedLMParams) -> FloatArray:
-        """Return the parameters that stand for statsmodels' variance ratios."""
-        inverse = np.linalg.inv(self.change)
-        covariance = inverse @ ratios.cov_re @ inverse.T
-        factor = np.linalg.cholesky(covariance + 1e-12 * (1 + covariance.trace()) * np.eye(len(covariance)))
-        roots = np.append(factor[self.lower], np.sqrt(np.maximum(ratios.vcomp, 0)) * self.units)
-        return np.where(self.free, roots, 0.0)
-
-    def ratios(self, roots: FloatArray) -> MixedLMParams:
-        """Return statsmodels' parameters. It cannot predict with a variance of exactly 0, so none is."""
-        factor = self._factor(roots)
-        return MixedLMParams.from_components(
-            self.basis.to_original @ (self.least_squares + self.solve(roots).shift),
-            self.change @ (factor @ factor.T + 1e-12 * np.eye(len(factor))) @ self.change.T,
-            vcomp=(roots[self.model.k_re2 :] ** 2 + 1e-12) / self.units**2,
-        )
-
-    def status(self, optimum: Optimum) -> np.uint8:
-        """Return the flags of a maximum."""
-        deviations = np.linalg.svd(self._factor(optimum.params), compute_uv=False)
-        singular = (np.append(deviations, optimum.params[self.model.k_re2 :]) ** 2 < _ZERO_VARIANCE).any()
-        aliased = self.basis.kept.size < self.model.k_fe or self.variances <= self.free.sum()
-        return (Status.BOUNDARY if singular else Status.OK) | (Status.ALIASED if aliased else Status.OK)
+    def _packed(self, params: FloatArray, least: float = 0.0) -> FloatArray:
+        ratios = self.translation.ratios(self.original.to_original @ params, least)
+        return np.asarray(ratios.get_packed(use_sqrt=False, has_fe=True))
 
     @cached_property
-    def variances(self) -> int:
-        """How many variances and covariances the data can tell apart, the residual variance among them.
+    def jacobian(self) -> FloatArray:
+        """The derivatives of statsmodels' parameters by `params`."""
+        k_fe, steps = self.translation.model.k_fe, np.where(self.params == 0, 1.0, np.abs(self.params))
+        steps[self.conditioned.regression.size - 1] = 1.0  # The log of the scale.
+        of_ratios = jacobian(self._packed, self.params, np.diag(steps), _STEP)[k_fe:] / steps
+        return np.vstack([self.original.to_original[:k_fe], of_ratios])
 
-        The rows' covariance is linear in them, so this is the rank of the matrices that they multiply. A
-        component that repeats the random intercept, or has one level per row, adds nothing to it.
-        """
-        gram, k_re = self.random.mT @ self.random, self.model.k_re
-        # Each parameter multiplies Z E Z', where E has ones at these rows and columns.
-        entries = [(np.unique([i, j]), np.unique([i, j])[::-1]) for i, j in zip(*self.lower, strict=True)]
-        ends = k_re + np.cumsum([0, *self.widths])
-        entries += [(np.arange(start, stop),) * 2 for start, stop in pairwise(ends)]
-        entries = list(compress(entries, self.free))
-        products = np.full((len(entries) + 1,) * 2, float(self.nobs))
-        for a, (rows, columns) in enumerate(entries):
-            products[a, -1] = products[-1, a] = gram[:, rows, columns].sum()
-            for b, (other_rows, other_columns) in enumerate(entries):
-                products[a, b] = np.sum(
-                    gram[:, rows[:, None], other_rows] * gram[:, columns[:, None], other_columns]
-                )
-        norms = np.sqrt(np.maximum(products.diagonal(), np.finfo(float).tiny))
-        return int((np.linalg.eigvalsh(products / norms / norms[:, None]) > _ALIASED_VARIANCE).sum())
-
-    def likelihood(self, optimum: Optimum, reached: float | None = None) -> Likelihood:
-        """Return a maximum with its counts."""
-        k = self.basis.kept.size + self.variances
-        return Likelihood.flagged(optimum.llf, k, self.nobs, self.status(optimum), reached=reached)
-
-
-def _random_change(model: Model, *, mix: bool) -> FloatArray:
-    """Return the matrix that conditions the columns of the random effects, or only scales them."""
-    if not model.k_re:
-        return np.empty((0, 0))
-    factor = QRFactor.of(model.exog_re)
-    if not factor.independent().all():
-        raise AicextError(
-            "The columns of exog_re are aliased, so their variances have no estimate. Drop some."
+    def result(self) -> Result:
+        """Return what ``fit(reml=False)`` would, had it reached this maximum."""
+        model, params, tied = (
+            self.translation.model,
+            self.original.to_original @ self.params,
+            self._tied_basis,
         )
-    return factor.basis.to_original if mix else np.diag(np.sqrt(factor.total_weight) / factor.norms)
+        ratios, scale = self.translation.ratios(params, _LEAST_RATIO), np.exp(2 * params[model.k_fe])
+        conditioned = self.conditioned.covariance(self.params) if tied is None else tied @ tied.T
+        covariance = self.jacobian @ conditioned @ self.jacobian.T
+        if self.status & Status.BOUNDARY or (self.k < self.params.size and tied is None):
+            covariance[model.k_fe :] = covariance[:, model.k_fe :] = np.nan
+
+        model.__dict__.update(reml=False, cov_pen=None, fe_pen=None, _freepat=None, _cov_sing=0)
+        result = MixedLMResults(model, self._packed(self.params, _LEAST_RATIO), covariance / scale)
+        shared = ("k_fe", "k_re", "k_re2", "k_vc", "use_sqrt", "reml", "cov_pen")
+        vars(result).update(
+            {name: getattr(model, name) for name in shared},
+            params_object=ratios,
+            fe_params=ratios.fe_params,
+            cov_re=scale * ratios.cov_re,
+            cov_re_unscaled=ratios.cov_re,
+            vcomp=scale * ratios.vcomp,
+            scale=scale,
+            df_resid=len(model.endog) - self.conditioned.regression.exogs[0].shape[1],
+            method="ML",
+            converged=True,
+            hist=None,
+            freepat=None,
+        )
+        errors = standard_errors(covariance, self.jacobian, result.params.shape)
+        _compat.record(result, llf=self.llf, bse=errors, bse_fe=errors[: model.k_fe])
+        return MixedLMResultsWrapper(result)
 
 
-def _result(model: Model, profile: _Profile, optimum: Optimum) -> Result:
-    """Return what ``fit(reml=False)`` would, had it reached `optimum`."""
-
-    def packed(roots: FloatArray) -> FloatArray:
-        return np.asarray(profile.ratios(roots).get_packed(use_sqrt=False, has_fe=True))
-
-    solution, ratios = profile.solve(optimum.params), profile.ratios(optimum.params)
-    scale = solution.rss / profile.nobs
-    # The covariance at known variance ratios, plus what their own uncertainty adds.
-    known = profile.basis.to_original @ np.linalg.inv(solution.root[:-1, :-1])
-    by_roots = jacobian(packed, optimum.params, optimum.basis, STEP)
-    normalized = block_diag(known @ known.T, np.zeros((optimum.params.size,) * 2))
-    normalized += by_roots @ by_roots.T / scale
-    if profile.status(optimum) & Status.BOUNDARY or profile.variances <= profile.free.sum():
-        normalized[model.k_fe :] = normalized[:, model.k_fe :] = np.nan
-
-    model.__dict__.update(reml=False, cov_pen=None, fe_pen=None, _freepat=None, _cov_sing=0)
-    result = MixedLMResults(model, packed(optimum.params), normalized)
-    vars(result).update(
-        {
-            name: getattr(model, name)
-            for name in ("k_fe", "k_re", "k_re2", "k_vc", "use_sqrt", "reml", "cov_pen")
-        },
-        params_object=ratios,
-        fe_params=ratios.fe_params,
-        cov_re=scale * ratios.cov_re,
-        cov_re_unscaled=ratios.cov_re,
-        vcomp=scale * ratios.vcomp,
-        scale=scale,
-        df_resid=profile.nobs - profile.basis.kept.size,
-        method="ML",
-        converged=True,
-        hist=None,
-        freepat=None,
-    )
-    errors = np.sqrt(scale * np.where(normalized.diagonal() > 0, normalized.diagonal(), np.nan))
-    _compat.record(result, llf=optimum.llf, bse=errors, bse_fe=errors[: model.k_fe])
-    return MixedLMResultsWrapper(result)
-
-
-register(MixedLM, MixedAdapter())
+register(MixedLM, MixedLmAdapter())

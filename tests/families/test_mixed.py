@@ -145,3 +145,19 @@ def test_a_search_keeps_its_random_slopes(sleep):
     keywords = {"model": sm.MixedLM, "groups": "Subject", "model_kwargs": {"re_formula": "Days"}}
     table = aicext.all_subsets("Reaction ~ Days", sleep, **keywords).table
     assert (table.llf[0], table.k[0]) == pytest.approx((-875.9697, 6), abs=1e-4)  # nlme::lme by ML
+
+
+def test_columns_of_one_component_share_a_variance(sleep):
+    sleep = sleep.assign(a=np.sin(sleep.Days), b=sleep.Days - 4.5)
+    model = smf.mixedlm(
+        "Reaction ~ Days", sleep, groups="Subject", re_formula="1", vc_formula={"v": "0 + a + b"}
+    )
+    plain = model.fit(reml=False)
+    assert (likelihood(plain).llf, likelihood(plain).k) == pytest.approx((summed_density(plain), 5), abs=1e-4)
+    ours = adapter_for(sm.MixedLM).fit(model, None, {})
+    np.testing.assert_allclose(ours.bse, plain.bse, rtol=0.01)
+
+
+def test_random_terms_may_name_mixedlm(sleep):
+    table = aicext.compare(["Reaction ~ Days + (Days | Subject)"], sleep, model=sm.MixedLM).table
+    assert (table.llf[0], table.k[0]) == pytest.approx((-875.9697, 6), abs=1e-4)

@@ -126,7 +126,6 @@ def test_the_bias_of_a_right_model_is_near_k(name):
 def test_models_without_independent_rows_are_refused():
     data = sample(7, 60)
     for result in (
-        smf.mixedlm("y ~ x0", data.assign(y=data.y + data.c), groups="c").fit(reml=False),
         sm.tsa.ARIMA(data.y, order=(1, 0, 0)).fit(),
         sm.GLS(data.y, matrix(data, "x0"), sigma=0.5 + np.eye(60)).fit(),
     ):

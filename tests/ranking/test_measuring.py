@@ -196,8 +196,9 @@ def test_workers_do_not_change_a_table():
 
 
 def test_dependent_rows_are_refused_as_a_criterion():
+    crossed = sample(11, 60).assign(a=np.arange(60) % 5, b=np.arange(60) % 6)
     with pytest.raises(AicextError, match="independent"):
-        aicext.all_subsets("y ~ x0", sample(11, 60), model=sm.MixedLM, groups="c", criterion="tic")
+        aicext.all_subsets("y ~ x0 + (1 | a) + (1 | b)", crossed, criterion="tic")
 
 
 @pytest.mark.parametrize(

@@ -196,5 +196,5 @@ def test_dependent_models_and_incomparable_rivals_are_refused():
 
     with pytest.raises(IncomparableError):
         simulate_mell(["y ~ 1", Candidate("y ~ 1", family=sm.families.Poisson())], counts, nobs=30)
-    with pytest.raises(AicextError, match="independent"):
+    with pytest.raises(AicextError, match="a fitted result as the truth"):
         simulate_mell(Candidate("y ~ 1", model=sm.MixedLM, groups="g"), counts, nobs=30, reps=20)

@@ -177,7 +177,8 @@ class MixedLikelihood:
         responses = None if endog is None else endog[:, self.structure.order]
         found, to_original = centre.neighbours(free, centre.counts if counts is None else counts, responses)
         maxima = self._maxima(found, to_original, wanted, free.sum(axis=1))
-        for fit in np.flatnonzero(maxima.status & Status.NO_MAXIMUM):
+        # A fit that started from a perfect one may have stayed near it, so those too are made afresh.
+        for fit in np.flatnonzero(failed(maxima.status)):
             model = self
             if endog is not None:
                 model = replace(model, regression=replace(model.regression, endog=endog[fit % len(endog)]))

@@ -22,6 +22,7 @@ from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.errors import AicextError, listing
 from aicext.inference.diagnosis import advice
 from aicext.inference.diagnosis.context import CheckContext, CheckResult, points
+from aicext.ranking.measuring import evaluation_rows
 
 _CLOSE = 2.0
 _MOST_RIVALS = 2000
@@ -84,7 +85,9 @@ def _nesting(context: CheckContext, rows: IntArray) -> tuple[BoolArray, BoolArra
     """Mark the rows that are the winner plus some terms, and those nested with it either way."""
     ranking = context.ranking
     all_fits = [group.candidates for group in ranking.problem.groups]
-    kinds = [(fits.model_name, fits.left and fits.left.code) for fits in all_fits]
+    kinds = [
+        (fits.model_name, fits.left and fits.left.code, getattr(fits.left, "ending", "")) for fits in all_fits
+    ]
     alike = np.array([kind == kinds[ranking.group[0]] for kind in kinds])[ranking.group[rows]]
     # Fits to arrays share their columns' names by chance, but a wider model never has the lower likelihood.
     alike &= (ranking.llf[rows] - ranking.llf[0]) * (ranking.k[rows] - ranking.k[0]) >= -1e-6
@@ -138,10 +141,14 @@ def _uninformative_in_words(context: CheckContext, rows: IntArray, p_values: Flo
 def _standard_error(context: CheckContext, row: int) -> float:
     """Return that of the difference in the criterion, from the spread of the units' contributions."""
     try:
+        # The units must split the groups of neither model.
+        units = evaluation_rows(
+            context.ranking.problem, [context.group, context.ranking.candidate(row)[0]]
+        ).units
+        units.check_several()
         difference = _row_llfs(context, 0) - _row_llfs(context, row)
     except AicextError:
         return np.nan
-    units = context.winner.units
     deviations = units.total(difference - np.average(difference, weights=units.freq))
     copies = units.freq if units.clusters is None else np.ones(deviations.size)
     variance = copies @ deviations**2 * copies.sum() / (copies.sum() - 1)

@@ -307,7 +307,7 @@ def test_refusals(data):
     with pytest.raises(AicextError, match="alpha must"):
         selection.bootstrap(5, bias=False).conf_int(95)
     with pytest.raises(AicextError, match="independent"):
-        aicext.compare(["y ~ a"], data, model=sm.MixedLM, groups="unit").bootstrap(5)
+        aicext.compare(["y ~ a + (1 | unit) + (1 | h)"], data.assign(h=np.arange(len(data)) % 7)).bootstrap(5)
     with pytest.raises(AicextError, match="whole numbers"):
         aicext.compare(["y ~ a"], data, family=sm.families.Gaussian(), freq_weights=data.y).bootstrap(5)
 

@@ -60,7 +60,7 @@ def test_advice_can_be_followed(kind, data, monkeypatch):
     found = selection.diagnose(reps=20, rng=0)
     calls = set(CALL.findall(" ".join([*found.checks.message, *str(selection.summary()).split()])))
     assert calls
-    assert (".bootstrap()" in calls) == (kind not in ("mixed", "series", "dask", "hac"))
+    assert (".bootstrap()" in calls) == (kind not in ("series", "dask", "hac"))
     for call in calls:
         answer = eval(f"selection{call.replace('bootstrap()', 'bootstrap(4, rng=0)')}")
         if call == ".average()":
