@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from scipy import stats
-from statsmodels.discrete.conditional_models import ConditionalLogit, ConditionalPoisson
+from statsmodels.discrete.conditional_models import ConditionalLogit, ConditionalPoisson, ConditionalResults
 
 import aicext
 from aicext import IncomparableError
@@ -26,7 +26,8 @@ def test_a_conditional_logit_is_rs_clogit():
     assert "odds ratio" in str(selection.average().summary(exponentiate=True))
     assert "spontaneous" in str(selection.best.summary())
     # The women were matched on age.
-    aliased = aicext.compare([model("spontaneous", "induced", "age").fit(skip_hessian=True)]).table
+    unfinished = ConditionalResults(model("spontaneous", "induced", "age"), np.zeros(3), np.eye(3), 1)
+    aliased = aicext.compare([unfinished]).table
     assert (aliased.k[0], "aliased" in aliased.notes[0]) == (2, True)
     with pytest.raises(IncomparableError, match="conditioning on the total cases"):
         aicext.compare([fits["one"], sm.Logit(data.case, data[["induced"]]).fit(disp=0)])
