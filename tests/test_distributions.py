@@ -138,6 +138,14 @@ def test_every_kind_of_censoring_at_once():
         assert result.llf > theirs - 1e-5
 
 
+def test_a_time_that_is_known_only_to_exceed_0_adds_nothing():
+    with_zero, without = (
+        llf_of(all_distributions(stats.CensoredData(AMOUNTS, right=right), "positive"))
+        for right in ([0, 9], [9])
+    )
+    pd.testing.assert_series_equal(with_zero, without, atol=1e-6)
+
+
 def test_a_censored_t_is_never_below_the_normal():
     light = stats.CensoredData.right_censored(np.minimum(SHARES, 0.3), SHARES > 0.3)
     table = all_distributions(light, ["norm", "t"]).table.set_index("model")

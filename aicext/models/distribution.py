@@ -55,7 +55,7 @@ class DistributionResults(RowwiseResults):
 
     def get_distribution(self) -> Any:
         """Return the fitted distribution, frozen. If it was scored on whole numbers, it is not rounded."""
-        return self._parameters.family.frozen(self._conditioned_params)
+        return self.model._family.frozen(self._conditioned_params)
 
     @np.errstate(over="ignore", invalid="ignore")
     def _to_params(self, conditioned_cov: FloatArray) -> FloatArray:

@@ -177,7 +177,7 @@ def _of_counts(truth: _Counts, model: Any) -> float:
     if isinstance(model, _Counts) and (truth.low < model.low or truth.high > model.high):
         return np.inf
     sums, covered, inner = [], 0.0, -1
-    for outer in 2 ** np.arange(6, _MOST_DOUBLINGS + 1):
+    for outer in (1 << power for power in range(6, _MOST_DOUBLINGS + 1)):
         steps = np.arange(inner + 1.0, outer + 1)
         values, inner = truth.centre + np.union1d(-steps, steps), outer
         values = values[(values >= truth.low) & (values <= truth.high)]

@@ -23,5 +23,5 @@ def shape_ranges(distribution: Any) -> dict[str, tuple[float, float, bool]]:
     """
     names = (distribution.shapes or "").replace(",", " ").split()
     stated = distribution._shape_info() if hasattr(distribution, "_shape_info") else []
-    known = {shape.name: (*map(float, shape.endpoints), shape.integrality) for shape in stated}
+    known = {shape.name: (shape.endpoints[0], shape.endpoints[1], shape.integrality) for shape in stated}
     return {name: known.get(name, (-np.inf, np.inf, False)) for name in names}

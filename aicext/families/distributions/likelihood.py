@@ -117,7 +117,7 @@ class SampleDensity(DifferencedDensity):
         values = self.exact_values(endog)
         nudge = _NUDGE * np.minimum(self.spread, np.inf if "loc" in self.family.names else np.abs(values))
         here, *sides = (
-            self.family.logpdf(values + side * nudge, params[:, None], None) for side in (0, -1, 1)
+            self.family.logpdf(values + side * nudge, list(params[:, None]), None) for side in (0, -1, 1)
         )
         # At an end of the support, one side has no density however smooth the other is.
         falls = here - np.array(sides)
@@ -135,6 +135,11 @@ class SampleDensity(DifferencedDensity):
         if self.rounds and (values == 0).any():
             # A family of positive values has no density at 0, but gives it the mass up to ½.
             values = np.where(values == 0, 0.25, values)
+        distribution = self.family.distribution
+        inside = (values > distribution.a) & (values < distribution.b)
+        if self.bounds is not None and inside.any():
+            # The bound of a censored value may lie outside the support, as for a time that only exceeds 0.
+            values = np.where(inside, values, np.median(values[inside]))
         return self.family.start(values, None)
 
     def mean(self, eta: Predictors) -> FloatArray:
@@ -193,18 +198,18 @@ class SampleRegression(Regression):
     def score_obs(self, params: FloatArray) -> FloatArray:
         model, places = self._distinct
         first, _ = self.density.derivatives(model.endog, self._eta(params), None)
-        return np.hstack([d1[places, None] * exog for d1, exog in zip(first, self.exogs, strict=True)])
+        return np.column_stack(first)[places, : self.size]
 
     @np.errstate(all="ignore")
     def hessian(self, params: FloatArray) -> FloatArray:
         """Return the Hessian. At a kink, which shows in that it depends on the step, it may be NaN."""
         if not self.size:
             return np.zeros((0, 0))
-        model, eta, signs = self.distinct, self._eta(params), [exog[0, 0] for exog in self.exogs]
+        model, eta = self.distinct, self._eta(params)
 
         def by_step(step: float) -> FloatArray:
             second = self.density.derivatives(model.endog, eta, None, step)[1]
-            return np.asarray(np.where(model.freq > 0, second, 0) @ model.freq * np.outer(signs, signs))
+            return np.asarray(np.where(model.freq > 0, second, 0) @ model.freq)
 
         if np.isfinite(bandwidth := self.density.family.bandwidth(self.freq.sum())):
             return by_step(bandwidth)
@@ -240,11 +245,10 @@ class SampleRegression(Regression):
         counts, model = np.atleast_2d(self.freq if counts is None else counts), self
         values, places = np.unique(responses, return_inverse=True)
         if values.size < responses.shape[1]:
-            places, counts = np.broadcast_arrays(places.reshape(responses.shape), counts)
+            places, copies = np.broadcast_arrays(places.reshape(responses.shape), counts)
             cells = places + values.size * np.arange(len(places))[:, None]
-            counts = np.bincount(cells.ravel(), counts.ravel(), len(cells) * values.size).reshape(
-                len(cells), -1
-            )
+            totals = np.bincount(cells.ravel(), copies.ravel(), len(cells) * values.size)
+            counts = totals.astype(np.float64).reshape(len(cells), -1)
             model, responses = self._on(values), values[None]
         with quiet(), np.errstate(all="ignore"):
             maxima = model._maxima(start, counts, responses)
@@ -281,7 +285,7 @@ class SampleRegression(Regression):
     def loglike(self, params: FloatArray) -> float:
         """Return the log likelihood, or −inf. Call it with warnings off."""
         try:
-            llf = float(self.density.logpdf(self.endog, params[:, None], None) @ self.freq)
+            llf = float(self.density.logpdf(self.endog, list(params[:, None]), None) @ self.freq)
         except (ArithmeticError, ValueError, RuntimeError):
             # Some of SciPy's families raise where a shape is extreme.
             return -np.inf
@@ -293,7 +297,7 @@ class SampleRegression(Regression):
         if not (self.size and np.isfinite(llf)):
             status = Status.OK if np.isfinite(llf) else Status.NO_MAXIMUM
             return Optimum(start, llf, np.eye(self.size), converged=True), status
-        units = np.hstack(self.density.units(start[:, None]))
+        units = np.hstack(self.density.units(list(start[:, None])))
         basis = np.diag(units / np.sqrt(self.freq.sum()))
         try:
             optimum = maximize_with_boundaries(self._until_spike(), start, basis, self.size)
@@ -328,7 +332,7 @@ class SampleRegression(Regression):
         """
         family, values = self.density.family, self.density.exact_values(self.endog)
         moves = params[:, None] + STEP * np.eye(self.size, self.size + 1, 1)
-        for ends in family.distribution.support(**family.keywords(moves)):
+        for ends in family.distribution.support(**family.keywords(list(moves))):
             here, *moved = np.broadcast_to(ends, self.size + 1)
             touches = (np.abs(values - here) < 1e-5 * self.density.spread).any()
             if touches and np.count_nonzero(np.abs(moved - here) > _NUDGE * self.density.spread) > 1:

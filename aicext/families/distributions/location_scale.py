@@ -173,8 +173,7 @@ class _LaplaceRegression(Regression):
         median = np.take_along_axis(ordered, middles, 1).mean(axis=1)
         scale = np.vecdot(np.abs(values - median[:, None]), counts) / nobs
         spread_out = scale > RANK_TOLERANCE * np.abs(median)
-        # `Regression.fit` may have changed the sign of the columns of ones.
-        params = np.column_stack([median, np.log(scale)]) / [exog[0, 0] for exog in self.exogs]
+        params = np.column_stack([median, np.log(scale)])
         llf = np.where(spread_out, -nobs * (1 + np.log(2 * scale)), np.nan)
         return Maxima(params, llf, np.full(llf.size, 2), np.where(spread_out, Status.OK, Status.PERFECT_FIT))
 

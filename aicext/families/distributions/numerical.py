@@ -25,6 +25,7 @@ from aicext.families.distributions.likelihood import SampleRegression
 from aicext.families.distributions.sample import Sample
 from aicext.families.distributions.support import is_count_family, parameter_names, within_range
 from aicext.mle.density import Predictors
+from aicext.mle.numerical import Optimum
 from aicext.mle.status import Status
 
 _TRIAL_SHAPES = (0.1, 1.2, -1.0, 3.0, -0.3, 6.0, -4.0)
@@ -91,7 +92,7 @@ class NumericalFamily(DistributionFamily):
     def _at_peak(self, sample: Sample) -> NumericalFamily:
         model = SampleRegression.of(self, sample).distinct
         starts = sorted(self._matching_quartiles(sample), key=model.loglike, reverse=True)[:_STARTS]
-        found = []
+        found: list[tuple[Optimum, np.uint8]] = []
         for start in sorted([*starts, *self._from_scipy(sample)], key=model.loglike, reverse=True):
             if not any(optimum.is_reached_from(model.loglike, start) for optimum, _ in found):
                 found.append(model.maximize_from(start))

@@ -61,7 +61,7 @@ def fixed_ends(distribution: Any, sample: Sample) -> dict[str, float]:
     low, high, values = distribution.a, distribution.b, sample.values
     if is_count_family(distribution):
         # The geometric and its kin count from 1 in SciPy. A sample with zeros asks for their other form.
-        return {"loc": -1.0 if low == 1 and values.min() == 0 else 0.0}
+        return {"loc": -1.0 if low == 1 and sample.upper.min() == 0 else 0.0}
     if distribution.name == "vonmises":
         # Its density repeats, so under a smaller scale it would integrate to more than 1.
         return {"scale": 1.0}
@@ -93,7 +93,7 @@ def check_support(distribution: Any, fixed: Mapping[str, float], sample: Sample)
         where = f"{'below' if side < 0 else 'above'} {end:g}"
         if count := sample.freq @ (beyond > 0):
             raise FitError(f"it allows no value {where}, and the sample has {count:,.0f}")
-        count = 0 if sample.discrete else sample.freq @ (beyond == 0)
+        count = sample.freq @ ((beyond == 0) & (not sample.discrete))
         if count and not np.isfinite(distribution.logpdf(end, **keywords)).all():
             raise FitError(
                 f"its density at {end:g} is 0 or unbounded, and the sample has {count:,.0f} there. If they "
