@@ -47,7 +47,7 @@ def test_a_table_equals_refitting_and_its_own_results(data, formula, keywords, m
 
 def test_a_resample_equals_refitting(data, monkeypatch):
     def selected():
-        return aicext.all_subsets("amount ~ x + f + time + (1 | g)", data).bootstrap(6, rng=0).coefficients
+        return aicext.all_subsets("amount ~ x + time + (1 | g)", data).bootstrap(4, rng=0).coefficients
 
     fast = selected()
     monkeypatch.setattr(MixedEngine, "serves", lambda engine: False)

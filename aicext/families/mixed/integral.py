@@ -45,6 +45,9 @@ TILE_CELLS = 1 << 15
 _MOST_STEPS = 120
 _SHORT = 1e-4  # The length of a step in the effects, in the `unit` of the predictor.
 _NODES_FOR_ERRORS = 9
+_MOST_HERMITE_NODES = 50
+# How far the trapezoid rule reaches from the mode, and within what distance its nodes stop crowding.
+_FARTHEST_NODE, _EVENLY_SPACED = 60.0, 0.05
 _STEP = 1e-6  # Of the difference that gives third derivatives, in the `unit` of the predictor.
 
 
@@ -394,8 +397,19 @@ def _cholesky(matrices: FloatArray) -> FloatArray:
 
 @lru_cache(maxsize=32)
 def _rule(nodes: int, width: int) -> tuple[FloatArray, FloatArray]:
-    """Return the points of a product rule, and their weights over the standard normal kernel."""
-    points, weights = hermegauss(nodes)
-    weights = weights * np.exp(points**2 / 2) / np.sqrt(2 * np.pi)
+    """Return the points of a product rule, and their weights over the standard normal kernel.
+
+    An integrand that needs very many Gauss–Hermite nodes is nothing like a normal density. That of a group of
+    only successes has a cliff beside its mode and a long tail behind. The trapezoid rule in asinh z suits it,
+    since its nodes crowd near the mode and still reach far out.
+    """
+    if nodes <= _MOST_HERMITE_NODES:
+        points, weights = hermegauss(nodes)
+        weights = weights * np.exp(points**2 / 2)
+    else:
+        end = np.arcsinh(_FARTHEST_NODE / _EVENLY_SPACED)
+        grid, step = np.linspace(-end, end, nodes, retstep=True)
+        points, weights = _EVENLY_SPACED * np.sinh(grid), _EVENLY_SPACED * np.cosh(grid) * step
+    weights = weights / np.sqrt(2 * np.pi)
     places = np.array(list(product(range(nodes), repeat=width)))
     return points[places], weights[places].prod(axis=1)

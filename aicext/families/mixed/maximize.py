@@ -21,9 +21,10 @@ from aicext.mle.status import Status, failed
 STEADY = 1e-3
 """By how little llf must change with more nodes, for adaptive quadrature to stop adding them."""
 
-_NODES = {1: (5, 9, 15, 25, 41, 67, 109, 177), 2: (5, 9, 15, 25, 41)}
+_NODES = {1: (5, 9, 15, 25, 67, 109, 177), 2: (5, 9, 15, 25, 41)}
 _MOST_QUASI_NEWTON_STEPS = 12
-_MOST_APPROXIMATE_STEPS = 40
+_MOST_APPROXIMATE_STEPS = 10  # Newton's method then takes the whole Hessian by differences.
+_MOST_STEPS = 80
 # The gains at which quasi-Newton steps stop. The last step is still taken, and leaves a small part of them.
 _GAIN = 1e-5
 _PRECISE_GAIN = 1e-9
@@ -32,7 +33,8 @@ _NEAR_ZERO = 0.03
 _NO_LOSS = 1e-7
 _WEAK_TERM = 3.0  # A term that adds less than this to llf may have a higher peak at a variance of 0.
 _LARGE_ROOT = 2.0
-_HUGE_ROOT = 10.0
+_HUGE_ROOT = 50.0
+_HUGE_SHAPE = 4.0  # On the scale of its link. The probit of 1e-8 is −5.6.
 _VANISHING_SCALE = 1e-7  # Relative to the scale of the fit without random effects.
 
 
@@ -115,9 +117,9 @@ def climb(batch: MixedBatch, start: FloatArray) -> Solutions:
     again = np.flatnonzero(failed(solutions.status) & ~_fits_perfectly(batch, solutions))
     if again.size:
         last = np.where(np.isfinite(solutions.llf)[:, None], solutions.params, start)[again]
-        solutions.overwrite(again, newton(replace(batch.select(again), exact=True), last, 100))
+        solutions.overwrite(again, newton(replace(batch.select(again), exact=True), last, _MOST_STEPS))
+    _confirm_divergence(batch, solutions)
     _put_at_zero(batch, solutions)
-    _confirm_separation(batch, solutions)
     solutions.status[_fits_perfectly(batch, solutions)] = Status.PERFECT_FIT
     return solutions
 
@@ -129,16 +131,21 @@ def _fits_perfectly(batch: MixedBatch, solutions: Solutions) -> BoolArray:
     return np.asarray(log_scales(batch, solutions) < np.log(_VANISHING_SCALE * batch.integral.unit))
 
 
-def _confirm_separation(batch: MixedBatch, solutions: Solutions) -> None:
-    """Take back the flag of coefficients that only drifted along with a shape on its way to a limit.
+def _confirm_divergence(batch: MixedBatch, solutions: Solutions) -> None:
+    """Flag just the estimates that are infinite. Newton's method also flags those that drift on a plateau.
 
-    At a finite variance, rows are separated only if they are without the effects too.
+    Rows are separated only if they are so without the effects too. A shape or a variance is at its limit
+    only if it has become huge.
     """
-    finite = np.abs(solutions.params[:, batch.spans[-1]]).max(axis=1) < _HUGE_ROOT
-    fits = np.flatnonzero(finite & (solutions.status & Status.SEPARATED > 0))
+    status = solutions.status
+    fits = np.flatnonzero(status & Status.SEPARATED)
     if fits.size:
-        drifted = fits[without_effects(batch.select(fits)).status & Status.SEPARATED == 0]
-        solutions.status[drifted] = solutions.status[drifted] & ~Status.SEPARATED | Status.BOUNDARY
+        status[fits] &= without_effects(batch.select(fits)).status | ~Status.SEPARATED
+    fits = np.flatnonzero(status & Status.BOUNDARY)
+    if fits.size:
+        shapes = batch.select(fits).extent(solutions.params[fits])[:, 1:-1]
+        status[fits[(shapes < _HUGE_SHAPE).all(axis=1) | batch.density.has_dispersion]] &= ~Status.BOUNDARY
+    status[np.abs(solutions.params[:, batch.spans[-1]]).max(axis=1) > _HUGE_ROOT] |= Status.BOUNDARY
 
 
 def log_scales(batch: MixedBatch, solutions: Solutions) -> FloatArray:
@@ -191,7 +198,7 @@ def keep_above_submodels(batch: MixedBatch, solutions: Solutions) -> bool:
         any_weak |= bool(weak.size)
         weak = weak[(start != solutions.params).any(axis=1)[weak]]
         if weak.size:
-            smaller = newton(without.select(weak), start[weak], _MOST_APPROXIMATE_STEPS)
+            smaller = newton(without.select(weak), start[weak], _MOST_STEPS)
             higher = smaller.llf > solutions.llf[weak] + 1e-6
             _try_from(batch, solutions, weak[higher], smaller.params[higher])
     return any_weak
@@ -203,8 +210,10 @@ def from_nearby(
     """Maximise from a good start and a negated Hessian, which may be shared."""
     solutions = quasi_newton(batch, start, curvature, precise=precise)
     span, diagonal = batch.spans[-1], batch.integral.layout.structure.diagonal
-    near_zero = (np.abs(solutions.params[:, span][:, diagonal]) < _NEAR_ZERO).any(axis=1)
-    rest = np.flatnonzero(failed(solutions.status) | near_zero)
+    sizes = np.abs(solutions.params[:, span][:, diagonal])
+    rest = np.flatnonzero(
+        failed(solutions.status) | ((sizes < _NEAR_ZERO) | (sizes > _HUGE_ROOT)).any(axis=1)
+    )
     if rest.size:
         solutions.overwrite(rest, from_afar(batch.select(rest), solutions.params[rest]))
     return solutions
@@ -254,6 +263,9 @@ def refine(batch: MixedBatch, solutions: Solutions, curvature: FloatArray | None
         if fits.size:
             coarse = Solutions(*(values[fits] for values in vars(solutions).values()))
             solutions.overwrite(fits, resume(finer, coarse, curvature))
+    if np.isfinite(batch.density.limits).any():
+        # The effects reach an end of the link's range, where the integrand jumps and no rule settles.
+        solutions.status[fits] |= Status.BOUNDARY
     return nodes
 
 

@@ -126,6 +126,13 @@ def test_small_groups_get_the_nodes_that_they_need():
     assert crossed.approximation_error(np.append(found.params[0], 0)) == pytest.approx(abs(error), rel=0.1)
 
 
+def test_a_huge_variance_is_integrated_and_is_no_separation():
+    model, _ = simulate("logit", groups=30, rows=300, deviation=15.0)
+    found = model.maximize()
+    assert (model.nodes > 25, found.status[0]) == (True, Status.OK)
+    assert found.llf[0] == pytest.approx(integrated(model, found.params[0], 1), abs=1e-3)
+
+
 @pytest.mark.parametrize("kind", STRUCTURES)
 @pytest.mark.parametrize("dense", [True, False])
 def test_a_linear_model_is_multivariate_normal(kind, dense, monkeypatch):
