@@ -16,6 +16,7 @@ from statsmodels.genmod.families import links
 
 from aicext._utils.types import FloatArray, Model, Result
 from aicext.errors import check_choice
+from aicext.families import _compat
 from aicext.families.adapter import checks
 from aicext.families.adapter.parameter_map import MappedPredictor, ParameterMap, ParameterMapAdapter
 from aicext.families.adapter.registry import register
@@ -216,6 +217,25 @@ def count_keywords(model: Model) -> dict[str, Any]:
     if isinstance(model, discrete_model.GeneralizedPoisson):
         return {"p": model.parameterization + 1}
     return {"p": model.parameterization} if isinstance(model, discrete_model.NegativeBinomialP) else {}
+
+
+class DeltaPrediction:
+    """For results whose mean is not the exponential of one linear predictor, as statsmodels assumes."""
+
+    def get_prediction(
+        self,
+        exog: Any = None,
+        transform: bool = True,
+        which: str = "mean",
+        row_labels: Any = None,
+        average: bool = False,
+        agg_weights: Any = None,
+        **keywords: Any,
+    ) -> Any:
+        """Return predictions with standard errors by the delta method, from all the parameters."""
+        return _compat.get_prediction_delta(
+            self, exog, which, average, agg_weights, transform, row_labels, keywords
+        )
 
 
 @dataclass(frozen=True)

@@ -144,23 +144,8 @@ class TwoPartHurdleModel(truncated_model.HurdleCountModel):  # type: ignore[misc
         )
 
 
-class HurdleResults(truncated_model.HurdleCountResults):  # type: ignore[misc]
-    """statsmodels' results, which on their own take the mean for the exponential of one linear predictor."""
-
-    def get_prediction(
-        self,
-        exog: Any = None,
-        transform: bool = True,
-        which: str = "mean",
-        row_labels: Any = None,
-        average: bool = False,
-        agg_weights: Any = None,
-        **keywords: Any,
-    ) -> Any:
-        """Return predictions with standard errors by the delta method, from the parameters of both parts."""
-        return _compat.get_prediction_delta(
-            self, exog, which, average, agg_weights, transform, row_labels, keywords
-        )
+class HurdleResults(counts.DeltaPrediction, truncated_model.HurdleCountResults):  # type: ignore[misc]
+    """The results of a hurdle model."""
 
 
 class HurdleAdapter(ParameterMapAdapter):

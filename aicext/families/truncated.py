@@ -9,7 +9,7 @@ from functools import reduce
 import numpy as np
 from statsmodels.discrete import truncated_model
 
-from aicext._utils.types import FloatArray, Model
+from aicext._utils.types import FloatArray, Model, Result
 from aicext.errors import AicextError
 from aicext.families import counts
 from aicext.families.adapter import checks
@@ -72,6 +72,14 @@ class Truncated(JetDensity):
         return counts
 
 
+class TruncatedPoissonResults(counts.DeltaPrediction, truncated_model.TruncatedLFPoissonResults):  # type: ignore[misc]
+    """The results of a truncated Poisson model."""
+
+
+class TruncatedDispersedResults(counts.DeltaPrediction, truncated_model.TruncatedNegativeBinomialResults):  # type: ignore[misc]
+    """The results of a truncated model that has a dispersion."""
+
+
 class TruncatedAdapter(CountAdapter):
     """A truncation of −1 leaves the counts as they are."""
 
@@ -91,6 +99,10 @@ class TruncatedAdapter(CountAdapter):
     def parameter_map(self, spec: Specification) -> ParameterMap:
         base, cut = super().parameter_map(spec), spec.setting("truncation")
         return replace(base, density=Truncated(base.density, cut)) if cut >= 0 else base
+
+    def result_without_fit(self, model: Model, params: FloatArray) -> Result:
+        model.result_class = TruncatedDispersedResults if model.k_extra else TruncatedPoissonResults
+        return super().result_without_fit(model, params)
 
     def observations_of(self, spec: Specification, regression: Regression) -> Observations:
         if spec.model is None:

@@ -8,7 +8,7 @@ Both also take an offset or exposure that is not passed again to be absent.
 import copy
 import inspect
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -17,10 +17,11 @@ from statsmodels.duration.hazard_regression import PHRegResults
 
 from aicext._utils.types import Model, Result
 from aicext.design._compat import replace_formula_transform, replace_method, unwrapped
-from aicext.design.fitted.attachment import fitted_second_part
+from aicext.design.fitted.attachment import attachment_of, fitted_second_part
 from aicext.design.fitted.new_rows import fitted_exog
 from aicext.design.frames.conversion import new_frame
 from aicext.design.frames.row_keywords import PRECISIONS, RowKeyword
+from aicext.errors import AicextError
 
 
 def keep_rows_in_place(result: Result, fitted_with: Collection[RowKeyword]) -> None:
@@ -30,7 +31,10 @@ def keep_rows_in_place(result: Result, fitted_with: Collection[RowKeyword]) -> N
         return
     if second_part := fitted_second_part(results.model):
         fitted_with = [*fitted_with, second_part]
-    cls = type(results)
+    cls, model = type(results), results.model
+    columns = list(getattr(model.data.orig_exog, "columns", ())) if attachment_of(model) else []
+    if columns and list(model.exog_names)[: len(columns)] != columns:
+        replace_method(results, "wald_test_terms", _refuse_tests_of_terms)
     methods = {name: getattr(cls, name) for name in ("predict", "get_prediction") if hasattr(cls, name)}
     # Some classes' get_distribution has no transform=, and cannot take a new frame at all.
     if hasattr(cls, "get_distribution") and "transform" in _parameters(cls.get_distribution):
@@ -43,6 +47,13 @@ def keep_rows_in_place(result: Result, fitted_with: Collection[RowKeyword]) -> N
     for name, method in methods.items():
         if fitted_with or method is _get_prediction:
             replace_method(results, name, _with_row_keywords, name, method, tuple(fitted_with))
+
+
+def _refuse_tests_of_terms(results: Result, *_: Any, **__: Any) -> NoReturn:
+    raise AicextError(
+        "wald_test_terms would test the wrong parameters: it takes the formula's columns to come first, and "
+        f"in a {type(results.model).__name__} they do not. Name them instead, as in wald_test('x = 0')."
+    )
 
 
 def _parameters(function: Callable[..., Any]) -> list[str]:

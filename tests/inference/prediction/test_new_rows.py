@@ -11,6 +11,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import expit
+from statsmodels.discrete.truncated_model import HurdleCountModel, TruncatedLFPoisson
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.othermod.betareg import BetaModel
 
@@ -190,3 +191,20 @@ def test_probits_of_different_distributions_are_not_pooled():
     fits = [smf.glm("yes ~ x", DATA, family=sm.families.Binomial(link)).fit() for link in links]
     with pytest.raises(AicextError, match=r"different links .*t\(3\)"):
         _ = aicext.compare(fits).average().params
+
+
+def test_the_error_of_a_truncated_mean_follows_its_own_slope():
+    best = aicext.compare(["n ~ x"], DATA[DATA.n > 0], model=TruncatedLFPoisson).best
+    rate, columns = np.exp(linear(best)).to_numpy(), sm.add_constant(NEW.x).to_numpy()
+    positive = -np.expm1(-rate)
+    slope = rate * (positive - rate * np.exp(-rate)) / positive**2
+    errors = slope * np.sqrt((columns @ best.cov_params().to_numpy() * columns).sum(axis=1))
+    assert_allclose(pickle.loads(pickle.dumps(best)).get_prediction(NEW).se, errors, rtol=1e-5)
+
+
+@pytest.mark.parametrize("model", [sm.ZeroInflatedPoisson, HurdleCountModel])
+def test_terms_are_not_tested_by_the_parameters_of_a_zero_part(model):
+    best = aicext.compare(["n ~ x"], DATA, model=model).best
+    with pytest.raises(AicextError, match="wald_test\\('x = 0'\\)"):
+        best.wald_test_terms()
+    assert_allclose(best.wald_test("x = 0", scalar=True).statistic, best.tvalues["x"] ** 2)
