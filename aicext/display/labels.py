@@ -10,6 +10,7 @@ Labels: TypeAlias = Mapping[str, str] | None
 
 # What follows a factor's name in that of a coefficient: "[T.b]", "[0]", or an interval as in "[T.(1, 5]]".
 _LEVEL = r"\[(?:T\.)?(?P<level>.*?\]?)\](?=[:)]|$)"
+_POWER = r"(?<![\w.])I\((?P<base>[^()]+?) ?\*\* ?(?P<power>[23])\)"
 
 
 def term_of(coefficient: str) -> str:
@@ -48,10 +49,22 @@ def relabelled(text: str, labels: Mapping[str, str]) -> str:
     """Put labels into a name or a formula.
 
     A label for the whole text wins. Otherwise each name in it is replaced, so that with labels for g and x,
-    "C(g)[T.b]:x" becomes "Group: b × Age". A word that stands next to another is prose, and is left alone.
+    "C(g)[T.b]:x" becomes "Group: b × Age", and "I(x ** 2)" becomes "Age²". A word that stands next to another
+    is prose, and is left alone.
     """
+    if "(" in text:
+        # The formula library respaces a term, so the user's "I(x**2)" is "I(x ** 2)" in a table.
+        respaced = [label for name, label in labels.items() if name.replace(" ", "") == text.replace(" ", "")]
+        if respaced:
+            return labels.get(text, respaced[0])
     if text in labels or not any(name in text for name in labels):
         return labels.get(text, text)
+    powers = {
+        match[0]: labels[match["base"]] + {"2": "²", "3": "³"}[match["power"]]
+        for match in re.finditer(_POWER, text)
+        if match["base"] in labels
+    }
+    labels = {**powers, **labels}
     names = "|".join(map(re.escape, sorted(filter(None, labels), key=len, reverse=True)))
     wrapped = rf"""C\((?P<factor>{names})\)|Q\(['"](?P<quoted>{names})['"]\)"""
     bare = rf"(?P<name>{names})(?= ~)|(?<!\w )(?P<word>{names})(?![\w(]| \w)"

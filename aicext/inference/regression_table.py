@@ -66,6 +66,9 @@ def regression_table(ranking: Ranking, rows: IntArray, style: Style) -> Report:
     for term in dict.fromkeys(folded.values()):
         own = [name for name in folded if folded[name] == term]
         lines.append([term, *("yes" if model.index.isin(own).any() else "" for model in models)])
+    spreads = _random_effects(ranking, rows)
+    for name, values in spreads.items():
+        lines.append([name, *("" if np.isnan(each) else significant(each, style.digits) for each in values)])
     shared, differing = _descriptions(ranking, rows, style)
     numbers = _statistics(ranking, rows)
     footer = [[name, *cells] for name, cells in differing.items()]
@@ -79,7 +82,7 @@ def regression_table(ranking: Ranking, rows: IntArray, style: Style) -> Report:
         dict(zip(["", *headings], zip(*lines, *footer, strict=True), strict=True)),
         [_legend(ranking, rows, style), *notes, *caveats(ranking)],
         [""],
-        frame=_frame(names, models, numbers, headings),
+        frame=_frame(names, models, spreads | numbers, headings),
         footer=len(footer),
         headings=_HEADINGS
         | {criterion.name: criterion.label, "delta": f"Δ{criterion.label}"}
@@ -169,6 +172,22 @@ def _lines_of(name: str, models: Sequence[pd.DataFrame], style: Style) -> list[l
     return [above, below]
 
 
+def _random_effects(ranking: Ranking, rows: IntArray) -> dict[str, FloatArray]:
+    """Return the standard deviations and correlations of random effects, with NaN where a model lacks one."""
+    lines: dict[str, FloatArray] = defaultdict(lambda: np.full(len(rows), np.nan))
+    for place, row in enumerate(rows):
+        group, mask = ranking.candidate(row)
+        components = getattr(group.candidates.result(mask), "variance_components", None)
+        if components is None:
+            continue
+        for (grouping, effect), own in components.drop(columns="variance").iterrows():
+            where = f"{effect} | {grouping}" if effect else grouping
+            for name, value in own.dropna().items():
+                line = f"sd({where})" if name == "sd" else f"{name.removesuffix(')')}, {where})"
+                lines[line][place] = value
+    return dict(lines)
+
+
 def _descriptions(
     ranking: Ranking, rows: IntArray, style: Style
 ) -> tuple[dict[str, str], dict[str, list[str]]]:
@@ -232,6 +251,8 @@ def _legend(ranking: Ranking, rows: IntArray, style: Style) -> str:
         sentences.append(
             ", ".join(f"{'*' * count} p < {level}" for count, level in enumerate(_STARS, 1)) + "."
         )
+    if not groups[0].candidates.least_squares and groups[0].candidates.observations.measure == "partial":
+        sentences.append(f"n counts the events in {len(groups[0].candidates.observations.response):,} rows.")
     if len(rows) < len(ranking):
         sentences.append(f"Weights are among {len(ranking):,} models.")
     if any(group.transformed for group in groups):

@@ -5,6 +5,7 @@ import pytest
 from aicext.display.labels import chosen, relabelled, term_of
 
 LABELS = {"x": "Age", "g": "Site", "y": "Yield", "a b": "Cost", "g[T.c]": "Coast", "b": "g"}
+LABELS["I(z/10)"] = "Decades"
 
 
 @pytest.mark.parametrize(
@@ -16,6 +17,10 @@ LABELS = {"x": "Age", "g": "Site", "y": "Yield", "a b": "Cost", "g[T.c]": "Coast
         ("z:x", "z × Age"),
         ("g[T.(1, 5]]", "Site: (1, 5]"),
         ("g[T.c]", "Coast"),
+        ("I(x ** 2)", "Age²"),
+        ("y ~ I(x ** 3):g + I(z ** 2)", "Yield ~ Age³ × Site + I(z ** 2)"),
+        ("I(x + b ** 2)", "I(Age + g ** 2)"),
+        ("I(z / 10)", "Decades"),
         ("h[x]", "h[x]"),
         ("Q('a b') + b", "Cost + g"),
         ("the x of a model", "the x of a model"),

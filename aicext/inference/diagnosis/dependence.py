@@ -112,8 +112,10 @@ def dependence(context: CheckContext) -> CheckResult:
     if dependent_within:
         return _within_clusters(context, within)
     where = "rows of a cluster" if np.isfinite(within) else "rows"
+    # Effects of groups make residuals negatively correlated, so only a positive correlation was tested.
+    what = "positive correlation" if residuals.grouped else "correlation"
     return CheckResult(
-        True, value, f"The residuals of neighbouring {where} show no clear correlation ({value:z.2f})."
+        True, value, f"The residuals of neighbouring {where} show no clear {what} ({value:z.2f})."
     )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -161,11 +162,14 @@ class Contrasts(ABC):
         shown = checked(labels)
         table, observed = self._table(effect, scale, alpha), rows.frame[column]
         is_curve = rows.is_continuous(column) and observed.nunique() > 2
+        name = self._name(effect, column, scale, shown)
+        if isinstance(exposure, Real) and effect.quantity.kind == "difference":
+            name += f"\nat an exposure of {exposure:,.12g}"
         return display.plot_effect(
             table,
             column,
             ax,
-            label=f"{self._name(effect, column, scale, shown)} ({100 * (1 - alpha):g}% interval)",
+            label=f"{name} ({100 * (1 - alpha):g}% interval)",
             labels=shown,
             comparison=None if effect.kind is None else effect.quantity.kind,
             observed=observed.to_numpy(dtype=np.float64) if is_curve else None,
@@ -179,13 +183,19 @@ class Contrasts(ABC):
         if scale == "original" and fits.left is not None:
             response = fits.left.column or response
         response = relabelled(response, labels)
-        mean = f"{'probability of' if common.is_probability else 'mean'} {response}"
+        # The mean of a beta model lies between 0 and 1 too, but is a share and no probability.
+        is_risk = common.is_probability and fits.observations.measure == "mass"
+        mean = f"{'probability of' if is_risk else 'mean'} {response}"
         mean = f"linear predictor of {response}" if scale == "link" else mean
         if effect.kind is None:
             return mean
         if effect.kind == "slope":
             return f"slope of {mean}"
         ratio = regressors.ratio_name if common.is_relative else f"ratio of {mean}"
+        if is_risk:
+            ratio = f"risk ratio of {response}"
+        elif all(each.ratio_name == "rate ratio" for each, _ in self._group_columns):
+            ratio = f"rate ratio of {response}"
         names = {
             "difference": f"difference in {mean}",
             "ratio": ratio,
