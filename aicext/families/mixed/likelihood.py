@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -208,7 +209,7 @@ class MixedLikelihood:
         target = model.endog if model.offset is None else model.endog - model.offset
         spread = weights @ (target - np.average(target, weights=weights)) ** 2
         rounding = Rounding(
-            model.factors[0], np.sqrt(weights @ model.endog**2), np.sqrt(spread), nobs, target.size
+            model.factors[0], math.sqrt(weights @ model.endog**2), math.sqrt(spread), nobs, target.size
         )
         rss = nobs * np.exp(2 * params[:, width] * model.exogs[1][0, 0])
         return np.asarray(rounding.status(rss, params[:, :width], centred=False) == Status.PERFECT_FIT)
