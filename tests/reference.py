@@ -37,6 +37,11 @@ def keywords_of(case):
         "zero-inflated poisson": lambda: {"model": sm.ZeroInflatedPoisson},
         "zero-inflated negative binomial": lambda: {"model": sm.ZeroInflatedNegativeBinomialP},
         "mixed": lambda: {"model": sm.MixedLM},
+        "cox": lambda: {},
+        "exponential": lambda: {"family": "exponential"},
+        "weibull": lambda: {"family": "weibull"},
+        "lognormal": lambda: {"family": "lognormal"},
+        "loglogistic": lambda: {"family": "loglogistic"},
     }[case["model"]]()
     return model | case.get("options", {})
 

@@ -48,7 +48,7 @@ def test_compare(case):
 @pytest.mark.parametrize("search", [aicext.all_subsets, aicext.best_subsets])
 def test_subsets(case, search):
     criterion, expect = case["criterion"], case["expect"]
-    selection = search(case["formula"], data_of(case), criterion=criterion, **keywords_of(case))
+    selection = quietly(search, case["formula"], data_of(case), criterion=criterion, **keywords_of(case))
     assert selection.nobs == expect["nobs"]
     assert selection.exact
     for row, top in enumerate(expect["top"]):

@@ -15,17 +15,22 @@ def lifetimes(seed, nobs=60):
     return data.assign(event=rng.random(nobs) < 0.75, unit=np.arange(nobs) // 3, shift=data.b / 4)
 
 
-def partial_llf(data, columns, params):
-    """Efron's, for rows at risk in (start, stop] within the strata s."""
-    eta = (data[columns] - data[columns].mean()).to_numpy() @ params
+def partial_likelihood(data, columns):
+    """Return Efron's as a function of the coefficients, for rows at risk in (start, stop] within strata s."""
+    exog = (data[columns] - data[columns].mean()).to_numpy()
     start, stop, event, strata = (data[name].to_numpy() for name in ("start", "stop", "event", "s"))
-    total = eta[event].sum()
+    denominators = []
     for stratum, time in set(zip(strata[event], stop[event], strict=True)):
         at_risk = (strata == stratum) & (start < time) & (time <= stop)
-        tied = np.exp(eta[at_risk & event & (stop == time)])
-        total -= np.log(np.exp(eta[at_risk]).sum() - np.arange(tied.size) / tied.size * tied.sum()).sum()
-    return total
+        tied = at_risk & event & (stop == time)
+        denominators += [at_risk - rank / tied.sum() * tied for rank in range(tied.sum())]
+    return lambda params: (exog[event] @ params).sum() - np.log(denominators @ np.exp(exog @ params)).sum()
+
+
+def partial_llf(data, columns, params):
+    return partial_likelihood(data, columns)(params)
 
 
 def peak(data, columns):
-    return optimize.minimize(lambda params: -partial_llf(data, columns, params), np.zeros(len(columns))).x
+    llf = partial_likelihood(data, columns)
+    return optimize.minimize(lambda params: -llf(params), np.zeros(len(columns))).x
