@@ -32,10 +32,12 @@ def as_in_r(name):
     return frozenset(name.replace("[T.", "").replace("]", "").strip("()").split(":"))
 
 
+@pytest.mark.filterwarnings("ignore:.* rows were left out")
 @pytest.mark.parametrize("name", cases_with("importance"))
 def test_importance_matches_r(name):
     found = search(CASES[name]).importance()["weight"]
     expected = {as_in_r(term): weight for term, weight in CASES[name]["expect"]["importance"].items()}
+    expected.pop(as_in_r("strata(surgery)"), None)  # R counts strata as a term.
     assert {as_in_r(term): weight for term, weight in found.items()} == pytest.approx(expected, rel=1e-5)
     assert (np.diff(found) < 1e-12).all()
 
