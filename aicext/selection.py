@@ -17,6 +17,7 @@ from aicext.criteria import Criterion, CriterionLike
 from aicext.errors import AicextError, check_amount, check_choice, check_count, suggestion, warn
 from aicext.ranking.criterion import with_criterion
 from aicext.ranking.ranking import Ranking
+from aicext.ranking.whole_space import whole_space
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -326,9 +327,18 @@ class Selection:
         """
         return inference.bootstrap.bootstrap(self._ranking, reps, bias, rng, n_jobs, progress)
 
+    @cached_property
+    def _whole_space(self) -> Ranking:
+        return whole_space(self._ranking)
+
     def importance(self) -> pd.DataFrame:
-        """Return, by term, its summed ``weight`` and the ``share`` of candidates that hold it."""
-        return inference.tables.importance(self._ranking)
+        """Return, by term, its summed ``weight`` and the ``share`` of candidates that hold it.
+
+        After ``best_subsets(top=)`` or `stepwise` the candidates are all models that the rules allow, not
+        just those in `table`. If they are too many to list they are sampled, and the column ``mc_error``
+        has the Monte Carlo standard error of each weight.
+        """
+        return inference.tables.importance(self._whole_space)
 
     def average(
         self,
@@ -337,7 +347,7 @@ class Selection:
         standardize: bool = False,
         random: Literal["zero", "known", "mean"] = "zero",
     ) -> inference.averaging.AveragedResults:
-        """Average the candidates by their weights.
+        """Average the candidates by their weights. They are those of `importance`, which may be sampled.
 
         The full average counts a coefficient as 0 where a model lacks it; the conditional average
         uses only the models that hold it. Predictions, contrasts and effects always use the full average.
@@ -348,7 +358,7 @@ class Selection:
         `random` says what mixed models predict: the mean in a new group whose effects are 0, in each row's
         own group, or over all groups.
         """
-        return inference.averaging.AveragedResults(self._ranking, kind, standardize, random)
+        return inference.averaging.AveragedResults(self._whole_space, kind, standardize, random)
 
     def plot(
         self,
@@ -376,7 +386,7 @@ class Selection:
 
     def plot_importance(self, ax: Axes | None = None, *, labels: Labels = None) -> Figure:
         """Draw each term's summed weight beside its share of the candidates."""
-        return inference.plots.plot_importance(self._ranking, ax, labels)
+        return inference.plots.plot_importance(self._whole_space, ax, labels)
 
     def plot_bias(
         self, ax: Axes | None = None, *, methods: str | Sequence[str] = ("loo", "tic"), top: int | None = 10

@@ -13,6 +13,7 @@ from aicext.families.mixed.approximation import likelihood_in_words
 from aicext.inference.sample_size import trials_of
 from aicext.ranking.group import CandidateGroup
 from aicext.ranking.ranking import Ranking
+from aicext.ranking.whole_space import sampling_notes
 
 _MOST_NAMED = 4
 _ROW_KEYWORDS = {
@@ -107,7 +108,7 @@ def counted(number: int, noun: str) -> str:
 
 def caveats(ranking: Ranking) -> list[str]:
     """Say where the models held are not all the candidates, or not proven to be the best."""
-    notes = []
+    notes = sampling_notes(ranking)
     if ranking.partial:
         notes.append(
             f"Weights are relative to the {counted(len(ranking), 'model')} held, not to all candidates."

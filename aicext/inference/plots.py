@@ -147,7 +147,10 @@ def _plot_by_orders(ranking: Ranking, orders: pd.DataFrame, kind: Kind, ax: Axes
 def plot_importance(ranking: Ranking, ax: Axes | None, labels: Labels = None) -> Figure:
     """Draw each term's summed weight beside its share of the candidates."""
     table = tables.importance(ranking).rename(index=lambda name: relabelled(name, checked(labels)))
-    return display.plot_importance(table, ax, note=_partial_note(ranking))
+    note = _partial_note(ranking)
+    if "mc_error" in table:
+        note = f"From a sample of the models, with standard errors up to {table['mc_error'].max():.2g}."
+    return display.plot_importance(table, ax, note=note)
 
 
 def _partial_note(ranking: Ranking) -> str:

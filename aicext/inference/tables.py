@@ -74,12 +74,20 @@ def path_table(ranking: Ranking) -> pd.DataFrame:
 
 def importance(ranking: Ranking) -> pd.DataFrame:
     """Return each term's summed weight and its share of the candidates, the heaviest first."""
-    sums = np.zeros((2, len(ranking.terms)))
-    for span in spans(len(ranking), len(ranking.terms)):
-        rows = np.arange(span.start, span.stop)
-        sums += np.array([ranking.weights[span], np.ones(rows.size)]) @ ranking.term_masks(rows)
-    index = pd.Index([term.name for term in ranking.terms], name="term")
-    table = pd.DataFrame({"weight": np.minimum(sums[0], 1.0), "share": sums[1] / len(ranking)}, index=index)
+    if (sample := ranking.search_results[0].sample) is None:
+        sums = np.zeros((2, len(ranking.terms)))
+        for span in spans(len(ranking), len(ranking.terms)):
+            rows = np.arange(span.start, span.stop)
+            sums += np.array([ranking.weights[span], np.ones(rows.size)]) @ ranking.term_masks(rows)
+        columns = {"weight": np.minimum(sums[0], 1.0), "share": sums[1] / len(ranking)}
+    else:
+        order = list(map(ranking.problem.groups[0].candidates.terms.index, ranking.terms))
+        columns = {
+            "weight": sample.weight[order],
+            "share": sample.share[order],
+            "mc_error": sample.error[order],
+        }
+    table = pd.DataFrame(columns, index=pd.Index([term.name for term in ranking.terms], name="term"))
     # The intercept is shown only if some candidates lack it.
     is_term = np.array([bool(term.factors) for term in ranking.terms], dtype=bool)
     shown: pd.DataFrame = table[is_term | (table["share"] < 1)]

@@ -6,11 +6,40 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from aicext._utils.progress import Advance, ignore
-from aicext._utils.types import BoolArray
+from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.search.scoring import Scored, Scorer
 
 MOST_MODELS = 1 << 22
 """No selection holds more candidates than this."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """What a sample of the models says of each term of the design.
+
+    Attributes
+    ----------
+    weight, error : ndarray
+        The summed weight of all allowed models that hold the term, and its Monte Carlo standard error.
+    disagree : ndarray of bool
+        Whether the chains disagree about that weight.
+    share : ndarray
+        The share of all allowed models that hold the term; NaN if they cannot be counted.
+    draws : int
+        How many draws were kept.
+    holding : ndarray of int
+        How many of them hold the term.
+    met_failures : bool
+        Whether a chain was offered a model without a valid score.
+    """
+
+    weight: FloatArray
+    error: FloatArray
+    disagree: BoolArray
+    share: FloatArray
+    draws: int
+    holding: IntArray
+    met_failures: bool
 
 
 @dataclass(frozen=True)
@@ -27,6 +56,8 @@ class SearchResult:
         The models that a stepwise search went through.
     several_peaks : bool
         Whether the search met a likelihood with several peaks. No fit is then known to be on the highest.
+    sample : Sample or None
+        What else is known, if the candidates were drawn at random.
     """
 
     scored: Scored
@@ -34,6 +65,7 @@ class SearchResult:
     gap: float = 0.0
     path: Scored | None = None
     several_peaks: bool = False
+    sample: Sample | None = None
 
 
 class Search(ABC):

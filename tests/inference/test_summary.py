@@ -51,7 +51,8 @@ def test_part_of_the_space_is_said_to_be_so():
     data = frame()
     leaders, steps = aicext.best_subsets("y ~ x + z + g", data, top=3), aicext.stepwise("y ~ x + z + g", data)
     for selection in (leaders, steps, aicext.all_subsets("y ~ x + z + g", data).confidence_set(0.5)):
-        for text in (words(selection.summary()), repr(selection), words(selection.average().summary())):
+        held = selection.confidence_set(1).average()
+        for text in (words(selection.summary()), repr(selection), words(held.summary())):
             assert f"relative to the {len(selection)} model" in text
             assert ("not exact" in text) == (selection is steps)
 

@@ -13,6 +13,7 @@ from aicext.inference.members import members_of
 from aicext.inference.prediction.averaged import possible_scale
 from aicext.ranking.criterion import with_criterion
 from aicext.ranking.ranking import Ranking
+from aicext.ranking.whole_space import check_coverable, stands_for_more
 
 
 def works(attempt: Callable[[], object]) -> bool:
@@ -37,7 +38,8 @@ def bootstrap(ranking: Ranking) -> str:
 
 def average(ranking: Ranking) -> str:
     """Offer the average of the coefficients, or else of the predictions, if the candidates have one."""
-    if len(ranking) == 1:
+    alone = len(ranking) == 1 and not any(map(stands_for_more, ranking.problem.groups))
+    if alone or not works(lambda: check_coverable(ranking)):
         return ""
     if len(ranking.problem.groups) == 1 or not alignment_of(ranking).refusal:
         return ".average()"

@@ -1,0 +1,204 @@
+"""Draw models in proportion to their Akaike weights, from a space that is too large to list.
+
+In a *sweep* each term in turn is drawn given the others (Gibbs sampling), and then moved together with terms
+that could stand in for it. Without such swaps a chain keeps whichever of two near copies it met first.
+A term's importance is the mean of its conditional probabilities, which is less noisy than the share of draws
+that hold it. The chains are independent, so the spread of their means gives the Monte Carlo error.
+
+References
+----------
+George and McCulloch (1993). Variable selection via Gibbs sampling. JASA 88, 881-889.
+Gelfand and Smith (1990). Sampling-based approaches to calculating marginal densities. JASA 85, 398-409.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import expit
+
+from aicext._utils.matrices import unique_rows
+from aicext._utils.parallel import one_blas_thread
+from aicext._utils.progress import progress_bar
+from aicext._utils.types import BoolArray, FloatArray, Seed
+from aicext.errors import AicextError
+from aicext.search.chains import Chains, chains_for, terms_of_columns
+from aicext.search.counting import count_models
+from aicext.search.enumerate import RuledSearch
+from aicext.search.protocol import Clock, OutOfTime, Sample, SearchResult
+from aicext.search.rules import Rules
+from aicext.search.scoring import Scorer
+
+TARGET_ERROR = 0.005
+"""Sampling ends once no importance has a larger standard error, so that each is good to 0.01."""
+
+MOST_SECONDS = 120.0
+MOST_SWEEPS = 4096
+_FEWEST_SWEEPS = 16
+_SWEEPS_PER_CHECK = 8
+
+
+@dataclass(frozen=True, eq=False)
+class SampledSubsets(RuledSearch):
+    """A sample of the subsets that the rules allow. Half of the chains begin at `starts`, masks of terms.
+
+    The value of each model found is not its criterion but −2 log of how often it was drawn. Akaike weights
+    made from these values are therefore the shares of the draws, which is what an average needs.
+    """
+
+    starts: BoolArray
+    rng: Seed
+
+    keeps_all = True
+    description = "a sample of all subsets"
+
+    @one_blas_thread()
+    def run(self, scorer: Scorer, progress: bool | None) -> SearchResult:
+        conditionals: list[FloatArray] = []
+        draws: list[BoolArray] = []
+        with progress_bar("sampling models, seconds", None, progress) as advance, suppress(OutOfTime):
+            clock = Clock(MOST_SECONDS, advance)
+            chains = chains_for(scorer, self.rules, clock)
+            for conditional in self._sweeps(scorer, chains, clock):
+                conditionals.append(conditional.astype(np.float32))
+                draws.append(chains.masks.copy())
+                if len(draws) >= _FEWEST_SWEEPS and len(draws) % _SWEEPS_PER_CHECK == 0:
+                    _, error, disagree = _estimate(conditionals)
+                    if error.max() <= TARGET_ERROR and not disagree.any():
+                        break
+        if len(draws) < _FEWEST_SWEEPS // 2:
+            raise AicextError(
+                f"These models take too long to fit for a sample of them to be drawn in {MOST_SECONDS:g} "
+                "seconds. Narrow the search with keep= or max_terms=, or use only the models held, with "
+                ".confidence_set(1)."
+            )
+        kept = np.concatenate(draws[len(draws) // 4 :])
+        # An average needs each model's covariance, so it gets fewer draws the more columns there are.
+        most = int(np.clip((1 << 26) // len(scorer.design.column_names) ** 2, 1 << 12, 1 << 16))
+        kept = kept[np.linspace(0, len(kept) - 1, min(most, len(kept))).astype(np.intp)]
+        masks, place = unique_rows(kept)
+        scored = scorer(masks)
+        value = np.where(np.isfinite(scored.value), -2 * np.log(np.bincount(place)), np.inf)
+        weight, error, disagree = _estimate(conditionals)
+        sample = Sample(
+            weight, error, disagree, self._shares(), len(kept), kept.sum(axis=0), chains.met_failures
+        )
+        return SearchResult(replace(scored, value=value, margin=np.zeros_like(value)), sample=sample)
+
+    def _sweeps(self, scorer: Scorer, chains: Chains, clock: Clock) -> Iterator[FloatArray]:
+        """Yield, after each sweep, every term's conditional probability in every chain."""
+        rules, generator = self.rules, np.random.default_rng(self.rng)
+        moves = _Moves(scorer, rules, generator)
+        leaders = self.starts[np.arange(chains.count) % len(self.starts)]
+        chains.place(_scattered(leaders, rules, moves, generator))
+        # All models this far behind any one have less than e⁻¹⁰ of the weight together. A chain that stands
+        # on one, or on a model without a score, is only stuck near its start, and begins again at a leader.
+        hopeless = scorer(self.starts[:1]).value[0] + 2 * math.log(2) * rules.free.sum() + 20
+        for sweep in range(MOST_SWEEPS):
+            stuck = np.isinf(chains.value) | ((chains.value > hopeless) & (sweep >= 2))
+            # Placing the chains afresh also clears the rounding error that their updates have gathered.
+            if stuck.any() or sweep % 32 == 31:
+                chains.place(np.where(stuck[:, None], leaders, chains.masks))
+            conditional = chains.masks.astype(np.float64)
+            for single, joint in moves.sweep():
+                clock.check()
+                held = chains.masks[:, single]
+                chance = _step(chains, rules, single, generator)[:, None]
+                conditional[:, single] = np.where(held, 1 - chance, chance)
+                _step(chains, rules, joint, generator)
+            yield conditional
+
+    def _shares(self) -> FloatArray:
+        """Return the share of all allowed models that hold each term; NaN if they cannot be counted."""
+        rules, (total, exact) = self.rules, self.count
+        shares = np.where(rules.free, np.nan, rules.keep)
+        linked = (rules.needs | rules.needs.T | rules.excludes)[:, rules.free].any(axis=1)
+        for term in np.flatnonzero(rules.free & exact):
+            if np.isnan(shares[term]):
+                *holding, _ = rules.split(term)
+                count, counted = count_models(holding[0]) if holding else (0, True)
+                # The terms that no rule links to another all have the same share.
+                alike = term if linked[term] else rules.free & ~linked
+                shares[alike] = count / total if counted else np.nan
+        return shares
+
+
+class _Moves:
+    """Draws moves without looking at the chains. Each move undoes itself, so proposals are symmetric."""
+
+    def __init__(self, scorer: Scorer, rules: Rules, generator: np.random.Generator) -> None:
+        self._generator, self._free = generator, np.flatnonzero(rules.free)
+        # Terms that need each other move together.
+        self._together, self._closure = rules.closure & rules.closure.T, rules.closure & rules.free
+        likeness = np.maximum(_likeness(scorer), rules.excludes)[np.ix_(self._free, self._free)]
+        odds = likeness**2 / (1.05 - likeness) + 1e-12
+        np.fill_diagonal(odds, 0)
+        # One partner in five is any term at all, which is what a limit on the number of terms calls for.
+        self._partners = 0.8 * odds / odds.sum(axis=1, keepdims=True) + 0.2 / self._free.size
+
+    def sweep(self) -> Iterator[tuple[BoolArray, BoolArray]]:
+        """Yield for each free term its own move, and a move with one or two partners."""
+        for term, chances in zip(self._free, self._partners, strict=True):
+            partner, third = self._generator.choice(self._free, 2, p=chances)
+            kind = self._generator.random()
+            joint = self._together[term] | self._together[partner]
+            if kind < 0.2:
+                joint |= self._together[third]
+            elif kind < 0.5:
+                # An interaction comes or goes with its margins, alone or in exchange for another.
+                joint = self._closure[term] ^ (self._closure[partner] & (partner != term))
+            yield self._together[term], joint
+
+
+def _likeness(scorer: Scorer) -> FloatArray:
+    """Return for each pair of terms the largest squared correlation, plain or partial, of their columns."""
+    term_of = terms_of_columns(scorer)
+    centred = scorer.engine.factor(np.arange(term_of.size)).centred
+    lengths = np.linalg.norm(centred, axis=0)
+    unit = centred / np.where(lengths > 0, lengths, 1.0)
+    plain = unit.T @ unit
+    precision = np.linalg.inv(plain + 1e-6 * np.eye(term_of.size))
+    partial = precision**2 / np.outer(precision.diagonal(), precision.diagonal())
+    likeness = np.zeros((len(scorer.design.terms),) * 2)
+    np.maximum.at(likeness, (term_of[:, None], term_of), np.maximum(plain**2, partial))
+    return likeness
+
+
+def _scattered(leaders: BoolArray, rules: Rules, moves: _Moves, generator: np.random.Generator) -> BoolArray:
+    """Return `leaders` with every other one replaced by an allowed model that owes nothing to the data."""
+    masks = leaders.copy()
+    wandering = masks[1::2]
+    for move in (move for _ in range(4) for pair in moves.sweep() for move in pair):
+        wandering[rules.allows(wandering ^ move) & (generator.random(len(wandering)) < 0.5)] ^= move
+    return masks
+
+
+def _step(chains: Chains, rules: Rules, move: BoolArray, generator: np.random.Generator) -> FloatArray:
+    """Let each chain choose between its model and the moved one by their weights, and return the chances."""
+    value = np.full(chains.count, np.inf)
+    allowed = np.flatnonzero(rules.allows(chains.masks ^ move))
+    if allowed.size:
+        value[allowed] = chains.after(move, allowed)
+    chance: FloatArray = expit((chains.value - value) / 2)
+    moving = np.flatnonzero(generator.random(chains.count) < chance)
+    chains.take(move, moving, value[moving])
+    return chance
+
+
+def _estimate(conditionals: list[FloatArray]) -> tuple[FloatArray, FloatArray, BoolArray]:
+    """Return each term's importance, its standard error, and whether the chains disagree about it.
+
+    The first quarter of the sweeps is left out. Chains disagree if those that began at the leaders still
+    differ from those that began at random, or if each keeps to a value of its own.
+    """
+    kept = conditionals[len(conditionals) // 4 :]
+    means = sum(kept, np.zeros(kept[0].shape)) / len(kept)
+    spread = means.std(axis=0, ddof=1)
+    error = spread / np.sqrt(len(means))
+    # The difference between two halves has twice the standard error of their mean.
+    apart = np.abs(means[::2].mean(axis=0) - means[1::2].mean(axis=0))
+    return means.mean(axis=0), error, (apart > np.maximum(4 * 2 * error, 2 * TARGET_ERROR)) | (spread > 0.25)
