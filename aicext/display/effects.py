@@ -119,7 +119,7 @@ def _series(table: pd.DataFrame, column: str, shown: Mapping[str, str]) -> tuple
     """Return the rows of each series by its name, and what those names are values of."""
     if table.index.nlevels == 1:
         return {"": np.arange(len(table))}, ""
-    others = table.index.droplevel(column).to_frame(index=False)
+    others = table.index.to_frame(index=False).drop(columns=column)
     varying = others.loc[:, (others.nunique() > 1).to_numpy()]
     codes, labels = pd.factorize(pd.Series(list(map(tuple, varying.to_numpy(dtype=object)))))
     names = [", ".join(map(_text, label)) for label in labels]

@@ -224,6 +224,7 @@ class ResultPredictor(Predictor):
                 raise AicextError(_NEARLY_DEPENDENT)
             cov = adapter.covariance(result) if by_differences else None
             for span, values in quantity.evaluate(ResultFits(result, self.regressors, members.columns, cov)):
+                own: FloatArray | None
                 if by_differences:
                     own = values.variance(lambda each: np.vecdot(each, each)) * members.overdispersion
                 else:

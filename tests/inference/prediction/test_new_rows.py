@@ -163,7 +163,7 @@ def test_advice_for_coefficients_that_cannot_be_averaged_works():
         average = aicext.compare(["y ~ x", rival], DATA).average()
         with pytest.raises(AicextError) as caught:
             _ = average.params
-        assert str(caught.value).endswith(f"with {call}.")
+        assert f"with {call}," in str(caught.value)
         assert np.isfinite(eval(f"average{call}")).all()
 
 
