@@ -252,8 +252,34 @@ def serial_sample(rng, nobs, memory):
     return pd.DataFrame({"x": x, "g": rng.integers(3, size=nobs), **responses})
 
 
+def mixed():
+    """The true bias of y ~ x + (1 | g), for which k is 4, and each estimate's mean and its spread."""
+    rng, rows = np.random.default_rng(0), {}
+    formula, methods = "y ~ x + (1 | g)", ("tic", "loo", "eic", "parametric")
+    for groups, sd in ((5, 1), (20, 1), (100, 1), (20, 0)):
+        frame = pd.DataFrame({"g": np.repeat(np.arange(groups), 6), "x": np.tile([-1, 0, 1], 2 * groups)})
+        # Data whose estimates are exactly a residual sd of 1 and this sd of the groups.
+        means = stats.zscore(np.arange(groups)) * np.sqrt(sd**2 + 1 / 6)
+        within = np.tile(np.repeat([-1, 1], 3), groups) * np.sqrt(5 / 6)
+        truth = aicext.MixedModel.from_formula(formula, frame.assign(y=means[frame.g] + within)).fit()
+        true = aicext.simulate_mell(formula, truth, reps=4000, rng=groups).table.iloc[0]
+        found = {method: [] for method in methods}
+        for _ in range(60):
+            y = sd * rng.normal(size=groups)[frame.g] + rng.normal(size=len(frame))
+            fit = aicext.MixedModel.from_formula(formula, frame.assign(y=y)).fit()
+            for method in methods:
+                found[method].append(aicext.bias(fit, method, reps=50, rng=rng).estimate)
+        columns = {"true": with_error(true.bias, true.bias_se)}
+        for method, values in found.items():
+            missing = np.isnan(values).sum()
+            columns[method] = f"{mean_of(values)} sd {np.nanstd(values):.1f}, {missing} missing"
+        rows[f"{groups} groups, sd {sd}"] = columns
+    return pd.DataFrame.from_dict(rows, orient="index")
+
+
 STUDIES = {
-    study.__name__: study for study in (true_bias, estimators, search_bias, coverage, effects, dependence)
+    study.__name__: study
+    for study in (true_bias, estimators, search_bias, coverage, effects, dependence, mixed)
 }
 
 
