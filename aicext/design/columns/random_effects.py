@@ -100,14 +100,11 @@ class RandomEffects:
     def intercepts(cls, labels: Any) -> RandomEffects:
         """Return an intercept for each group, given one label per row."""
         name = str(getattr(labels, "name", None) or "group")
-        codes, levels = pd.factorize(np.asarray(labels), sort=True) if np.ndim(labels) == 1 else ([-1], [])
-        if np.min(codes) < 0:
+        if np.ndim(labels) != 1 or pd.isna(labels).any():
             raise AicextError("random must be one label for each row, and none may be missing.")
-        term = GroupEffects(
-            name, pd.Index(levels), np.asarray(codes), ("Intercept",), np.ones((len(codes), 1))
-        )
+        codes, levels = pd.factorize(np.asarray(labels), sort=True)
         _check_size(name, len(levels), 1, len(codes))
-        return cls((term,))
+        return cls((GroupEffects(name, pd.Index(levels), codes, ("Intercept",), np.ones((len(codes), 1))),))
 
     def take(self, rows: IntArray, axis: int = 0) -> RandomEffects:
         """Return the effects of a resample of whole groups. A group drawn twice becomes two groups."""
@@ -152,7 +149,7 @@ def _combinations(
     row_of = np.empty(combined.max() + 1, dtype=np.intp)
     row_of[combined] = np.arange(combined.size)
     labels = [
-        pd.Index(factor.levels, name=name, tupleize_cols=False)[own[row_of]]
+        pd.Index(list(factor.levels or ()), name=name, tupleize_cols=False)[own[row_of]]
         for factor, name, own in zip(factors, names, codes, strict=True)
     ]
     return labels[0] if len(labels) == 1 else pd.MultiIndex.from_arrays(labels), combined

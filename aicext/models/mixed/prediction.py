@@ -83,7 +83,7 @@ def variance_of_mean(result: Result, exog: FloatArray, row_values: Mapping[str, 
     params = result._conditioned_params
     variance = (standardised_gradient(predict, params, result._conditioned_cov) ** 2).sum(axis=-1)
     if CODES not in row_values:
-        return variance
+        return np.asarray(variance)
     effects = _variance_of_effects(model, params, row_values)
     step = _STEP * (np.sqrt(np.nanmax(effects, initial=0)) or 1.0)
     slope = (predict(params, step) - predict(params, -step)) / (2 * step)

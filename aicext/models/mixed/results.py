@@ -55,7 +55,7 @@ class MixedResults(RowwiseResults):
         Where effects are correlated, ``cor(name)`` is the correlation with that effect of the same term.
         """
         model, rows = self.model, {}
-        covariances = self._parameters.covariances(self.params[len(model.conditional.names) :])
+        covariances = model._parameters.covariances(self.params[len(model.conditional.names) :])
         for term, covariance in zip(model.random.terms, covariances, strict=True):
             sd = np.sqrt(covariance.diagonal())
             with np.errstate(invalid="ignore"):
