@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from aicext._utils.types import Model
-from aicext.design import Design, Environment, UsedRows, as_frame
+from aicext.design import PART_KEYWORDS, Design, Environment, UsedRows, as_frame
 from aicext.errors import AicextError, warn
 from aicext.families.adapter.arguments import check_keywords, check_parts, named_keywords
 from aicext.families.adapter.specification import ROW_ROLES
@@ -47,7 +47,7 @@ def build(
     if design.lost:
         warn(design.loss())
     parsed = design.formulas[0]
-    if part := design.second_part(parsed):
+    if part := design.second_part(parsed) or next(iter(PART_KEYWORDS.keys() & keywords), None):
         raise AicextError(
             f"{cls.__name__}.from_formula takes no {part} part. Use aicext.compare([formula], ...).best."
         )

@@ -39,6 +39,12 @@ def _c_hat(problem: Problem) -> float:
     families, estimates = set(), []
     for group in terms:
         estimates_it = given is None and terms[group] == every_term
+        if group.candidates.mixed is not None:
+            raise AicextError(
+                f"{name} has no accepted c_hat for {group.example!r}, which has random effects. Use "
+                f"criterion={name[1:]!r}, and model any overdispersion: by a negative binomial model, or by "
+                "a random intercept for each row."
+            )
         # Any fit shows the family, so the others take the cheapest.
         pearson = group.candidates.adapter.pearson(
             group.candidates.containing(widest[group] if estimates_it else None)

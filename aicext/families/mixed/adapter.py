@@ -53,6 +53,10 @@ class RandomEffectsAdapter(Adapter):
             f"model={type(model).__name__}."
         )
 
+    def slope_columns(self, model: Model) -> list[str]:
+        """Return the columns of the data that have random slopes, on which the mean over groups depends."""
+        return []
+
     def with_laplace(self, result: Result) -> Result:
         """Return the same model fitted under Laplace's approximation, which for a linear one is exact."""
         return result

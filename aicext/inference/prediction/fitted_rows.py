@@ -11,6 +11,7 @@ import pandas as pd
 
 from aicext._utils.types import IntArray
 from aicext.errors import AicextError, listing, suggestion
+from aicext.families.mixed.adapter import RandomEffectsAdapter
 from aicext.inference.prediction.new_rows import MEAN_KEYWORDS, NewRows, RowValues
 from aicext.inference.prediction.scale import GroupColumns
 
@@ -35,6 +36,9 @@ class FittedRows:
                 for name in filter(None, (source.column, *(source.headings or ()))):
                     if name not in variables and (values := regressors.variable(name)) is not None:
                         variables[name] = values
+            if isinstance(adapter := regressors.candidates.adapter, RandomEffectsAdapter):
+                slopes = adapter.slope_columns(regressors.model)
+                variables = {name: regressors.variable(name) for name in slopes} | variables
         self.frame = pd.DataFrame(variables, index=groups[0][0].labels)
         self._rows = NewRows.of(self.frame, given, [regressors for regressors, _ in groups])
         if len(groups) > 1 or groups[0][0].candidates.design is None:

@@ -115,6 +115,9 @@ class MixedModelAdapter(RandomEffectsAdapter, RowwiseAdapter):
     def groupings(self, model: Model) -> dict[str, int]:
         return {term.grouping: len(term.levels) for term in model.random.terms}
 
+    def slope_columns(self, model: Model) -> list[str]:
+        return [name for term in model.random.terms if term.encoder for name in term.encoder.raw_columns]
+
     def traits(self, model: Model) -> tuple[str, ...]:
         conditional = model.conditional
         return conditional.description, *conditional.adapter.traits(conditional.model)

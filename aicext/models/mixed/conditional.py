@@ -96,6 +96,6 @@ class ConditionalModel:
 def _no_random_terms(model_class: type) -> AicextError:
     return AicextError(
         f"{model_class.__name__} takes no random terms. They are for linear models, GLMs, and statsmodels' "
-        "binary, count, zero-inflated, beta and ordered models. Use one of those, or drop the term and give "
-        "the groups as cluster=."
+        "binary, count, zero-inflated, beta and ordered models, and for a hurdle model that is given zero=. "
+        "Use one of those, or drop the term and give the groups as cluster=."
     )

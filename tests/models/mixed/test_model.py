@@ -200,6 +200,7 @@ def test_the_sandwich_is_by_group(sites):
         ("y ~ x + (1 | g)", {"model_kwargs": {"quadratur": 1}}, "no keyword 'quadratur'"),
         ("n ~ (1 | g) + (1 | h)", POISSON | {"model_kwargs": {"quadrature": 7}}, "one grouping factor"),
         ("y ~ x + (1 | g)", {"fit_kwargs": {"cov_type": "HC3"}}, "cov_type of a mixed model"),
+        ("n ~ x + (1 | g)", POISSON | {"criterion": "qaic"}, "has random effects"),
         ("y ~ x + (1 | plot)", {}, "no column 'plot'"),
     ],
 )

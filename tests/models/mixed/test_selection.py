@@ -78,6 +78,14 @@ def test_averages_weigh_each_kind_of_mean(random, sites):
     assert average.predict(new).name == selection.best.predict(new, random=random).name
 
 
+def test_effects_over_groups_read_the_columns_of_random_slopes(sites):
+    selection = aicext.compare(["n ~ x + (z | g)"], sites, **POISSON)
+    wanted = selection.best.predict(sites.assign(x=1), random="mean").mean()
+    assert selection.average(random="mean").effects("x", [1]).estimate.item() == pytest.approx(wanted)
+    with pytest.raises(AicextError, match="single rows"):
+        selection.average(random="known").effects("x", [1])
+
+
 def test_a_binomial_average_may_hold_models_without_effects(sites):
     formulas = [f"hits + I(6 - hits) ~ x{random}" for random in ("", " + (1 | h)")]
     selection = aicext.compare(formulas, sites, **BINOMIAL)
