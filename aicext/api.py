@@ -57,7 +57,8 @@ def compare(
     ----------
     candidates : list or dict
         Formulas, `Candidate` objects, fitted statsmodels results, or `Selection` objects to merge.
-        The keys of a dict become labels.
+        The keys of a dict become labels. A formula with a random term, such as ``(1 | g)``, gives a
+        `MixedModel`, and `model` or `family` is then the distribution given the effects.
     data : DataFrame, optional
         A pandas, Polars or Dask frame, or a dict of arrays. Needed for formulas.
     model : type, optional
