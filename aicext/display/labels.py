@@ -10,6 +10,8 @@ Labels: TypeAlias = Mapping[str, str] | None
 
 # What follows a factor's name in that of a coefficient: "[T.b]", "[0]", or an interval as in "[T.(1, 5]]".
 _LEVEL = r"\[(?:T\.)?(?P<level>.*?\]?)\](?=[:)]|$)"
+# The argument of C() that only chooses the reference level.
+_BASELINE = r", ?Treatment(?:\([^()]*\))?"
 _POWER = r"(?<![\w.])I\((?P<base>[^()]+?) ?\*\* ?(?P<power>[23])\)"
 
 
@@ -66,7 +68,7 @@ def relabelled(text: str, labels: Mapping[str, str]) -> str:
     }
     labels = {**powers, **labels}
     names = "|".join(map(re.escape, sorted(filter(None, labels), key=len, reverse=True)))
-    wrapped = rf"""C\((?P<factor>{names})\)|Q\(['"](?P<quoted>{names})['"]\)"""
+    wrapped = rf"""C\((?P<factor>{names})(?:{_BASELINE})?\)|Q\(['"](?P<quoted>{names})['"]\)"""
     bare = rf"(?P<name>{names})(?= ~)|(?<!\w )(?P<word>{names})(?![\w(]| \w)"
     # The last choice passes over the level of a factor that has no label, which may be spelt like a name.
     pattern = rf"(?P<before>:?)(?<![\w.])(?:{wrapped}|{bare})(?:{_LEVEL})?(?P<after>:(?! ))?|\[[^\]]*\]"

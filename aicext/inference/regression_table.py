@@ -18,6 +18,7 @@ from aicext.display.report import Report
 from aicext.display.tables import significant
 from aicext.engines.statistics import NoSuchStatistic
 from aicext.errors import AicextError, check_alpha, check_count
+from aicext.inference.aliasing import dependent
 from aicext.inference.facts import caveats, facts
 from aicext.inference.members import AveragedModels
 from aicext.inference.statistics import statistics_by_group
@@ -62,7 +63,9 @@ def regression_table(ranking: Ranking, rows: IntArray, style: Style) -> Report:
     names = _in_order(ranking, models)
     names = names if style.terms is None else chosen(names, style.terms)
     folded = _folded(names, style.fold)
-    lines = [line for name in names if name not in folded for line in _lines_of(name, models, style)]
+    shown = [name for name in names if name not in folded]
+    models = [_identified(ranking, row, model, shown) for row, model in zip(rows, models, strict=True)]
+    lines = [line for name in shown for line in _lines_of(name, models, style)]
     for term in dict.fromkeys(folded.values()):
         own = [name for name in folded if folded[name] == term]
         lines.append([term, *("yes" if model.index.isin(own).any() else "" for model in models)])
@@ -133,6 +136,23 @@ def _coefficients(ranking: Ranking, row: int, style: Style) -> pd.DataFrame:
         "ci_upper": limits[1],
     }
     return pd.DataFrame(columns, index=list(found.names), dtype=float).iloc[np.flatnonzero(found.held[0])]
+
+
+def _identified(ranking: Ranking, row: int, model: pd.DataFrame, shown: Sequence[str]) -> pd.DataFrame:
+    """Blank all coefficients of dependent columns, if the reader cannot see which of them the fit dropped.
+
+    Beside a dummy for each person, schooling has an estimate only because one dummy was dropped, and another
+    choice would give another estimate. With the dummies folded away, it would pass for a finding.
+    """
+    if model["estimate"].drop(index=list(shown), errors="ignore").notna().all():
+        return model
+    group, mask = ranking.candidate(row)
+    regressors = group.regressors
+    columns = regressors.used(mask[None])
+    names = [regressors.names[column] for column in columns[dependent(regressors.factor(columns))]]
+    blanked = model.copy()
+    blanked.loc[model.index.isin(names)] = np.nan
+    return blanked
 
 
 def _in_order(ranking: Ranking, models: Sequence[pd.DataFrame]) -> list[str]:

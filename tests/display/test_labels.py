@@ -21,6 +21,8 @@ LABELS["I(z/10)"] = "Decades"
         ("y ~ I(x ** 3):g + I(z ** 2)", "Yield ~ Age³ × Site + I(z ** 2)"),
         ("I(x + b ** 2)", "I(Age + g ** 2)"),
         ("I(z / 10)", "Decades"),
+        ("C(g, Treatment('a'))[T.b]", "Site: b"),
+        ("C(g, Sum)[S.b]", "C(Site, Sum)[S.b]"),
         ("h[x]", "h[x]"),
         ("Q('a b') + b", "Cost + g"),
         ("the x of a model", "the x of a model"),

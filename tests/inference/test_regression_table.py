@@ -151,3 +151,14 @@ def test_a_cox_table_says_what_its_n_counts_even_without_the_facts():
     ).regression_table()
     assert lines(table)["n"] == ["128"]
     assert "n counts the events in 137 rows." in table.as_latex(facts=False)
+
+
+@pytest.mark.parametrize("options", [{}, {"fold": None, "terms": ["x", "size"]}])
+def test_a_column_that_hidden_dummies_determine_shows_no_estimate(options):
+    data = DATA.assign(size=DATA.groupby("firm")["z"].transform("mean"))
+    formulas = {"Pooled": "y ~ x + size", "Firms": "y ~ x + size + C(firm)"}
+    table = aicext.compare(formulas, data).regression_table(rows=list(formulas), **options)
+    assert lines(table)["size"][1] == "aliased"
+    assert np.isnan(table.frame.loc[("size", "estimate"), "Firms"])
+    for name, model, formula in [("size", "Pooled", "y ~ x + size"), ("x", "Firms", "y ~ x + C(firm)")]:
+        assert_allclose(table.frame.loc[(name, "estimate"), model], smf.ols(formula, data).fit().params[name])

@@ -19,7 +19,7 @@ from pandas.api.types import is_list_like
 
 from aicext._utils.types import IntArray
 from aicext.design import UsedRows, new_frame
-from aicext.errors import AicextError, check_choice, listing
+from aicext.errors import AicextError, MissingColumnError, check_choice, listing
 from aicext.inference.prediction.fitted_rows import FittedRows
 from aicext.inference.prediction.new_rows import NewRows, RowValues
 from aicext.inference.prediction.quantity import Comparison, Quantity
@@ -40,7 +40,24 @@ def contrast_of(
     check_choice("kind", kind, get_args(Comparison))
     frame = new_frame(new)
     rows = NewRows.of(frame, given, [regressors for regressors, _ in groups])
-    return Quantity(rows.index, [(rows, replace(rows, frame=_reference_rows(frame, reference)))], kind)
+    references = _reference_rows(frame, reference)
+    _check_same_strata(groups, frame, references)
+    return Quantity(rows.index, [(rows, replace(rows, frame=references))], kind)
+
+
+def _check_same_strata(groups: Sequence[GroupColumns], new: pd.DataFrame, reference: pd.DataFrame) -> None:
+    """Refuse to compare rows of two strata, as though their baselines cancelled."""
+    for regressors, _ in groups:
+        try:
+            own, other = map(regressors.candidates.new_strata, (new, reference))
+        except MissingColumnError:
+            # Rows that name no stratum are compared within any one.
+            continue
+        if own is not None and other is not None and (pd.notna(own) & pd.notna(other) & (own != other)).any():
+            raise AicextError(
+                "A row and its reference lie in different strata. Each stratum has its own baseline, so no "
+                "one ratio holds at all times. Compare rows of one stratum, or use survival_curves."
+            )
 
 
 def _reference_rows(new: pd.DataFrame, reference: Any) -> pd.DataFrame:

@@ -49,6 +49,16 @@ def test_a_hazard_or_time_ratio_averages_over_shapes(options):
         average.effects("karno", [80], reference=40)
 
 
+@pytest.mark.parametrize("options", [{}, {"family": "weibull"}], ids=["cox", "weibull"])
+def test_a_ratio_holds_only_within_a_stratum(options):
+    selection = aicext.compare(["Surv(time, status) ~ karno + strata(trt)"], VETERAN, **options)
+    average, expected = selection.average(), by_hand(selection, lambda b: 40 * b["karno"])
+    for new in ({"karno": 80, "trt": 1}, {"karno": 80}):
+        assert_ratio(average.contrast(new, {"karno": 40}, kind="ratio"), expected)
+    with pytest.raises(AicextError, match="different strata"):
+        average.contrast({"karno": 80, "trt": 1}, {"trt": 2}, kind="ratio")
+
+
 @pytest.fixture(scope="module")
 def melanoma():
     formulas = [f"deaths ~ {terms} + (1 | region)" for terms in ("uvb", "uvb + nation")]
