@@ -12,6 +12,7 @@ from scipy.linalg import blas
 
 from aicext._utils.matrices import triangle
 from aicext._utils.types import BoolArray, FloatArray, IntArray
+from aicext.engines.linear.squares import LeastSquares
 from aicext.mle.least_squares import profile_llf
 from aicext.mle.status import Status
 from aicext.search.protocol import Clock
@@ -55,7 +56,7 @@ class FittedChains(Chains):
     """Chains for any model and criterion. Each model is fitted when first met, and its score remembered."""
 
     def __init__(self, scorer: Scorer, rules: Rules, clock: Clock) -> None:
-        self.count = int(np.clip(4096 // rules.free.sum(), _FEWEST_CHAINS, _MOST_CHAINS))
+        self.count = int(np.clip(2048 // rules.free.sum(), _FEWEST_CHAINS, _MOST_CHAINS))
         self._scorer, self._clock = scorer, clock
         self._known: dict[bytes, float] = {}
 
@@ -87,11 +88,13 @@ class SweptChains(Chains):
     Goodnight (1979). A tutorial on the SWEEP operator. The American Statistician 33, 149-158.
     """
 
-    def __init__(self, scorer: Scorer, root: FloatArray, term_of: IntArray, kept: int) -> None:
+    def __init__(
+        self, scorer: Scorer, squares: LeastSquares, root: FloatArray, term_of: IntArray, kept: int
+    ) -> None:
         """`root` is a factor of the free terms' columns and the response, less their fit on `kept` others."""
         self.count = int(np.clip((1 << 22) // root.size, _FEWEST_CHAINS, _MOST_CHAINS))
         self._scorer, self._term_of, self._kept = scorer, term_of, kept
-        self._squares = scorer.engine.squares_of(None)
+        self._squares = squares
         lengths = np.linalg.norm(root, axis=0)
         self._cross, self._total = (root / lengths).T @ (root / lengths), lengths[-1] ** 2
 
@@ -106,10 +109,11 @@ class SweptChains(Chains):
         if scorer((rules.keep | rules.free)[None]).status[0] & ~Status.NO_SCORE:
             return None
         squares, term_of = engine.squares_of(None), terms_of_columns(scorer)
+        assert squares is not None
         kept, free = np.flatnonzero(rules.keep[term_of]), np.flatnonzero(rules.free[term_of])
         columns = np.concatenate([kept, free, [-1]])
         root = triangle(squares.factor.uncentred[:, columns])[kept.size :, kept.size :]
-        chains = cls(scorer, root, term_of[free], kept.size)
+        chains = cls(scorer, squares, root, term_of[free], kept.size)
         return chains if np.linalg.eigvalsh(chains._cross)[0] > _SAFE_EIGENVALUE else None
 
     def place(self, masks: BoolArray) -> None:
@@ -129,7 +133,7 @@ class SweptChains(Chains):
 
     def take(self, move: BoolArray, chains: IntArray, value: FloatArray) -> None:
         self._sizes[chains] = self._sizes_after(move, chains)
-        for column in np.flatnonzero(move[self._term_of]):
+        for column in np.flatnonzero(move[self._term_of]).tolist():
             self._sweep(column, chains)
         super().take(move, chains, value)
 

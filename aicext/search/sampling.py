@@ -61,9 +61,11 @@ class SampledSubsets(RuledSearch):
         conditionals: list[FloatArray] = []
         draws: list[BoolArray] = []
         with progress_bar("sampling models, seconds", None, progress) as advance, suppress(OutOfTime):
-            clock = Clock(MOST_SECONDS, advance)
+            # If the first sweep takes a quarter of the time there will be too few, so the refusal comes then.
+            clock = Clock(MOST_SECONDS / 4, advance)
             chains = chains_for(scorer, self.rules, clock)
             for conditional in self._sweeps(scorer, chains, clock):
+                clock.limit = MOST_SECONDS
                 conditionals.append(conditional.astype(np.float32))
                 draws.append(chains.masks.copy())
                 if len(draws) >= _FEWEST_SWEEPS and len(draws) % _SWEEPS_PER_CHECK == 0:
@@ -116,8 +118,8 @@ class SampledSubsets(RuledSearch):
         """Return the share of all allowed models that hold each term; NaN if they cannot be counted."""
         rules, (total, exact) = self.rules, self.count
         shares = np.where(rules.free, np.nan, rules.keep)
-        linked = (rules.needs | rules.needs.T | rules.excludes)[:, rules.free].any(axis=1)
-        for term in np.flatnonzero(rules.free & exact):
+        linked = np.asarray((rules.needs | rules.needs.T | rules.excludes)[:, rules.free].any(axis=1))
+        for term in np.flatnonzero(rules.free & exact).tolist():
             if np.isnan(shares[term]):
                 *holding, _ = rules.split(term)
                 count, counted = count_models(holding[0]) if holding else (0, True)
