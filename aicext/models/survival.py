@@ -103,6 +103,7 @@ class SurvivalModel(RowwiseModel):
     --------
     >>> data = {"days": [2.0, 3.0, 5.0, 10.0], "died": [1, 1, 0, 0]}
     >>> fit = SurvivalModel.from_formula("Surv(days, died) ~ 1", data, family="exponential").fit()
+    >>> import numpy as np
     >>> round(float(np.exp(fit.params["Intercept"])), 6)
     10.0
     """
