@@ -8,6 +8,7 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import aicext
 from aicext.engines.mixed import MixedEngine
+from tests.versions import BUILDS_EMPTY_MODELS
 
 LAPLACE = {"quadrature": 1}
 CASES = {
@@ -36,6 +37,7 @@ def data():
 
 @pytest.mark.parametrize(("formula", "keywords"), CASES.values(), ids=CASES)
 def test_a_table_equals_refitting_and_its_own_results(data, formula, keywords, monkeypatch):
+    keywords = keywords if BUILDS_EMPTY_MODELS or "~ 0" not in formula else keywords | {"min_terms": 1}
     selection = aicext.all_subsets(formula, data, **keywords)
     table = selection.table
     assert selection.result(1).llf == pytest.approx(table.llf.iloc[1], abs=2e-4)

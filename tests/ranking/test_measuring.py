@@ -15,6 +15,7 @@ from aicext._utils.random import resample_counts
 from tests.mell import oracles
 from tests.mell.oracles import held_out, matrix, sample
 from tests.reference import dataset
+from tests.versions import BUILDS_EMPTY_MODELS
 
 MODELS = {
     "linear": ("y", {}),
@@ -41,6 +42,8 @@ def test_a_criterion_equals_that_of_each_fitted_result(seed, model, criterion, r
     selection = aicext.all_subsets(
         f"{response} ~ {right}", data, criterion=criterion, cluster=cluster, **options
     )
+    if right.startswith("0") and not BUILDS_EMPTY_MODELS:
+        selection = selection.subset(selection.terms.any(axis=1))
     clusters = None if cluster is None else data.c
     expected = [
         aicext.bias(selection.result(row), criterion, cluster=clusters).criterion

@@ -28,7 +28,7 @@ def test_rank_of_subsets_matches_integer_matrices(seed):
     masks = rng.random((30, 8)) < 0.6
     kept = QRFactor.of(matrix * 10.0 ** rng.integers(-8, 9, 8)).independent(masks)
     for mask, own in zip(masks, kept, strict=True):
-        ranks = [np.linalg.matrix_rank(matrix[:, :stop][:, mask[:stop]]) for stop in range(9)]
+        ranks = [np.linalg.matrix_rank(matrix * mask * (np.arange(8) < stop)) for stop in range(9)]
         assert_array_equal(own, np.diff(ranks) > 0)
 
 

@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 from itertools import product
@@ -289,9 +288,9 @@ def test_a_gaussian_glm_with_weights_and_an_offset_ranks_its_own_fits():
 
 
 def test_the_kernel_loads_where_no_cache_can_be_written():
+    # With no locator, numba finds no place for a cache.
     code = (
+        "from numba.core.caching import CacheImpl; CacheImpl._locator_classes = [];"
         "from aicext.search.exact.linear.kernel.examine import examine; assert not examine.stats.cache_path"
     )
-    # This locator serves notebook cells only, so numba finds no place for the cache of a file.
-    environment = os.environ | {"NUMBA_CACHE_LOCATOR_CLASSES": "IPythonCacheLocator"}
-    subprocess.run([sys.executable, "-c", code], env=environment, check=True)
+    subprocess.run([sys.executable, "-c", code], check=True)
