@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from types import CodeType
 from typing import Any
 
@@ -77,7 +78,7 @@ class Expression(Portable):
         if not (code.isidentifier() and code in scope.header):
             self._bind(ast.parse(code, mode="eval").body, scope, as_column)
 
-    @property
+    @cached_property
     def sources(self) -> set[str]:
         """The columns and vectors that it reads, whether directly or through a lag."""
         return {name for each in (self, *self.lags.values()) for name in each.columns} - self.lags.keys()

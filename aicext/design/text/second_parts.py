@@ -7,6 +7,7 @@ rules never let terms with other numeric factors affect each other's coding, eac
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 PART_KEYWORDS = {"zero": "exog_infl", "precision": "exog_precision"}
 """Each kind of second part, with the keyword by which a model takes its columns."""
@@ -21,7 +22,7 @@ def part_of(product: Sequence[str]) -> str:
 
 def untagged(product: Sequence[str]) -> tuple[str, ...]:
     """Return the factors of a product."""
-    return tuple(product[1:] if part_of(product) else product)
+    return tuple(product[1:] if product and product[0] in TAGS else product)
 
 
 def tagged(part: str, product: Sequence[str]) -> tuple[str, ...]:
@@ -29,7 +30,8 @@ def tagged(part: str, product: Sequence[str]) -> tuple[str, ...]:
     return (f"<{part}>", *untagged(product))
 
 
-def term_order(product: Sequence[str]) -> tuple[str, bool]:
+@lru_cache(maxsize=4096)
+def term_order(product: tuple[str, ...]) -> tuple[str, bool]:
     """Order terms by their part, with the mean's first, and within each put the intercept first."""
     return part_of(product), bool(untagged(product))
 
