@@ -86,7 +86,7 @@ class MixedLmAdapter(RandomEffectsAdapter):
         checks.check_unchanged(
             model, np.concatenate(model.endog_li), np.concatenate(model.group_list(model.endog))
         )
-        peak = _Peak.of(result)
+        peak = _MixedLMMaximum.of(result)
         found = peak.likelihood(reached=peak.conditioned.loglike(peak.start))
         # Only the model records fe_pen, and for its latest fit. A penalty that acted leaves this one short.
         if getattr(model, "fe_pen", None) is not None and found.shortfall > 1e-6:
@@ -94,7 +94,7 @@ class MixedLmAdapter(RandomEffectsAdapter):
         return found
 
     def rowwise(self, result: Result) -> RowFit:
-        peak = _Peak.of(result)
+        peak = _MixedLMMaximum.of(result)
         if peak.translation.has_ties:
             raise AicextError(
                 "A variance component of this MixedLM has several columns on one row, so it cannot be "
@@ -103,7 +103,7 @@ class MixedLmAdapter(RandomEffectsAdapter):
         return RowFit(by_row(peak.conditioned), peak.params)
 
     def given_effects(self, result: Result) -> tuple[Regression, FloatArray]:
-        peak = _Peak.of(result)
+        peak = _MixedLMMaximum.of(result)
         return given_modes(peak.conditioned, peak.params)
 
     def finish(self, result: Result, submodel: Result | None = None) -> Result | None:
@@ -111,7 +111,9 @@ class MixedLmAdapter(RandomEffectsAdapter):
         starts = [translation.params_of(result)]
         if submodel is not None:
             starts.append(translation.params_of(submodel, within=True))
-        finished = max((_Peak(translation, start) for start in starts), key=lambda each: each.llf).result()
+        finished = max(
+            (_MixedLMMaximum(translation, start) for start in starts), key=lambda each: each.llf
+        ).result()
         _compat.unwrapped(finished).freepat = result.freepat
         return finished
 
@@ -142,20 +144,20 @@ class MixedLmAdapter(RandomEffectsAdapter):
 
     def fit(self, model: Model, start: FloatArray | None, fit_kwargs: Mapping[str, Any]) -> Result:
         self.check_fit(model, fit_kwargs)
-        return _Peak(_Translation(model), start).result()
+        return _MixedLMMaximum(_Translation(model), start).result()
 
     def maximum(
         self, model: Model, start: FloatArray | None, fit_kwargs: Mapping[str, Any]
     ) -> tuple[Likelihood, np.uint8, FloatArray]:
         self.check_fit(model, fit_kwargs)
-        peak = _Peak(_Translation(model), start)
+        peak = _MixedLMMaximum(_Translation(model), start)
         return peak.likelihood(), peak.status, peak.original.to_original @ peak.params
 
     def widen(self, model: Model, params: FloatArray, held: BoolArray) -> FloatArray | None:
         return widened(params, held)
 
     def with_clusters(self, result: Result, clusters: IntArray) -> Result:
-        peak, fit = _Peak.of(result), self.rowwise(result)
+        peak, fit = _MixedLMMaximum.of(result), self.rowwise(result)
         check_whole_groups(peak.original.structure.row_groups, clusters)
         covariance = clustered_covariance(
             fit, result, clusters, peak.conditioned.regression.exogs[0].shape[1]
@@ -272,7 +274,7 @@ def _terms_of(matrices: list[Any], rows: list[IntArray]) -> Iterator[RandomTerm]
     yield from (RandomTerm(groups, column[:, None]) for column in columns.T if column.any())
 
 
-class _Peak:
+class _MixedLMMaximum:
     """The maximum of a MixedLM's likelihood, with `params` and `start` on the `conditioned` columns."""
 
     def __init__(self, translation: _Translation, start: FloatArray | None) -> None:
@@ -288,7 +290,7 @@ class _Peak:
             self._tie_variances()
 
     @classmethod
-    def of(cls, result: Result) -> _Peak:
+    def of(cls, result: Result) -> _MixedLMMaximum:
         """Return the maximum that a user's fit stands for."""
         translation = _Translation(result.model, _free_blocks(result))
         return cls(translation, translation.params_of(result))

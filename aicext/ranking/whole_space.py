@@ -16,7 +16,7 @@ from aicext.ranking.group import CandidateGroup
 from aicext.ranking.ranking import Ranking
 from aicext.search.enumerate import AllSubsets, RuledSearch
 from aicext.search.exact.best import BestSubsets
-from aicext.search.protocol import Sample
+from aicext.search.protocol import ModelSample
 from aicext.search.sampling import TARGET_ERROR, SampledSubsets
 
 MOST_LISTED_LINEAR = 1 << 17
@@ -101,7 +101,7 @@ def sampling_notes(ranking: Ranking) -> list[str]:
     return list(filter(None, notes))
 
 
-def _doubt(ranking: Ranking, sample: Sample) -> str:
+def _doubt(ranking: Ranking, sample: ModelSample) -> str:
     terms = ranking.problem.groups[0].candidates.terms
     if sample.disagree.any():
         names = listing(terms[at].name for at in np.flatnonzero(sample.disagree))

@@ -14,7 +14,7 @@ MOST_MODELS = 1 << 22
 
 
 @dataclass(frozen=True)
-class Sample:
+class ModelSample:
     """What a sample of the models says of each term of the design.
 
     Attributes
@@ -65,7 +65,7 @@ class SearchResult:
     gap: float = 0.0
     path: Scored | None = None
     several_peaks: bool = False
-    sample: Sample | None = None
+    sample: ModelSample | None = None
 
 
 class Search(ABC):

@@ -29,7 +29,7 @@ from aicext.errors import AicextError
 from aicext.search.chains import Chains, chains_for, terms_of_columns
 from aicext.search.counting import count_models
 from aicext.search.enumerate import RuledSearch
-from aicext.search.protocol import Clock, OutOfTime, Sample, SearchResult
+from aicext.search.protocol import Clock, ModelSample, OutOfTime, SearchResult
 from aicext.search.rules import Rules
 from aicext.search.scoring import Scorer
 
@@ -86,7 +86,7 @@ class SampledSubsets(RuledSearch):
         scored = scorer(masks)
         value = np.where(np.isfinite(scored.value), -2 * np.log(np.bincount(place)), np.inf)
         weight, error, disagree = _estimate(conditionals)
-        sample = Sample(
+        sample = ModelSample(
             weight, error, disagree, self._shares(), len(kept), kept.sum(axis=0), chains.met_failures
         )
         return SearchResult(replace(scored, value=value, margin=np.zeros_like(value)), sample=sample)

@@ -20,7 +20,7 @@ from aicext.families.mixed import maximize
 from aicext.families.mixed.batch import MixedBatch
 from aicext.families.mixed.integral import TILE_CELLS, Integral
 from aicext.families.mixed.linear import MOST_RATIO, LinearIntegral, has_cross_products
-from aicext.families.mixed.precision import Layout
+from aicext.families.mixed.precision import PrecisionLayout
 from aicext.mle.batch import of_fits, spans_of
 from aicext.mle.conditioning import Coordinates
 from aicext.mle.newton import Solutions
@@ -40,7 +40,7 @@ class Working:
 
     @classmethod
     def of(
-        cls, regression: Regression, layout: Layout, coordinates: list[Coordinates], unit: float
+        cls, regression: Regression, layout: PrecisionLayout, coordinates: list[Coordinates], unit: float
     ) -> Working:
         """Put the `coordinates` in the place of the regression's columns."""
         model = replace(regression, exogs=tuple(part.exog for part in coordinates))
@@ -93,7 +93,7 @@ class SingleFit:
     def __init__(
         self,
         regression: Regression,
-        layout: Layout,
+        layout: PrecisionLayout,
         used: BoolArray,
         nodes: int | None,
         counts: FloatArray | None,

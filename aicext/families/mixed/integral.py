@@ -29,8 +29,8 @@ from aicext._utils.types import FloatArray
 from aicext.families.mixed.precision import (
     CellValues,
     Effects,
-    Layout,
     Precision,
+    PrecisionLayout,
     multiply,
     transform,
     transposed,
@@ -100,7 +100,7 @@ class Integral:
     """
 
     regression: Regression
-    layout: Layout
+    layout: PrecisionLayout
     unit: float
 
     @cached_property

@@ -19,7 +19,7 @@ from aicext.families.mixed.fitting import SingleFit
 from aicext.families.mixed.integral import TILE_CELLS, Modes
 from aicext.families.mixed.linear import has_cross_products
 from aicext.families.mixed.maximize import node_counts
-from aicext.families.mixed.precision import Layout, transform
+from aicext.families.mixed.precision import PrecisionLayout, transform
 from aicext.families.mixed.structure import RandomStructure
 from aicext.mle.batch import of_fits, spans_of
 from aicext.mle.least_squares import Rounding
@@ -379,8 +379,8 @@ class MixedLikelihood:
     # The arrays that the work is done on
 
     @cached_property
-    def _layout(self) -> Layout:
-        return Layout(self.structure)
+    def _layout(self) -> PrecisionLayout:
+        return PrecisionLayout(self.structure)
 
     @cached_property
     def _sorted(self) -> Regression:

@@ -106,7 +106,7 @@ class Pair:
         return cls(first, second, Partition(codes, cells.size), *partitions, products)
 
 
-class Layout:
+class PrecisionLayout:
     """Where each cell lies in H.
 
     Top-level groups are packed into `n_blocks` dense blocks of one `width`, so that NumPy can invert them
@@ -301,7 +301,7 @@ class Precision:
         Each level's part of log det H. Some part is NaN where H is not positive definite.
     """
 
-    def __init__(self, layout: Layout, cross: CellValues, roots: Sequence[FloatArray]) -> None:
+    def __init__(self, layout: PrecisionLayout, cross: CellValues, roots: Sequence[FloatArray]) -> None:
         self.layout, self.cross, self.roots = layout, cross, roots
         first, *rest = layout.sandwiched(cross, [transposed(root) for root in roots])
         fits, width = first.shape[:2]

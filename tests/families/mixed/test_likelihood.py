@@ -20,7 +20,7 @@ from aicext.families.glm.amounts import Gamma
 from aicext.families.glm.counts import Binomial, Poisson
 from aicext.families.inflated import Inflated
 from aicext.families.mixed.likelihood import MixedLikelihood
-from aicext.families.mixed.precision import Layout
+from aicext.families.mixed.precision import PrecisionLayout
 from aicext.families.mixed.structure import MOST_CROSSED_EFFECTS, RandomStructure, RandomTerm
 from aicext.families.ordered import Ordered
 from aicext.mle.regression import Regression
@@ -322,7 +322,7 @@ def test_only_crossed_factors_have_a_limit():
     rows = np.arange(4 * (MOST_CROSSED_EFFECTS + 1))
     ones = np.ones((rows.size, 1))
     nested = RandomStructure([RandomTerm(rows // 4, ones), RandomTerm(rows // 2, ones)])
-    assert Layout(nested).block_cells == MOST_CROSSED_EFFECTS + 1
+    assert PrecisionLayout(nested).block_cells == MOST_CROSSED_EFFECTS + 1
     np.testing.assert_array_equal(nested.groups, rows // 4)
     with pytest.raises(AicextError, match="5,001 random effects"):
         RandomStructure([RandomTerm(rows // 4, ones), RandomTerm((rows + 1) // 2, ones)])
