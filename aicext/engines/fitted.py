@@ -25,7 +25,6 @@ from aicext.families.adapter.stock import has_fixed_scale
 from aicext.families.adapter.traits import row_traits
 from aicext.families.adapter.weights import sampling_weights
 from aicext.mle.rowwise import RowFit
-from aicext.mle.status import describe
 
 NEGLIGIBLE_GAIN = 1e-3  # A gain in log likelihood that is not worth replacing the user's result for.
 
@@ -116,9 +115,8 @@ class FittedCandidate(CandidateSet):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        # The flags reach the table through `score`, and must not be told twice.
-        flags = describe(self.likelihood.status).split("; ")
-        notes = tuple(note for note in self.likelihood.notes if note not in flags)
+        # The notes begin with one for each flag. Those reach the table through `score`, so they are skipped.
+        notes = self.likelihood.notes[int(self.likelihood.status).bit_count() :]
         gain = self.likelihood.llf - self._given_llf
         if self.finished and gain > LLF_TOLERANCE:
             notes += (f"its fit stopped {distance(gain)} below the maximum, and was finished",)
