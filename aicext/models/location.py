@@ -136,7 +136,7 @@ class LocationScaleModel(RowwiseModel):
 
     def _maximize(self, start: FloatArray | None) -> Maximum:
         maximum = super()._maximize(start)
-        if self.scale is not None or not self._width:
+        if self.scale is not None or self._width < 2:
             return maximum
         # The maximiser sees conditioned columns, which hide that large terms have cancelled. A scale that is
         # only their rounding error fails by the rule of least squares. The half of the rows that fit best
