@@ -418,9 +418,11 @@ def announced(ranking: Ranking) -> Selection:
         warn(f"{subject} no valid score, and so no weight; see .failures. {examples}")
     selection = Selection(ranking)
     if selection.gap > 0:
+        unmatched = dict.fromkeys(repr(each) for found in ranking.search_results for each in found.unmatched)
+        walks = f"It had no time for stepwise with direction={' or '.join(unmatched)}, which may do better. "
         warn(
             "best_subsets reached its time limit, so these are the best models found, not proven best. "
             f"One that was not reached may score up to {selection.gap:.3g} below the last row (the gap). "
-            "Raise time_limit=, or narrow the search with keep= or max_terms=."
+            f"{walks if unmatched else ''}Raise time_limit=, or narrow the search with keep= or max_terms=."
         )
     return selection

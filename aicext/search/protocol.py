@@ -64,6 +64,8 @@ class SearchResult:
         Whether the search met a likelihood with several peaks. No fit is then known to be on the highest.
     sample : Sample or None
         What else is known, if the candidates were drawn at random.
+    unmatched : tuple of str
+        After a time limit, the directions in which `stepwise` may find a better model.
     """
 
     scored: Scored
@@ -72,6 +74,7 @@ class SearchResult:
     path: Scored | None = None
     several_peaks: bool = False
     sample: ModelSample | None = None
+    unmatched: tuple[str, ...] = ()
 
 
 class Search(ABC):
@@ -137,6 +140,13 @@ class Clock:
         with suppress(OutOfTime):
             yield
         self._seconds_per_fit = seconds_per_fit
+
+    @contextmanager
+    def overtime(self, seconds: float) -> Iterator[None]:
+        """Move the limit, if there is one, for the work inside."""
+        limit, self.limit = self.limit, None if self.limit is None else self.limit + seconds
+        yield
+        self.limit = limit
 
     def portions(self, scorer: Scorer, masks: BoolArray) -> Iterator[Scored]:
         """Score `masks` in order, in portions that should end in time. Raise `OutOfTime` between them.

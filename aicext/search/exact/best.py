@@ -33,7 +33,11 @@ class BestSubsets(RuledSearch):
         written = self.rules.written
         shortlist = Shortlist(self.top, self.delta, lambda masks: scorer.engine.term_masks(masks)[:, written])
         with progress_bar("best subsets, seconds", self.time_limit, progress) as advance:
-            floor = self._fill(scorer, shortlist, Clock(self.time_limit, advance))
+            clock = Clock(self.time_limit, advance)
+            local = LocalSearch(scorer, self.rules, shortlist, clock)
+            floor = self._fill(scorer, shortlist, clock, local)
+            if floor < shortlist.threshold:
+                local.match_stepwise()
         scored = shortlist.contents()
         if scored is None:
             raise AicextError(
@@ -43,9 +47,10 @@ class BestSubsets(RuledSearch):
             )
         gap = 0.0 if floor >= shortlist.threshold else shortlist.threshold - floor
         exact = gap == 0 and not shortlist.several_peaks
-        return SearchResult(scored, exact, gap, several_peaks=shortlist.several_peaks)
+        unmatched = tuple(local.unmatched) if gap > 0 else ()
+        return SearchResult(scored, exact, gap, several_peaks=shortlist.several_peaks, unmatched=unmatched)
 
-    def _fill(self, scorer: Scorer, shortlist: Shortlist, clock: Clock) -> float:
+    def _fill(self, scorer: Scorer, shortlist: Shortlist, clock: Clock, local: LocalSearch) -> float:
         """Offer every subset that can enter the shortlist, and return the floor of those left undecided."""
         if scorer.criterion.penalised is None:
             raise AicextError(
@@ -54,23 +59,22 @@ class BestSubsets(RuledSearch):
             )
         count = self.count[0] if self.count[1] else np.inf
         if count <= _worth_listing(scorer):
-            return self._list(scorer, shortlist, clock)
-        local = LocalSearch(scorer, self.rules, shortlist, clock)
+            return self._list(scorer, shortlist, clock, local)
         local.start()
         clock.meanwhile = local.keep_pace
         search = linear_branch_and_bound if scorer.engine.least_squares else glm_branch_and_bound
         floor = search(scorer, self.rules, shortlist, clock)
         # Among several peaks a wider model bounds nothing, so a small space is scored in full.
         if shortlist.several_peaks and count <= _LISTED_AMONG_PEAKS:
-            floor = max(floor, self._list(scorer, shortlist, clock))
-        elif shortlist.several_peaks or floor < shortlist.threshold:
+            floor = max(floor, self._list(scorer, shortlist, clock, local))
+        elif shortlist.several_peaks:
             local.match_stepwise()
         return floor
 
-    def _list(self, scorer: Scorer, shortlist: Shortlist, clock: Clock) -> float:
+    def _list(self, scorer: Scorer, shortlist: Shortlist, clock: Clock, local: LocalSearch) -> float:
         """Score every subset. Nothing is known of any that the time limit leaves, so their floor is −inf."""
         try:
-            for scored in self._portions(scorer, clock, LocalSearch(scorer, self.rules, shortlist, clock)):
+            for scored in self._portions(scorer, clock, local):
                 shortlist.offer(scored)
         except OutOfTime:
             return -np.inf

@@ -25,7 +25,7 @@ class BestByListing(BestSubsets):
     measuring it, which leaves branch and bound too little to work with.
     """
 
-    def _fill(self, scorer: Scorer, shortlist: Shortlist, clock: Clock) -> float:
+    def _fill(self, scorer: Scorer, shortlist: Shortlist, clock: Clock, local: LocalSearch) -> float:
         if self.count[0] > MOST_MODELS:
             raise AicextError(
                 f"With sampling_weights=, best_subsets has to fit every subset, and these are more than "
@@ -33,9 +33,7 @@ class BestByListing(BestSubsets):
             )
         unpenalised, pieces = replace(scorer, criterion=CRITERIA["aic"]), []
         with suppress(OutOfTime):
-            for piece in self._portions(
-                unpenalised, clock, LocalSearch(scorer, self.rules, shortlist, clock)
-            ):
+            for piece in self._portions(unpenalised, clock, local):
                 pieces.append(piece)
         fitted = Scored.join(pieces)
         floors = -2 * (fitted.llf + scorer.jacobian)

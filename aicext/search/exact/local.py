@@ -23,26 +23,35 @@ from aicext.search.exact.shortlist import Shortlist
 from aicext.search.protocol import Clock
 from aicext.search.rules import Rules
 from aicext.search.scoring import Scored, Scorer
-from aicext.search.stepwise import Direction, steps
+from aicext.search.stepwise import Direction, Stepwise, steps
 from aicext.search.swaps import FittedPosition, Groups, GuessedPosition, Position
 
 _LEADERS = 3  # So many of the best models have their neighbours tried.
 _GUESSES_FITTED = 4
 _LONGEST_TABU = 15
 _SHARE_OF_TIME = 0.05
-_SHARE_OF_LIMIT_BEFORE_WALKS = 0.25
+_SHARE_OF_LIMIT_BEFORE_WALKS = 0.1
+_MOST_OVERTIME = 0.2  # The share of the limit by which the walks may overrun it.
 _PERSISTENCE = 3  # After a gain, the tabu search may go on until it has had this many times as long.
 
 
 class LocalSearch:
-    """Adds, drops and swaps terms. Call `start` before an exact search, and `keep_pace` during it."""
+    """Adds, drops and swaps terms. Call `start` before an exact search, and `keep_pace` during it.
+
+    Attributes
+    ----------
+    unmatched : list of str
+        The directions of `stepwise` whose walks have not been taken to their end.
+    """
 
     def __init__(self, scorer: Scorer, rules: Rules, shortlist: Shortlist, clock: Clock) -> None:
         self._scorer, self._rules, self._shortlist, self._clock = scorer, rules, shortlist, clock
         self._generator = np.random.default_rng(0)
         self._offered: set[bytes] = set()
         self._explored: set[bytes] = set()
-        self._forward_path: Scored | None = None
+        self.unmatched: list[Direction] = ["both", "backward", "forward"]
+        # By its start, the terms along each walk in both directions, and its last model if it has ended.
+        self._two_way_walks: dict[bytes, tuple[BoolArray, Scored | None]] = {}
         self._can_guess = self._has_walked = False
         self._seconds = self._seconds_to_last_gain = 0.0
 
@@ -56,7 +65,8 @@ class LocalSearch:
         smallest = self._offer(scorer(rules.keep[None]))
         self._can_guess = scorer.engine.surrogate(smallest.masks[0], scorer.counts) is not None
         if not self._can_guess:
-            self._forward_path = self._walk(rules.keep, "both")
+            with self._clock.interlude():
+                self._walk(rules.keep, "both", until_late=True)
         elif rules.free.any():
             with self._clock.interlude(), self._blas_limit():
                 self._descend(smallest)
@@ -105,52 +115,82 @@ class LocalSearch:
         return limit is not None and self._now() >= _SHARE_OF_LIMIT_BEFORE_WALKS * limit
 
     def match_stepwise(self) -> None:
-        """Offer the paths that `stepwise` takes in each of its directions, as far as time allows."""
+        """Offer the paths that `stepwise` takes in each of its directions, the default first.
+
+        The time that went before them is given back, so that walks which fit in the limit on their own are
+        finished here too.
+        """
         if self._has_walked:
             return
-        self._has_walked, rules = True, self._rules
-        starts: dict[Direction, BoolArray] = {"forward": rules.keep, "backward": rules.keep | rules.free}
-        with self._clock.interlude():
-            for direction, start in starts.items():
-                self._clock.check()
-                path = (self._forward_path if direction == "forward" else None) or self._walk(start, "both")
-                # A walk in one direction takes the same steps, until this one first turns back.
-                masks = self._scorer.engine.term_masks(path.masks)
-                moved = masks[1:] != masks[:-1]
-                turns = (moved & (masks[:-1] if direction == "forward" else masks[1:])).any(axis=1)
-                if turns.any():
-                    self._clock.check()
-                    self._walk(masks[turns.argmax()], direction)
-                if self._can_guess and rules.free.any() and rules.allows(masks[-1]):
-                    self._descend(path.take(np.array([len(path) - 1])))
+        self._has_walked, rules, clock = True, self._rules, self._clock
+        ends = []
+        with clock.overtime(min(self._now(), _MOST_OVERTIME * (clock.limit or 0))), clock.interlude():
+            for direction in tuple(self.unmatched):
+                for start in Stepwise(rules, direction).starts:
+                    end = self._walk(start, direction)
+                    if end is None or self._is_valid(end):
+                        break
+                ends.append(end)
+                if end is not None:
+                    self.unmatched.remove(direction)
+        with clock.interlude():
+            # Many users start a search in both directions from the smallest model.
+            ends.append(self._walk(rules.keep, "both"))
+            for end in ends:
+                if self._can_guess and rules.free.any() and end is not None and self._is_valid(end):
+                    self._descend(end)
 
     def _now(self) -> float:
         self._clock.expired()
         return self._clock.elapsed
 
-    def _walk(self, start: BoolArray, direction: Direction) -> Scored:
-        """Offer a stepwise path. Give it up once it is plain that it cannot end in time, or at all."""
-        path, began = [], self._now()
-        for here in steps(self._scorer, self._rules, start, direction, self._clock):
+    def _is_valid(self, model: Scored) -> bool:
+        return bool(
+            model.value[0] < np.inf and self._rules.allows(self._scorer.engine.term_masks(model.masks))
+        )
+
+    def _walk(self, start: BoolArray, direction: Direction, until_late: bool = False) -> Scored | None:
+        """Offer a stepwise path, and return its last model. None if it was given up for lack of time."""
+        self._clock.check()
+        # A walk in one direction takes the same steps as one in both, until that first turns back.
+        known, end = self._two_way_walks.get(bytes(start), (start[None], None))
+        dropped, added = known[:-1] & ~known[1:], known[1:] & ~known[:-1]
+        turns = (dropped & (direction == "forward") | added & (direction == "backward")).any(axis=1)
+        if turns.any():
+            known, end = known[: turns.argmax() + 1], None
+        if end is not None:
+            return end
+        path, began, given_up = [], self._now(), False
+        downwards = (start != self._rules.keep).any()
+        for here in steps(self._scorer, self._rules, known[-1], direction, self._clock):
             path.append(here)
-            if self._is_hopeless(here, (self._now() - began) / len(path)):
+            if self._has_no_way_down(here):
                 break
-        return self._offer(Scored.join(path))
+            hopeless = downwards and self._is_hopeless(here, (self._now() - began) / len(path))
+            if given_up := hopeless or (until_late and self.is_late()):
+                break
+        masks = self._scorer.engine.term_masks(self._offer(Scored.join(path)).masks)
+        end = None if given_up or self._clock.expired() else path[-1]
+        if direction == "both":
+            self._two_way_walks[bytes(start)] = np.vstack([known[:-1], masks]), end
+        return end
+
+    def _has_no_way_down(self, here: Scored) -> bool:
+        """Tell whether a model without a score has a column for every row, even without its widest term."""
+        if here.value[0] < np.inf:
+            return False
+        scorer = self._scorer
+        widths = np.bincount(scorer.term_of_column[scorer.design.column_masks(here.masks[0])], minlength=1)
+        return bool(widths.sum() - widths.max() >= scorer.design.nobs)
 
     def _is_hopeless(self, here: Scored, seconds_per_step: float) -> bool:
+        """Tell whether it is plain that the rest of a walk down would take longer than the whole limit."""
         scorer, clock, held = self._scorer, self._clock, self._shortlist.held
-        if here.value[0] == np.inf:
-            # A model that has a column for every row, even without its widest term, has no way down.
-            widths = np.bincount(
-                scorer.term_of_column[scorer.design.column_masks(here.masks[0])], minlength=1
-            )
-            if widths.sum() - widths.max() >= scorer.design.nobs:
-                return True
         if clock.limit is None or held is None:
             return False
-        # A walk down ends near the size of the best model. Its steps get cheaper, to a quarter on average.
+        # It ends near the size of the best model. Its steps get cheaper, to a quarter on average.
         size, best_size = self._rules.size(scorer.engine.term_masks(np.vstack([here.masks, held.masks[:1]])))
-        return bool((size - best_size) * seconds_per_step / 4 > clock.limit - clock.elapsed)
+        return bool((size - best_size) * seconds_per_step / 4 > clock.limit)
 
     def _unexplored_leader(self) -> Scored | None:
         """Return a leader whose neighbours were not tried. While the list has room, all on it are leaders."""
@@ -181,6 +221,8 @@ class LocalSearch:
             fitted = self._fit_new(masks)
             if fitted is not None and fitted.value.min() < start.value[0]:
                 start = fitted.take(np.argsort(fitted.value)[:1])
+            if self.is_late():
+                self.match_stepwise()
 
     def _follow_guesses(
         self, here: GuessedPosition, going: IntArray, coming: IntArray, values: FloatArray

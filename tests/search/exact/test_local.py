@@ -152,6 +152,60 @@ def test_a_listing_that_cannot_finish_is_no_worse_than_stepwise(keywords, monkey
     assert found.table.aic[0] <= aicext.stepwise(formula, data, **keywords).table.aic[0] + 1e-6
 
 
+@pytest.fixture
+def seconds(monkeypatch):
+    """Time passes only in the fits of a GLM, a second each, and in a proof that gets nowhere."""
+    seconds, score = [0.0], GlmEngine.score
+
+    def timed(engine, masks, counts):
+        seconds[0] += len(masks)
+        return score(engine, masks, counts)
+
+    def proof(scorer, rules, shortlist, clock):
+        while not clock.expired():
+            seconds[0] += 1
+            clock.meanwhile()
+        return -np.inf
+
+    monkeypatch.setattr(protocol, "time", type("Timer", (), {"monotonic": staticmethod(lambda: seconds[0])}))
+    monkeypatch.setattr(best, "Clock", lambda limit, advance: Clock(limit, advance, seconds[0]))
+    monkeypatch.setattr(best, "glm_branch_and_bound", proof)
+    monkeypatch.setattr(GlmEngine, "score", timed)
+    monkeypatch.setattr(GlmEngine, "batch", 4)
+    monkeypatch.setattr(GlmEngine, "ceilings", lambda *_: None)
+    return seconds
+
+
+@pytest.mark.parametrize("can_guess", [True, False])
+def test_a_limit_that_stepwise_just_meets_is_enough_and_the_warning_names_the_rest(
+    can_guess, seconds, monkeypatch
+):
+    if not can_guess:
+        monkeypatch.setattr(GlmEngine, "surrogate", lambda *_: None)
+    noise = pd.DataFrame(np.random.default_rng(0).normal(size=(150, 10))).add_prefix("x")
+    data, stepped, cost = frame(1)[[*"abcdef", "event"]].join(noise), {}, {}
+    for direction in ("both", "backward", "forward"):
+        began = seconds[0]
+        stepped[direction] = aicext.stepwise("event ~ .", data, model=sm.Logit, direction=direction)
+        cost[direction] = seconds[0] - began
+
+    def search(limit):
+        began = seconds[0]
+        with pytest.warns(aicext.AicextWarning, match="time limit") as caught:
+            found = aicext.best_subsets("event ~ .", data, model=sm.Logit, top=1, time_limit=limit)
+        assert seconds[0] - began <= 1.2 * limit + 4
+        return found.table.aic[0], str(caught[0].message)
+
+    aic, message = search(cost["both"] + 1)
+    assert aic <= stepped["both"].table.aic[0] + 1e-6
+    assert "'forward'" in message
+    assert "'both'" not in message
+    aic, message = search(sum(cost.values()))
+    assert aic <= min(each.table.aic[0] for each in stepped.values()) + 1e-6
+    assert "stepwise" not in message
+    assert "'both'" in search(cost["both"] / 2)[1]
+
+
 def test_a_search_whose_first_round_outlasts_the_limit_still_takes_the_walks(monkeypatch):
     # Time passes only in fits, and those of the search's own first round are slow.
     seconds, score, walked = [0.0], GlmEngine.score, []
@@ -168,7 +222,7 @@ def test_a_search_whose_first_round_outlasts_the_limit_still_takes_the_walks(mon
     monkeypatch.setattr(best, "glm_branch_and_bound", branch_and_bound)
     monkeypatch.setattr(LocalSearch, "match_stepwise", lambda self: walked.append(seconds[0]))
     aicext.best_subsets(f"event ~ {TERMS}", frame(1), model=sm.Logit, top=1, time_limit=80)
-    assert 20 <= walked[0] <= 40
+    assert 8 <= walked[0] <= 30
 
 
 def test_no_walk_sets_out_from_more_columns_than_rows(monkeypatch):
