@@ -53,20 +53,25 @@ class NegativeBinomialP(JetDensity):
         mean_total, total = mean + size, endog + size
         ratio, residual = total / mean_total, (endog - mean) / mean_total
         log_ratio = log_near_one(ratio, residual)
-        counts, to_rows = _tabulate(endog, size)
+        # For a count of 0, as in the zero part of a model, all but the first of the three terms vanish.
+        terms, any_positive = total * log_ratio, endog.any()
+        if any_positive:
+            counts, to_rows = _tabulate(endog, size)
+            terms += endog * (eta[0].value - np.log(np.maximum(endog, 1)))
+            terms += to_rows(_gamma_terms(counts, size))
 
         def partials() -> Partials:
             """Return the derivatives by log μ and log r."""
-            d1, d2 = map(to_rows, _gamma_derivatives(counts, size))
             by_mean, by_size, share = size * residual, size * (log_ratio - residual), mean / mean_total
             by_mean_twice, mixed = -size * share * ratio, by_mean * share
-            return [by_mean, d1 + by_size], [
-                [by_mean_twice, mixed],
-                [mixed, d2 + by_size + by_mean**2 / total],
-            ]
+            by_size_twice = by_size + by_mean**2 / total
+            if any_positive:
+                d1, d2 = _gamma_derivatives(counts, size)
+                by_size += to_rows(d1)
+                by_size_twice += to_rows(d2)
+            return [by_mean, by_size], [[by_mean_twice, mixed], [mixed, by_size_twice]]
 
-        terms = total * log_ratio + endog * (eta[0].value - np.log(np.maximum(endog, 1)))
-        return Jet.chain([eta[0], log_size], terms + to_rows(_gamma_terms(counts, size)), partials)
+        return Jet.chain([eta[0], log_size], terms, partials)
 
     def start(self, endog: FloatArray, weights: FloatArray | None) -> list[FloatArray]:
         mean = endog.mean() + 0.01

@@ -32,13 +32,13 @@ _ZERO = np.zeros(1)
 class Hurdle(JetDensity):
     """The response is 0 if the count `zero_part` is, and otherwise is `positive` (Mullahy, 1986).
 
-    Predictors: the first of `positive`, the first of `zero_part`, and then any dispersion of each in turn.
+    Predictors: the first of `positive`, all those of `zero_part`, and then any dispersion of `positive`.
     With `shared_terms`, both parts have the formula's terms; otherwise the zero part has columns of its own.
     """
 
     positive: Truncated
     zero_part: Density
-    positive_shapes: int
+    zero_shapes: int
     shared_terms: bool = True
     measure = "mass"
     fits_in_batches = True
@@ -47,9 +47,14 @@ class Hurdle(JetDensity):
     def n_equations(self) -> int:
         return 2 if self.shared_terms else 1
 
+    @property
+    def rival_limit(self) -> Density | None:
+        limit = self.positive.base.rival_limit
+        return None if limit is None else replace(self, positive=replace(self.positive, base=limit))
+
     def _split(self, eta: Sequence[_Predictor]) -> tuple[list[_Predictor], list[_Predictor]]:
-        end: int = 2 + self.positive_shapes
-        return [eta[0], *eta[2:end]], [eta[1], *eta[end:]]
+        end: int = 2 + self.zero_shapes
+        return [eta[0], *eta[end:]], list(eta[1:end])
 
     def terms(self, endog: FloatArray, eta: Sequence[Jet]) -> Jet:
         positive, zero_part = self._split(eta)
@@ -63,7 +68,7 @@ class Hurdle(JetDensity):
             np.where(endog > 0, endog, endog.sum() / max(np.count_nonzero(endog), 1)), None
         )
         zero_part = self.zero_part.start(np.minimum(endog, 1) * 1.5, None)
-        return [positive[0], zero_part[0], *positive[1:], *zero_part[1:]]
+        return [positive[0], *zero_part, *positive[1:]]
 
     def mean(self, eta: Predictors) -> FloatArray:
         positive, zero_part = self._split(eta)
@@ -183,8 +188,8 @@ class HurdleAdapter(ParameterMapAdapter):
         zero = _part(spec if own is None else replace(spec, exog=own), "zerodist", "pzero")
         positive = _part(spec, "dist", "p")
         first, *shapes = (predictor.moved(zero.places.size) for predictor in positive.predictors)
-        density = Hurdle(Truncated(positive.density), zero.density, len(shapes), own is None)
-        return ParameterMap(density, zero.endog, [first, zero.predictors[0], *shapes, *zero.predictors[1:]])
+        density = Hurdle(Truncated(positive.density), zero.density, len(zero.predictors) - 1, own is None)
+        return ParameterMap(density, zero.endog, [first, *zero.predictors, *shapes])
 
     def check_result(self, result: Result) -> None:
         """Check nothing: the result records the objective of its zero part alone."""

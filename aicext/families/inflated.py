@@ -42,14 +42,20 @@ class Inflated(JetDensity, MixtureDensity):
     measure = "mass"
     fits_in_batches = True
 
+    @property
+    def rival_limit(self) -> Density | None:
+        limit = self.base.rival_limit
+        return None if limit is None else replace(self, base=limit)
+
     def terms(self, endog: FloatArray, eta: Sequence[Jet]) -> Jet:
         inverse = invert(self.link)
         ordinary = eta[1].apply(inverse.log_complement) + Jet.of(self.base, endog, [eta[0], *eta[2:]])
-        if endog.shape != ordinary.value.shape[-1:] or endog.ndim != 1:
-            return ordinary.log_add(eta[1].apply(inverse.log_mean) + np.where(endog == 0, 0.0, -np.inf))
-        # Where all fits share the response, the mixture is worked out on its zeros alone.
-        zeros = np.flatnonzero(endog == 0)
-        return ordinary.put(zeros, ordinary.take(zeros).log_add(eta[1].take(zeros).apply(inverse.log_mean)))
+        if endog.all():
+            return ordinary
+        return ordinary.log_add(eta[1].apply(inverse.log_mean) + np.where(endog == 0, 0.0, -np.inf))
+
+    def rows_apart(self, endog: FloatArray) -> BoolArray:
+        return np.asarray(endog == 0)
 
     def start(self, endog: FloatArray, weights: FloatArray | None) -> list[FloatArray]:
         return self._guess(endog, 0.5)

@@ -34,6 +34,11 @@ class Truncated(JetDensity):
     measure = "mass"
     fits_in_batches = True
 
+    @property
+    def rival_limit(self) -> Density | None:
+        limit = self.base.rival_limit
+        return None if limit is None else replace(self, base=limit)
+
     def terms(self, endog: FloatArray, eta: Sequence[Jet]) -> Jet:
         return Jet.of(self.base, endog, eta) - self._log_tail(eta)
 

@@ -26,6 +26,7 @@ _Item = TypeVar("_Item", bound=np.generic)
 _TILE_CELLS = 1 << 15
 _TABLE_CELLS = 1 << 19
 _FITS_WORTH_A_TABLE = 12
+_CELLS_WORTH_TWO_CALLS = 1 << 12
 _FEWEST_SPARSE = 12
 _SPARSE_SHARE = 1 / 12
 _SAMPLED_ROWS = 256
@@ -39,6 +40,11 @@ def spans_of(exogs: Sequence[FloatArray | BoolArray]) -> list[slice]:
 def of_fits(values: NDArray[_Item], fits: slice | IntArray | BoolArray) -> NDArray[_Item]:
     """Select from an array that has one row per fit, or one row for all."""
     return values if len(values) == 1 else values[fits]
+
+
+def _is_zero_throughout(values: FloatArray) -> bool:
+    """Tell whether an array is one 0 that was broadcast, as a derivative that a density lacks is."""
+    return not any(values.strides) and not values.flat[0]
 
 
 def mostly_zero(exog: FloatArray) -> BoolArray:
@@ -200,7 +206,7 @@ class Batch:
         return blocks(self.endog.shape[1], CrossProducts.rows_for(width, len(self)))
 
     def _fit_blocks(self, rows: slice) -> list[slice]:
-        return blocks(len(self), _TILE_CELLS // (rows.stop - rows.start))
+        return blocks(len(self), self.density.tile_cells // (rows.stop - rows.start))
 
     def tiles(self) -> Iterator[tuple[slice, slice]]:
         """Yield slices of fits and of rows that cover the batch."""
@@ -244,6 +250,11 @@ class Batch:
 
     def expand(self, params: FloatArray) -> Expansion:
         """Return each fit's quadratic expansion in all parameters, free or not."""
+        if self._parts is not None:
+            one, other = (part.expand(params) for part in self._parts)
+            return Expansion(
+                one.llf + other.llf, one.gradient + other.gradient, one.curvature + other.curvature
+            )
         count, size = params.shape
         llf, gradient, hessian = np.zeros(count), np.zeros((count, size)), np.zeros((count, size, size))
         reuse_freed_memory()
@@ -260,12 +271,31 @@ class Batch:
                 for span, exog, d1 in zip(self.spans, self.exogs, first, strict=True):
                     gradient[fits, span] += self._times_counts(d1, fits, rows, finite=finite) @ exog[rows]
                 for (i, j), product in products.items():
+                    if _is_zero_throughout(second[i][j]):
+                        continue
                     block = product(self._times_counts(second[i][j], fits, rows, finite=finite))
                     hessian[fits, self.spans[i], self.spans[j]] += block
                     if i != j:
                         hessian[fits, self.spans[j], self.spans[i]] += block.mT
         llf[~np.isfinite(llf + gradient.sum(axis=1) + hessian.sum(axis=(1, 2)))] = -np.inf
         return Expansion(llf, gradient, np.negative(hessian, out=hessian))
+
+    @cached_property
+    def _parts(self) -> tuple[Batch, Batch] | None:
+        """The likelihoods of `Density.rows_apart` and of the other rows, if that repays a second call."""
+        if len(self.endog) > 1 or len(self) * self.endog.size < _CELLS_WORTH_TWO_CALLS:
+            return None
+        apart = self.density.rows_apart(self.endog[0])
+        if apart is None or apart.all() or not apart.any():
+            return None
+        return self._on_rows(np.flatnonzero(apart)), self._on_rows(np.flatnonzero(~apart))
+
+    def _on_rows(self, rows: IntArray) -> Batch:
+        pieces = {id(exog): exog[rows] for exog in self.exogs}
+        exogs = tuple(pieces[id(exog)] for exog in self.exogs)
+        offset, weights = (None if each is None else each[rows] for each in (self.offset, self.weights))
+        endog, counts = self.endog[:, rows], self.counts[:, rows]
+        return Batch(self.density, exogs, offset, weights, endog, counts, self.free)
 
     @cached_property
     def _kept_cross_products(self) -> dict[tuple[int, int], CrossProducts]:

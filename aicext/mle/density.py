@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from aicext._utils.types import FloatArray
+from aicext._utils.types import BoolArray, FloatArray
 
 Measure: TypeAlias = Literal["mass", "density", "mixed", "partial"]
 Predictors: TypeAlias = Sequence[FloatArray]
@@ -81,6 +81,15 @@ class Density(ABC):
         models are fitted singly.
         """
         return False
+
+    @property
+    def tile_cells(self) -> int:
+        """How many values, fits times rows, to evaluate at a time. These stay in the processor's cache."""
+        return 1 << 15
+
+    def rows_apart(self, endog: FloatArray) -> BoolArray | None:
+        """Mark the rows that need a costlier formula than the others, which are then evaluated apart."""
+        return None
 
     @abstractmethod
     def logpdf(self, endog: FloatArray, eta: Predictors, weights: FloatArray | None) -> FloatArray:

@@ -9,13 +9,14 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import product
-from typing import Any, TypeAlias
+from itertools import combinations_with_replacement, product
+from typing import TypeAlias
 
 import numpy as np
 
-from aicext._utils.types import BoolArray, FloatArray, IntArray
+from aicext._utils.types import BoolArray, FloatArray
 from aicext.mle.density import Density, Derivatives, Predictors
+from aicext.mle.stirling import log_near_one
 
 Values: TypeAlias = FloatArray | float
 Curve: TypeAlias = tuple[FloatArray, FloatArray, FloatArray]
@@ -67,6 +68,8 @@ class Jet:
     @classmethod
     def of(cls, density: Density, endog: FloatArray, eta: Sequence[Jet]) -> Jet:
         """Return another density's terms."""
+        if isinstance(density, JetDensity):
+            return density.terms(endog, eta)
         values = [each.value for each in eta]
         if not any(each.first for each in eta):
             return cls(density.logpdf(endog, values, None))
@@ -103,11 +106,15 @@ class Jet:
 
     def log_add(self, other: Jet) -> Jet:
         """Return the log of the sum of the two exponentials."""
-        value = np.logaddexp(self.value, other.value)
         if not (self.first or other.first):
-            return Jet(value)
+            return Jet(np.logaddexp(self.value, other.value))
+        # One exponential, of the smaller over the larger, gives the sum and the share of each in it.
+        lead = self.value - other.value
+        ratio = np.exp(-np.abs(lead))
+        total = 1 + ratio
+        value = np.maximum(self.value, other.value) + log_near_one(total, ratio)
+        share, rest = np.maximum(ratio, lead > 0) / total, np.maximum(ratio, lead < 0) / total
         # Its derivatives are the two jets' averaged by their shares, plus the spread between their slopes.
-        share, rest = np.exp(self.value - value), np.exp(other.value - value)
         mean = Jet.chain([self, other], value, lambda: ([share, rest], None))
         gaps = {i: self.first.get(i, 0.0) - other.first.get(i, 0.0) for i in sorted(mean.first)}
         variance = share * rest
@@ -121,30 +128,6 @@ class Jet:
     def log_complement(self) -> Jet:
         """Turn log p into log(1 − p)."""
         return self.apply(log_one_minus_exp)
-
-    def take(self, rows: IntArray) -> Jet:
-        """Return some places along the last axis."""
-
-        def taken(values: Any) -> Any:
-            return values if np.shape(values)[-1:] in ((), (1,)) else values.take(rows, axis=-1)
-
-        first = {i: taken(values) for i, values in self.first.items()}
-        second = {pair: taken(values) for pair, values in self.second.items()}
-        return Jet(taken(self.value), first, second)
-
-    def put(self, rows: IntArray, other: Jet) -> Jet:
-        """Return this with `other` at some places along the last axis."""
-
-        def merged(own: Values, others: Values) -> FloatArray:
-            values = np.full(self.value.shape, own)
-            values[..., rows] = others
-            return values
-
-        def merged_by_key(own: dict[Any, Values], others: dict[Any, Values]) -> dict[Any, Values]:
-            return {key: merged(own.get(key, 0.0), others.get(key, 0.0)) for key in own | others}
-
-        first, second = merged_by_key(self.first, other.first), merged_by_key(self.second, other.second)
-        return Jet(merged(self.value, other.value), first, second)
 
     def where(self, condition: BoolArray, other: Jet) -> Jet:
         """Return this where `condition` holds and `other` elsewhere, whatever the unused one holds."""
@@ -178,6 +161,11 @@ def _times(left: Values, right: Values) -> Values:
 class JetDensity(Density):
     """A density without weights, whose derivatives follow from its formula."""
 
+    @property
+    def tile_cells(self) -> int:
+        # A formula in jets makes hundreds of calls to NumPy, whose fixed cost outweighs that of the cache.
+        return 1 << 16
+
     @abstractmethod
     def terms(self, endog: FloatArray, eta: Sequence[Jet]) -> Jet:
         """Return each row's log likelihood."""
@@ -202,9 +190,11 @@ def variables(eta: Predictors) -> list[Jet]:
 def expanded(terms: Jet, count: int) -> tuple[FloatArray, Derivatives]:
     """Return a jet in `count` predictors as `Density.expand` does."""
     shape, places = terms.value.shape, range(count)
-    first = [np.broadcast_to(terms.first.get(i, 0.0), shape) for i in places]
-    second = [
-        [np.broadcast_to(terms.second.get((min(i, j), max(i, j)), 0.0), shape) for j in places]
-        for i in places
-    ]
-    return terms.value, (first, second)
+
+    def full(values: Values) -> FloatArray:
+        is_full = isinstance(values, np.ndarray) and values.shape == shape
+        return np.asarray(values) if is_full else np.broadcast_to(values, shape)
+
+    upper = {pair: full(terms.second.get(pair, 0.0)) for pair in combinations_with_replacement(places, 2)}
+    second = [[upper[min(i, j), max(i, j)] for j in places] for i in places]
+    return terms.value, ([full(terms.first.get(i, 0.0)) for i in places], second)

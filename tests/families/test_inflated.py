@@ -7,9 +7,13 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy.special import expit
 from statsmodels.discrete.truncated_model import HurdleCountModel
+from statsmodels.genmod.families import links
 from statsmodels.tools.numdiff import approx_fprime
 
 import aicext
+from aicext.families.counts import NegativeBinomialP
+from aicext.families.inflated import Inflated
+from aicext.mle.regression import Regression
 
 ZIP, ZINB = sm.ZeroInflatedPoisson, sm.ZeroInflatedNegativeBinomialP
 
@@ -54,3 +58,16 @@ def test_errors_of_predictions_allow_for_both_parts(model, zero):
     assert_allclose(best.get_prediction(data[:4]).se, expected, rtol=1e-4)
     # Predicting must leave the model as it was.
     assert_allclose(best.model.loglike(params), best.llf)
+
+
+@pytest.mark.parametrize("link", [links.Logit(), links.Probit()], ids=["logit", "probit"])
+def test_a_large_batch_that_takes_its_zeros_apart_agrees_with_each_fit_alone(link):
+    data, rng = sample(0, 300), np.random.default_rng(0)
+    exog = sm.add_constant(data[["a", "b"]].to_numpy())
+    density, designs = Inflated(NegativeBinomialP(), link), (exog, exog[:, ::2], exog[:, :1])
+    model = Regression(density, data.y, designs, offset=data.c / 4, freq=rng.integers(3, size=300))
+    points = rng.normal(size=(40, 6))
+    together = model.batch(points).expand(points)
+    assert_allclose(together.llf, model.loglikeobs(points) @ model.freq)
+    assert_allclose(together.gradient, [model.freq @ model.score_obs(each) for each in points], atol=1e-9)
+    assert_allclose(together.curvature, [-model.hessian(each) for each in points], atol=1e-9)

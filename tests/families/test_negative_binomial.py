@@ -6,6 +6,7 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
+from statsmodels.discrete.truncated_model import HurdleCountModel, TruncatedLFNegativeBinomialP
 
 import aicext
 
@@ -35,3 +36,50 @@ def test_the_higher_peak_is_found_beside_huge_counts_with_levels_of_their_own(sh
         table = aicext.all_subsets("y ~ C(g) + a + b + c", data, model=sm.NegativeBinomial).table
         found = [alone.table.llf[0], alone.best.llf, table.set_index("model").llf["y ~ C(g)"]]
         assert_allclose(found, highest_peak(data), rtol=0, atol=1e-5)
+
+
+def highest_truncated_peak(huge, counts):
+    """The huge count has a mean of its own and is never 0. The others share a mean, found for each alpha."""
+
+    def at(log_size):
+        def of(mean):
+            size = np.exp(log_size)
+            return (stats.nbinom, size, size / (size + mean)) if size < np.inf else (stats.poisson, mean)
+
+        def loss(mean):
+            family, *shapes = of(mean)
+            return counts.size * np.log1p(-family.pmf(0, *shapes)) - family.logpmf(counts, *shapes).sum()
+
+        family, *shapes = of(huge)
+        return optimize.minimize_scalar(loss, bounds=(1, 8)).fun - family.logpmf(huge, *shapes)
+
+    inside = optimize.minimize_scalar(at, bounds=(0, 4))
+    assert 0.1 < inside.x < 3.9
+    return -min(inside.fun, at(np.inf)), at(np.inf) < inside.fun
+
+
+@pytest.mark.parametrize(("seed", "limit_is_higher"), [(1, False), (2, True), (6, True)])
+def test_truncated_hurdle_and_inflated_models_take_the_higher_peak(seed, limit_is_higher):
+    rng = np.random.default_rng(seed)
+    counts = rng.poisson(rng.gamma(4, 1, 60)) * (rng.random(60) > 0.3)
+    data = pd.DataFrame({"y": np.append(30_000, counts), "g": np.arange(61) == 0})
+    data[["a", "b"]] = rng.normal(size=(61, 2))
+    truncated, at_limit = highest_truncated_peak(30_000, counts[counts > 0])
+    assert at_limit == limit_is_higher
+
+    # Where g has its own chance of a zero, a zero-inflated model is the hurdle model in other parameters.
+    tally, zero_part = np.bincount(counts > 0), pd.DataFrame({"one": 1.0, "own": 1.0 * data.g})
+    with_zeros = truncated + tally @ np.log(tally / counts.size)
+    cases = [
+        (TruncatedLFNegativeBinomialP, data[data.y > 0], {}, truncated),
+        (HurdleCountModel, data, {"dist": "negbin"}, with_zeros),
+        (sm.ZeroInflatedNegativeBinomialP, data, {"exog_infl": zero_part}, with_zeros),
+    ]
+    for model, rows, keywords, expected in cases:
+        options = {"model": model, "model_kwargs": keywords}
+        alone = aicext.compare(["y ~ g"], rows, **options).table
+        table = aicext.all_subsets("y ~ g + a + b", rows, **options).table
+        found = [alone.llf[0], table.set_index("model").llf["y ~ g"]]
+        assert_allclose(found, expected, rtol=0, atol=1e-5)
+        best = aicext.best_subsets("y ~ g + a + b", rows, **options).table
+        assert_allclose(best.llf[0], table.llf[0], rtol=0, atol=1e-5)
