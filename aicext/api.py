@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import fields
 from typing import Any, TypeAlias, get_args
 
 from statsmodels.genmod.families import Family
@@ -105,31 +106,7 @@ def compare(
     IncomparableError
         If the candidates are not likelihoods of the same observations.
     """
-    request = Request(
-        data=data,
-        shared=Candidate(
-            "",
-            model=model,
-            family=family,
-            zero=zero,
-            precision=precision,
-            weights=weights,
-            var_weights=var_weights,
-            freq_weights=freq_weights,
-            offset=offset,
-            exposure=exposure,
-            groups=groups,
-            model_kwargs=model_kwargs,
-            fit_kwargs=fit_kwargs,
-        ),
-        criterion=Criterion.parse(criterion, c_hat),
-        environment=capture(eval_env, 1),
-        sampling_weights=sampling_weights,
-        cluster=cluster,
-        n_jobs=n_jobs,
-        rng=rng,
-        progress=progress,
-    )
+    request = _request(locals())
     if isinstance(candidates, Iterable) and hasattr(candidates, "columns"):
         raise AicextError("compare takes the candidates first and the data second.")
     labels, entries = labels_and_entries(candidates)
@@ -199,31 +176,7 @@ def all_subsets(
     --------
     compare : Describes the other keywords.
     """
-    request = Request(
-        data=data,
-        shared=Candidate(
-            "",
-            model=model,
-            family=family,
-            zero=zero,
-            precision=precision,
-            weights=weights,
-            var_weights=var_weights,
-            freq_weights=freq_weights,
-            offset=offset,
-            exposure=exposure,
-            groups=groups,
-            model_kwargs=model_kwargs,
-            fit_kwargs=fit_kwargs,
-        ),
-        criterion=Criterion.parse(criterion, c_hat),
-        environment=capture(eval_env, 1),
-        sampling_weights=sampling_weights,
-        cluster=cluster,
-        n_jobs=n_jobs,
-        rng=rng,
-        progress=progress,
-    )
+    request = _request(locals())
     prepared = request.prepare([Candidate(formula)], search=True)
     correlated = _correlated(prepared, max_correlation)
     rules = Rules.parse(prepared.design, keep, exclusive, requires, min_terms, max_terms, correlated)
@@ -294,31 +247,7 @@ def best_subsets(
     from aicext.search.exact.best import BestSubsets
     from aicext.search.exact.by_listing import BestByListing
 
-    request = Request(
-        data=data,
-        shared=Candidate(
-            "",
-            model=model,
-            family=family,
-            zero=zero,
-            precision=precision,
-            weights=weights,
-            var_weights=var_weights,
-            freq_weights=freq_weights,
-            offset=offset,
-            exposure=exposure,
-            groups=groups,
-            model_kwargs=model_kwargs,
-            fit_kwargs=fit_kwargs,
-        ),
-        criterion=Criterion.parse(criterion, c_hat),
-        environment=capture(eval_env, 1),
-        sampling_weights=sampling_weights,
-        cluster=cluster,
-        n_jobs=n_jobs,
-        rng=rng,
-        progress=progress,
-    )
+    request = _request(locals())
     if top is not None:
         check_count("top", top)
     for keyword, value in (("delta", delta), ("time_limit", time_limit)):
@@ -391,31 +320,7 @@ def stepwise(
     all_subsets : Describes the rules.
     compare : Describes the other keywords.
     """
-    request = Request(
-        data=data,
-        shared=Candidate(
-            "",
-            model=model,
-            family=family,
-            zero=zero,
-            precision=precision,
-            weights=weights,
-            var_weights=var_weights,
-            freq_weights=freq_weights,
-            offset=offset,
-            exposure=exposure,
-            groups=groups,
-            model_kwargs=model_kwargs,
-            fit_kwargs=fit_kwargs,
-        ),
-        criterion=Criterion.parse(criterion, c_hat),
-        environment=capture(eval_env, 1),
-        sampling_weights=sampling_weights,
-        cluster=cluster,
-        n_jobs=n_jobs,
-        rng=rng,
-        progress=progress,
-    )
+    request = _request(locals())
     check_choice("direction", direction, get_args(Direction))
     prepared = request.prepare([Candidate(formula)], search=True)
     correlated = _correlated(prepared, max_correlation)
@@ -476,6 +381,20 @@ def all_orders(
         progress=progress,
     )
     return announced(ranking)
+
+
+def _request(arguments: Mapping[str, Any]) -> Request:
+    """Gather the keywords that `compare` and the searches share, from all the arguments of such a call."""
+    settings = {field.name: arguments[field.name] for field in fields(Candidate) if field.name != "formula"}
+    return Request(
+        shared=Candidate("", **settings),
+        criterion=Criterion.parse(arguments["criterion"], arguments["c_hat"]),
+        environment=capture(arguments["eval_env"], 2),
+        **{
+            name: arguments[name]
+            for name in ("data", "sampling_weights", "cluster", "n_jobs", "rng", "progress")
+        },
+    )
 
 
 def _correlated(prepared: Prepared, limit: float | None) -> BoolArray | None:
