@@ -490,7 +490,7 @@ class AveragedResults(Contrasts):
         return self._report().as_html()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return AveragedResults, (self._ranking, self.kind, self.standardize)
+        return AveragedResults, (self._ranking, self.kind, self.standardize, self.random)
 
 
 def _significant_digits(values: Iterable[float]) -> list[str]:

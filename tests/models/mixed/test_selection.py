@@ -1,5 +1,7 @@
 """Random terms through the whole of a `Selection`."""
 
+import pickle
+
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -75,6 +77,7 @@ def test_averages_weigh_each_kind_of_mean(random, sites):
     assert_allclose(found.predicted_mean, weights @ means, rtol=1e-6)
     assert_allclose(found.se_mean**2, weights @ (errors**2 + (means - weights @ means) ** 2), rtol=1e-4)
     assert_allclose(average.predict().iloc[[0, 50]], weights @ means, rtol=1e-6)
+    assert_allclose(pickle.loads(pickle.dumps(average)).predict(new), weights @ means, rtol=1e-6)
     assert average.predict(new).name == selection.best.predict(new, random=random).name
 
 
