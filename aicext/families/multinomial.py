@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 import numpy as np
+from scipy import special
 from statsmodels.discrete import discrete_model
 
-from aicext._utils.types import FloatArray, Result
+from aicext._utils.types import FloatArray, Model, Result
 from aicext.families.adapter import checks
 from aicext.families.adapter.parameter_map import LabelAdapter, MappedPredictor, ParameterMap
 from aicext.families.adapter.registry import register
@@ -33,12 +34,15 @@ class MultinomialAdapter(LabelAdapter):
         predictors = [MappedPredictor.at(equation * exog.shape[1], exog) for equation in range(levels - 1)]
         return ParameterMap(Categorical((0.0,) * levels), codes, predictors)
 
+    def result_without_fit(self, model: Model, params: FloatArray) -> Result:
+        # statsmodels' own cdf overflows to NaN at the huge estimates of a separated fit.
+        model.cdf = _probabilities
+        return super().result_without_fit(model, params)
+
     def predict(
         self, result: Result, params: FloatArray, exog: FloatArray, row_values: Mapping[str, FloatArray]
     ) -> FloatArray:
-        # statsmodels' own overflows to NaN at the huge estimates of a separated fit.
-        logits = params.reshape(-1, exog.shape[1]) @ exog.T
-        return np.exp(Categorical((0.0,) * (len(logits) + 1)).log_probabilities(list(logits))).T
+        return _probabilities(exog @ params.reshape(-1, exog.shape[1]).T)
 
     def mean_gradient(
         self, result: Result, exog: FloatArray, row_values: Mapping[str, FloatArray], shares: FloatArray
@@ -46,6 +50,11 @@ class MultinomialAdapter(LabelAdapter):
         return gradient_of_mean(
             self.predict(result, checks.params_of(result), exog, row_values), exog, shares
         )
+
+
+def _probabilities(logits: FloatArray) -> FloatArray:
+    """Return each row's probabilities of all the labels, from its log odds against the first."""
+    return np.asarray(special.softmax(np.column_stack([np.zeros(len(logits)), logits]), axis=1))
 
 
 register(discrete_model.MNLogit, MultinomialAdapter())

@@ -84,3 +84,11 @@ def test_a_mean_at_zero_under_the_identity_link_has_a_finite_interval():
     found = aicext.compare(["n ~ x"], data, family=family).average().get_prediction()
     assert found.predicted_mean.min() < 1e-6
     assert found.conf_int()[:, 1] == pytest.approx(found.predicted_mean + 1.96 * found.se_adjusted, rel=1e-4)
+
+
+def test_a_separated_multinomial_result_predicts_its_own_labels():
+    data = pd.DataFrame({"x": np.linspace(-3, 3, 90)})
+    data["label"] = np.digitize(data.x, [-1, 1])
+    best = aicext.compare(["label ~ x"], data, model=sm.MNLogit).best
+    np.testing.assert_allclose(best.predict(data), np.eye(3)[data.label], atol=1e-6)
+    assert best.pred_table().trace() == len(data)
