@@ -21,6 +21,7 @@ from aicext._utils.types import BoolArray, FloatArray, IntArray
 _CELLS_PER_BLOCK = 1 << 17
 _CELLS_WORTH_A_CROSS_PRODUCT = 1 << 12
 _SAFE_EIGENVALUE = 1e-3
+_ROUNDING_SHARE = 1e-10
 
 
 @dataclass(frozen=True)
@@ -134,6 +135,21 @@ class QRFactor:
         marks = np.zeros(self.mean.size, dtype=bool)
         marks[self._dependence(centred).entangled] = True
         return marks
+
+    def null_vectors(self) -> FloatArray:
+        """Return for each aliased column a vector v with Xv = 0: the column less its regression on the rest.
+
+        A column that takes no part in a dependence has exact zeros.
+        """
+        dropped = np.flatnonzero(~self.independent())
+        null = np.zeros((self.mean.size, dropped.size))
+        if 0 < dropped.size < self.mean.size:
+            basis = self.basis
+            null -= basis.to_original @ (basis.apply(self.uncentred).T @ self.uncentred[:, dropped])
+        null /= self.total_weight
+        null[dropped, np.arange(dropped.size)] = 1
+        share = np.abs(null) * self.norms[:, None]
+        return np.where(share > _ROUNDING_SHARE * share.max(axis=0, initial=0), null, 0)
 
     def _dependence(self, centred: bool) -> Dependence:
         return self._centred_dependence if centred else self._uncentred_dependence
