@@ -20,6 +20,7 @@ The folders follow the data, and each imports only those before it:
 
 from aicext.design.columns.random_effects import GroupEffects, RandomEffects
 from aicext.design.design import Design
+from aicext.design.factors.factor import Factor
 from aicext.design.factors.scope import Environment, capture
 from aicext.design.fitted.attachment import fitted_second_part
 from aicext.design.fitted.left_side import LeftSide, fitted_response
@@ -48,6 +49,7 @@ __all__ = [
     "SHIFTS",
     "Design",
     "Environment",
+    "Factor",
     "FixedPart",
     "Formula",
     "GroupEffects",

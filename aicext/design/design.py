@@ -55,8 +55,9 @@ class Design(FormulaSet):
         The parts of the formulas that were computed on the frame as given, such as ``x.shift(1)``.
     notes : tuple of str
         What a summary should say of how the formulas were read.
-    absorbed : int or None
-        The term whose dummies are left out. Only an engine that allows for them may fit a model with it.
+    absorbed : dict
+        The term of each factor whose dummies are left out, by its key, from the most levels to the fewest.
+        Only an engine that allows for them may fit a model with one.
     """
 
     def __init__(
@@ -67,16 +68,16 @@ class Design(FormulaSet):
         lags: Mapping[str, Lag],
         search: bool = False,
         notes: tuple[str, ...] = (),
-        absorbed_key: str | None = None,
+        absorbed: Sequence[str] = (),
     ) -> None:
         factors = {
-            key: each if each.absorbed == (key == absorbed_key) else each.with_absorbed(not each.absorbed)
+            key: each if each.absorbed == (key in absorbed) else each.with_absorbed(not each.absorbed)
             for key, each in factors.items()
         }
         check_levels(factors)
         super().__init__(formulas, factors, search)
-        self._source, self._given, self._absorbed_key = source, (formulas, search), absorbed_key
-        self.absorbed = None if absorbed_key is None else self._term_number((absorbed_key,))
+        self._source, self._given = source, (formulas, search)
+        self.absorbed = {key: self._term_number((key,)) for key in absorbed}
         self._encoder = Encoder(self._factors, self._codings, self._lefts, lags)
         self.lags, self.notes = tuple(lags), notes
         counts = source.counts
@@ -113,7 +114,7 @@ class Design(FormulaSet):
         search : bool
             Also learn every coding that a subset of the one formula can need.
         absorb : bool
-            Leave out the dummies of a factor with very many levels, if the formulas allow it.
+            Leave out the dummies of factors with very many levels, where the formulas allow it.
         """
         if not formulas:
             raise AicextError("There are no formulas. Give at least one, such as 'y ~ x'.")
@@ -134,7 +135,13 @@ class Design(FormulaSet):
         source = MemoryRows(Snapshot(frame, rule.columns, scope.vectors), rule)
         factors = source.learn(expressions)
         return cls(
-            parsed, factors, source, lags, search, notes, absorbable(parsed, factors) if absorb else None
+            parsed,
+            factors,
+            source,
+            lags,
+            search,
+            notes,
+            absorbable(parsed, factors, factors) if absorb else (),
         )
 
     def available(self, formula: Formula, keys: Collection[str]) -> Design:
@@ -142,8 +149,8 @@ class Design(FormulaSet):
         parsed = [self._as_parsed(formula)]
         expressions = {key: factor.expression for key, factor in self._encoder_of(formula).factors.items()}
         rule = RowRule(parsed, expressions, {key: self._source.rule.arguments[key] for key in keys})
-        source, key = self._source.with_rule(rule), self._absorbed_key if self.absorbs(formula) else None
-        return Design(parsed, source.learn(expressions), source, self._encoder.lags, absorbed_key=key)
+        source, absorbed = self._source.with_rule(rule), self.absorbs(formula)
+        return Design(parsed, source.learn(expressions), source, self._encoder.lags, absorbed=absorbed)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_exog": None, "_jacobians": {}}
@@ -197,32 +204,31 @@ class Design(FormulaSet):
         self._source.snapshot.check_unchanged(columns)
         return self._source
 
-    # The absorbed factor
+    # The absorbed factors
 
-    def absorbs(self, formula: Formula) -> bool:
-        """Tell whether a formula holds the absorbed term."""
-        return any(self.blocks[block].term == self.absorbed for block in formula.blocks)
+    def absorbs(self, formula: Formula) -> tuple[str, ...]:
+        """Return the keys of the absorbed factors that a formula holds."""
+        terms = {self.blocks[block].term for block in formula.blocks}
+        return tuple(key for key, term in self.absorbed.items() if term in terms)
 
-    def with_dummies(self) -> Design:
-        """Return the same formulas, terms and blocks, with columns for every factor."""
+    def with_dummies(self, keys: Collection[str]) -> Design:
+        """Return the same formulas, terms and blocks, with columns for these absorbed factors."""
         formulas, search = self._given
-        return Design(formulas, self._factors, self._source, self._encoder.lags, search, self.notes)
+        others = absorbable(formulas, self._factors, self.absorbed.keys() - set(keys))
+        return Design(formulas, self._factors, self._source, self._encoder.lags, search, self.notes, others)
 
-    @property
-    def absorbed_factor(self) -> Factor:
-        """The factor of the absorbed term."""
-        assert self._absorbed_key is not None
-        return self._factors[self._absorbed_key]
+    def absorbed_factor(self, key: str) -> Factor:
+        """Return one of the absorbed factors."""
+        return self._factors[key]
 
-    def absorbed_codes(self, new: pd.DataFrame | None = None) -> IntArray:
-        """Return each row's place among the absorbed levels; for `new` rows, -1 where it has none."""
-        assert self._absorbed_key is not None
+    def absorbed_codes(self, key: str, new: pd.DataFrame | None = None) -> IntArray:
+        """Return each row's place among an absorbed factor's levels; for `new` rows, -1 where it has none."""
         if new is None:
-            return np.asarray(self._memory().rows(self._encoder).encoded(self._absorbed_key), dtype=np.intp)
-        table, keep = usable_rows(new, [self.absorbed_factor], self._encoder.lags)
+            return np.asarray(self._memory().rows(self._encoder).encoded(key), dtype=np.intp)
+        table, keep = usable_rows(new, [self._factors[key]], self._encoder.lags)
         codes = np.full(len(new), -1)
         if keep.any():
-            codes[keep] = self.absorbed_factor.encode_new(table)
+            codes[keep] = self._factors[key].encode_new(table)
         return codes
 
     # Columns and responses

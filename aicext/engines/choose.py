@@ -21,12 +21,10 @@ from aicext.families.adapter import adapter_for
 from aicext.families.adapter.protocol import is_built_in
 
 
-def engine_for(
-    design: Design, response: int, spec: ModelSpec, n_jobs: int | None = None, absorbs: bool = False
-) -> Engine:
+def engine_for(design: Design, response: int, spec: ModelSpec, n_jobs: int | None = None) -> Engine:
     """Return the fastest engine that serves, or refuse a model that its response or keywords do not suit.
 
-    `absorbs` says that all its candidates hold the design's absorbed factor, as `can_absorb` must allow.
+    If `spec` has absorbed factors, `can_absorb` must allow them.
     """
     engine = RefitEngine(design, response, spec, n_jobs)
     if spec.fit_kwargs:
@@ -35,7 +33,7 @@ def engine_for(
         engine.adapter.check_fit(engine.prototype, engine.fit_kwargs())
     may_be_fast = _may_be_fast(spec)
     if _is_least_squares(engine.left, spec):
-        if not absorbs:
+        if not spec.absorbed:
             return LinearEngine.like(engine)
         from aicext.engines.absorbed.engine import AbsorbedEngine
 

@@ -23,6 +23,8 @@ class ModelSpec:
         The clusters for the standard errors: their key in the design, or a code for each of its rows.
     second_part : str
         The second part that the formulas have, such as "zero"; "" for none.
+    absorbed : tuple of str
+        The design's keys of the absorbed factors that the formulas hold, from the most levels to the fewest.
     """
 
     model: type
@@ -34,6 +36,7 @@ class ModelSpec:
     sampling: str | None = None
     cluster: str | IntArray | None = None
     second_part: str = ""
+    absorbed: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:

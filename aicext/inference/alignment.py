@@ -61,7 +61,10 @@ class CoefficientAlignment:
         for other in others:
             if difference := _difference(first, other):
                 return cls(f"Coefficients cannot be averaged: {difference}. Use .subset() to keep one kind.")
-        one_source = all(other.source is first.source and type(other) is type(first) for other in others)
+        absorbed = {each.absorbed and each.absorbed.term for each, _ in candidates}
+        one_source = len(absorbed) == 1 and all(
+            other.source is first.source and type(other) is type(first) for other in others
+        )
         by_name = one_source and not first.candidates.adapter.absorbs_intercept
         alignment = _matched_by_name(candidates) if by_name else _matched_by_value(candidates)
         parts = [_second_part(*each) for each in candidates]
@@ -203,7 +206,7 @@ def _matched_by_value(candidates: _Candidates) -> CoefficientAlignment:
     explained: dict[str, str] = {}
     for absorbed in filter(None, (regressors.absorbed for regressors, _ in candidates)):
         # Its dummies are columns too. They span the intercept, and whatever is constant within its levels.
-        within = factor_within(absorbed.codes(), together)
+        within = factor_within(absorbed.levels(), together)
         aliased |= dependent(within)[1:]
         explained |= _constant_within(absorbed.term, names, np.asarray(~within.centred[:, 1:].any(axis=0)))
     reasons = dict.fromkeys(compress(names, aliased), ALIASED) | explained

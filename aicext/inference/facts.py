@@ -62,7 +62,7 @@ def _settings(group: CandidateGroup) -> dict[str, str]:
         name: fits.argument_column(word) or _UNNAMED for word, name in _ROW_KEYWORDS.items() if has(word)
     }
     if (absorbed := group.regressors.absorbed) is not None:
-        lines["Absorbed"] = f"{absorbed.term}, {absorbed.n_levels:,} levels"
+        lines["Absorbed"] = absorbed.description
     if fits.sampled:
         lines["Sampling weights"] = fits.argument_column("sampling_weights") or _UNNAMED
     if has("groups") and np.ndim(labels := fits.adapter.row_values(fits.model).get("groups", 0)) == 1:

@@ -63,11 +63,10 @@ def regression_table(ranking: Ranking, rows: IntArray, style: Style) -> Report:
     uses_t = {group: group.candidates.uses_t(masks[0]) for group, masks, _ in ranking.by_group(rows)}
     models = [_coefficients(ranking, row, style, uses_t[ranking.candidate(row)[0]]) for row in rows]
     # An absorbed factor has no coefficients. It goes by the name of its term, which is always folded.
-    factors = [ranking.candidate(row)[0].regressors.absorbed for row in rows]
-    holds = [
-        [*model.index, *([each.term] if each else [])] for model, each in zip(models, factors, strict=True)
-    ]
-    absorbed, names = {each.term for each in factors if each}, _in_order(ranking, holds)
+    by_row = (ranking.candidate(row)[0].regressors.absorbed for row in rows)
+    factors = [[factor.name for factor in each.factors] if each else [] for each in by_row]
+    holds = [[*model.index, *own] for model, own in zip(models, factors, strict=True)]
+    absorbed, names = {name for own in factors for name in own}, _in_order(ranking, holds)
     names = names if style.terms is None else chosen(names, style.terms)
     folded = _folded(names, style.fold) | {name: name for name in names if name in absorbed}
     shown = [name for name in names if name not in folded]

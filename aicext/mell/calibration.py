@@ -18,7 +18,7 @@ from aicext.engines.absorbed.rowwise import AbsorbedRegression
 from aicext.engines.absorbed.within import centred_within
 from aicext.errors import AicextError
 from aicext.mell import takeuchi
-from aicext.mell.absorbed import Cells
+from aicext.mell.absorbed import trace_of
 from aicext.mell.candidates import refitted
 from aicext.mell.linear import Residuals, is_linear, standardised
 from aicext.mell.replicates import Task, drawn, replicate
@@ -107,7 +107,7 @@ def _absorbed_traces(fit: FitWithUnits, tasks: Sequence[Task]) -> FloatArray:
     assert isinstance(model, AbsorbedRegression)
     basis, root = standardised(fit, model.regression).basis, np.sqrt(model.precision)[:, None]
     errors = _errors(tasks, len(basis)).T
-    residuals = root * centred_within(model.codes, model.precision, errors / root) - basis @ (
+    residuals = root * centred_within(model.levels, model.precision, errors / root) - basis @ (
         basis.T @ errors
     )
     residuals /= np.sqrt((residuals**2).mean(axis=0))
@@ -115,7 +115,7 @@ def _absorbed_traces(fit: FitWithUnits, tasks: Sequence[Task]) -> FloatArray:
     if units.clusters is None:
         return np.asarray(of_scale + (np.vecdot(basis, basis) + model.leverage) @ residuals**2)
     of_slopes = [(units.total(basis * own[:, None]) ** 2).sum() for own in residuals.T]
-    return np.asarray(of_scale + of_slopes + Cells(model, units).trace(residuals))
+    return np.asarray(of_scale + of_slopes + [trace_of(model, own, units) for own in residuals.T])
 
 
 def _regular_traces(model: Regression, units: Units, params: FloatArray, samples: FloatArray) -> FloatArray:

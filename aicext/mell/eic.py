@@ -67,9 +67,10 @@ def _replicates(fit: FitWithUnits, tasks: Sequence[Task]) -> FloatArray:
         if isinstance(model, SharedTerms):
             at_fit = model.loglike_on(np.tile(fit.params, (len(counts), 1)), counts)
             values = maxima.llf - at_fit + losses @ fit.units.freq
+        quadratics = np.vecdot(gradients, gradients)
         if isinstance(model, AbsorbedRegression):
-            gradients = np.hstack([gradients, extra @ absorbed.scores(fit, model)])
-        return np.stack([np.where(unusable, np.nan, values), np.vecdot(gradients, gradients)])
+            quadratics += absorbed.quadratics(model, model.standardised_residuals(fit.params), extra)
+        return np.stack([np.where(unusable, np.nan, values), quadratics])
 
 
 def _linear_replicates(job: tuple[Units, StandardisedFit], tasks: Sequence[Task]) -> FloatArray:

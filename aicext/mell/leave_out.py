@@ -27,7 +27,7 @@ from aicext._utils.parallel import parallel_map
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.engines.absorbed.rowwise import AbsorbedRegression
 from aicext.mell import linear
-from aicext.mell.absorbed import Cells
+from aicext.mell.absorbed import Cells, has_cells, resting_on_one_unit
 from aicext.mell.newton_step import NewtonStep, newton_step
 from aicext.mell.refits import IMPOSSIBLE_LOSS, at_end_of_range, ruled_out
 from aicext.mell.units import CELLS_PER_TASK, BiasEstimate, FitWithUnits, ResamplingOptions, Units
@@ -67,12 +67,12 @@ def estimate(fit: FitWithUnits, options: ResamplingOptions) -> BiasEstimate:
     if linear.is_linear(model):
         return _of_closed_form(fit, linear.losses(fit, model), options)
     if isinstance(model, AbsorbedRegression):
-        cells = Cells(model, units)
-        if (marked := cells.unpredictable(model.exogs[0])[0] & (units.scored > 0)).any():
+        if (marked := resting_on_one_unit(model, model.exogs[0], units)[0] & (units.scored > 0)).any():
             return _not_predictable(units, marked)
-        return _of_closed_form(
-            fit, linear.losses(fit, model.regression, model.leverage, cells.whiten), options
-        )
+        losses = np.full(units.freq.size, np.nan)
+        if has_cells(model, units):
+            losses = linear.losses(fit, model.regression, model.leverage, Cells(model, units).whiten)
+        return _of_closed_form(fit, losses, options)
     if not isinstance(model, Regression):
         gradients = fit.score_obs @ fit.curvature.whitening
         first_order = np.vecdot(gradients, units.spread(units.total(gradients)))

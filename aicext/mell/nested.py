@@ -9,6 +9,7 @@ import numpy as np
 from aicext._utils.matrices import unique_rows
 from aicext._utils.types import BoolArray, IntArray
 from aicext.display.labels import term_of
+from aicext.engines.absorbed.levels import in_one_unit
 from aicext.engines.regressors import Regressors
 from aicext.errors import listing
 from aicext.mell.candidates import Candidates
@@ -28,22 +29,22 @@ def nested_effects(candidates: Candidates, masks: BoolArray, units: Units) -> di
     nested = nested_columns(regressors, masks, units)
     # Many candidates share their nested columns, which are slow to name.
     distinct = {id(columns): columns for columns in nested.values()}
-    reasons = {key: _missing(terms_of(regressors, columns), units) for key, columns in distinct.items()}
+    reasons = {
+        key: _missing(terms_of(regressors, columns, units), units) for key, columns in distinct.items()
+    }
     return {place: reasons[id(columns)] for place, columns in nested.items()}
 
 
 def nested_columns(regressors: Regressors, masks: BoolArray, units: Units) -> dict[int, IntArray]:
     """Return, by position, the columns that give most units their own effect; none for absorbed effects."""
-    if regressors.absorbed is not None:
-        levels = regressors.absorbed.codes()
-        if _is_most(_in_one_unit(levels, units.codes, regressors.absorbed.n_levels)[levels], units):
-            return dict.fromkeys(range(len(masks)), np.zeros(0, dtype=np.intp))
+    if nested_factors(regressors, units):
+        return dict.fromkeys(range(len(masks)), np.zeros(0, dtype=np.intp))
     columns = regressors.used(masks)
     present = regressors.exog(columns) != 0
     # Most columns have more rows than any unit has, and need no closer look.
     rare = np.flatnonzero(present.sum(axis=0) <= np.bincount(units.codes).max())
     rows, places = present[:, rare].nonzero()
-    own = rare[_in_one_unit(places, units.codes[rows], rare.size)]
+    own = rare[in_one_unit(places, units.codes[rows], rare.size)]
     patterns, pattern_of_mask = unique_rows(regressors.held(masks)[:, columns[own]])
     found: dict[int, IntArray] = {}
     for place, held in enumerate(patterns):
@@ -52,18 +53,24 @@ def nested_columns(regressors: Regressors, masks: BoolArray, units: Units) -> di
     return found
 
 
-def terms_of(regressors: Regressors, columns: IntArray) -> list[str]:
+def nested_factors(regressors: Regressors, units: Units) -> dict[str, IntArray]:
+    """Return the absorbed factors that give most units their own effect, each with its levels' places."""
+    if regressors.absorbed is None:
+        return {}
+    levels = regressors.absorbed.levels()
+    nested = levels.nested_in(units.codes)
+    return {
+        factor.name: np.unique(places)
+        for factor, places in zip(regressors.absorbed.factors, levels.places, strict=True)
+        if _is_most(nested[places], units)
+    }
+
+
+def terms_of(regressors: Regressors, columns: IntArray, units: Units) -> list[str]:
     """Name the terms of one candidate's `nested_columns`."""
-    if regressors.absorbed is not None and not columns.size:
-        return [regressors.absorbed.term]
+    if not columns.size:
+        return list(nested_factors(regressors, units))
     return list(dict.fromkeys(term_of(regressors.names[column]) for column in columns))
-
-
-def _in_one_unit(effects: IntArray, units: IntArray, count: int) -> BoolArray:
-    """Tell which of `count` effects occur in a single unit, given the effect and the unit of some rows."""
-    some_unit = np.zeros(count, dtype=np.intp)
-    some_unit[effects] = units
-    return np.asarray(np.bincount(effects, units != some_unit[effects], count) == 0)
 
 
 def _is_most(rows: BoolArray, units: Units) -> bool:

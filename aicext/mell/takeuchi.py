@@ -74,7 +74,7 @@ def _resting_on_one_unit(fit: FitWithUnits, covariance: FloatArray) -> int:
     right there. The two differ in whether the other rows hold any information on the parameter.
     """
     if isinstance(fit.model, AbsorbedRegression):
-        return absorbed.Cells(fit.model, fit.units).unpredictable(fit.model.exogs[0])[1]
+        return absorbed.resting_on_one_unit(fit.model, fit.model.exogs[0], fit.units)[1]
     variances, directions = np.linalg.eigh(covariance)
     constant = fit.curvature.whitening @ directions[:, variances < _ROUNDING]
     if constant.size == 0:

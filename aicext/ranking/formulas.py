@@ -124,16 +124,16 @@ def prepare(
             "are a Dask frame. Select the columns you need and pass data.compute()."
         )
 
-    alike: dict[tuple[int, object, str, bool], list[int]] = {}
+    alike: dict[tuple[int, object, str, tuple[str, ...]], list[int]] = {}
     for position, (formula, setting) in enumerate(zip(design.formulas, settings, strict=True)):
         kind = formula.response, setting, design.second_part(formula), design.absorbs(formula)
         alike.setdefault(kind, []).append(position)
     kinds = []
-    for (response, setting, second_part, absorbs), positions in alike.items():
+    for (response, setting, second_part, absorbed), positions in alike.items():
         left = design.responses[response]
         if setting in with_default_model:
             _check_default_model_suits(left)
-        spec = replace(specs[setting], second_part=second_part)
+        spec = replace(specs[setting], second_part=second_part, absorbed=absorbed)
         _check_second_part_suits(spec)
         if any(map(has_random_terms, design.responses)):
             spec = with_random_terms(spec, left)
@@ -142,13 +142,11 @@ def prepare(
         if left.parts:
             given = {*spec.aligned, *spec.model_kwargs}
             check_parts(spec.model, left, adapter_for(spec.model).keywords(spec.model), given)
-        kinds.append((response, spec, absorbs, positions))
-    if any(absorbs and not can_absorb(design.responses[left], spec) for left, spec, absorbs, _ in kinds):
-        design = design.with_dummies()
-    engines = {
-        engine_for(design, response, spec, n_jobs, absorbs and design.absorbed is not None): positions
-        for response, spec, absorbs, positions in kinds
-    }
+        kinds.append((response, spec, positions))
+    if any(spec.absorbed and not can_absorb(design.responses[left], spec) for left, spec, _ in kinds):
+        design = design.with_dummies(design.absorbed)
+        kinds = [(response, replace(spec, absorbed=()), positions) for response, spec, positions in kinds]
+    engines = {engine_for(design, response, spec, n_jobs): positions for response, spec, positions in kinds}
     clusters = None if cluster_key is None else cluster_codes(design.aligned(cluster_key))
     return Prepared(design, engines, clusters)
 

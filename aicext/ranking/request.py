@@ -75,8 +75,10 @@ class Request:
     def search(self, prepared: Prepared, search: RuledSearch) -> Ranking:
         """Rank what a search finds among the subsets of one prepared formula."""
         (engine,), design = prepared.engines, prepared.design
-        if design.absorbed is not None and not search.rules.keep[design.absorbed]:
-            engine = engine_for(design.with_dummies(), engine.response, engine.spec, self.n_jobs)
+        if searched := [key for key, term in design.absorbed.items() if not search.rules.keep[term]]:
+            design = design.with_dummies(searched)
+            spec = replace(engine.spec, absorbed=tuple(design.absorbed))
+            engine = engine_for(design, engine.response, spec, self.n_jobs)
         ranking = self._problem([CandidateGroup(engine, search)], prepared.clusters).solve()
         _warn_of_lost_rows(prepared)
         return ranking

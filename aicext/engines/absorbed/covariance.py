@@ -1,11 +1,12 @@
 """The covariances of a regression on dummies, without the dummies.
 
-Take as parameters the slopes β and the mean m of the response in each level. A prediction, a contrast or the
-coefficient of a dummy is then a'm + d'β, where d is made of centred columns. The information has no entries
-between m and β, and that of m is diagonal, with the levels' total weights.
+Take as parameters the slopes β, and the effects m in a regression of the response on the dummies D alone.
+With one factor those are its means by level. A prediction, a contrast or the coefficient of a dummy is then
+a'm + d'β, where d is made of centred columns. The information has no entries between m and β, and that of m
+is D'WD, with the inverse G.
 
-So in a sandwich a unit moves β by u = (X'WX)⁻¹X'We, and m by s = We / totals, both summed over its own rows.
-With those as the rows of U and of the sparse S, the variance is |Sa + Ud|² times a small-sample factor.
+So in a sandwich a unit moves β by u = (X'WX)⁻¹X'We, and m by Gs with s = D'We, both summed over its own rows.
+With those as the rows of U and of the sparse S, the variance is |SGa + Ud|² times a small-sample factor.
 """
 
 from __future__ import annotations
@@ -21,8 +22,8 @@ from scipy import sparse
 
 from aicext._utils.blocks import blocks
 from aicext._utils.matrices import triangle
-from aicext._utils.types import BoolArray, FloatArray, IntArray
-from aicext.engines.absorbed.within import Sparse, indicators
+from aicext._utils.types import BoolArray, FloatArray, IntArray, Sparse
+from aicext.engines.absorbed.levels import EffectEquations, indicators
 from aicext.engines.clusters import cluster_codes
 from aicext.engines.protocol import Estimates
 from aicext.engines.spec import ModelSpec
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from aicext.engines.absorbed.engine import AbsorbedEngine
 
 _CELLS_PER_BLOCK = 1 << 22
+_MOST_PRODUCTS = 4_000_000_000
 
 
 def has_covariance(spec: ModelSpec, rules: LeastSquaresRules) -> bool:
@@ -52,34 +54,50 @@ def _cov_type(spec: ModelSpec) -> str:
 
 @dataclass(frozen=True)
 class LevelCovariance:
-    """The covariance of the levels' means m, with each other and with the slopes.
+    """The covariance of the effects m, with each other and with the slopes.
 
     Attributes
     ----------
-    variances : ndarray, shape (levels,)
-        The part of the covariance of m that is diagonal.
+    equations : EffectEquations
+    dispersion : float
+        What multiplies G in a model-based covariance; 0 in a sandwich.
     roots : sequence of (float, sparse matrix)
-        The rest is the sum of sign × R'R over these.
+        The meat of a sandwich is the sum of sign × S'S over these.
     with_slopes : ndarray, shape (levels, columns)
+        S'U, which G turns into the covariance of m with the slopes.
     """
 
-    variances: FloatArray
+    equations: EffectEquations
+    dispersion: float
     roots: list[tuple[float, Sparse]]
     with_slopes: FloatArray
 
     def added_variance(self, by_level: Sparse, by_slope: FloatArray) -> FloatArray:
         """Return what the variance of a'm + d'β has beyond that of d'β, for each row a and d of these."""
-        squares, entries = by_level**2, by_level != 0
-        added = squares @ self.variances + 2 * np.vecdot(by_level @ self.with_slopes, by_slope)
-        # A row of one level needs only the diagonal of R'R. The others are multiplied out, in batches.
-        several = np.flatnonzero(entries.sum(axis=1) > 1)
-        for sign, root in self.roots:
-            own = squares @ (root**2).sum(axis=0)
-            work = np.cumsum(entries[several] @ (root != 0).sum(axis=0))
-            for rows in np.split(several, np.flatnonzero(np.diff(work // _CELLS_PER_BLOCK)) + 1):
-                own[rows] = ((by_level[rows] @ root.T) ** 2).sum(axis=1)
-            added += sign * own
-        return np.asarray(added)
+        added, entries = np.zeros(len(by_slope)), sum(root.nnz for _, root in self.roots)
+        if not self.roots:
+            return self.dispersion * self.equations.products(by_level) if self.dispersion else added
+        if self.equations.levels.several and added.size * entries > _MOST_PRODUCTS:
+            raise AicextError(
+                "With several absorbed factors, the robust error of each prediction takes a pass over the "
+                f"data, so the limit here is {max(_MOST_PRODUCTS // entries, 1):,} rows. Ask for fewer at a "
+                "time, or for predict(), which has no errors and no limit."
+            )
+        for rows, solved in self.equations.solved(by_level):
+            added[rows] = 2 * np.vecdot(solved @ self.with_slopes, by_slope[rows])
+            added[rows] += sum(sign * _squared_norms(root, solved) for sign, root in self.roots)
+        return added
+
+
+def _squared_norms(root: Sparse, vectors: Sparse) -> FloatArray:
+    """Return |Sv|² for each row v."""
+    # A row with one entry needs only the diagonal of S'S. The others are multiplied out, in batches.
+    entries, norms = vectors != 0, vectors**2 @ (root**2).sum(axis=0)
+    several = np.flatnonzero(entries.sum(axis=1) > 1)
+    work = np.cumsum(entries[several] @ (root != 0).sum(axis=0))
+    for rows in np.split(several, np.flatnonzero(np.diff(work // _CELLS_PER_BLOCK)) + 1):
+        norms[rows] = ((vectors[rows] @ root.T) ** 2).sum(axis=1)
+    return np.asarray(norms)
 
 
 @dataclass(frozen=True)
@@ -110,21 +128,22 @@ class AbsorbedCovariances:
 
     def of_levels(self, masks: BoolArray, weights: FloatArray) -> LevelCovariance:
         """Return the weighted sum of the covariances of some candidates."""
-        engine, (count, width) = self._engine, self._means.origin.T.shape
-        variances, with_slopes = np.zeros(count), np.zeros((count, width - 1))
+        engine, levels, width = self._engine, self._engine.levels, len(self._means.origin)
+        dispersion, with_slopes = 0.0, np.zeros((sum(levels.counts), width - 1))
         # A weighted sum of squares of linear functions of the residuals needs no more terms than there are
         # columns, however many models there are. These are the combinations of [X y] that give the terms.
         combinations = {place: np.zeros((0, width)) for place in range(len(self._ways))}
+        by_row = np.zeros(engine.n_rows)
         for batch in blocks(len(masks), _CELLS_PER_BLOCK // width**2):
             estimates, shares = engine.estimates(masks[batch]), weights[batch]
             if not engine.robust:
-                variances += shares @ estimates.dispersion / self._means.totals
+                dispersion += float(shares @ estimates.dispersion)
             elif not all(map(self._hold_whole_levels, self._ways)):
                 for model, place, factor, totals, bread in self._sandwiches(estimates):
-                    by_level, weight = totals @ self._shares_of_levels, shares[model] * factor
+                    by_level, weight = totals @ self._dummies, shares[model] * factor
                     with_slopes += weight * (by_level.T @ (totals @ self._rows[0]))[:, :-1] @ bread
                     if self._ways[place].codes is None:
-                        variances += weight * (by_level**2).sum(axis=0)
+                        by_row += weight * totals.diagonal() ** 2
                     else:
                         own = np.sqrt(abs(weight)) * np.append(-estimates.params[model], 1.0)
                         combinations[place] = triangle(np.vstack([combinations[place], own]))
@@ -135,7 +154,11 @@ class AbsorbedCovariances:
             )
             if len(own)
         ]
-        return LevelCovariance(variances, roots, with_slopes)
+        if by_row.any():
+            # With one factor no row has two dummies, so the meat is diagonal.
+            of_one = sparse.diags_array(np.sqrt(by_row @ self._dummies), format="csr")
+            roots.append((1.0, levels.dummies(np.sqrt(by_row)) if levels.several else of_one))
+        return LevelCovariance(self._means.equations, dispersion, roots, with_slopes)
 
     def of_log_scale(self, estimates: Estimates) -> float:
         """Return the variance of the log of one fit's maximum-likelihood standard deviation."""
@@ -168,11 +191,8 @@ class AbsorbedCovariances:
 
     def _hold_whole_levels(self, way: _Units) -> bool:
         """Tell whether each level lies in one unit, which then cannot move m: its residuals sum to 0."""
-        if way.codes is None:
-            return False
-        unit_of_level = np.empty(self._means.totals.size, dtype=np.intp)
-        unit_of_level[self._means.codes] = way.codes
-        return bool((unit_of_level[self._means.codes] == way.codes).all())
+        levels = self._engine.levels
+        return way.codes is not None and bool(levels.nested_in(way.codes).all())
 
     @cached_property
     def _rows(self) -> tuple[FloatArray, FloatArray, FloatArray]:
@@ -181,17 +201,13 @@ class AbsorbedCovariances:
         return np.ascontiguousarray(self._means.centre(matrix)), precision, freq
 
     @cached_property
-    def _shares_of_levels(self) -> Sparse:
-        """The dummies, each over its level's total weight, which turn weighted sums into means."""
-        means = self._means
-        return indicators(means.codes, means.totals.size, 1 / means.totals[means.codes])
+    def _dummies(self) -> Sparse:
+        return self._engine.levels.dummies()
 
     def _by_level(self, way: _Units, combination: FloatArray) -> Sparse:
         """Return S for the residuals that a combination of the columns gives."""
         centred, precision, _ = self._rows
-        return sparse.csr_array(
-            self._totals(way, precision * (centred @ combination)) @ self._shares_of_levels
-        )
+        return sparse.csr_array(self._totals(way, precision * (centred @ combination)) @ self._dummies)
 
     def _totals(self, way: _Units, scores: FloatArray) -> Sparse:
         """Return the matrix that sums any values, times each row's score, within the units."""
@@ -227,10 +243,10 @@ class AbsorbedCovariances:
                 )
 
     def _one_less_leverage(self, bread: FloatArray) -> FloatArray:
-        (centred, precision, _), means = self._rows, self._means
+        centred, precision, _ = self._rows
         of_slopes = np.vecdot(centred[:, :-1] @ bread, centred[:, :-1])
-        remaining = 1 - precision * (of_slopes + 1 / means.totals[means.codes])
-        if exact := np.count_nonzero(remaining < 1e-10):
+        remaining = 1 - precision * (of_slopes + self._means.equations.variances)
+        if exact := np.count_nonzero(remaining < 1e-9):
             raise AicextError(
                 f"{self._kind} divides by 1 − leverage, which is 0 for {exact} of the rows "
                 "(such as the only row of a level). Use cov_type='HC1', or remove those rows."

@@ -1,4 +1,4 @@
-"""The engine for linear models that all hold the design's absorbed factor."""
+"""The engine for linear models that all hold the same absorbed factors."""
 
 from __future__ import annotations
 
@@ -12,34 +12,48 @@ import pandas as pd
 from aicext._utils.matrices import accurate_product
 from aicext._utils.parallel import one_blas_thread
 from aicext._utils.types import BoolArray, FloatArray, IntArray, Model, Result
+from aicext.design import Factor
 from aicext.engines.absorbed.covariance import AbsorbedCovariances, LevelCovariance
+from aicext.engines.absorbed.levels import Levels, Redundancy
 from aicext.engines.absorbed.results import AbsorbedResults
 from aicext.engines.absorbed.rowwise import AbsorbedRegression
 from aicext.engines.absorbed.within import ALL_ROWS, LevelMeans, centred_within, reduced_within
 from aicext.engines.linear.engine import LinearEngine
 from aicext.engines.linear.squares import AccurateRss, LeastSquares
-from aicext.engines.protocol import Estimates
+from aicext.engines.protocol import Estimates, Scores
 from aicext.engines.regressors import DesignRegressors, merge_repeats
 from aicext.errors import AicextError
 from aicext.mle.rowwise import RowFit
+from aicext.mle.status import Status
 
 # Up to these sizes a result is statsmodels' own, with its dummies, which then takes seconds at most.
 _MOST_LEVELS_IN_A_MODEL = 1_000
 _MOST_CELLS_IN_A_MODEL = 20_000_000
-# Columns of the data take more memory than their means. The dummies of a second large factor do not.
+# Columns of the data take more memory than their means. The dummies of another large factor do not.
 _MANY_COLUMNS = 200
 _MOST_MEANS = 100_000_000
 
 
 class AbsorbedEngine(LinearEngine):
-    """Least squares on columns that are centred within the levels of the absorbed factor.
+    """Least squares on columns that are centred within the levels of the factors that `spec` absorbs.
 
     The design's first column is a constant. It stands for the dummies, so it has no coefficient of its own.
     """
 
+    @property
+    def absorbed_factors(self) -> list[Factor]:
+        """The factors, in the order of their `levels`."""
+        return list(map(self.design.absorbed_factor, self.spec.absorbed))
+
     @cached_property
-    def absorbed_codes(self) -> IntArray:
-        return self.design.absorbed_codes()
+    def levels(self) -> Levels:
+        """Those of the fitted rows."""
+        return self.levels_of(None)
+
+    def levels_of(self, new: pd.DataFrame | None) -> Levels:
+        """Return the levels of `new` rows, or of the fitted ones."""
+        codes = [self.design.absorbed_codes(key, new) for key in self.spec.absorbed]
+        return Levels(np.array(codes), tuple(factor.width for factor in self.absorbed_factors))
 
     @cached_property
     def _on_data(self) -> tuple[LevelMeans, LeastSquares]:
@@ -48,16 +62,17 @@ class AbsorbedEngine(LinearEngine):
     @one_blas_thread()
     def _within(self, counts: FloatArray | None) -> tuple[LevelMeans, LeastSquares]:
         design = self.design
-        count, width = design.absorbed_factor.width, len(design.column_names)
+        count, width = sum(self.levels.counts), len(design.column_names)
         if width > _MANY_COLUMNS and count * width > _MOST_MEANS:
             raise AicextError(
-                f"Absorbing {design.absorbed_factor.name!r} takes a mean of each of {width:,} columns in "
-                f"each of {count:,} levels, which is past the limit of {_MOST_MEANS:,} means. Only one "
-                "factor is absorbed, so merge the rare levels of any other, or leave it out."
+                f"Absorbing {self.regressors().term!r} takes a mean of each of {width:,} columns in "
+                f"each of {count:,} levels, which is past the limit of {_MOST_MEANS:,} means. Merge the "
+                "rare levels of any factor that is not absorbed, or leave it out. In a search, only the "
+                "factors named in keep= are absorbed."
             )
         # Resamples read the columns again and again, so they keep them.
         exog = design.exog_by_blocks if counts is None else lambda: [(ALL_ROWS, design.exog())]
-        return reduced_within(self.absorbed_codes, count, width, exog, **self._row_values(counts))
+        return reduced_within(self.levels, width, exog, **self._row_values(counts))
 
     @cached_property
     def squares(self) -> LeastSquares:
@@ -79,12 +94,25 @@ class AbsorbedEngine(LinearEngine):
     def _refinement(self, squares: LeastSquares, counts: FloatArray | None) -> AccurateRss:
         def rss(params: FloatArray, centred: bool) -> FloatArray:
             # The residuals are centred last, since centring the columns would round away what they leave.
-            (matrix, precision, freq), codes = self.rows(counts), self.absorbed_codes
+            (matrix, precision, freq), levels = self.rows(counts), self.levels
             residuals = (accurate_product(matrix, np.append(-own, 1.0)[:, None]) for own in params)
             weights = precision * freq
-            return np.concatenate([weights @ centred_within(codes, weights, each) ** 2 for each in residuals])
+            return np.concatenate(
+                [weights @ centred_within(levels, weights, each) ** 2 for each in residuals]
+            )
 
         return rss
+
+    def score(self, masks: BoolArray, counts: FloatArray | None = None) -> Scores:
+        scores = super().score(masks, counts)
+        if counts is None and self.has_aliased_dummies:
+            scores.status[...] |= np.uint8(Status.ALIASED)
+        return scores
+
+    @property
+    def has_aliased_dummies(self) -> bool:
+        """Whether the dummies are dependent even without each factor's first, as if groups are not linked."""
+        return self.squares.absorbed < sum(count - 1 for count in self.levels.counts)
 
     def estimates(self, masks: BoolArray, counts: FloatArray | None = None) -> Estimates:
         found = super().estimates(masks, counts)
@@ -116,7 +144,7 @@ class AbsorbedEngine(LinearEngine):
         columns = self.design.column_masks(masks)
         used = np.flatnonzero(columns.any(axis=0))[1:]
         model = AbsorbedRegression(
-            self.regression_on(used), self.absorbed_codes, self.design.absorbed_factor.width
+            self.regression_on(used), self.levels, self.level_means().equations.redundancy
         )
         return model, columns[:, used]
 
@@ -127,9 +155,10 @@ class AbsorbedEngine(LinearEngine):
         raise AssertionError("A model that is built from the design's columns lacks the absorbed effects.")
 
     def result(self, mask: BoolArray, start: FloatArray | None = None) -> Result:
-        levels = self.design.absorbed_factor.width
+        levels = sum(self.levels.counts)
         if levels <= _MOST_LEVELS_IN_A_MODEL and levels * self.n_rows <= _MOST_CELLS_IN_A_MODEL:
-            return LinearEngine(self.design.with_dummies(), self.response, self.spec).result(mask)
+            design = self.design.with_dummies(self.spec.absorbed)
+            return LinearEngine(design, self.response, replace(self.spec, absorbed=())).result(mask)
         return AbsorbedResults(self, mask)
 
     def _first_fit(self, mask: BoolArray) -> Result:
@@ -155,20 +184,35 @@ class AbsorbedRegressors(DesignRegressors):
         return self
 
     @property
+    def factors(self) -> list[Factor]:
+        """The absorbed factors, in the order of their `levels`."""
+        return self.candidates.absorbed_factors
+
+    @property
     def term(self) -> str:
-        """The name of the absorbed term."""
-        return self.source.absorbed_factor.name
+        """Their terms, as a formula has them."""
+        return " + ".join(factor.name for factor in self.factors)
 
     @property
     def n_levels(self) -> int:
-        """The number of its levels."""
-        return self.source.absorbed_factor.width
+        """The number of all their levels."""
+        return sum(factor.width for factor in self.factors)
 
-    def codes(self, new: pd.DataFrame | None = None) -> IntArray:
-        """Return the level of each fitted row, or of each `new` one with -1 for a missing value."""
-        if new is None:
-            return np.asarray(self._in_order(self.candidates.absorbed_codes))
-        return self.source.absorbed_codes(new)
+    @property
+    def description(self) -> str:
+        """What a summary says of them."""
+        return "; ".join(f"{factor.name}, {factor.width:,} levels" for factor in self.factors)
+
+    def levels(self, new: pd.DataFrame | None = None) -> Levels:
+        """Return the levels of the fitted rows, or of `new` ones."""
+        if new is not None:
+            return self.candidates.levels_of(new)
+        return self.candidates.levels if self.order is None else self.candidates.levels.take(self.order)
+
+    def redundancy(self, counts: FloatArray | None = None) -> Redundancy:
+        """Return the effects that the data, or a resample, leave undetermined."""
+        own = self.candidates
+        return (own.level_means().equations if counts is None else own.levels.equations(counts)).redundancy
 
     def means(self, columns: IntArray, counts: FloatArray | None = None) -> FloatArray:
         """Return each level's means of some columns, and last that of the response less its offset."""
@@ -183,5 +227,5 @@ class AbsorbedRegressors(DesignRegressors):
         )
 
     def variables(self, columns: IntArray) -> dict[str, Any]:
-        own = self.source.raw_columns(self.source.absorbed_factor.expression.columns)
+        own = self.source.raw_columns([name for each in self.factors for name in each.expression.columns])
         return super().variables(columns) | {name: self._in_order(values) for name, values in own.items()}

@@ -1,26 +1,27 @@
-"""The result of a linear fit whose absorbed factor has too many dummies for a statsmodels model."""
+"""The result of a linear fit whose absorbed factors have too many dummies for a statsmodels model."""
 
 from __future__ import annotations
 
 import copy
-from itertools import compress, takewhile
+from itertools import compress
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from statsmodels.base.model import LikelihoodModelResults
 from statsmodels.regression.linear_model import PredictionResults
 from statsmodels.stats.contrast import ContrastResults
 
-from aicext._utils.types import BoolArray, FloatArray
+from aicext._utils.types import BoolArray, FloatArray, Sparse
 from aicext.design import MAX_COLUMNS, PRECISIONS, SHIFTS, RowKeyword, linear_constraints, new_frame
 from aicext.display.report import Report
 from aicext.engines.absorbed.covariance import AbsorbedCovariances
-from aicext.engines.absorbed.within import Sparse, indicators
+from aicext.engines.absorbed.levels import indicators
 from aicext.engines.linear.reduced import ReducedResults
 from aicext.engines.statistics import FitStatistics
-from aicext.errors import AicextError, listing
+from aicext.errors import AicextError, listing, warn
 from aicext.mle.prediction import linear_variance
 
 if TYPE_CHECKING:
@@ -28,12 +29,13 @@ if TYPE_CHECKING:
 
 
 class AbsorbedResults(ReducedResults):
-    """One linear model with an absorbed factor. All its numbers are those of the regression on dummies.
+    """One linear model with absorbed factors. All its numbers are those of the regression on dummies.
 
     Attributes
     ----------
     params, bse, tvalues, pvalues : Series
         With an entry for each dummy. `cov_params` and `summary` leave out the dummies and the intercept.
+        These have no standard errors where several factors are absorbed.
     llf, k, nobs, aic, bic, df_resid, scale : float
         `scale` is the estimate of the variance.
     fittedvalues, resid : Series
@@ -55,31 +57,49 @@ class AbsorbedResults(ReducedResults):
         # The first column is the constant that stands for the dummies.
         self._cov = self._cov.iloc[1 : self._columns.size, 1 : self._columns.size]
         self._listed = self.params.index[1:]
-        names, by_level = self._dummies()
+        self._redundancy = engine.regressors().redundancy()
+        dummies, by_level = self._dummies()
         values, centred = self._estimate(by_level, 0.0)
-        variances = self._variances(by_level, centred)
-        bse = np.sqrt(np.where(variances > 0, variances, np.nan))
-        self.params = self._with_dummies(self.params, pd.Series(values, names))
-        self.bse = self._with_dummies(self.bse, pd.Series(bse, names))
+        # With several factors each variance would take a solve of its own.
+        variances = 0 * values if engine.levels.several else self._variances(by_level, centred)
+        self.params = self._with_dummies(self.params, values, dummies)
+        self.bse = self._with_dummies(self.bse, np.sqrt(np.where(variances > 0, variances, np.nan)), dummies)
 
-    def _with_dummies(self, listed: pd.Series[float], dummies: pd.Series[float]) -> pd.Series[float]:
-        """Put the first of `dummies` in place of the constant, and the others where their term stands."""
-        design = self._design
-        blocks = [design.blocks[at] for at in design.formula(self.candidates.response, self.mask).blocks]
-        earlier = takewhile(lambda block: block.term != design.absorbed, blocks)
-        end = max(sum(len(block.columns) for block in earlier), 1)
-        return pd.concat([dummies.iloc[:1], listed.iloc[1:end], dummies.iloc[1:], listed.iloc[end:]])
+    def _with_dummies(
+        self, listed: pd.Series[float], values: FloatArray, dummies: dict[int, list[str]]
+    ) -> pd.Series[float]:
+        """Join the entries of the columns and of the `_dummies`, each where its term stands."""
+        design, ends = self._design, np.cumsum(list(map(len, dummies.values())))
+        of_term = dict(
+            zip(dummies, map(pd.Series, np.split(values, ends[:-1]), dummies.values()), strict=True)
+        )
+        pieces, start = [], 0
+        for block in (design.blocks[at] for at in design.formula(self.candidates.response, self.mask).blocks):
+            end = start + len(block.columns)
+            pieces.append(of_term.get(block.term, listed.iloc[start:end]))
+            start = end
+        return pd.concat([*pieces, listed.iloc[start:]])
 
-    def _dummies(self) -> tuple[list[str], Sparse]:
-        """Return patsy's names of the intercept and the dummies, and each as a combination of levels."""
-        factor = self._design.absorbed_factor
-        labels = [level if isinstance(level, str) else repr(level) for level in factor.levels or ()]
-        levels = np.arange(factor.width)
-        own = indicators(levels, levels.size)
-        if self._design.terms[0].factors:
-            return [f"{factor.name}[{label}]" for label in labels], own
-        names = ["Intercept", *(f"{factor.name}[T.{label}]" for label in labels[1:])]
-        return names, own - indicators(0 * levels, levels.size, (levels > 0).astype(np.float64))
+    def _dummies(self) -> tuple[dict[int, list[str]], Sparse]:
+        """Return patsy's names of the intercept and the dummies by term, and each as a sum of effects.
+
+        The first term holds the constant, and so the effect of the first level of each other factor.
+        """
+        design, engine, size = self._design, self.candidates, len(self._means)
+        starts = np.cumsum([0, *engine.levels.counts[:-1]])
+        constant = sparse.csr_array(indicators(starts, size).sum(axis=0)[None])
+        names, combinations = ({}, []) if design.terms[0].factors else ({0: ["Intercept"]}, [constant])
+        for key, factor, start in zip(engine.spec.absorbed, engine.absorbed_factors, starts, strict=True):
+            labels = [level if isinstance(level, str) else repr(level) for level in factor.levels or ()]
+            places = start + np.arange(factor.width)
+            differences = indicators(places, size) - indicators(0 * places + start, size)
+            if term := design.absorbed[key]:
+                names[term] = [f"{factor.name}[T.{label}]" for label in labels[1:]]
+                combinations.append(differences[1:])
+            else:
+                names[term] = [f"{factor.name}[{label}]" for label in labels]
+                combinations.append(differences + constant[0 * places])
+        return names, sparse.vstack(combinations, format="csr")
 
     def _estimate(self, by_level: Sparse, exog: FloatArray | float) -> tuple[FloatArray, FloatArray]:
         """Return combinations of the levels' effects plus the slopes times `exog`, and the centred `exog`."""
@@ -96,11 +116,16 @@ class AbsorbedResults(ReducedResults):
     ) -> tuple[pd.Series[float], Sparse, FloatArray]:
         """Return the means of new rows or of the fitted ones, with their dummies and centred columns."""
         design, own = self._design, self._columns
-        codes = design.absorbed_codes(frame)
-        exog = np.zeros((codes.size, self._slopes.size))
+        levels = self.candidates.levels_of(frame)
+        exog, by_level = np.zeros((levels.missing.size, self._slopes.size)), levels.dummies()
         exog[:, own] = design.exog_of(own) if frame is None else design.transform(frame, own)
-        exog[codes < 0] = np.nan
-        by_level = indicators(codes.clip(0), len(self._means))
+        unlinked = ~(self._redundancy.estimable(by_level) | levels.missing)
+        if unlinked.any():
+            warn(
+                f"{unlinked.sum():,} of {unlinked.size:,} rows are predicted as NaN. They combine levels "
+                "that no chain of fitted rows links, so the data do not determine the sum of their effects."
+            )
+        exog[levels.missing | unlinked] = np.nan
         mean, centred = self._estimate(by_level, exog)
         mean += self._row_values(SHIFTS, offset, frame, 0.0)
         return pd.Series(mean, design.labels if frame is None else frame.index), by_level, centred
@@ -198,23 +223,29 @@ class AbsorbedResults(ReducedResults):
         return result
 
     def summary(self, alpha: float = 0.05) -> Report:
-        brief, factor = copy.copy(self), self._design.absorbed_factor
+        brief, absorbed = copy.copy(self), self.candidates.regressors()
         brief.params, brief.bse = self.params[self._listed], self.bse[self._listed]
         errors = self.candidates.standard_errors or "model-based"
-        facts = {"Absorbed": f"{factor.name}, {factor.width:,} levels", "Standard errors": errors}
-        notes = [f"Aliased columns, dropped and not counted in k: {listing(self.aliased)}."]
-        return brief._report(alpha, facts, notes if self.aliased else ())
+        facts = {"Absorbed": absorbed.description, "Standard errors": errors}
+        notes = [f"Aliased columns, dropped and not counted in k: {listing(self.aliased)}."] * bool(
+            self.aliased
+        )
+        if self.candidates.has_aliased_dummies:
+            notes.append(
+                "Some dummies are aliased and not counted in k, as when the levels fall into groups that no "
+                "row links. Compare effects only within such a group."
+            )
+        return brief._report(alpha, facts, notes)
 
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("_"):
             raise AttributeError(name)
-        design = self._design
-        factor = design.absorbed_factor
+        absorbed = self.candidates.regressors()
         message = (
-            f"This result has no {name!r}, since the dummies of {factor.name!r} were absorbed and it is no "
+            f"This result has no {name!r}, since the dummies of {absorbed.term!r} were absorbed and it is no "
             "statsmodels result. For one, "
         )
-        if factor.width + len(design.column_names) <= MAX_COLUMNS:
+        if absorbed.n_levels + len(self._design.column_names) <= MAX_COLUMNS:
             message += "name a contrast in the formula, as in C(g, Treatment), which keeps the dummies."
         else:
             message += "take the rows of at most 1,000 of the levels: all the dummies are too many columns."

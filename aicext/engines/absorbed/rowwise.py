@@ -1,4 +1,4 @@
-"""A linear model with an absorbed factor, as a sum over rows."""
+"""A linear model with absorbed factors, as a sum over rows."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray, IntArray
+from aicext.engines.absorbed.levels import EffectEquations, Levels, Redundancy
 from aicext.engines.absorbed.within import ALL_ROWS, LevelMeans, reduced_within
 from aicext.engines.linear.squares import LeastSquares
 from aicext.errors import FitError
@@ -24,14 +25,15 @@ from aicext.mle.status import Status, failed
 class AbsorbedRegression:
     """A normal `regression` without an intercept, plus an effect for each level. It is a `RowModel`.
 
-    Its parameters are the slopes, the log of the scale, and then the effects. `score_obs` and `hessian` leave
-    out the effects, which are too many. At a `fit` the information has no entries between the effects and the
-    other parameters, so the effects' share of a bias can be added afterwards.
+    Its parameters are the slopes, the log of the scale, and then the effects of the levels that
+    `redundancy` leaves free. `score_obs` and `hessian` leave out the effects, which are too many. At a `fit`
+    the information has no entries between the effects and the other parameters, so the effects' share of a
+    bias can be added afterwards.
     """
 
     regression: Regression
-    codes: IntArray
-    n_levels: int
+    levels: Levels
+    redundancy: Redundancy
 
     @property
     def freq(self) -> FloatArray:
@@ -48,12 +50,17 @@ class AbsorbedRegression:
     @property
     def precision(self) -> FloatArray:
         """Each row's precision weight."""
-        return np.ones(self.codes.size) if self.regression.weights is None else self.regression.weights
+        return np.ones(self.endog.size) if self.regression.weights is None else self.regression.weights
+
+    @property
+    def equations(self) -> EffectEquations:
+        """The normal equations of the effects."""
+        return self.levels.equations(self.precision * self.freq)
 
     @cached_property
     def leverage(self) -> FloatArray:
-        """What the effects add to the leverage of one copy of each row: its share of its level's weight."""
-        return np.asarray(self.precision / np.bincount(self.codes, self.precision * self.freq)[self.codes])
+        """What the effects add to the leverage of one copy of each row."""
+        return np.asarray(self.precision * self.equations.variances)
 
     def standardised_residuals(self, params: FloatArray) -> FloatArray:
         """Return the residuals over their standard deviations."""
@@ -78,7 +85,7 @@ class AbsorbedRegression:
         return self.regression.sample(own, rng, reps) + effects
 
     def take(self, rows: IntArray, freq: FloatArray | None = None) -> AbsorbedRegression:
-        return AbsorbedRegression(self.regression.take(rows, freq), self.codes[rows], self.n_levels)
+        return AbsorbedRegression(self.regression.take(rows, freq), self.levels.take(rows), self.redundancy)
 
     def maximize(
         self,
@@ -115,10 +122,7 @@ class AbsorbedRegression:
         exog = model.exogs[0][:, independent(None)]
         if exog.size:
             exog = QRFactor.of(exog, model.combined_weights).basis.apply(exog)
-        present = np.bincount(self.codes, minlength=self.n_levels) > 0
-        fitted = AbsorbedRegression(
-            model.with_exog(exog), (present.cumsum() - 1)[self.codes], int(present.sum())
-        )
+        fitted = AbsorbedRegression(model.with_exog(exog), self.levels, self.equations.redundancy)
         maxima = fitted.maximize()
         if failed(maxima.status)[0]:
             raise FitError("The likelihood has no maximum on these rows.")
@@ -126,15 +130,17 @@ class AbsorbedRegression:
 
     def _split(self, params: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Return the parameters of `regression`, and each row's effect."""
-        return params[..., : -self.n_levels], params[..., -self.n_levels :][..., self.codes]
+        free, effects = self.redundancy.free, np.zeros((*params.shape[:-1], sum(self.levels.counts)))
+        effects[..., free] = params[..., -free.size :]
+        return params[..., : -free.size], effects[..., self.levels.places].sum(axis=-2)
 
     def _with_constant(self) -> FloatArray:
-        return np.vstack([np.ones(self.codes.size), self.exogs[0].T]).T
+        return np.vstack([np.ones(self.endog.size), self.exogs[0].T]).T
 
     def _reduced(self, freq: FloatArray, endog: FloatArray) -> tuple[LevelMeans, LeastSquares]:
         model, exog = self.regression, self._with_constant()
         rows = endog, model.offset, model.weights, freq
-        return reduced_within(self.codes, self.n_levels, exog.shape[1], lambda: [(ALL_ROWS, exog)], *rows)
+        return reduced_within(self.levels, exog.shape[1], lambda: [(ALL_ROWS, exog)], *rows)
 
     def _maximum(self, freq: FloatArray, endog: FloatArray) -> tuple[FloatArray, float, int, np.uint8]:
         """Return the parameters, llf, k and status of one fit."""
@@ -144,7 +150,7 @@ class AbsorbedRegression:
         slopes, k = params[0, 1:], int(kept.sum()) + squares.absorbed + 1
         status = squares.status(kept, rss, params)[0]
         rss = np.where(failed(status), np.nan, rss)
-        effects = means.values[:, 1:] @ np.append(-slopes, 1.0)
+        effects = self.redundancy.of_free_levels(means.values[:, 1:] @ np.append(-slopes, 1.0))
         every = np.concatenate([slopes, np.log(rss / squares.nobs) / 2, effects])
         llf = float(profile_llf(rss[0], squares.nobs, squares.log_weights))
         return every, llf, k, np.uint8(status | Status.ALIASED * (k < every.size))

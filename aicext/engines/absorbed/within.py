@@ -1,134 +1,165 @@
-"""Centre columns within the levels of a factor, and reduce them for least squares."""
+"""Centre columns within the levels of the absorbed factors, and reduce them for least squares."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
-from scipy import sparse
 
 from aicext._utils.linalg import QRFactor
-from aicext._utils.types import FloatArray, IntArray
+from aicext._utils.rank import RANK_TOLERANCE
+from aicext._utils.types import FloatArray
+from aicext.engines.absorbed.levels import TOO_UNEQUAL, EffectEquations, Levels
 from aicext.engines.linear.squares import LeastSquares
+from aicext.errors import AicextError
 
-Blocks: TypeAlias = Iterable[tuple[slice, FloatArray]]
-"""A matrix, as ranges of its rows with their values."""
-
-Sparse: TypeAlias = Any
-"""A two-dimensional array of ``scipy.sparse``, whose type hints do not tell which products are dense."""
+Blocks: TypeAlias = Callable[[], Iterable[tuple[slice, FloatArray]]]
+"""A matrix, as a function that yields ranges of its rows with their values."""
 
 ALL_ROWS = slice(None)
 
-
-def indicators(codes: IntArray, count: int, values: FloatArray | None = None) -> Sparse:
-    """Return the dummies of `count` levels as a sparse matrix, with each row's value in place of its 1."""
-    values = np.ones(codes.size) if values is None else values
-    return sparse.csr_array((values, codes, np.arange(codes.size + 1)), (codes.size, count))
+_MOST_PASSES = 8
+# A pass that gains this share of a sum of squares has left an error near the rounding of the column itself.
+_NEGLIGIBLE_GAIN = 1e-15
 
 
 @dataclass(frozen=True)
 class LevelMeans:
-    """The weighted means of some columns within each level.
+    """The weighted regression of some columns on the dummies. With one factor, that is their means by level.
 
     A mean is held as the value of one of the level's rows plus a shift. So a column that is constant within
-    the levels becomes exactly zero, and one that lies far from zero keeps its digits.
+    the first factor's levels becomes exactly zero, and one that lies far from zero keeps its digits.
 
     Attributes
     ----------
-    codes : ndarray of int, shape (n,)
-        Each row's level.
-    totals : ndarray, shape (levels,)
-        Each level's sum of weights. It is 0 where a resample has lost the level, and so are the means.
-    origin, shift : ndarray, shape (columns, levels)
+    equations : EffectEquations
+    origin, shift : ndarray, shape (columns, levels of the first factor)
+        Both are 0 where a resample has lost the level.
+    further : ndarray, shape (columns, further levels)
+        The effects of the other factors' levels.
+    explained : ndarray, shape (columns,)
+        The sum of squares of the fitted values.
     """
 
-    codes: IntArray
-    totals: FloatArray
+    equations: EffectEquations
     origin: FloatArray
     shift: FloatArray
+    further: FloatArray
+    explained: FloatArray
 
     @classmethod
-    def of(cls, codes: IntArray, count: int, weights: FloatArray, width: int, blocks: Blocks) -> LevelMeans:
-        """Take the means of a matrix of `width` columns in one pass over its blocks."""
-        totals, (origin, sums) = np.zeros(count), np.zeros((2, width, count))
-        for rows, matrix in blocks:
-            levels, own = codes[rows], weights[rows]
+    def of(cls, levels: Levels, weights: FloatArray, width: int, blocks: Blocks) -> LevelMeans:
+        """Take the means of a matrix of `width` columns. One factor takes one pass over its blocks."""
+        count = levels.counts[0]
+        seen, (origin, sums) = np.zeros(count, dtype=bool), np.zeros((2, width, count))
+        for rows, matrix in blocks():
+            codes, own = levels.codes[0, rows], weights[rows]
             # Of the rows of each level that no earlier block had, any one will do.
             first = np.full(count, -1)
-            is_new = (totals[levels] == 0) & (own > 0)
-            first[levels[is_new]] = np.flatnonzero(is_new)
+            is_new = ~seen[codes] & (own > 0)
+            first[codes[is_new]] = np.flatnonzero(is_new)
             origin[:, first >= 0] = matrix[first[first >= 0]].T
-            np.add.at(totals, levels, own)
+            seen |= first >= 0
             for column, start, total in zip(matrix.T, origin, sums, strict=True):
-                np.add.at(total, levels, own * (column - start[levels]))
-        return cls(codes, totals, origin, sums / np.where(totals > 0, totals, 1.0))
+                np.add.at(total, codes, own * (column - start[codes]))
+        equations, further = levels.equations(weights), np.zeros((width, sum(levels.counts[1:])))
+        shift = sums / np.where(seen, equations.totals, 1.0)
+        means = cls(equations, origin, shift, further, (origin + shift) ** 2 @ equations.totals)
+        return means._with_further_effects(blocks) if levels.several else means
+
+    def _with_further_effects(self, blocks: Blocks) -> LevelMeans:
+        """Regress what is left of the columns on the further dummies, until nothing more is gained.
+
+        Each pass takes its residuals afresh from the rows, and so mends the error of the last. That brings a
+        column which the dummies explain down to rounding error, where the rank rule can recognise it.
+        """
+        means, equations, count = self, self.equations, self.origin.shape[1]
+        dummies, negligible = equations.levels.dummies(equations.weights), None
+        for _ in range(_MOST_PASSES):
+            sums, squares = np.zeros((dummies.shape[1], len(self.origin))), np.zeros(len(self.origin))
+            for rows, matrix in blocks():
+                left = means.centre(matrix, rows)
+                sums += dummies[rows].T @ left
+                squares += equations.weights[rows] @ left**2
+            negligible = _NEGLIGIBLE_GAIN * squares if negligible is None else negligible
+            sides = (sums[count:] - equations.shares.T @ sums[:count]).T
+            steps = equations.solve_further(sides)
+            gains, shift = np.abs(np.vecdot(steps, sides)), means.shift - steps @ equations.shares.T
+            means = LevelMeans(equations, self.origin, shift, means.further + steps, means.explained + gains)
+            if (gains <= negligible).all():
+                return means
+        raise AicextError(TOO_UNEQUAL)
 
     @property
     def values(self) -> FloatArray:
-        """The means, shape (levels, columns)."""
-        return np.asarray((self.origin + self.shift).T)
+        """The effects, shape (all levels, columns). Those of a row's levels sum to its fitted value."""
+        return np.hstack([self.origin + self.shift, self.further]).T
 
     def centre(self, matrix: FloatArray, rows: slice = ALL_ROWS) -> FloatArray:
-        """Return a range of the matrix's rows less the means of their levels."""
-        levels = self.codes[rows]
-        centred = matrix.T - self.origin.take(levels, axis=1)
-        centred -= self.shift.take(levels, axis=1)
+        """Return a range of the matrix's rows less their fitted values."""
+        first, *others = self.equations.levels.places[:, rows]
+        centred = matrix.T - self.origin.take(first, axis=1)
+        centred -= self.shift.take(first, axis=1)
+        for places in others:
+            centred -= self.further.take(places - self.origin.shape[1], axis=1)
         return np.asarray(centred.T)
 
-    def factor(self, weights: FloatArray, blocks: Blocks) -> QRFactor:
+    def factor(self, blocks: Blocks) -> QRFactor:
         """Return the factor of the centred columns, in which one constant column stands for the dummies.
 
         The rank rule judges a column by its distance from zero, which a `QRFactor` knows from the mean. So
         each column is given the mean that restores its norm. That changes no fit but for its intercept.
         """
-        pieces = (QRFactor.of(self.centre(matrix, rows), weights[rows]) for rows, matrix in blocks)
+        weights = self.equations.weights
+        pieces = (QRFactor.of(self.centre(matrix, rows), weights[rows]) for rows, matrix in blocks())
         within = reduce(QRFactor.merge, pieces)
-        mean = np.sqrt(self.totals @ self.values**2 / within.total_weight)
-        return QRFactor(within.total_weight, mean, within.centred)
+        # What is left of a column that several factors explain together is rounding error, and not quite 0.
+        varies = (within.centred**2).sum(axis=0) > RANK_TOLERANCE**2 * self.explained
+        return QRFactor(
+            within.total_weight, np.sqrt(self.explained / within.total_weight), within.centred * varies
+        )
 
 
-def centred_within(codes: IntArray, weights: FloatArray, matrix: FloatArray) -> FloatArray:
+def centred_within(levels: Levels, weights: FloatArray, matrix: FloatArray) -> FloatArray:
     """Return a matrix less its weighted means within the levels."""
-    means = LevelMeans.of(codes, int(codes.max()) + 1, weights, matrix.shape[1], [(ALL_ROWS, matrix)])
-    return means.centre(matrix)
+    return LevelMeans.of(levels, weights, matrix.shape[1], lambda: [(ALL_ROWS, matrix)]).centre(matrix)
 
 
-def factor_within(codes: IntArray, matrix: FloatArray) -> QRFactor:
+def factor_within(levels: Levels, matrix: FloatArray) -> QRFactor:
     """Return the `LevelMeans.factor` of a constant and then the columns of a matrix."""
-    ones = np.ones(codes.size)
-    blocks = [(ALL_ROWS, np.column_stack([ones, matrix]))]
-    return LevelMeans.of(codes, int(codes.max()) + 1, ones, matrix.shape[1] + 1, blocks).factor(ones, blocks)
+    ones = np.ones(len(matrix))
+    whole = [(ALL_ROWS, np.column_stack([ones, matrix]))]
+    return LevelMeans.of(levels, ones, matrix.shape[1] + 1, lambda: whole).factor(lambda: whole)
 
 
 def reduced_within(
-    codes: IntArray,
-    count: int,
+    levels: Levels,
     width: int,
-    exog: Callable[[], Blocks],
+    exog: Blocks,
     endog: FloatArray,
     offset: FloatArray | None = None,
     precision: FloatArray | None = None,
     freq: FloatArray | None = None,
 ) -> tuple[LevelMeans, LeastSquares]:
-    """Return the means of [X y] in `count` levels, and the rows as reduced after centring them.
+    """Return the means of [X y] in the levels, and the rows as reduced after centring them.
 
-    `exog` yields the `width` columns of X, whose first must be constant. It is called twice. The other
-    arguments are those of `LeastSquares.of`.
+    `exog` yields the `width` columns of X, whose first must be constant. The other arguments are those of
+    `LeastSquares.of`.
     """
     target = endog if offset is None else endog - offset
     weights = (
-        np.ones(codes.size) * (1.0 if freq is None else freq) * (1.0 if precision is None else precision)
+        np.ones(endog.size) * (1.0 if freq is None else freq) * (1.0 if precision is None else precision)
     )
 
     def blocks() -> Iterator[tuple[slice, FloatArray]]:
         # Stacking the transposes leaves each column contiguous.
         return ((rows, np.vstack([own.T, target[rows]]).T) for rows, own in exog())
 
-    means = LevelMeans.of(codes, count, weights, width + 1, blocks())
-    sums = LeastSquares.of(np.empty((codes.size, 0)), endog, offset, precision, freq)
-    absorbed = int(np.count_nonzero(means.totals)) - 1
-    factor = means.factor(weights, blocks())
+    means = LevelMeans.of(levels, weights, width + 1, blocks)
+    sums = LeastSquares.of(np.empty((endog.size, 0)), endog, offset, precision, freq)
+    absorbed = means.equations.redundancy.free.size - 1
+    factor = means.factor(blocks)
     return means, replace(sums, factor=factor, rows=sums.rows - absorbed, absorbed=absorbed)

@@ -116,7 +116,7 @@ class ResampledWinners(Portable):
                 continue
             params, factor, held = fit
             regressors, columns = self.group_columns[place]
-            absorbed = None if counts is None else regressors.absorbed
+            absorbed = regressors.absorbed
             if isinstance(params, np.ndarray) and not (factor or absorbed or scale.is_smeared(place)):
                 batches[place][row] = params
                 continue
@@ -125,16 +125,16 @@ class ResampledWinners(Portable):
             else:
                 fits = params
             if absorbed is not None and counts is not None:
-                lost = np.bincount(absorbed.candidates.absorbed_codes, counts) == 0
                 fits = _WithResampledLevels(fits, absorbed.means(columns, counts) - absorbed.means(columns))
+            redundancy = None if absorbed is None else absorbed.redundancy(counts)
             for span, found in own[place].evaluate(fits):
                 value = found.value[0, :, -values.shape[2] :].copy()
                 if factor is not None and found.directions is not None:
                     # A difference within levels is known even where the resample has lost some of them.
                     value[~estimable(factor, found.gradient()[0, :, 0][:, held])] = np.nan
-                if absorbed is not None and found.by_level is not None:
+                if redundancy is not None and found.by_level is not None:
                     # The limit is for what rounding leaves of a gradient that cancels, as in a ratio.
-                    value[abs(found.by_level) @ lost > 1e-9 * np.minimum(np.abs(value[:, 0]), 1)] = np.nan
+                    value[~redundancy.estimable(found.by_level, np.minimum(np.abs(value[:, 0]), 1))] = np.nan
                 values[row, span] = value
             if factor is not None and isinstance(fits, ResultFits):
                 values[row, ~_estimable_rows(own[place], factor, held)] = np.nan

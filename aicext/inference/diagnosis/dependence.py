@@ -66,10 +66,10 @@ class _Residuals:
             # matrix. The two rows of a level with its own coefficient are exact opposites.
             leverage, hat = (self.basis**2).sum(axis=1), np.vecdot(self.basis[first], self.basis[second])
             if self.absorbed is not None:
-                codes, precision = self.absorbed.codes, self.absorbed.precision
-                own = precision / np.bincount(codes, precision)[codes]
-                leverage += own
-                hat += (codes[first] == codes[second]) * np.sqrt(own[first] * own[second])
+                levels, precision = self.absorbed.levels, self.absorbed.precision
+                equations, dummies = levels.equations(precision), levels.dummies(np.sqrt(precision))
+                leverage += precision * equations.variances
+                hat += equations.products(dummies[first], dummies[second])
             variances = squares / np.maximum(1 - leverage, 1e-8)
             products += hat * (variances[first] + variances[second]) / 2
         size = np.sqrt(squares[first].sum() * squares[second].sum())
@@ -245,8 +245,8 @@ def _sorted_by_response(context: CheckContext) -> bool:
     if (clusters := context.ranking.problem.clusters) is not None:
         ends |= np.diff(clusters) != 0
     if regressors.absorbed is not None:
-        new_level = np.diff(regressors.absorbed.codes()) != 0
-        ends |= new_level & (new_level.mean() <= _MOST_CHANGES)
+        for new_level in np.diff(regressors.absorbed.levels().codes) != 0:
+            ends |= new_level & (new_level.mean() <= _MOST_CHANGES)
     if not any(_in_sorted_runs(np.diff(np.asarray(key, dtype=np.float64)), ends) for key in keys):
         return False
     if (

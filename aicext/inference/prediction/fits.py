@@ -16,9 +16,8 @@ import numpy as np
 import pandas as pd
 from statsmodels.genmod.families import links
 
-from aicext._utils.types import FloatArray, IntArray, Result
+from aicext._utils.types import FloatArray, IntArray, Result, Sparse
 from aicext.design import fitted_second_part
-from aicext.engines.absorbed.within import Sparse
 from aicext.engines.regressors import Regressors
 from aicext.errors import AicextError
 from aicext.inference.members import spans

@@ -86,7 +86,7 @@ class FittedRows:
             for regressors, columns in self._groups:
                 regressors.transform(between, columns)
                 if regressors.absorbed is not None:
-                    regressors.absorbed.codes(between)
+                    regressors.absorbed.levels(between)
         except AicextError:
             return False
         return True

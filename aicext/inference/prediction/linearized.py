@@ -12,8 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from aicext._utils.types import FloatArray
-from aicext.engines.absorbed.within import Sparse
+from aicext._utils.types import FloatArray, Sparse
 
 
 @dataclass(frozen=True)

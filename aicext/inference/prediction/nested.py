@@ -16,7 +16,8 @@ from aicext.engines.regressors import Regressors
 from aicext.errors import AicextError, listing, warn
 from aicext.inference.prediction.new_rows import NewRows
 from aicext.inference.prediction.quantity import Quantity
-from aicext.mell.nested import nested_columns, terms_of
+from aicext.mell.nested import nested_columns, nested_factors, terms_of
+from aicext.mell.units import Units
 from aicext.ranking.group import CandidateGroup
 from aicext.ranking.measuring import evaluation_rows
 from aicext.ranking.problem import Problem
@@ -28,6 +29,7 @@ class NestedEffects:
 
     regressors: Regressors
     columns: IntArray
+    units: Units
 
     @classmethod
     def of(cls, problem: Problem, group: CandidateGroup, mask: BoolArray) -> NestedEffects | None:
@@ -39,12 +41,12 @@ class NestedEffects:
         except AicextError:
             return None  # The model has no independent rows, and so no clustered errors either.
         columns = nested_columns(group.regressors, mask[None], units).get(0)
-        return None if columns is None else cls(group.regressors, columns)
+        return None if columns is None else cls(group.regressors, columns, units)
 
     @property
     def terms(self) -> str:
         """The names of their terms, for a message."""
-        return listing(terms_of(self.regressors, self.columns), 3)
+        return listing(terms_of(self.regressors, self.columns, self.units), 3)
 
     @property
     def notes(self) -> list[str]:
@@ -77,7 +79,9 @@ class NestedEffects:
             if changed.isdisjoint(self.regressors.variables(self.columns)):
                 return True
         first, second = (rows.columns(self.regressors, self.columns) for rows in (new, reference))
-        if first.levels is not None and (first.levels != second.levels).count_nonzero():
-            return False
+        if first.levels is not None:
+            changed_levels = (first.levels != second.levels).sum(axis=0)
+            if any(changed_levels[own].any() for own in nested_factors(self.regressors, self.units).values()):
+                return False
         # A row with a missing value has no estimate, and does not count as different.
         return not (np.abs(first.exog - second.exog) > 0).any()

@@ -10,9 +10,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from aicext._utils.types import FloatArray, IntArray
+from aicext._utils.types import FloatArray, IntArray, Sparse
 from aicext.design import PRECISIONS, SHIFTS, RowKeyword, new_frame
-from aicext.engines.absorbed.within import Sparse, indicators
 from aicext.engines.regressors import Regressors
 from aicext.errors import AicextError
 from aicext.families.mixed.adapter import RandomEffectsAdapter
@@ -36,7 +35,7 @@ class RowColumns:
     shares : ndarray, shape (rows,)
         What each row counts for in a mean over rows.
     levels : sparse matrix or None
-        The dummies of an absorbed factor. With them, the other values are `relative_to` the levels' means.
+        The dummies of absorbed factors. With them, the other values are `relative_to` the levels' means.
     """
 
     exog: FloatArray
@@ -114,10 +113,9 @@ class NewRows:
         rows = RowColumns(exog, self.row_values(regressors) | of_effects, shares)
         if (absorbed := regressors.absorbed) is None:
             return rows
-        codes = absorbed.codes(frame)
-        exog[codes < 0] = np.nan
-        levels = indicators(codes.clip(0), absorbed.n_levels)
-        return replace(rows, levels=levels).relative_to(absorbed.means(columns))
+        levels = absorbed.levels(frame)
+        exog[levels.missing] = np.nan
+        return replace(rows, levels=levels.dummies()).relative_to(absorbed.means(columns))
 
     def random_values(self, regressors: Regressors, random: str) -> dict[str, FloatArray]:
         """Return what a mixed model needs of the rows for the kind of mean that `random` names."""

@@ -59,6 +59,12 @@ class Predictor(ABC):
 
     def estimable(self, quantity: GroupQuantity) -> BoolArray:
         """Mark the entries that do not depend on which aliased column any member dropped."""
+        known = self._estimable_by_columns(quantity)
+        if (absorbed := self.regressors.absorbed) is not None:
+            known &= quantity.where_all(lambda rows: absorbed.redundancy().estimable(rows.levels))
+        return known
+
+    def _estimable_by_columns(self, quantity: GroupQuantity) -> BoolArray:
         members = self.members
         # Without a design there is one member, and its columns are quick to look at whatever its flags say.
         aliased = (members.status & Status.ALIASED > 0) | (self.candidates.design is None)

@@ -63,7 +63,7 @@ class Smearing:
         freq = np.ones(response.size) if fits.observations.freq is None else fits.observations.freq
         self._shares, self._nobs = freq / freq.sum(), freq.sum()
         self._centre, self._std = float(np.median(response)), float(response.std())
-        self._levels = None if own.absorbed is None else own.absorbed.codes()
+        self._levels = None if own.absorbed is None else own.absorbed.levels()
         self._centre_within_levels()
 
     def _centre_within_levels(self) -> None:
@@ -84,7 +84,7 @@ class Smearing:
         other, drawn = copy.copy(self), counts > 0
         other._response, other._exog = self._response[drawn], self._exog[drawn]
         other._shares, other._nobs = counts[drawn] / counts.sum(), counts.sum()
-        other._levels = None if self._levels is None else self._levels[drawn]
+        other._levels = None if self._levels is None else self._levels.take(drawn)
         other._centre_within_levels()
         return other
 

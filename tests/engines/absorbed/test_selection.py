@@ -200,7 +200,7 @@ def wide():
     "call",
     [
         lambda d: aicext.all_subsets("y ~ x + C(g)", d),
-        lambda d: aicext.compare(["y ~ x + C(g) + C(h)"], d),
+        lambda d: aicext.all_subsets("y ~ x + C(g) + C(h)", d, keep="C(h)"),
         lambda d: aicext.compare(["y ~ x * C(g)"], d),
         lambda d: aicext.compare(["y ~ x + C(g, Sum)"], d),
         lambda d: aicext.compare(["y ~ 0 + C(t) + C(g)"], d),
@@ -247,8 +247,7 @@ def test_the_ways_to_a_statsmodels_result_work(wide):
 
 def test_rivals_that_each_have_another_large_factor(wide):
     formulas = ["y ~ x + C(g)", "y ~ x + C(h)"]
-    with pytest.raises(aicext.AicextError, match="make a selection of each"):
-        aicext.compare(formulas, wide)
+    assert list(aicext.compare(formulas, wide).table.k) == [6002, 6002]
     assert list(aicext.compare([aicext.compare([each], wide) for each in formulas]).table.k) == [6002, 6002]
 
 
@@ -261,8 +260,9 @@ def test_a_rival_that_adds_only_a_column_which_the_levels_explain_is_no_close_ca
 
 def test_a_second_factor_of_too_many_levels_is_refused(wide, monkeypatch):
     monkeypatch.setattr("aicext.engines.absorbed.engine._MOST_MEANS", 1_000_000)
-    with pytest.raises(aicext.AicextError, match="Only one factor is absorbed"):
-        aicext.compare(["y ~ C(g) + C(h % 300)"], wide)
+    with pytest.raises(aicext.AicextError, match="only the factors named in keep= are absorbed"):
+        aicext.all_subsets("y ~ C(g) + C(h % 300)", wide, keep="C(g)")
+    assert len(aicext.all_subsets("y ~ C(g) + C(h % 300)", wide, keep=["C(g)", "C(h % 300)"])) == 1
 
 
 @pytest.mark.parametrize("formula", ["y ~ g", "y ~ 0 + g", "y ~ 0 + g + a + C(t)"])
