@@ -69,6 +69,7 @@ class BestSubsets(RuledSearch):
             floor = max(floor, self._list(scorer, shortlist, clock, local))
         elif shortlist.several_peaks:
             local.match_stepwise()
+            local.go_beyond_stepwise()
         return floor
 
     def _list(self, scorer: Scorer, shortlist: Shortlist, clock: Clock, local: LocalSearch) -> float:

@@ -30,7 +30,7 @@ _LEADERS = 3  # So many of the best models have their neighbours tried.
 _GUESSES_FITTED = 4
 _LONGEST_TABU = 15
 _SHARE_OF_TIME = 0.05
-_SHARE_OF_LIMIT_BEFORE_WALKS = 0.1
+_SHARE_OF_LIMIT_BEFORE_WALKS, _SHARE_OF_LIMIT_BEFORE_MORE_WALKS = 0.1, 0.5
 _MOST_OVERTIME = 0.2  # The share of the limit by which the walks may overrun it.
 _PERSISTENCE = 3  # After a gain, the tabu search may go on until it has had this many times as long.
 
@@ -52,7 +52,8 @@ class LocalSearch:
         self.unmatched: list[Direction] = ["both", "backward", "forward"]
         # By its start, the terms along each walk in both directions, and its last model if it has ended.
         self._two_way_walks: dict[bytes, tuple[BoolArray, Scored | None]] = {}
-        self._can_guess = self._has_walked = False
+        self._ends: list[Scored] = []
+        self._can_guess = self._has_walked = self._has_gone_beyond = False
         self._seconds = self._seconds_to_last_gain = 0.0
 
     @cached_property
@@ -81,6 +82,8 @@ class LocalSearch:
         clock, shortlist = self._clock, self._shortlist
         if self.is_late():
             self.match_stepwise()
+        if self.is_late(_SHARE_OF_LIMIT_BEFORE_MORE_WALKS):
+            self.go_beyond_stepwise()
         if not (self._can_guess or self._has_walked) or shortlist.held is None or not self._rules.free.any():
             return
         with self._clock.interlude(), self._blas_limit():
@@ -109,10 +112,10 @@ class LocalSearch:
         now = self._now()
         return min(_SHARE_OF_TIME * now + _PERSISTENCE * self._seconds_to_last_gain, now / 2)
 
-    def is_late(self) -> bool:
+    def is_late(self, share: float = _SHARE_OF_LIMIT_BEFORE_WALKS) -> bool:
         """Tell whether enough of the time limit has gone to prepare for reaching it."""
         limit = self._clock.limit
-        return limit is not None and self._now() >= _SHARE_OF_LIMIT_BEFORE_WALKS * limit
+        return limit is not None and self._now() >= share * limit
 
     def match_stepwise(self) -> None:
         """Offer the paths that `stepwise` takes in each of its directions, the default first.
@@ -123,20 +126,23 @@ class LocalSearch:
         if self._has_walked:
             return
         self._has_walked, rules, clock = True, self._rules, self._clock
-        ends = []
         with clock.overtime(min(self._now(), _MOST_OVERTIME * (clock.limit or 0))), clock.interlude():
             for direction in tuple(self.unmatched):
                 for start in Stepwise(rules, direction).starts:
                     end = self._walk(start, direction)
                     if end is None or self._is_valid(end):
                         break
-                ends.append(end)
                 if end is not None:
+                    self._ends.append(end)
                     self.unmatched.remove(direction)
-        with clock.interlude():
-            # Many users start a search in both directions from the smallest model.
-            ends.append(self._walk(rules.keep, "both"))
-            for end in ends:
+
+    def go_beyond_stepwise(self) -> None:
+        """Walk both ways from the smallest model, as many users do, and try swaps where each walk ended."""
+        if self._has_gone_beyond:
+            return
+        self._has_gone_beyond, rules = True, self._rules
+        with self._clock.interlude():
+            for end in [*self._ends, self._walk(rules.keep, "both")]:
                 if self._can_guess and rules.free.any() and end is not None and self._is_valid(end):
                     self._descend(end)
 
