@@ -11,12 +11,10 @@ from aicext._utils.rank import RANK_TOLERANCE
 from aicext._utils.types import FloatArray
 from aicext.mle.batch import Batch, of_fits
 from aicext.mle.least_squares import fits_perfectly, profile_llf
-from aicext.mle.newton import Solutions, llf_and_gain, newton
+from aicext.mle.newton import Solutions, newton
 from aicext.mle.retries import maximize_rescaled, maximize_within_limits
-from aicext.mle.starts import MixtureDensity, default_start, try_other_starts
+from aicext.mle.starts import MixtureDensity, default_start, try_other_starts, try_rival_limit
 from aicext.mle.status import Status, failed
-
-_NEAR_LIMIT = -20.0  # The log of a shape that is as good as 0.
 
 
 def maximize_conditioned(batch: Batch, start: FloatArray | None, gram: FloatArray) -> Solutions:
@@ -31,8 +29,8 @@ def maximize_conditioned(batch: Batch, start: FloatArray | None, gram: FloatArra
     if start is not None and doubtful.size:
         part = batch.select(doubtful)
         solutions.keep_higher(doubtful, newton(part, default_start(part)))
-    _try_rival_limit(batch, solutions)
     rivalled = try_other_starts(batch, solutions)
+    try_rival_limit(batch, solutions)
     _flag_vanishing_scale(batch, solutions)
     has_limits = np.isfinite(batch.density.limits).any()
     unfinished = solutions.singular | (failed(solutions.status) & has_limits)
@@ -43,22 +41,6 @@ def maximize_conditioned(batch: Batch, start: FloatArray | None, gram: FloatArra
         solutions.keep_higher(fit, again)
     solutions.status[rivalled[~failed(solutions.status[rivalled])]] |= Status.RIVALLED
     return solutions
-
-
-def _try_rival_limit(batch: Batch, solutions: Solutions) -> None:
-    """Fit again from the end of the shape's range, wherever the likelihood may be higher there."""
-    fits = np.flatnonzero(solutions.status < Status.BOUNDARY)
-    if fits.size == 0 or (limit := batch.select(fits).at_rival_limit()) is None:
-        return
-    # Four times the rise that a Newton step promises leaves room for a poor approximation.
-    llf, gain = llf_and_gain(limit, solutions.params[fits, :-1])
-    fits = fits[llf + 2 * gain > solutions.llf[fits]]
-    if fits.size == 0 or (limit := batch.select(fits).at_rival_limit()) is None:
-        return
-    there = newton(limit, solutions.params[fits, :-1])
-    if (higher := there.llf > solutions.llf[fits]).any():
-        start = np.column_stack([there.params, np.full(fits.size, _NEAR_LIMIT / batch.exogs[-1][0, 0])])
-        solutions.keep_higher(fits[higher], newton(batch.select(fits[higher]), start[higher]))
 
 
 def _least_squares(batch: Batch, gram: FloatArray) -> Solutions:

@@ -14,7 +14,7 @@ from aicext._utils.matrices import exceeds, restrict
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.mle.batch import Batch, CrossProducts
 from aicext.mle.density import Density
-from aicext.mle.newton import Solutions, newton
+from aicext.mle.newton import Solutions, llf_and_gain, llf_rounding, newton
 from aicext.mle.status import Status, StatusArray, failed
 
 _FEW_STARTS = 2
@@ -28,6 +28,7 @@ _AGREEMENT = 0.2  # Of the observed information with the expected, relative to t
 _ROWS_PER_COLUMN = 1.5
 _LEAST_WEIGHT = 1e-6
 _MOST_SHRINKAGES = 12
+_NEAR_LIMIT = -20.0  # The log of a shape that is as good as 0.
 
 
 class MixtureDensity(Density):
@@ -94,6 +95,28 @@ def try_other_starts(batch: Batch, solutions: Solutions) -> IntArray:
         # Where there are two peaks there are often more, and the highest may be narrow.
         counts[scattered] = _STARTS_AMONG_RIVALS
     return np.unique(np.concatenate(rivalled))
+
+
+def try_rival_limit(batch: Batch, solutions: Solutions) -> None:
+    """Fit again from the end of the shape's range, wherever the likelihood may be higher there."""
+    if (limit := batch.at_rival_limit()) is None:
+        return
+    # Where the limit has several peaks itself, the nearest may be lower than the fit and another higher.
+    to_pass = solutions.llf + llf_rounding(solutions.llf) - _RIVAL_DEPTH * limit.density.several_peaks
+    # Four times the rise that a Newton step promises leaves room for a poor approximation.
+    llf, gain = llf_and_gain(limit, solutions.params[:, :-1])
+    fits = np.flatnonzero(llf + 2 * gain > to_pass)
+    if fits.size == 0:
+        return
+    there = newton(limit.select(fits), solutions.params[fits, :-1])
+    if limit.density.several_peaks and (close := np.flatnonzero(there.llf > to_pass[fits])).size:
+        part = limit.select(fits[close])
+        afresh = newton(part, default_start(part))
+        try_other_starts(part, afresh)
+        there.keep_higher(close, afresh)
+    if (higher := there.llf > solutions.llf[fits] + llf_rounding(there.llf)).any():
+        start = np.column_stack([there.params, np.full(fits.size, _NEAR_LIMIT / batch.exogs[-1][0, 0])])
+        solutions.keep_higher(fits[higher], newton(batch.select(fits[higher]), start[higher]))
 
 
 def _is_regular(batch: Batch, params: FloatArray) -> BoolArray:
