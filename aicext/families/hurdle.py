@@ -26,6 +26,7 @@ from aicext.mle.jet import Jet, JetDensity
 
 _Predictor = TypeVar("_Predictor")
 _ZERO = np.zeros(1)
+_LARGE_ALPHA = 30.0
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,11 @@ class Hurdle(JetDensity):
         limit = self.positive.base.rival_limit
         return None if limit is None else replace(self, positive=replace(self.positive, base=limit))
 
+    @property
+    def several_peaks(self) -> bool:
+        # In the zero part alpha only bends the link. That may fit better at both ends than between them.
+        return self.zero_shapes > 0 or self.positive.several_peaks
+
     def _split(self, eta: Sequence[_Predictor]) -> tuple[list[_Predictor], list[_Predictor]]:
         end: int = 2 + self.zero_shapes
         return [eta[0], *eta[end:]], list(eta[1:end])
@@ -69,6 +75,17 @@ class Hurdle(JetDensity):
         )
         zero_part = self.zero_part.start(np.minimum(endog, 1) * 1.5, None)
         return [positive[0], *zero_part, *positive[1:]]
+
+    def own_predictor(self, endog: FloatArray, weights: FloatArray | None) -> FloatArray:
+        return np.where(endog > 0, self.positive.own_predictor(endog, None), self.start(endog, None)[0])
+
+    def rival_start(self, endog: FloatArray, weights: FloatArray | None) -> list[FloatArray]:
+        """Give the zero part a large alpha, and the means at which a Poisson's chances of a 0 are kept."""
+        rough = self.start(endog, weights)
+        if self.zero_shapes:
+            rough[1] = np.log(np.expm1(_LARGE_ALPHA * np.exp(rough[1])) / _LARGE_ALPHA)
+            rough[2] = np.full(endog.shape, np.log(_LARGE_ALPHA))
+        return rough
 
     def mean(self, eta: Predictors) -> FloatArray:
         positive, zero_part = self._split(eta)

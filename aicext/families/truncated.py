@@ -23,6 +23,7 @@ from aicext.mle.jet import Jet, JetDensity
 from aicext.mle.regression import Regression
 
 _TAIL_TERMS = 30
+_LOG_OF_A_TINY_MEAN = -6.0
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,12 @@ class Truncated(JetDensity):
     def rival_limit(self) -> Density | None:
         limit = self.base.rival_limit
         return None if limit is None else replace(self, base=limit)
+
+    @property
+    def several_peaks(self) -> bool:
+        # If the size grows with the mean, a row whose mean falls to 0 keeps a finite likelihood, that of the
+        # logarithmic series. So the fit can give up on some rows, and peaks differ in which.
+        return isinstance(self.base, counts.NegativeBinomialP) and self.base.power < 2
 
     def terms(self, endog: FloatArray, eta: Sequence[Jet]) -> Jet:
         return Jet.of(self.base, endog, eta) - self._log_tail(eta)
@@ -62,6 +69,10 @@ class Truncated(JetDensity):
 
     def start(self, endog: FloatArray, weights: FloatArray | None) -> list[FloatArray]:
         return self.base.start(endog, None)
+
+    def own_predictor(self, endog: FloatArray, weights: FloatArray | None) -> FloatArray:
+        # The least count that can be seen grows ever more likely as the mean falls.
+        return np.where(endog > self.cut + 1, super().own_predictor(endog, weights), _LOG_OF_A_TINY_MEAN)
 
     def mean(self, eta: Predictors) -> FloatArray:
         jets = [Jet(values) for values in eta]

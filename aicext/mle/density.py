@@ -109,6 +109,10 @@ class Density(ABC):
     def start(self, endog: FloatArray, weights: FloatArray | None) -> list[FloatArray]:
         """Return a rough value of each predictor on each row, to which first coefficients are fitted."""
 
+    def rival_start(self, endog: FloatArray, weights: FloatArray | None) -> list[FloatArray]:
+        """With `several_peaks`, return the `start` of half the further starts, as for a peak in a shape."""
+        return self.start(endog, weights)
+
     def own_predictor(self, endog: FloatArray, weights: FloatArray | None) -> FloatArray:
         """Return the first predictor that fits each row as closely as the density allows."""
         return self.start(endog, weights)[0]

@@ -51,9 +51,10 @@ class MixtureDensity(Density):
         """Return a start for each fit of a batch that repeats each likelihood `count` times in a row."""
 
 
-def default_start(batch: Batch) -> FloatArray:
+def default_start(batch: Batch, *, rival: bool = False) -> FloatArray:
     """Regress the density's rough predictors on the columns, or their means if that is more likely."""
-    rough = [batch.density.start(endog, batch.weights) for endog in batch.endog]
+    start = batch.density.rival_start if rival else batch.density.start
+    rough = [start(endog, batch.weights) for endog in batch.endog]
     share = batch.combined_weights / batch.combined_weights.sum(axis=1, keepdims=True)
     parts = []
     for place in range(len(batch.exogs)):
@@ -147,6 +148,7 @@ def _restart(batch: Batch, solutions: Solutions, fits: IntArray, count: int) -> 
         trials = newton(repeated, density.further_starts(repeated, count), _MIXTURE_TRIAL_STEPS, known)
     else:
         safe = np.repeat(default_start(batch.select(fits)), count, axis=0)
+        safe[1::2] = np.repeat(default_start(batch.select(fits), rival=True), count // 2, axis=0)
         trials = newton(repeated, _random_starts(repeated, safe, count), _TRIAL_STEPS)
     llf = np.column_stack([solutions.llf[fits], trials.llf.reshape(-1, count)])
     status = np.column_stack([solutions.status[fits], trials.status.reshape(-1, count)])

@@ -93,7 +93,9 @@ class GlmEngine(Engine):
 
     def _own(self, params: FloatArray, columns: IntArray) -> FloatArray:
         """Return the parameters of the model with just these columns."""
-        return np.append(params[columns], params[len(self.design.column_names) :])
+        equations = self._data.regression.density.n_equations
+        coefficients, others = np.split(params, [equations * len(self.design.column_names)])
+        return np.append(coefficients.reshape(equations, -1)[:, columns], others)
 
     def _refitted(self, masks: BoolArray, counts: FloatArray | None) -> Estimates:
         """Read the estimates from fitted results, which start from the peaks that were scored."""
