@@ -119,12 +119,7 @@ class Selection:
             The rows that were ranked on, or every row that this model could use.
         """
         check_choice("rows", rows, ["common", "available"])
-        group, mask = self._ranking.candidate(self._row(i))
-        return (
-            group.candidates.result(mask)
-            if rows == "common"
-            else group.candidates.result_on_available_rows(mask)
-        )
+        return inference.prediction.result_of(self._ranking, self._row(i), rows == "available")
 
     def _row(self, i: int | str) -> int:
         if not isinstance(i, str):

@@ -515,7 +515,7 @@ class Engine(CandidateSet):
         del engine.clusters
         return engine
 
-    def _cov_groups(self) -> pd.DataFrame | None:
+    def cov_groups(self) -> pd.DataFrame | None:
         groups = (self.fit_kwargs().get("cov_kwds") or {}).get("groups")
         return None if groups is None else pd.DataFrame(groups)
 

@@ -205,7 +205,7 @@ class FittedCandidate(CandidateSet):
     def _covariance_owner(self) -> Result:
         return self.adapter.covariance_owner(self._result)
 
-    def _cov_groups(self) -> pd.DataFrame | None:
+    def cov_groups(self) -> pd.DataFrame | None:
         result, seen = self._covariance_owner, self.observations
         groups = (getattr(result, "cov_kwds", None) or {}).get("groups")
         if groups is None:

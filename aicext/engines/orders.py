@@ -280,7 +280,7 @@ class ArimaOrders(CandidateSet):
     def with_clusters(self, clusters: IntArray) -> CandidateSet:
         _not_independent()
 
-    def _cov_groups(self) -> pd.DataFrame | None:
+    def cov_groups(self) -> pd.DataFrame | None:
         return None
 
 

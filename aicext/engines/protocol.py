@@ -444,7 +444,7 @@ class CandidateSet(ABC):
 
     def implied_clusters(self) -> IntArray | None:
         """Return the units that `cov_type` names, or raise if it allows for dependence and names none."""
-        clusters = independent_units(self.cov_type, self._cov_groups())
+        clusters = independent_units(self.cov_type, self.cov_groups())
         if clusters is None or (self.cov_type == SURVEY and clusters.max() + 1 == clusters.size):
             return None
         return cluster_codes(clusters)
@@ -470,7 +470,7 @@ class CandidateSet(ABC):
         return UsedRows.marked(kept, seen.labels)
 
     @abstractmethod
-    def _cov_groups(self) -> pd.DataFrame | None:
+    def cov_groups(self) -> pd.DataFrame | None:
         """Return ``cov_kwds["groups"]``, with one row per observation."""
 
     def _cluster_column(self, name: str, data: Any) -> Any:

@@ -21,6 +21,7 @@ from aicext.errors import AicextError, check_alpha, check_count
 from aicext.inference.aliasing import dependent
 from aicext.inference.facts import caveats, facts
 from aicext.inference.members import AveragedModels
+from aicext.inference.prediction.nested import NestedEffects
 from aicext.inference.statistics import statistics_by_group
 from aicext.ranking.ranking import Ranking
 
@@ -62,6 +63,10 @@ def regression_table(ranking: Ranking, rows: IntArray, style: Style) -> Report:
     # Telling may take a fit, and the answer is the same for all candidates of a group.
     uses_t = {group: group.candidates.uses_t(masks[0]) for group, masks, _ in ranking.by_group(rows)}
     models = [_coefficients(ranking, row, style, uses_t[ranking.candidate(row)[0]]) for row in rows]
+    for row, model in zip(rows, models, strict=True):
+        if nested := NestedEffects.of_row(ranking, row):
+            model.loc[nested.without_errors(model.index), model.columns.drop("estimate")] = np.nan
+            notes += [note for note in nested.notes if note not in notes]
     # An absorbed factor has no coefficients. It goes by the name of its term, which is always folded.
     by_row = (ranking.candidate(row)[0].regressors.absorbed for row in rows)
     factors = [[factor.name for factor in each.factors] if each else [] for each in by_row]
@@ -196,7 +201,8 @@ def _lines_of(name: str, models: Sequence[pd.DataFrame], style: Style) -> list[l
         stars = "*" * sum(pvalue < level for level in _STARS) if style.stars else ""
         above.append(significant(estimate, style.digits) + stars)
         interval = f"[{significant(lower, style.digits)}, {significant(upper, style.digits)}]"
-        below.append(interval if style.intervals else f"({significant(error, style.digits)})")
+        spread = interval if style.intervals else f"({significant(error, style.digits)})"
+        below.append("" if np.isnan(error) else spread)
     return [above, below]
 
 

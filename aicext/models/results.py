@@ -149,8 +149,9 @@ class RowwiseResults(WaldTests):
 
     @property
     def bse(self) -> FloatArray:
-        """Standard errors of `params`; NaN for an aliased column or an infinite shape."""
-        return standard_errors(self.cov_params_default, self._jacobian, self.params.shape)
+        """Standard errors of `params`; NaN for an aliased column, an infinite shape or a nested effect."""
+        errors = standard_errors(self.cov_params_default, self._jacobian, self.params.shape)
+        return np.where(self.cov_kwds.get("withheld", False), np.nan, errors)
 
     @property
     def covjac(self) -> FloatArray:

@@ -33,7 +33,7 @@ from aicext.errors import AicextError
 
 _CELLS_PER_BLOCK = 1 << 20
 _RELATIVE_RESIDUAL = 1e-9
-_MOST_ITERATIONS = 500
+_MOST_ITERATIONS = 1_000
 # Up to this many solves are quicker than an inverse, and up to that many stand in for one that is too large.
 _FEW_SOLVES, _MOST_SOLVES = 16, 1_000
 # Of quantities near 1 that come from whole numbers, those below this are what rounding leaves of a 0.
@@ -304,10 +304,10 @@ class EffectEquations:
         count, size = by_level.shape[0], self.shares.shape[1]
         if size > MAX_COLUMNS and count > _MOST_SOLVES:
             raise AicextError(
-                f"This needs the leverage or the variance of each of {count:,} rows. With more than "
-                f"{MAX_COLUMNS:,} absorbed levels beside those of the largest factor, the limit is "
-                f"{_MOST_SOLVES:,} rows. Ask for intervals on fewer rows at a time, or for predict(), which "
-                'has no limit. For a bias, use "parametric", or a sample with fewer levels.'
+                f"With more than {MAX_COLUMNS:,} absorbed levels beside those of the largest factor, "
+                f"leverages and the errors of predictions are limited to {_MOST_SOLVES:,} rows. Ask for "
+                "intervals on fewer rows at a time, or for predict(), which has no limit. For a bias, use "
+                '"parametric", or a sample with fewer levels.'
             )
         inverse = self._inverse if self._is_worth_inverting(count) else None
         first, further = by_level[:, : self._n_first], by_level[:, self._n_first :]

@@ -57,6 +57,8 @@ class AbsorbedResults(ReducedResults):
         # The first column is the constant that stands for the dummies.
         self._cov = self._cov.iloc[1 : self._columns.size, 1 : self._columns.size]
         self._listed = self.params.index[1:]
+        self._notes: list[str] = []
+        self._warning = ""
         self._redundancy = engine.regressors().redundancy()
         dummies, by_level = self._dummies()
         values, centred = self._estimate(by_level, 0.0)
@@ -64,6 +66,10 @@ class AbsorbedResults(ReducedResults):
         variances = 0 * values if engine.levels.several else self._variances(by_level, centred)
         self.params = self._with_dummies(self.params, values, dummies)
         self.bse = self._with_dummies(self.bse, np.sqrt(np.where(variances > 0, variances, np.nan)), dummies)
+
+    def withhold_errors(self, parameters: BoolArray, note: str, warning: str) -> None:
+        """Give NaN for the standard errors of some parameters, and with a `warning` for predictions'."""
+        self.bse, self._notes, self._warning = self.bse.mask(parameters), [note], warning
 
     def _with_dummies(
         self, listed: pd.Series[float], values: FloatArray, dummies: dict[int, list[str]]
@@ -144,9 +150,11 @@ class AbsorbedResults(ReducedResults):
         """
         frame = None if exog is None else new_frame(exog)
         mean, by_level, centred = self._predicted(frame, offset)
+        if self._warning:
+            warn(self._warning)
         return PredictionResults(
             mean.to_numpy(),
-            self._variances(by_level, centred),
+            np.full(mean.size, np.nan) if self._warning else self._variances(by_level, centred),
             self.scale / self._row_values(PRECISIONS, weights, frame, 1.0),
             df=self.df_resid,
             dist="t" if self.use_t else "norm",
@@ -227,9 +235,9 @@ class AbsorbedResults(ReducedResults):
         brief.params, brief.bse = self.params[self._listed], self.bse[self._listed]
         errors = self.candidates.standard_errors or "model-based"
         facts = {"Absorbed": absorbed.description, "Standard errors": errors}
-        notes = [f"Aliased columns, dropped and not counted in k: {listing(self.aliased)}."] * bool(
-            self.aliased
-        )
+        notes = self._notes.copy()
+        if self.aliased:
+            notes.append(f"Aliased columns, dropped and not counted in k: {listing(self.aliased)}.")
         if self.candidates.has_aliased_dummies:
             notes.append(
                 "Some dummies are aliased and not counted in k, as when the levels fall into groups that no "

@@ -3,14 +3,16 @@
 These are the parts from which each adapter builds its `with_clusters`.
 """
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from statsmodels.base.covtype import descriptions, get_robustcov_results
 
-from aicext._utils.types import FloatArray, IntArray, Result
-from aicext.errors import AicextError
+from aicext._utils.types import BoolArray, FloatArray, IntArray, Result
+from aicext.errors import AicextError, warn
 from aicext.families._compat import forget, record, unwrapped, wrapped_like
 from aicext.families.adapter.covariance import inverse, standard_errors
 from aicext.families.adapter.margins import weighted_margeff
@@ -84,6 +86,36 @@ def with_covariance(
     inner.cov_params_default = jacobian @ covariance @ jacobian.T
     record(inner, bse=standard_errors(inner.cov_params_default, jacobian, inner.params.shape))
     return new
+
+
+def withhold_errors(result: Result, parameters: BoolArray, note: str, warning: str) -> None:
+    """Make a result give NaN for the standard errors of some parameters, and for those of predictions.
+
+    Its covariance stays whole, since one NaN in it would spoil the tests of all the other parameters. What
+    is withheld is kept in ``cov_kwds``, so that a copy with another covariance starts afresh.
+    """
+    inner = unwrapped(result)
+    description = f"{inner.cov_kwds['description']}. {note}"
+    inner.cov_kwds = inner.cov_kwds | {"description": description, "withheld": parameters, "warning": warning}
+    record(inner, bse=np.where(parameters, np.nan, inner.bse))
+    if (method := getattr(inner, "get_prediction", None)) is not None:
+        function, *bound = (
+            (method.func, *method.args[1:]) if isinstance(method, partial) else [method.__func__]
+        )
+        inner.get_prediction = partial(_prediction_without_errors, inner, function, bound)
+
+
+def _prediction_without_errors(
+    inner: Result, function: Callable[..., Any], bound: list[Any], /, *args: Any, **keywords: Any
+) -> Any:
+    found = function(inner, *bound, *args, **keywords)
+    if warning := inner.cov_kwds.get("warning"):
+        warn(warning)
+        # Some classes make their intervals from the errors of the linear predictor.
+        for each in (found, getattr(found, "linpred", None)):
+            for name in getattr(each, "__dict__", {}).keys() & {"var_pred", "linpred_se", "se_mean"}:
+                vars(each)[name] = np.nan * getattr(each, name)
+    return found
 
 
 def _copy(result: Result) -> Result:

@@ -101,6 +101,10 @@ class AveragedResults(Contrasts):
         if self._finite_members:
             rest = average_coefficients(self._finite_members, self._alignment, self.kind)
             average = infinite.finite_coefficients(average, rest)
+        if self._nested:
+            known = np.where(self._nested.without_errors(average.names), np.nan, 1.0)
+            both = np.outer(known, known)
+            average = replace(average, cov=average.cov * both, adjusted_cov=average.adjusted_cov * both)
         return (
             average.scaled(units_of(average.names, self._members, self._alignment))
             if self.standardize
@@ -272,28 +276,15 @@ class AveragedResults(Contrasts):
         the precision `weights` of the new rows, unless the column that held them is in `exog`.
         """
         given = {"offset": offset, "exposure": exposure, "exog_infl": exog_infl, "weights": weights}
-        found = self._with_errors(
-            scale, lambda predictor: predictor.get_prediction(exog, given), scale == "link"
+        errors = not (self._nested and self._nested.withhold())
+        return self._with_errors(
+            scale, lambda predictor: predictor.get_prediction(exog, given, errors), scale == "link"
         )
-        return self._unless_nested(found)
 
     @cached_property
     def _nested(self) -> NestedEffects | None:
         """The effects of the best model whose errors its covariance leaves out, if there are any."""
-        group, mask = self._ranking.candidate(0)
-        if not group.candidates.robust or group.candidates.cov_type.upper().startswith("HC"):
-            return None
-        return NestedEffects.of(self._ranking.problem, group, mask)
-
-    def _unless_nested(
-        self, found: AveragedPrediction, quantity: Quantity | None = None
-    ) -> AveragedPrediction:
-        """Return some estimates without their errors, if the clusters cannot show those."""
-        if self._nested is None or not self._nested.withhold(quantity):
-            return found
-        unknown = np.full_like(found.se_mean, np.nan)
-        se_obs = None if found.se_obs is None else unknown
-        return replace(found, se_mean=unknown, se_adjusted=unknown, se_obs=se_obs)
+        return NestedEffects.of_row(self._ranking, 0)
 
     def _with_errors(
         self, scale: Scale, estimate: Callable[[AveragedPredictor], AveragedPrediction], unbounded: bool
@@ -314,10 +305,10 @@ class AveragedResults(Contrasts):
 
     def _estimate(self, quantity: Quantity, scale: Scale, alpha: float) -> pd.DataFrame:
         is_ratio = quantity.kind != "difference"
+        errors = not (self._nested and self._nested.withhold(quantity))
         found = self._with_errors(
-            scale, lambda predictor: predictor.estimate(quantity), is_ratio or scale == "link"
+            scale, lambda predictor: predictor.estimate(quantity, errors), is_ratio or scale == "link"
         )
-        found = self._unless_nested(found, quantity)
         se = found.se_mean / found.predicted_mean if is_ratio else found.se_mean
         return pd.DataFrame(
             np.column_stack([found.predicted_mean, se, found.conf_int(alpha)]), found.row_labels, COLUMNS

@@ -126,10 +126,14 @@ class SelectionBootstrap(Contrasts):
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return percentile intervals of `coefficients`, with the bounds in columns 0 and 1.
 
-        Each uses the resamples that identify its coefficient, and is NaN if fewer than 20 do.
+        Each uses the resamples that identify its coefficient, and is NaN if fewer than 20 do. So are
+        those of effects that are nested in the clusters.
         """
         check_alpha(alpha)
-        return percentiles(self.coefficients, alpha)
+        limits = percentiles(self.coefficients, alpha)
+        if self._nested:
+            limits.loc[self._nested.without_errors(limits.index)] = np.nan
+        return limits
 
     def summary(self, top: int = 10) -> Summary:
         """Return the bias and the `top` models and terms, with ``as_text``, ``as_html`` and ``as_latex``."""
@@ -246,7 +250,7 @@ def bootstrap(
     if doubts:
         warn(f"Bootstrap of the selection: {' '.join(doubts)}")
     resamples = f"{reps:,}, each of {units.count_among():,} {units.word}s; intervals are their percentiles"
-    effects = NestedEffects.of(problem, group, best.mask)
+    effects = NestedEffects.of(group, best.mask, units)
     notes = _interval_notes(coefficients) + (effects.notes if effects else [])
     return SelectionBootstrap(
         model_frequency=_model_frequency(problem, winners),

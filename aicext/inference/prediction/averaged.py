@@ -52,10 +52,12 @@ class AveragedPredictor:
             return pd.DataFrame(mean, rows.index, pd.Index(self._scale.outcomes, name=self._name))
         return pd.Series(mean[:, 0], rows.index, name=self._name)
 
-    def get_prediction(self, new: Any, given: Mapping[str, RowValues]) -> AveragedPrediction:
-        """Return the means with their standard errors."""
+    def get_prediction(
+        self, new: Any, given: Mapping[str, RowValues], errors: bool = True
+    ) -> AveragedPrediction:
+        """Return the means with their standard errors, which are NaN without `errors`."""
         rows = NewRows.of(new, given, self._groups)
-        prediction = self.estimate(replace(Quantity.of_rows(rows), index=self._row_labels(rows)))
+        prediction = self.estimate(replace(Quantity.of_rows(rows), index=self._row_labels(rows)), errors)
         residual_variance = self._residual_variance(rows)
         if residual_variance is not None:
             return replace(prediction, se_obs=np.sqrt(prediction.se_adjusted**2 + residual_variance))
@@ -68,11 +70,12 @@ class AveragedPredictor:
     def _row_labels(self, rows: NewRows) -> pd.Index[Any]:
         return rows.index.to_flat_index() if self._scale.outcomes else rows.index
 
-    def estimate(self, quantity: Quantity) -> AveragedPrediction:
+    def estimate(self, quantity: Quantity, errors: bool = True) -> AveragedPrediction:
         """Return a quantity with its standard errors. A ratio is averaged as its log."""
-        mixture, labels = self._mixture(quantity, errors=True), self._scale.labelled(quantity.index)
+        mixture, labels = self._mixture(quantity, errors), self._scale.labelled(quantity.index)
         mean = mixture.mean.ravel()
-        se, adjusted = (np.sqrt(mixture.between + own).ravel() for own in (mixture.within, mixture.adjusted))
+        between = mixture.between if errors else np.nan
+        se, adjusted = (np.sqrt(between + own).ravel() for own in (mixture.within, mixture.adjusted))
         if not quantity.is_comparison:
             limits = self._scale.range, self._scale.interval_link()
             return AveragedPrediction(mean, se, adjusted, None, labels, *limits)

@@ -51,6 +51,7 @@ COVARIANCES = {
     "plain": {},
     **{name: {"cov_type": name} for name in ("HC0", "HC1", "HC2", "HC3")},
     **{name: {"cov_type": "cluster", "groups": name} for name in ("firm", "region")},
+    "two ways across": {"cov_type": "cluster", "groups": ["firm", "year"]},
     "two ways": {"cov_type": "cluster", "groups": ["firm", "region"], "use_t": True},
 }
 
@@ -61,6 +62,7 @@ COVARIANCES = {
 @pytest.mark.parametrize("formula", ["y ~ a + C(t) + C(g) + b", "y ~ 0 + a + g + C(t)"])
 def test_a_result_has_the_estimates_errors_and_predictions_of_statsmodels(kind, formula):
     data, keywords = panel(len(kind), fewest=3), dict(COVARIANCES[kind])
+    data["year"] = data.index % 25
     if "groups" in keywords:
         keywords["cov_kwds"] = {"groups": data[keywords.pop("groups")].to_numpy()}
     with absorbing():
@@ -68,16 +70,24 @@ def test_a_result_has_the_estimates_errors_and_predictions_of_statsmodels(kind, 
     endog, exog = patsy.dmatrices(formula, data, return_type="dataframe")
     expected = sm.WLS(endog.y, exog, weights=data.w).fit(**keywords)
     assert list(found.params.index) == list(exog.columns)
-    for name in ("params", "bse", "pvalues"):
-        pd.testing.assert_series_equal(getattr(found, name), getattr(expected, name), rtol=1e-7, atol=1e-12)
-    assert_allclose(found.conf_int(), expected.conf_int())
+    pd.testing.assert_series_equal(found.params, expected.params)
+    # The levels are nested in the regions, which so say nothing of their errors.
+    nested = kind in ("region", "two ways")
+    known = found.bse.dropna().index if nested else exog.columns
+    assert known.str.contains("g").any() != nested
+    for name in ("bse", "pvalues"):
+        assert_allclose(getattr(found, name)[known], getattr(expected, name)[known], atol=1e-12)
+    assert_allclose(found.conf_int().loc[known], expected.conf_int().loc[known])
     slopes = found.cov_params().index
     assert_allclose(found.cov_params(), expected.cov_params().loc[slopes, slopes])
     assert_allclose(found.resid, expected.resid, atol=1e-10)
     assert (found.df_resid, found.k) == (expected.df_resid, expected.params.size + 1)
     new, columns = data.iloc[:9].assign(a=3.0), exog.iloc[:9].assign(a=3.0)
     wanted = expected.get_prediction(columns, weights=new.w).summary_frame()
-    assert_allclose(found.get_prediction(new).summary_frame(), wanted)
+    if nested:
+        wanted.iloc[:, 1:] = np.nan
+    with quiet(aicext.AicextWarning):
+        assert_allclose(found.get_prediction(new).summary_frame(), wanted)
     assert_allclose([found.rsquared, found.rsquared_adj], [expected.rsquared, expected.rsquared_adj])
     tests = [(each.t_test("a = 1"), each.f_test("a = 1, C(t)[T.1] = 0")) for each in (found, expected)]
     assert_allclose(*(single.summary_frame() for single, _ in tests))
