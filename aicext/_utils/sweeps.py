@@ -14,6 +14,8 @@ from scipy.linalg import blas, lapack
 
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 
+_COLUMNS_WORTH_A_BLOCK = 12
+
 
 def swept(cross: FloatArray, held: BoolArray) -> FloatArray:
     """Return `cross` swept on the `held` columns, or NaN throughout if they are not independent."""
@@ -42,3 +44,19 @@ def sweep(stack: FloatArray, which: IntArray, column: int | IntArray) -> None:
     updated = rows / np.abs(pivots)[:, None]
     updated[np.arange(which.size), column] = -1 / pivots
     stack[which, column] = stack[which, :, column] = updated
+
+
+def sweep_several(stack: FloatArray, which: IntArray, columns: IntArray) -> None:
+    """Do as `sweep` for several columns, of which each matrix holds all or none."""
+    if columns.size < _COLUMNS_WORTH_A_BLOCK:
+        for column in columns.tolist():
+            sweep(stack, which, column)
+        return
+    for matrix in (stack[place] for place in which):
+        rows = matrix[columns]
+        inverse = np.linalg.inv(rows[:, columns])
+        updated = inverse @ rows
+        matrix -= rows.T @ updated
+        updated *= np.sign(rows[0, columns[0]])
+        updated[:, columns] = -inverse
+        matrix[columns], matrix[:, columns] = updated, updated.T

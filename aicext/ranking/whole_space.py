@@ -35,13 +35,14 @@ def stands_for_more(group: CandidateGroup) -> bool:
 def check_coverable(ranking: Ranking) -> None:
     """Refuse merged searches that are too large to list. Samples would not say what each weighs in all."""
     groups = ranking.problem.groups
-    if len(groups) > 1 and not all(
-        _can_list(each, _MORE_IF_MERGED) for each in filter(stands_for_more, groups)
-    ):
-        raise AicextError(
-            "These merged searches allow too many models to list, so their weights cannot be summed. Ask "
-            "each search on its own, or use only the models held, with .confidence_set(1)."
-        )
+    for group in filter(stands_for_more, groups if len(groups) > 1 else ()):
+        if not _can_list(ranking, group):
+            raise AicextError(
+                f"One of these merged searches allows more than {_most_listed(ranking, group):,} models, too "
+                "many to list, and a sample would not say what it weighs against the others. Call this on "
+                "each search alone, or narrow the searches with keep= or max_terms=. To use only the models "
+                "held, which makes standard errors too small, call it on .confidence_set(1)."
+            )
 
 
 def whole_space(ranking: Ranking) -> Ranking:
@@ -68,15 +69,24 @@ def whole_space(ranking: Ranking) -> Ranking:
     return whole
 
 
-def _can_list(group: CandidateGroup, times: int = 1) -> bool:
+def _can_list(ranking: Ranking, group: CandidateGroup) -> bool:
     assert isinstance(group.search, RuledSearch)
     count, exact = group.search.count
-    return exact and count <= times * (MOST_LISTED_LINEAR if group.candidates.least_squares else MOST_LISTED)
+    return exact and count <= _most_listed(ranking, group)
+
+
+def _most_listed(ranking: Ranking, group: CandidateGroup) -> int:
+    """Linear models are quick, unless a measured penalty or a robust covariance reads the rows for each."""
+    problem, fits = ranking.problem, group.candidates
+    quick = fits.least_squares and not (fits.robust or problem.criterion.measured)
+    return (MOST_LISTED_LINEAR if quick else MOST_LISTED) * (
+        _MORE_IF_MERGED if len(problem.groups) > 1 else 1
+    )
 
 
 def _covering(ranking: Ranking, group: CandidateGroup) -> RuledSearch:
     assert isinstance(group.search, RuledSearch)
-    if len(ranking.problem.groups) > 1 or _can_list(group):
+    if _can_list(ranking, group):
         return AllSubsets(group.search.rules)
     _, masks, _ = next(ranking.by_group(np.flatnonzero(ranking.within(10))))
     (seed,) = spawn_seeds(ranking.problem.rng, 1)

@@ -36,7 +36,7 @@ class Chains(ABC):
         self._rules, self._clock, self._generator = rules, clock, generator
         # Only a move of one of these terms can break a rule.
         self._sized = rules.min_terms > 0 or rules.max_terms < rules.counted.sum()
-        self._ruled = (rules.needs | rules.needs.T | rules.excludes).any(axis=1) | self._sized
+        self.ruled = (rules.needs | rules.needs.T | rules.excludes).any(axis=1) | self._sized
 
     @abstractmethod
     def place(self, masks: BoolArray) -> None:
@@ -55,7 +55,7 @@ class Chains(ABC):
         """Let each chain choose between its model and the moved one by their weights. Return the chances."""
         self._clock.check()
         value, allowed = np.full(self.count, np.inf), np.arange(self.count)
-        if (move & self._ruled).any():
+        if (move & self.ruled).any():
             allowed = allowed[self._rules.allows(self.masks ^ move)]
         if allowed.size:
             value[allowed] = self.after(move, allowed)

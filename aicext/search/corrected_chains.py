@@ -13,10 +13,16 @@ Graphical Statistics 14, 795-810.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from aicext._utils.blocks import blocks
-from aicext._utils.types import BoolArray, FloatArray
+from aicext._utils.matrices import exceeds
+from aicext._utils.types import BoolArray, FloatArray, IntArray
+from aicext.engines.glm.quadratic import Quadratic
+from aicext.engines.surrogate import Surrogate
 from aicext.search.chains import FittedChains, TermMoves, chance_to_move
 from aicext.search.protocol import Clock
 from aicext.search.rules import Rules
@@ -30,6 +36,9 @@ _TUNING_SWEEPS = 8
 _LEAST_ACCEPTANCE, _MOST_ACCEPTANCE = 0.4, 0.8
 _SWEEPS_PER_AUDIT = 8
 _CHAINS_AUDITED = 2
+_REDRAWS = 3
+_WIDEST_FIT = 300
+_LEAST_EIGENVALUE = 1e-9  # Of a correlation matrix that is to be inverted.
 
 
 class CorrectedChains(FittedChains):
@@ -47,6 +56,8 @@ class CorrectedChains(FittedChains):
         self.count = guessing.count = min(max(self.count, _CHAINS), guessing.count)
         self._guessing, self._sweeps, self._runs = guessing, 0, 1
         self._distrusted = np.zeros(rules.keep.size, dtype=bool)
+        self._dependent_sets = _dependent_sets(scorer, rules.free & ~self.ruled)
+        self._totals = np.zeros((self.count, rules.keep.size))
         # For the regression of the surrogate's errors on the terms that a proposal changes.
         self._changes: list[FloatArray] = []
         self._errors: list[FloatArray] = []
@@ -65,6 +76,7 @@ class CorrectedChains(FittedChains):
         acceptance = [self._run(trusted[run], estimates, tuning) for run in runs]
         if tuning and acceptance:
             self._tune(float(np.mean(acceptance)))
+        self._totals += estimates
         return estimates
 
     def _warm_up(self, moves: TermMoves) -> None:
@@ -95,15 +107,18 @@ class CorrectedChains(FittedChains):
         drawn minus its chance. That has mean 0 whatever the surrogate, and it cancels most of the noise.
         """
         guessing = self._guessing
-        guessing.place(self.masks)
+        guessing.move_to(self.masks)
         first_guess, terms = guessing.value.copy(), np.any([single for single, _ in moves], axis=0)
         for single, _ in moves:
             guessing.step(single)
-        for place in self._generator.permutation(len(moves) + -(-guessing.exchanges // self._runs)):
-            if place < len(moves):
-                guessing.step(moves[place][1])
-            else:
-                guessing.exchange()
+        steps: list[Callable[[], object]] = [partial(guessing.step, joint) for _, joint in moves]
+        steps += [guessing.exchange] * -(-guessing.exchanges // self._runs)
+        # A redraw is costly, so it is kept for the term on which the chains have differed most.
+        slowest = self._totals.std(axis=0).argmax()
+        sets = [each for each in self._dependent_sets if slowest in each]
+        steps += [partial(guessing.redraw, each) for each in sets[:1]] * -(-_REDRAWS // self._runs)
+        for place in self._generator.permutation(len(steps)):
+            steps[place]()
         for single, _ in self._shuffled(moves):
             estimates[:, single] = guessing.draw(single) - guessing.masks[:, single]
         value = self.values_of(guessing.masks)
@@ -153,3 +168,34 @@ class CorrectedChains(FittedChains):
             true = chance_to_move(self.value[chains], self.values_of(masks))
             wrong: BoolArray = true > np.maximum(20 * guessed, 0.01)
             self._distrusted |= terms[wrong].any(axis=0)
+
+
+def _dependent_sets(scorer: Scorer, free: BoolArray) -> list[IntArray]:
+    """Return the free terms of each linear dependence among the columns, such as a set of one-hot columns.
+
+    The moves with partners serve a dependence of three terms or fewer. A long one may only show that there
+    are more columns than rows.
+    """
+    term_of = scorer.term_of_column
+    vectors = scorer.engine.factor(np.arange(term_of.size)).null_vectors().T
+    sets = (np.unique(term_of[(vector != 0) & free[term_of]]) for vector in vectors)
+    return [terms for terms in sets if 3 < terms.size < scorer.engine.n_rows / 2]
+
+
+def wald_surrogate(scorer: Scorer, rules: Rules) -> Surrogate | None:
+    """Return the quadratic that the widest model's estimates and their covariance describe, if any.
+
+    It needs no derivatives from the engine, so it serves mixed models and those with several predictors.
+    """
+    engine, widest = scorer.engine, scorer.code(np.ones((1, rules.keep.size), dtype=bool))
+    if not 0 < len(engine.coefficient_names) <= min(engine.n_rows / 3, _WIDEST_FIT):
+        return None
+    estimates = engine.estimates(widest)
+    (cov,), (params,) = estimates.cov, estimates.params
+    if estimates.names != engine.coefficient_names or not (cov.diagonal() > 0).all():
+        return None
+    units = np.outer(*[cov.diagonal() ** -0.5] * 2)
+    if not exceeds((cov * units)[None], _LEAST_EIGENVALUE)[0]:
+        return None
+    quadratic = Quadratic(params, np.zeros_like(params), np.linalg.inv(cov * units) * units)
+    return quadratic.surrogate(scorer.score(widest).llf[0])

@@ -6,7 +6,7 @@ A term's importance is the mean of its conditional probabilities, which is less 
 that hold it. The chains are independent, so the spread of their means gives the Monte Carlo error.
 
 `SweptChains` score a linear model without a fit. `CorrectedChains` do the same on a surrogate of another
-likelihood, and fit once a sweep. `FittedChains` serve any model, with a fit for each step.
+likelihood, and fit once a sweep. `FittedChains` serve where there is no surrogate, with a fit for each step.
 
 References
 ----------
@@ -30,7 +30,7 @@ from aicext._utils.progress import progress_bar
 from aicext._utils.types import BoolArray, FloatArray, Seed
 from aicext.errors import AicextError
 from aicext.search.chains import Chains, FittedChains
-from aicext.search.corrected_chains import CorrectedChains
+from aicext.search.corrected_chains import CorrectedChains, wald_surrogate
 from aicext.search.counting import count_models
 from aicext.search.enumerate import RuledSearch
 from aicext.search.protocol import Clock, ModelSample, OutOfTime, SearchResult
@@ -42,6 +42,8 @@ TARGET_ERROR = 0.005
 """Sampling ends once no importance has a larger standard error, so that each is good to 0.01."""
 
 MOST_SECONDS = 120.0
+"""Sampling stops then, if it has made enough sweeps for a rough answer. Those may take five times as long."""
+
 MOST_SWEEPS = 4096
 _FEWEST_SWEEPS = 16
 _SWEEPS_PER_CHECK = 8
@@ -67,32 +69,37 @@ class SampledSubsets(RuledSearch):
         conditionals: list[FloatArray] = []
         draws: list[BoolArray] = []
         with progress_bar("sampling models, seconds", None, progress) as advance, suppress(OutOfTime):
-            # If the first sweep takes a quarter of the time there will be too few, so the refusal comes then.
-            clock = Clock(MOST_SECONDS / 4, advance)
+            # If the first sweep alone takes this long there will be too few, so the refusal comes then.
+            clock = Clock(MOST_SECONDS, advance)
             generator = np.random.default_rng(self.rng)
             chains = _chains_for(scorer, self.rules, self.starts[:1], clock, generator)
             for conditional in self._sweeps(scorer, chains, generator):
-                clock.limit = MOST_SECONDS
                 conditionals.append(conditional.astype(np.float32))
                 draws.append(chains.masks.copy())
+                clock.limit = MOST_SECONDS * (5 if len(draws) < _FEWEST_SWEEPS // 2 else 1)
                 if len(draws) >= _FEWEST_SWEEPS and len(draws) % _SWEEPS_PER_CHECK == 0:
                     _, error, disagree = _estimate(conditionals)
                     if error.max() <= TARGET_ERROR and not disagree.any():
                         break
         if len(draws) < _FEWEST_SWEEPS // 2:
             raise AicextError(
-                f"These models take too long to fit for a sample of them to be drawn in {MOST_SECONDS:g} "
-                "seconds. Narrow the search with keep= or max_terms=, or use only the models held, with "
-                ".confidence_set(1)."
+                "These models take too long to fit for a sample of them to be drawn. Narrow the search with "
+                "keep= or max_terms=, or use only the models held, with .confidence_set(1)."
             )
         kept = np.concatenate(draws[len(draws) // 4 :])
         # An average needs each model's covariance, so it gets fewer draws the more columns there are.
         most = int(np.clip((1 << 26) // len(scorer.design.column_names) ** 2, 1 << 12, 1 << 16))
         chosen = np.linspace(0, len(kept) - 1, min(most, len(kept))).astype(np.intp)
         masks, place = unique_rows(kept := kept[chosen])
-        scored, counts = scorer(masks), np.bincount(place)
-        by_chain = csr_array((1 / counts[place], (place, chosen % chains.count)), (len(masks), chains.count))
-        value = np.where(np.isfinite(scored.value), -2 * np.log(counts), np.inf)
+        counts, extra = np.bincount(place), self._holding_undrawn_terms(kept.any(axis=0))
+        scored = scorer(np.concatenate([masks, extra]))
+        value = -2 * np.log(counts)
+        if len(extra):
+            # Each weighs what its criterion says beside the most drawn model, but no more than one draw.
+            behind = scored.value[len(masks) :] - scored.value[counts.argmax()]
+            value = np.append(value, np.maximum(value.min() + behind, 0))
+        value = np.where(np.isfinite(scored.value), value, np.inf)
+        by_chain = csr_array((1 / counts[place], (place, chosen % chains.count)), (len(value), chains.count))
         weight, error, disagree = _estimate(conditionals)
         sample = ModelSample(
             weight,
@@ -105,6 +112,15 @@ class SampledSubsets(RuledSearch):
             by_chain,
         )
         return SearchResult(replace(scored, value=value, margin=np.zeros_like(value)), sample=sample)
+
+    def _holding_undrawn_terms(self, drawn: BoolArray) -> BoolArray:
+        """Return the best model with each term that no draw holds, where the rules allow that.
+
+        They weigh next to nothing. But an average then has those terms' coefficients and effects, near 0, as
+        that of a list has.
+        """
+        masks = self.starts[0] | self.rules.closure[self.rules.free & ~drawn]
+        return unique_rows(masks[self.rules.allows(masks)])[0]
 
     def _sweeps(self, scorer: Scorer, chains: Chains, generator: np.random.Generator) -> Iterator[FloatArray]:
         """Yield, after each sweep, every term's conditional probability in every chain."""
@@ -142,7 +158,10 @@ def _chains_for(
 ) -> Chains:
     """Return the quickest kind of chains that can score these models."""
     scored, too_wide = scorer(leader), rules.free[scorer.term_of_column].sum() > _MOST_SWEPT_COLUMNS
-    if too_wide or (surrogate := scorer.engine.surrogate(scored.masks[0])) is None:
+    surrogate = (
+        None if too_wide else scorer.engine.surrogate(scored.masks[0]) or wald_surrogate(scorer, rules)
+    )
+    if surrogate is None:
         return FittedChains(scorer, rules, clock, generator)
     guessing = SweptChains(scorer, rules, clock, generator, scored, surrogate)
     if guessing.exact:

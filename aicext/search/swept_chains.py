@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from aicext._utils.matrices import exceeds
-from aicext._utils.sweeps import sweep, swept
+from aicext._utils.sweeps import sweep, sweep_several, swept
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.criteria import CRITERIA
 from aicext.engines.surrogate import Surrogate
 from aicext.mle.status import Status
-from aicext.search.chains import FEWEST_CHAINS, MOST_CHAINS, Chains, TermMoves
+from aicext.search.chains import FEWEST_CHAINS, MOST_CHAINS, Chains, TermMoves, chance_to_move
 from aicext.search.protocol import Clock
 from aicext.search.rules import Rules, reached
 from aicext.search.scoring import Scored, Scorer
@@ -53,7 +53,8 @@ class SweptChains(Chains):
         surrogate: Surrogate,
     ) -> None:
         super().__init__(rules, clock, generator)
-        term_of = scorer.term_of_column
+        # A model with several equations has all the design's columns in each.
+        term_of = np.resize(scorer.term_of_column, len(surrogate.cross) - 1)
         # The columns of all a term's codings span no more than any one of them does beside its margins.
         kept = np.flatnonzero(rules.keep[term_of] & (surrogate.cross.diagonal()[:-1] > 0))
         free = np.flatnonzero(rules.free[term_of])
@@ -65,13 +66,14 @@ class SweptChains(Chains):
         # The kept columns get far less of a ridge, so that a dependence on them counts among the free ones.
         cross += np.diag(np.repeat([self._ridge**2, self._ridge, 0], [kept.size, free.size, 1]))
         self._cross = swept(cross, np.arange(columns.size) < kept.size)[kept.size :, kept.size :].copy()
+        self._columns = [np.flatnonzero(self._term_of == term) for term in range(rules.keep.size)]
         self._scorer = scorer if scorer.criterion.penalised else replace(scorer, criterion=CRITERIA["aic"])
         self.count = int(np.clip(_MOST_CELLS // self._cross.size, FEWEST_CHAINS, MOST_CHAINS))
         self.surcharges = np.zeros(rules.keep.size)
         # The leader's k tells how many parameters there are beside those of the free columns.
         self._other_k = 0
         self.place(scorer.engine.term_masks(leader.masks))
-        self._other_k = int(leader.k[0]) - int(np.nan_to_num(np.rint(self._ranks[0])))
+        self._other_k = int(leader.k[0]) - int(np.nan_to_num(np.rint(self._ranks_of(np.arange(1))[0])))
         self.place(self.masks)
         self.met_failures = False
         # Only terms of one column that need no other, and that none needs, are exchanged.
@@ -81,41 +83,37 @@ class SweptChains(Chains):
         self.exchanges = int(min(2 * (self.masks[0] & alone).sum() + 2, alone.sum())) if self._sized else 0
 
     def place(self, masks: BoolArray) -> None:
-        self.masks, self._swept = masks.copy(), np.tile(self._cross, (len(masks), 1, 1))
-        held = masks[:, self._term_of]
-        for column, holding in enumerate(held.T):
-            sweep(self._swept, np.flatnonzero(holding), column)
-        self._ranks = self._ranks_of(np.arange(len(masks)))
-        self.value = self._values(self._swept[:, -1, -1], self._ranks, masks @ self.surcharges)
+        self.masks, self._swept = np.zeros_like(masks), np.tile(self._cross, (len(masks), 1, 1))
+        self.move_to(masks)
+
+    def move_to(self, masks: BoolArray) -> None:
+        """Do as `place` from where the chains stand, which is quicker but keeps their rounding error."""
+        differing = masks != self.masks
+        for term in np.flatnonzero(differing.any(axis=0)):
+            sweep_several(self._swept, np.flatnonzero(differing[:, term]), self._columns[term])
+        self.masks = masks.copy()
+        ranks = self._ranks_of(np.arange(len(masks)))
+        self.value = self._values(self._swept[:, -1, -1], ranks, masks @ self.surcharges)
 
     def after(self, move: BoolArray, chains: IntArray) -> FloatArray:
-        columns, masks = np.flatnonzero(move[self._term_of]), self.masks[chains]
+        columns, moved = np.flatnonzero(move[self._term_of]), self.masks[chains] ^ move
+        held, rows = moved[:, self._term_of], self._swept[chains[:, None], columns]
+        block, ranks = rows.take(columns, axis=2), held.sum(axis=1, dtype=np.float64)
+        # Without a ridge only the RSS is needed. With one, the rank needs the whole diagonal.
+        rows[:, :, columns] = np.eye(columns.size)
+        sides = rows if self._ridge else rows[:, :, -1:]
+        solved = sides / block if columns.size == 1 else np.linalg.solve(block, sides)
+        falls = np.einsum("ijk,ijk->ik", sides, solved)
         if self._ridge:
-            rows, held, places = self._swept[chains[:, None], columns], masks[:, self._term_of], columns
-        else:
-            # Only the move's own columns matter then, and the response.
-            rows = self._swept[chains[:, None, None], columns[:, None], np.append(columns, -1)]
-            held, places = masks[:, self._term_of[columns]], np.arange(columns.size)
-        rss, ranks = self._swept[chains, -1, -1], self._ranks[chains]
-        for place in places.tolist():
-            row, rows = rows[:, 0], rows[:, 1:]
-            pivot, adding = row[:, place], ~held[:, place]
-            rss -= row[:, -1] ** 2 / pivot
-            ranks += 2 * adding - 1
-            if self._ridge:
-                ranks -= self._ridge * (np.vecdot(row[:, :-1] * held, row[:, :-1]) + adding) / pivot
-            if rows.size:
-                own = rows[:, :, place] / pivot[:, None]
-                rows -= own[:, :, None] * row[:, None]
-                rows[:, :, place], held[:, place] = own * np.sign(pivot)[:, None], adding
-        return self._values(rss, ranks, (masks ^ move) @ self.surcharges)
+            diagonal = self._swept.diagonal(axis1=1, axis2=2)[chains, :-1] * ~move[self._term_of]
+            ranks += self._ridge * np.vecdot(held, diagonal - falls[:, :-1])
+        return self._values(self._swept[chains, -1, -1] - falls[:, -1], ranks, moved @ self.surcharges)
 
     def take(self, move: BoolArray, chains: IntArray, value: FloatArray) -> None:
         if chains.size:
-            for column in np.flatnonzero(move[self._term_of]).tolist():
-                sweep(self._swept, chains, column)
+            for term in np.flatnonzero(move):
+                sweep_several(self._swept, chains, self._columns[term])
             super().take(move, chains, value)
-            self._ranks[chains] = self._ranks_of(chains)
 
     def sweep(self, moves: TermMoves) -> FloatArray:
         for _ in range(self.exchanges):
@@ -162,7 +160,33 @@ class SweptChains(Chains):
         coming = np.where(values[each, coming] < np.inf, coming, going)
         sweep(self._swept, chains, coming)
         self.masks[chains, term_of[coming]] = True
-        self.value[chains], self._ranks[chains] = values[each, coming], self._ranks_of(chains)
+        self.value[chains] = values[each, coming]
+
+    @np.errstate(all="ignore")
+    def redraw(self, terms: IntArray) -> None:
+        """Propose new choices for some terms: take them all, and then draw each in turn given the others.
+
+        Of a full set of one-hot columns, those that a model lacks share one baseline. Models with different
+        baselines may fit equally well, but single steps lead from one to another only by way of the model
+        with every column, which is seldom drawn. This is a Metropolis-Hastings step across that gap.
+        No rule may bear on the terms.
+        """
+        everyone, old, old_value = np.arange(self.count), self.masks.copy(), self.value.copy()
+        singles = self._generator.permutation(terms)[:, None] == np.arange(old.shape[1])
+        # Adding the terms in reverse order retraces the draws that would have proposed the old model.
+        log_ratio = np.zeros(self.count)
+        for single in singles[::-1]:
+            held, moved = self.masks[:, single][:, 0], self.after(single, everyone)
+            log_ratio += np.log(
+                np.where(held, 1 - chance_to_move(self.value, moved), chance_to_move(moved, self.value))
+            )
+            self.take(single, np.flatnonzero(~held), moved[~held])
+        for single in singles:
+            chance = self.step(single)
+            log_ratio -= np.log(np.where(self.masks[:, single][:, 0], 1 - chance, chance))
+        log_ratio += (old_value - self.value) / 2
+        accepted = log_ratio > -self._generator.exponential(size=self.count)
+        self.move_to(np.where(accepted[:, None], self.masks, old))
 
     def _ranks_of(self, chains: IntArray) -> FloatArray:
         negated_inverse = self._swept.diagonal(axis1=1, axis2=2)[chains, :-1]

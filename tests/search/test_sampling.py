@@ -2,6 +2,7 @@
 
 import pickle
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -91,9 +92,18 @@ def test_merged_searches_are_listed_or_refused(crime, monkeypatch):
         merged(aicext.stepwise).importance(), merged(aicext.all_subsets).importance()
     )
     monkeypatch.setattr(whole_space, "MOST_LISTED_LINEAR", 1)
-    with pytest.raises(AicextError, match="confidence_set"):
+    with pytest.raises(AicextError, match=r"more than 16 models.*keep=.*confidence_set"):
         merged(aicext.stepwise).importance()
+    narrowed = merged(partial(aicext.stepwise, keep="Ed")).importance()
+    pd.testing.assert_frame_equal(narrowed, merged(partial(aicext.all_subsets, keep="Ed")).importance())
     assert merged(aicext.stepwise).confidence_set(1).importance().weight.max() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("keywords", [{"criterion": "tic"}, {"cluster": "g"}])
+def test_linear_models_that_each_read_the_rows_are_sampled_sooner(keywords, monkeypatch):
+    monkeypatch.setattr(whole_space, "MOST_LISTED", 4)
+    assert "mc_error" not in aicext.stepwise("y ~ a + c + d", near_copies()).importance()
+    assert "mc_error" in aicext.stepwise("y ~ a + c + d", near_copies(), **keywords).importance()
 
 
 @pytest.mark.usefixtures("never_listed")
@@ -135,12 +145,42 @@ class TestSampled:
             ("event ~ a + b + g + rare + c + d + e", {"model": sm.Probit, "exclusive": [("a", "b")]}),
             ("count ~ a + b + c + d + e + g", {"model": sm.NegativeBinomial, "max_terms": 3}),
             ("Surv(time, event) ~ a + b + c + d + u + v + w", {}),
+            ("y ~ a + b + c * d + e + (1 | g)", {"exclusive": [("a", "b")]}),
+            ("g ~ a + b + c + d + e", {"model": sm.MNLogit, "max_terms": 3}),
+            ("I(count * event) ~ a + b + c", {"model": sm.ZeroInflatedPoisson, "zero": "~ a + d"}),
         ],
     )
     def test_corrected_chains(self, formula, keywords, monkeypatch):
         monkeypatch.delattr(sampling, "FittedChains")
         searched = aicext.stepwise(formula, harsh(), rng=1, **keywords)
         assert_same_importance(searched, aicext.all_subsets(formula, harsh(), **keywords))
+
+    def test_one_hot_columns_with_two_baselines(self, monkeypatch):
+        # Either five levels can share the baseline, while the other five need a column each.
+        level = np.arange(200) % 10
+        data = pd.get_dummies(level, prefix="level", dtype=float)
+        data["y"] = np.where(level < 5, 0, 3) + np.random.default_rng(0).normal(size=200)
+        redraw, calls = swept_chains.SweptChains.redraw, []
+        monkeypatch.setattr(swept_chains.SweptChains, "redraw", lambda *args: calls.append(redraw(*args)))
+        searched = aicext.stepwise("y ~ .", data, criterion="bic", rng=1)
+        assert_same_importance(searched, aicext.all_subsets("y ~ .", data, criterion="bic"))
+        assert calls
+
+    @pytest.mark.parametrize("formula", ["y ~ a + c + d + C(many)", "y ~ a + c + u + C(many) + C(more)"])
+    def test_factors_of_many_levels(self, formula):
+        data = harsh().assign(many=np.arange(200) % 14, more=np.arange(200) % 28)
+        data["y"] += 0.45 * np.sin(data.many)
+        listed = aicext.all_subsets(formula, data)
+        assert 0.1 < listed.importance().weight["C(many)"] < 0.9
+        assert_same_importance(aicext.stepwise(formula, data, rng=1), listed)
+
+    def test_a_term_that_is_never_drawn_has_coefficients_and_effects(self):
+        formula, data = "y ~ a + c + d + C(many)", near_copies().assign(many=np.arange(200) % 10)
+        found = aicext.stepwise(formula, data, criterion="bic", rng=1).average()
+        listed = aicext.all_subsets(formula, data, criterion="bic").average()
+        assert listed.summary_frame().weight["C(many)[T.1]"] < 1e-6
+        pd.testing.assert_series_equal(found.params, listed.params, atol=0.01)
+        pd.testing.assert_frame_equal(found.effects("many"), listed.effects("many"), atol=0.01)
 
     def test_more_columns_than_rows(self, monkeypatch):
         monkeypatch.delattr(sampling, "FittedChains")
@@ -191,7 +231,7 @@ class TestSampled:
             patch.delattr(sampling, "FittedChains")
             patch.delattr(sampling, "CorrectedChains")
             swept = importance()
-        monkeypatch.setattr(LinearEngine, "surrogate", lambda *_: None)
+        monkeypatch.setattr(sampling, "_MOST_SWEPT_COLUMNS", 0)
         pd.testing.assert_frame_equal(swept, importance(), atol=1e-6)
 
     def test_chains_without_swaps_are_seen_to_disagree(self, monkeypatch):
