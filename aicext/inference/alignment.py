@@ -8,7 +8,6 @@ that take part in one change their meaning from model to model; the others do no
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
@@ -22,6 +21,7 @@ from aicext._utils.types import BoolArray, FloatArray
 from aicext.design import PART_KEYWORDS, SHIFTS, Design
 from aicext.engines.absorbed.within import factor_within
 from aicext.engines.regressors import Regressors, alike
+from aicext.families.adapter.coefficient_names import ZERO_PART_PREFIXES, as_zero_part, split_equation
 from aicext.inference.aliasing import dependent
 from aicext.ranking.group import CandidateGroup
 from aicext.ranking.ranking import Ranking
@@ -71,7 +71,7 @@ class CoefficientAlignment:
         zero, precision = (
             all(first.same_aligned(other, word) for other in others) for word in PART_KEYWORDS.values()
         )
-        unlike = {} if zero else dict.fromkeys(("inflate_", "zm_", "zero("), _OTHER_INFLATION)
+        unlike = {} if zero else dict.fromkeys(ZERO_PART_PREFIXES, _OTHER_INFLATION)
         if not precision or len(set(parts)) > 1:
             # A constant precision is no coefficient, but the terms that it lacks are 0 in it.
             unlike["precision(Intercept)" if precision else "precision("] = _OTHER_PRECISION
@@ -82,7 +82,7 @@ class CoefficientAlignment:
         common = self._common_names.get(id(group.candidates), {})
         pieces = (split_equation(name, common) for name in names)
         renamed = [prefix + common.get(column, column) for prefix, column in pieces]
-        return list(map(_as_zero_part, renamed)) if self._has_zero_part else renamed
+        return [as_zero_part(name, self.names) for name in renamed] if self._has_zero_part else renamed
 
     def doubts(self, names: Iterable[str]) -> dict[str, str]:
         """Return, for those of these common names that must not be averaged, the reason."""
@@ -100,24 +100,10 @@ def alignment_of(ranking: Ranking) -> CoefficientAlignment:
     return CoefficientAlignment.of((group, masks) for group, masks, _ in ranking.by_group())
 
 
-def split_equation(name: str, columns: Mapping[str, object]) -> tuple[str, str]:
-    """Separate the equation's prefix, a "label:" or a hurdle's "zm_", from the column's name."""
-    starts = (0, *(match.end() for match in re.finditer("^zm_|:", name)))
-    start = next((start for start in starts if name[start:] in columns), 0)
-    return name[:start], name[start:]
-
-
 def _second_part(regressors: Regressors, masks: BoolArray) -> str:
     """Name the second part that a group's candidates have as a formula, if any."""
     fits = regressors.candidates
     return max((term.part for term in compress(fits.terms, fits.term_masks(masks[:1])[0])), default="")
-
-
-def _as_zero_part(name: str) -> str:
-    """Name a coefficient of a model's default zero part as ``zero=`` would have."""
-    if name.startswith("zm_"):
-        return f"zero({name.removeprefix('zm_')})"
-    return "zero(Intercept)" if name == "inflate_const" else name
 
 
 def _difference(first: Regressors, other: Regressors) -> str | None:

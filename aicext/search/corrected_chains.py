@@ -94,8 +94,9 @@ class CorrectedChains(FittedChains):
         for _ in range(_UNCORRECTED_SWEEPS):
             guessing.sweep(moves)
             scouts.sweep(guessing.thinned(moves))
-        guessing.masks[scouting] = scouts.masks
-        self.place(np.where(np.isfinite(self.values_of(guessing.masks))[:, None], guessing.masks, self.masks))
+        masks = guessing.masks.copy()
+        masks[scouting] = scouts.masks
+        self.place(np.where(np.isfinite(self.values_of(masks))[:, None], masks, self.masks))
 
     def _shuffled(self, moves: TermMoves) -> TermMoves:
         return [moves[place] for place in self._generator.permutation(len(moves))]

@@ -209,3 +209,14 @@ def test_autoregressions_pool_their_lags_and_regressors():
         "z": sm.tsa.AutoReg(y, 2, exog=x**3, hold_back=2).fit(),
     }
     assert not_averaged(aicext.compare(fits), "the same name") == {"x1", "x1 #2"}
+
+
+@pytest.mark.parametrize("name", ["zm_a", "inflate_const"])
+def test_a_column_named_like_a_zero_part_keeps_its_coefficient(name):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(200, 2)), columns=["a", "b"])
+    data["y"] = rng.poisson(np.exp(1 + 0.3 * data.b)) * (rng.logistic(size=200) < 1 + data.a)
+    keywords = {"model": sm.ZeroInflatedPoisson, "zero": "~ a"}
+    plain = aicext.all_subsets("y ~ b", data, **keywords).average().params
+    found = aicext.all_subsets(f"y ~ {name}", data.rename(columns={"b": name}), **keywords).average().params
+    pd.testing.assert_series_equal(found, plain.rename({"b": name}))

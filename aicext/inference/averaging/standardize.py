@@ -6,7 +6,8 @@ import numpy as np
 
 from aicext._utils.types import FloatArray
 from aicext.errors import AicextError, listing
-from aicext.inference.alignment import CoefficientAlignment, split_equation
+from aicext.families.adapter.coefficient_names import split_equation
+from aicext.inference.alignment import CoefficientAlignment
 from aicext.inference.members import AveragedModels
 
 STANDARDIZED = (

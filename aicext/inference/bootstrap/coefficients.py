@@ -18,8 +18,9 @@ from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.design import Design
 from aicext.engines.engine import Engine
+from aicext.families.adapter.coefficient_names import split_equation
 from aicext.inference.aliasing import dependent
-from aicext.inference.alignment import CoefficientAlignment, split_equation
+from aicext.inference.alignment import CoefficientAlignment
 from aicext.inference.bootstrap.reselection import Winner
 from aicext.ranking.group import CandidateGroup
 from aicext.ranking.problem import Problem
