@@ -287,7 +287,7 @@ class Selection:
         return inference.bias.bias_table(self._ranking, methods, top, cluster, reps, rng, n_jobs)
 
     def diagnose(self, *, reps: int = 200, rng: Seed = None) -> inference.diagnosis.Diagnosis:
-        """Check whether the ranking can be trusted; `reps` simulations calibrate the checks of the fit."""
+        """Check whether the ranking can be trusted; `reps` samples calibrate the bias check, if needed."""
         return inference.diagnosis.diagnose(self._ranking, reps, rng)
 
     def bootstrap(

@@ -1,4 +1,4 @@
-"""The distribution of Takeuchi's trace when the model is right, by simulation from the fit.
+"""The distribution of Takeuchi's trace when the model is right, mostly by simulation from the fit.
 
 The trace tends to k under a right model, but in a finite sample it is noisy and runs low. So a measured
 trace is judged against the traces of samples that the fitted model itself has drawn.
@@ -17,7 +17,7 @@ from aicext._utils.types import FloatArray, Seed
 from aicext.engines.absorbed.rowwise import AbsorbedRegression
 from aicext.engines.absorbed.within import centred_within
 from aicext.errors import AicextError
-from aicext.mell import takeuchi
+from aicext.mell import linear_trace, takeuchi
 from aicext.mell.absorbed import trace_of
 from aicext.mell.candidates import refitted
 from aicext.mell.linear import Residuals, is_linear, standardised
@@ -31,12 +31,20 @@ _ROWS_ENOUGH = 4000
 _ROWS_PER_PARAMETER = 40
 
 
-def simulated_excess(fit: FitWithUnits, options: ResamplingOptions) -> FloatArray:
-    """Return the trace less k, on each sample from the fit that has one."""
+def trace_quantiles(fit: FitWithUnits, levels: FloatArray, options: ResamplingOptions) -> FloatArray:
+    """Return quantiles of the trace over samples from the fit."""
     if fit.units.sampled:
         raise AicextError("Samples from the model cannot allow for sampling weights.")
     if not isinstance(fit.model, Regression | AbsorbedRegression):
         raise AicextError("The best model cannot be refitted to a simulated response.")
+    model = fit.model
+    if is_linear(model) and fit.units.clusters is None and linear_trace.is_accurate(model.freq.sum(), fit.k):
+        return linear_trace.quantiles(standardised(fit, model).basis, model.freq, levels)
+    return np.asarray(np.quantile(fit.k + _simulated_excess(fit, options), levels))
+
+
+def _simulated_excess(fit: FitWithUnits, options: ResamplingOptions) -> FloatArray:
+    """Return the trace less k, on each sample from the fit that has one."""
     fit = _on_simulated_rows(fit, spawn_seeds(options.rng, 1)[0].spawn(1)[0])
     if isinstance(fit.model, AbsorbedRegression):
         # The parameters that rest on one unit are the same on every sample.

@@ -11,7 +11,9 @@ from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.engines.absorbed.rowwise import AbsorbedRegression
 from aicext.engines.protocol import CandidateSet
 from aicext.errors import FitError
+from aicext.mell.linear import is_linear
 from aicext.mle.conditioning import Coordinates
+from aicext.mle.maximize import maximize_conditioned
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import RowFit, RowModel
 from aicext.mle.status import Status, failed
@@ -66,6 +68,9 @@ class Candidates:
             yield from map(self._through_adapter, masks)
             return
         model, columns = found
+        if is_linear(model):
+            yield from (_least_squares(model, held) for held in columns)
+            return
         equations = model.density.n_equations
         n_coefficients = equations * columns.shape[1]
         free = np.ones((len(masks), model.size), dtype=bool)
@@ -90,6 +95,13 @@ class Candidates:
 
     def _arranged(self, model: RowModel) -> RowModel:
         return model if self.rows is None else model.take(self.rows, self.freq)
+
+
+@np.errstate(all="ignore")
+def _least_squares(model: Regression, held: BoolArray) -> RowFit:
+    """Fit some columns in the orthogonal form that is wanted anyway, and needs no further conditioning."""
+    own = model.with_exog(Coordinates.orthogonal(model.exogs[0], model.factors[0], held).exog)
+    return RowFit(own, maximize_conditioned(own.batch(), None, np.eye(own.size - 1)[None]).params[0])
 
 
 def refitted(model: RowModel, start: FloatArray) -> RowFit:

@@ -25,6 +25,7 @@ from aicext.mell.units import CELLS_PER_TASK, FitWithUnits
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import RowModel
 
+_ROUNDING = 1e-12
 _LEAST_LEFT = 1e-6
 """Where a unit takes all but this share of a direction or of the RSS, subtraction loses its digits."""
 
@@ -180,8 +181,9 @@ def losses(
 
 def orthonormal(exog: FloatArray, freq: FloatArray) -> FloatArray:
     """Return columns of the same span that are orthonormal when each row counts `freq` times."""
-    if exog.shape[1] == 0:
-        return exog
+    # The columns of an unweighted fit are orthogonal already.
+    if np.abs((exog.T * freq) @ exog / freq.sum() - np.eye(exog.shape[1])).max(initial=0) < _ROUNDING:
+        return np.asarray(exog / np.sqrt(freq.sum()))
     return np.asarray(QRFactor.of(exog, freq).basis.apply(exog) / np.sqrt(freq.sum()))
 
 

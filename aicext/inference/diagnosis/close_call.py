@@ -40,12 +40,13 @@ def close_call(context: CheckContext) -> CheckResult:
     rows = rows[ranking.first_copy[rows] != 0]
     # A rival whose further terms are all aliased is the best model under another name.
     is_same_fit = (ranking.k[rows] == ranking.k[0]) & (ranking.status[rows] & Status.ALIASED > 0)
-    rows = rows[~(is_same_fit & _nesting(context, rows)[0] & (ranking.delta[rows] < _SAME_SCORE))]
+    adds_terms, nested = _nesting(context, rows)
+    distinct = ~(is_same_fit & adds_terms & (ranking.delta[rows] < _SAME_SCORE))
+    rows, adds_terms, nested = rows[distinct], adds_terms[distinct], nested[distinct]
     if rows.size == 0:
         return CheckResult(
             None if ranking.partial else True, np.nan, "The table holds no rival to the best model."
         )
-    adds_terms, nested = _nesting(context, rows)
     delta, p_values = ranking.delta[rows], _p_values(context, rows)
     close = delta < _CLOSE
     uninformative = close & adds_terms & (p_values > _USELESS)
@@ -97,7 +98,7 @@ def _nesting(context: CheckContext, rows: IntArray) -> tuple[BoolArray, BoolArra
     alike = np.array([kind == kinds[ranking.group[0]] for kind in kinds])[ranking.group[rows]]
     # Fits to arrays share their columns' names by chance, but a wider model never has the lower likelihood.
     alike &= (ranking.llf[rows] - ranking.llf[0]) * (ranking.k[rows] - ranking.k[0]) >= -1e-6
-    best, terms = ranking.term_masks(np.array([0]))[0], ranking.term_masks(rows)
+    best, terms = np.split(ranking.term_masks(np.append(0, rows)), [1])
     larger = ranking.k[rows] >= ranking.k[0]
     adds_terms = alike & larger & (terms >= best).all(axis=1) & (terms > best).any(axis=1)
     return adds_terms, adds_terms | (alike & ~larger & (terms <= best).all(axis=1))
@@ -120,7 +121,8 @@ def _rival_in_words(context: CheckContext, row: int, error: float, test: str, ot
 
 def _new_terms(context: CheckContext, rows: IntArray) -> list[str]:
     ranking = context.ranking
-    added = ranking.term_masks(rows).any(axis=0) & ~ranking.term_masks(np.array([0]))[0]
+    held = ranking.term_masks(np.append(0, rows))
+    added = held[1:].any(axis=0) & ~held[0]
     return [term.name for term, new in zip(ranking.terms, added, strict=True) if new]
 
 

@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.design import quote
 from aicext.engines.absorbed.rowwise import AbsorbedRegression
@@ -20,7 +19,7 @@ from aicext.errors import AicextError
 from aicext.families.mixed.adapter import takes_random_terms
 from aicext.inference.diagnosis import advice
 from aicext.inference.diagnosis.context import CheckContext, CheckResult
-from aicext.mell.linear import standardised
+from aicext.mell.linear import orthonormal, standardised
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import SharedTerms
 
@@ -202,7 +201,7 @@ def _residuals(context: CheckContext) -> _Residuals:
         # The derivative of a row's log likelihood in its linear predictor is the residual of any family.
         roots = np.sqrt(np.ones(len(model.endog)) if model.weights is None else model.weights)[:, None]
         values, exog = np.column_stack(d1[: model.density.n_equations]) / roots, model.exogs[0] * roots
-        basis = QRFactor.of(exog).basis.apply(exog) / np.sqrt(len(exog)) if exog.size else None
+        basis = orthonormal(exog, np.ones(len(exog))) if exog.size else None
         return _Residuals(_standardised(values), basis)
     result = fits.result(context.ranking.mask(0))
     own = fits.adapter.residuals(result)

@@ -8,7 +8,7 @@ from aicext.errors import AicextError
 from aicext.families.glm.overdispersion import can_be_overdispersed, pearson_test, wider_model
 from aicext.inference.diagnosis import advice
 from aicext.inference.diagnosis.context import CheckContext, CheckResult
-from aicext.mell.calibration import simulated_excess
+from aicext.mell.calibration import trace_quantiles
 from aicext.mell.evaluation import ROWS_INDEPENDENT
 from aicext.mell.methods import METHODS
 from aicext.mell.units import ResamplingOptions
@@ -67,7 +67,7 @@ def _against_simulation(trace: float, context: CheckContext) -> tuple[bool, str]
     """Tell whether the trace is in its usual range under the fitted model, and say what follows."""
     winner, draws = context.winner, ResamplingOptions(context.reps, context.rng)
     k, by_row = winner.fit.params.size, winner.units.clusters is None
-    low, middle, high = np.quantile(k + simulated_excess(winner, draws), [_LEVEL, 0.5, 1 - _LEVEL])
+    low, middle, high = trace_quantiles(winner, np.array([_LEVEL, 0.5, 1 - _LEVEL]), draws)
     # In a large sample the range shrinks to nothing, and a difference that moves no ranking is no fault.
     slack = max(0.5, 0.1 * k)
     low, high = max(min(low, middle - slack), 0), max(high, middle + slack)

@@ -95,13 +95,13 @@ def diagnose(ranking: Ranking, reps: int, rng: Seed) -> Diagnosis:
     table = {
         "check": list(_CHECKS),
         "ok": pd.array([result.ok for result in results], dtype="boolean"),
-        "value": [float(result.value) for result in results],
+        "value": np.array([result.value for result in results], dtype=np.float64),
         "message": [result.message for result in results],
     }
     first = np.zeros(1, dtype=np.intp)
     (label,), (note,) = ranking.labels(first), ranking.notes(first)
     best = abridged(label) + (f" ({note})" if note else "")
-    return Diagnosis(pd.DataFrame(table), facts(ranking) | {"Best model": best})
+    return Diagnosis(pd.DataFrame(table, copy=False), facts(ranking) | {"Best model": best})
 
 
 def quick_checks(ranking: Ranking) -> dict[str, CheckResult]:
