@@ -57,7 +57,7 @@ class NegativeBinomialP(JetDensity):
         terms, any_positive = total * log_ratio, endog.any()
         if any_positive:
             counts, to_rows = _tabulate(endog, size)
-            terms += endog * (eta[0].value - np.log(np.maximum(endog, 1)))
+            terms += endog * (eta[0].value - to_rows(np.log(np.maximum(counts, 1)) + np.zeros(size.shape)))
             terms += to_rows(_gamma_terms(counts, size))
 
         def partials() -> Partials:
@@ -108,11 +108,16 @@ def _tabulate(endog: FloatArray, size: FloatArray) -> tuple[FloatArray, Callable
     return counts, lambda table: table.take(places)
 
 
+def _starts_at_zero(count: FloatArray, size: FloatArray) -> bool:
+    """Tell whether a table by count + size has the size itself in its first column."""
+    return count.ndim == 1 and size.shape[-1:] == (1,) and count[0] == 0
+
+
 def _gamma_terms(count: FloatArray, size: FloatArray) -> FloatArray:
     """Return what Stirling's formula leaves of the log of the binomial coefficient."""
-    return (
-        remainder(count + size) - remainder(size) - 0.5 * np.log1p(count / size) - log_factorial_excess(count)
-    )
+    of_total = remainder(count + size)
+    of_size = of_total[..., :1] if _starts_at_zero(count, size) else remainder(size)
+    return of_total - of_size - 0.5 * np.log1p(count / size) - log_factorial_excess(count)
 
 
 def _gamma_derivatives(count: FloatArray, size: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -120,7 +125,10 @@ def _gamma_derivatives(count: FloatArray, size: FloatArray) -> tuple[FloatArray,
     total = count + size
     share, rest = size / total, count / total
     total_d1, total_d2 = remainder_derivatives(total)
-    size_d1, size_d2 = remainder_derivatives(size)
+    if _starts_at_zero(count, size):
+        size_d1, size_d2 = total_d1[..., :1], total_d2[..., :1]
+    else:
+        size_d1, size_d2 = remainder_derivatives(size)
     return (
         share * total_d1 - size_d1 + 0.5 * rest,
         share * (share * total_d2 + rest * (total_d1 - 0.5)) - size_d2,
