@@ -22,6 +22,7 @@ from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.engines.engine import Engine
 from aicext.engines.glm.quadratic import Quadratic
 from aicext.engines.glm.quasi_newton import is_regular, quasi_newton
+from aicext.engines.glm.unfinished import UnfinishedFits
 from aicext.engines.protocol import Estimates, Scores
 from aicext.engines.surrogate import Surrogate
 from aicext.families.survival.cox import CoxAdapter, is_intercept, partial_likelihood
@@ -69,16 +70,39 @@ class CoxSubsets:
     def maximize(self, columns: BoolArray) -> Maxima:
         """Fit each mask."""
         worth_it = len(columns) >= _FITS_WORTH_A_FULL_FIT or "_quadratic" in vars(self)
-        if not worth_it or self._quadratic is None:
-            return self.model.maximize(masks=columns)
+        quadratic = self._quadratic if worth_it else None
+        maxima = self.model.maximize(masks=columns) if quadratic is None else self._from(quadratic, columns)
+        self._latest = [*self._latest[-1:], (columns, maxima.params @ self._scaled.from_original.T)]
+        return maxima
+
+    def _from(self, quadratic: Quadratic, columns: BoolArray) -> Maxima:
+        """Fit by quasi-Newton steps, and by Newton's where those leave doubt."""
         kept = self.model.independent(columns)
-        llf, points = quasi_newton(self._batch.slopes, self._quadratic, kept, _GAIN)
+        llf, points = quasi_newton(self._batch.slopes, quadratic, kept, _GAIN)
         status = np.where((kept != columns).any(axis=1), Status.ALIASED, Status.OK)
         maxima = Maxima(points @ self._scaled.to_original.T, llf, kept.sum(axis=1), status)
         if (rest := np.flatnonzero(np.isnan(llf))).size:
             maxima.overwrite(rest, self.model.maximize(masks=columns[rest]))
-        self._latest = [*self._latest[-1:], (columns, maxima.params @ self._scaled.from_original.T)]
         return maxima
+
+    @cached_property
+    def _unfinished(self) -> UnfinishedFits | None:
+        size = self._every.size
+        suprema = self.suprema(np.arange(size)) if size <= _WIDEST_FULL_FIT else None
+        return None if suprema is None else UnfinishedFits(suprema)
+
+    def suprema(self, own: IntArray) -> Suprema | None:
+        """Return what bounds masks in which the likelihood's columns have the places `own`."""
+        model = self.model
+        batch = model.batch(model.within, model.independent(self._every))
+
+        def held(columns: BoolArray) -> BoolArray:
+            return columns[:, own]
+
+        def free(columns: BoolArray) -> BoolArray:
+            return model.independent(held(columns))
+
+        return Suprema(batch, [model.factor], held, free) if Suprema.serves(batch) else None
 
     def expanded_at_fit(self, mask: BoolArray) -> tuple[float, Quadratic]:
         """Return one mask's llf, and the approximation at its maximum."""
@@ -88,7 +112,10 @@ class CoxSubsets:
 
     def ceilings(self, parent: BoolArray, columns: BoolArray) -> tuple[FloatArray, IntArray] | None:
         """Return upper bounds on llf near `parent`, and each mask's k; None if fitting is the only way."""
-        if self._quadratic is None or len(columns) * self._every.size**2 > 8 * _CELLS:
+        if self._quadratic is None:
+            bounds = None if self._unfinished is None else self._unfinished.bounds(parent, columns)
+            return None if bounds is None else (bounds.ceiling, bounds.k)
+        if len(columns) * self._every.size**2 > 8 * _CELLS:
             return None
         llf, quadratic = self.expanded_at_fit(parent)
         point = quadratic.params
@@ -179,16 +206,7 @@ class CoxEngine(Engine):
     def suprema(self, counts: FloatArray | None = None) -> Suprema | None:
         if counts is not None and self.resampled_nobs(counts) == 0:
             return None
-        model = self._subsets(counts).model
-        batch = model.batch(model.within, model.independent(np.ones((1, self._varying.size), dtype=bool)))
-
-        def held(columns: BoolArray) -> BoolArray:
-            return columns[:, self._varying]
-
-        def free(columns: BoolArray) -> BoolArray:
-            return model.independent(held(columns))
-
-        return Suprema(batch, [model.factor], held, free) if Suprema.serves(batch) else None
+        return self._subsets(counts).suprema(self._varying)
 
     @np.errstate(all="ignore")
     def surrogate(self, parent: BoolArray, counts: FloatArray | None = None) -> Surrogate | None:

@@ -1,16 +1,20 @@
 """What every search offers, what it hands back, and the clock that it runs against."""
 
+import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from scipy.sparse import csr_array
 
 from aicext._utils.progress import Advance, ignore
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.search.scoring import Scored, Scorer
+
+Done = TypeVar("Done")
 
 MOST_MODELS = 1 << 22
 """No selection holds more candidates than this."""
@@ -118,7 +122,7 @@ class Clock:
     advance: Advance = ignore
     _last: float = field(default_factory=time.monotonic)
     elapsed: float = 0.0
-    _seconds_per_fit: float | None = None
+    _seconds_per_model: dict[str, float] = field(default_factory=dict)
     meanwhile: Callable[[], None] = lambda: None
 
     def expired(self) -> bool:
@@ -136,10 +140,10 @@ class Clock:
     @contextmanager
     def interlude(self) -> Iterator[None]:
         """Run other work until it ends or time is up. What its fits cost says nothing of the search's own."""
-        seconds_per_fit, self._seconds_per_fit = self._seconds_per_fit, None
+        seconds_per_model, self._seconds_per_model = self._seconds_per_model, {}
         with suppress(OutOfTime):
             yield
-        self._seconds_per_fit = seconds_per_fit
+        self._seconds_per_model = seconds_per_model
 
     @contextmanager
     def overtime(self, seconds: float) -> Iterator[None]:
@@ -149,21 +153,30 @@ class Clock:
         self.limit = limit
 
     def portions(self, scorer: Scorer, masks: BoolArray) -> Iterator[Scored]:
-        """Score `masks` in order, in portions that should end in time. Raise `OutOfTime` between them.
+        """Score `masks` in order, in portions that should end in time. Raise `OutOfTime` between them."""
+        return self.paced(
+            "fits", lambda rows: scorer.score(masks[rows], lambda _: self.expired()), len(masks), scorer
+        )
 
-        The first portion is small, to learn what a fit costs. Later ones are planned to take an eighth of
+    def paced(
+        self, kind: str, work: Callable[[slice], Done], count: int, scorer: Scorer, most: float = math.inf
+    ) -> Iterator[Done]:
+        """Do one kind of work on `count` models, at `most` so many at once. Raise `OutOfTime` in between.
+
+        The first portion is small, to learn what a model costs. Later ones are planned to take an eighth of
         the time left, as larger models cost more. So a limit that is far off does not divide the work.
         """
-        waiting = masks
-        while len(waiting):
+        done = 0
+        while done < count:
             if self.limit is None:
-                size = len(waiting)
-            elif self._seconds_per_fit is None:
-                size = max(scorer.candidates.batch // 64, 1)
+                size = math.inf
+            elif kind not in self._seconds_per_model:
+                size = scorer.candidates.batch // 64
             else:
                 self.check()
-                size = int(min(max((self.limit - self.elapsed) / 8 / self._seconds_per_fit, 1), len(masks)))
+                size = (self.limit - self.elapsed) / 8 / self._seconds_per_model[kind]
+            size = int(min(max(size, 1), most, count - done))
             began = time.monotonic()
-            scored, waiting = scorer.score(waiting[:size], lambda _: self.expired()), waiting[size:]
-            self._seconds_per_fit = max(time.monotonic() - began, 1e-6) / len(scored)
-            yield scored
+            result, done = work(slice(done, done + size)), done + size
+            self._seconds_per_model[kind] = max(time.monotonic() - began, 1e-6) / size
+            yield result

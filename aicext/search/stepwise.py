@@ -125,7 +125,7 @@ def _score_contenders(scorer: Scorer, here: Scored, masks: BoolArray, to_beat: f
     Where the engine can bound llf without a fit, it first fits the candidate with the best bound and any that
     have none, and then only those whose bounds beat the best of these.
     """
-    ceilings = _ceilings(scorer, here, masks)
+    ceilings = _ceilings(scorer, here, masks, clock)
     if ceilings is None:
         return Scored.join(list(clock.portions(scorer, masks)))
     lower_bounds = np.nan_to_num(scorer.values(*ceilings), nan=-np.inf, posinf=np.inf, neginf=-np.inf)
@@ -139,9 +139,21 @@ def _score_contenders(scorer: Scorer, here: Scored, masks: BoolArray, to_beat: f
     return scored.take(np.argsort(np.concatenate([np.flatnonzero(first), others])))
 
 
-def _ceilings(scorer: Scorer, here: Scored, masks: BoolArray) -> tuple[FloatArray, IntArray] | None:
-    penalised = scorer.criterion.penalised is not None
-    return scorer.engine.ceilings(here.masks[0], masks, scorer.counts) if penalised else None
+def _ceilings(
+    scorer: Scorer, here: Scored, masks: BoolArray, clock: Clock
+) -> tuple[FloatArray, IntArray] | None:
+    def bound(rows: slice) -> tuple[FloatArray, IntArray] | None:
+        return scorer.engine.ceilings(here.masks[0], masks[rows], scorer.counts)
+
+    if scorer.criterion.penalised is None:
+        return None
+    pieces = []
+    for piece in clock.paced("ceilings", bound, len(masks), scorer):
+        if piece is None:
+            return None
+        pieces.append(piece)
+    ceilings, k = zip(*pieces, strict=True)
+    return np.concatenate(ceilings), np.concatenate(k)
 
 
 def _without_redundant_terms(scorer: Scorer, rules: Rules, here: Scored, clock: Clock) -> Scored:
@@ -149,7 +161,7 @@ def _without_redundant_terms(scorer: Scorer, rules: Rules, here: Scored, clock: 
     while here.status[0] & Status.ALIASED:
         drops = neighbours(rules, scorer.engine.term_masks(here.masks)[0], "backward")
         drops = scorer.code(drops[rules.allows(drops)])
-        if len(drops) and (ceilings := _ceilings(scorer, here, drops)) is not None:
+        if len(drops) and (ceilings := _ceilings(scorer, here, drops, clock)) is not None:
             drops = drops[ceilings[1] == here.k[0]]
         # Where k is known without a fit, the last of these nearly always serves.
         for some in filter(len, (drops[-1:], drops[:-1])):

@@ -15,12 +15,13 @@ from aicext.engines.glm.failure_times import FailureTimeFits
 from aicext.engines.glm.information import Information
 from aicext.engines.glm.peaks import HighestFits
 from aicext.engines.glm.quadratic import Quadratic
+from aicext.engines.glm.unfinished import UnfinishedFits
 from aicext.engines.surrogate import Surrogate
 from aicext.mle.conditioning import Coordinates
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import Maxima
 from aicext.mle.status import Status
-from aicext.mle.suprema import Approximation, Suprema
+from aicext.mle.suprema import Suprema
 
 _FITS_WORTH_A_FULL_FIT = 6
 _WIDEST_FULL_FIT = 150
@@ -42,7 +43,6 @@ class Subsets:
     _latest: list[tuple[BoolArray, Maxima]] = field(default_factory=list)
     _bounds: tuple[BoolArray, DualBounds] | None = None
     _separated_parent: tuple[BoolArray, Quadratic] | None = None
-    _bounded: dict[bytes, Approximation | None] = field(default_factory=dict)
 
     def independent(self, columns: BoolArray) -> BoolArray:
         """Drop the aliased columns from each mask."""
@@ -124,7 +124,10 @@ class Subsets:
             # Only fits that head for infinity take so many steps that leaving them unfinished pays here.
             if self.regression.density.several_peaks or self._fit_of(parent)[1] <= Status.ALIASED:
                 return None
-            return None if self.suprema is None else self._by_unfinished_fits(self.suprema, parent, columns)
+            if self._unfinished is None:
+                return None
+            bounds = self._unfinished.bounds(parent, columns)
+            return bounds.ceiling, bounds.k
         if self._bounds is None or not np.array_equal(self._bounds[0], parent):
             params, status = self._fit_of(parent)
             if status >= Status.NO_MAXIMUM:
@@ -138,15 +141,9 @@ class Subsets:
         kept = self.independent(columns)
         return self._bounds[1].ceilings(kept), self.free(kept).sum(axis=1)
 
-    def _by_unfinished_fits(
-        self, suprema: Suprema, parent: BoolArray, columns: BoolArray
-    ) -> tuple[FloatArray, IntArray]:
-        """Start from the parent, which in a stepwise search was among the last masks to be bounded."""
-        start = self._bounded.get(bytes(parent))
-        start = start or suprema.bounds(parent[None], np.full(1, None)).approximations[0]
-        bounds = suprema.bounds(columns, np.full(len(columns), start))
-        self._bounded = dict(zip(map(bytes, columns), bounds.approximations, strict=True))
-        return bounds.ceiling, bounds.k
+    @cached_property
+    def _unfinished(self) -> UnfinishedFits | None:
+        return None if self.suprema is None else UnfinishedFits(self.suprema)
 
     @cached_property
     def suprema(self) -> Suprema | None:
