@@ -1,4 +1,4 @@
-# Time fixest on every subset of the x columns beside the effects of g1. Prints the seconds, then the least AICs.
+# Time fixest on every subset of the x columns beside the effects of the g columns. Prints the seconds, then the least AICs.
 # Usage: Rscript panels.R FILE
 d <- read.csv(commandArgs(trailingOnly = TRUE)[1], stringsAsFactors = TRUE)
 if (!suppressMessages(require("fixest", quietly = TRUE))) quit(status = 3)
@@ -6,7 +6,8 @@ setFixest_nthreads(0)
 setFixest_notes(FALSE)
 
 terms <- paste(grep("^x", names(d), value = TRUE), collapse = ", ")
-formula <- as.formula(sprintf("y ~ mvsw(%s) | g1", terms))
+effects <- paste(grep("^g", names(d), value = TRUE), collapse = " + ")
+formula <- as.formula(sprintf("y ~ mvsw(%s) | %s", terms, effects))
 # By default fixest drops the levels of one row, and its k leaves out the scale.
 work <- function() sapply(as.list(feols(formula, d, vcov = "iid", fixef.rm = "none")), AIC) + 2
 seconds <- system.time(aic <- work())[["elapsed"]]
