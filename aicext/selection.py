@@ -119,7 +119,12 @@ class Selection:
             The rows that were ranked on, or every row that this model could use.
         """
         check_choice("rows", rows, ["common", "available"])
-        return inference.prediction.result_of(self._ranking, self._row(i), rows == "available")
+        group, mask = self._ranking.candidate(row := self._row(i))
+        fits = group.candidates
+        result = fits.result(mask) if rows == "common" else fits.result_on_available_rows(mask)
+        if fits.robust:
+            inference.prediction.withhold_nested_errors(self._ranking, row, result)
+        return result
 
     def _row(self, i: int | str) -> int:
         if not isinstance(i, str):

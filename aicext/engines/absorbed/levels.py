@@ -307,7 +307,7 @@ class EffectEquations:
                 f"With more than {MAX_COLUMNS:,} absorbed levels beside those of the largest factor, "
                 f"leverages and the errors of predictions are limited to {_MOST_SOLVES:,} rows. Ask for "
                 "intervals on fewer rows at a time, or for predict(), which has no limit. For a bias, use "
-                '"parametric", or a sample with fewer levels.'
+                '"parametric", and in place of HC2 or HC3 use HC1. Or take a sample with fewer levels.'
             )
         inverse = self._inverse if self._is_worth_inverting(count) else None
         first, further = by_level[:, : self._n_first], by_level[:, self._n_first :]

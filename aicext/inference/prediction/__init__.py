@@ -1,6 +1,6 @@
 """Predictions averaged over the candidates of a ranking."""
 
-from aicext.inference.prediction.nested import result_of
+from aicext.inference.prediction.nested import withhold_nested_errors
 from aicext.inference.prediction.results import AveragedPrediction
 
-__all__ = ["AveragedPrediction", "result_of"]
+__all__ = ["AveragedPrediction", "withhold_nested_errors"]

@@ -158,12 +158,9 @@ def _factors(name: str) -> set[str]:
     return set(term_of(name).split(":"))
 
 
-def result_of(ranking: Ranking, row: int, on_available_rows: bool) -> Result:
-    """Fit one row of a ranking, without the errors that its clusters cannot show."""
-    group, mask = ranking.candidate(row)
-    fits = group.candidates
-    result = fits.result_on_available_rows(mask) if on_available_rows else fits.result(mask)
+def withhold_nested_errors(ranking: Ranking, row: int, result: Result) -> None:
+    """Take from the result of one row of a ranking the errors that its clusters cannot show."""
     # A result that the user fitted is theirs, and stays as it is.
-    if fits.design is not None and (nested := NestedEffects.of_row(ranking, row)):
+    was_fitted_here = ranking.candidate(row)[0].candidates.design is not None
+    if was_fitted_here and (nested := NestedEffects.of_row(ranking, row)):
         nested.withhold_from(result)
-    return result

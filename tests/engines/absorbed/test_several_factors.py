@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose
 import aicext
 from tests.engines.absorbed.panels import absorbing, panel
 from tests.engines.absorbed.test_selection import SETTINGS, no_warnings, same  # noqa: F401
+from tests.reference import dataset
 
 FORMULA = "y ~ a + b + C(t) + g + h"
 
@@ -214,3 +215,15 @@ def test_firms_in_a_long_chain_beyond_the_limit_on_columns():
     assert found.bias("parametric", reps=10).parametric.notna().all()
     with pytest.raises(aicext.AicextError, match="two such factors"):
         aicext.compare(["y ~ x + C(g) + C(h) + C(j)"], data.assign(j=rows % 6_000))
+
+
+def test_students_and_lecturers_have_the_figures_of_fixest():
+    # feols(y ~ service + lectage | s + d, vcov = ~s + d) in fixest 0.14.2, with fixef.rm = "none" and
+    # ssc(K.fixef = "full", G.df = "conventional").
+    ratings = dataset("lme4/InstEval")
+    two_ways = {"cov_type": "cluster", "cov_kwds": {"groups": ratings[["s", "d"]].to_numpy()}}
+    found = aicext.compare(["y ~ service + lectage + C(s) + C(d)"], ratings, fit_kwargs=two_ways)
+    assert found.table.k[0] == 4102
+    assert_allclose(found.table.llf[0], -113968.556877, atol=1e-6, rtol=0)
+    assert_allclose(found.best.params[["service", "lectage"]], [-0.0547975410677, -0.0513870913433])
+    assert_allclose(found.best.bse[["service", "lectage"]], [0.02592368622595, 0.00776610360822])
