@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,12 +24,13 @@ from aicext.families.counts import CountAdapter
 from aicext.families.glm.links import Link, invert
 from aicext.mle.batch import Batch
 from aicext.mle.density import Density, Predictors
-from aicext.mle.jet import Jet, JetDensity
+from aicext.mle.jet import Curve, Jet, JetDensity
 from aicext.mle.starts import MixtureDensity
 
 _SHARES_OF_EXTRA_ZEROS = (0.05, 1.0)
 _CLEAR_ERROR = 0.4  # A zero part is clear if its predictor has a smaller standard error on a typical row.
 _POSITIVES_PER_PARAMETER = 15
+_FITS_WORTH_A_SORT = 16
 _LINKS = {"logit": links.Logit, "probit": links.Probit}
 
 
@@ -48,11 +49,16 @@ class Inflated(JetDensity, MixtureDensity):
         return None if limit is None else replace(self, base=limit)
 
     def terms(self, endog: FloatArray, eta: Sequence[Jet]) -> Jet:
-        inverse = invert(self.link)
-        ordinary = eta[1].apply(inverse.log_complement) + Jet.of(self.base, endog, [eta[0], *eta[2:]])
+        inverse, (distinct, to_rows) = invert(self.link), _distinct_columns(eta[1].value)
+
+        def through(curve: Callable[[FloatArray], Curve]) -> Jet:
+            value, d1, d2 = map(to_rows, curve(distinct))
+            return Jet.chain([eta[1]], value, lambda: ([d1], [[d2]]))
+
+        ordinary = through(inverse.log_complement) + Jet.of(self.base, endog, [eta[0], *eta[2:]])
         if endog.all():
             return ordinary
-        return ordinary.log_add(eta[1].apply(inverse.log_mean) + np.where(endog == 0, 0.0, -np.inf))
+        return ordinary.log_add(through(inverse.log_mean) + np.where(endog == 0, 0.0, -np.inf))
 
     def rows_apart(self, endog: FloatArray) -> BoolArray:
         return np.asarray(endog == 0)
@@ -125,6 +131,18 @@ class Inflated(JetDensity, MixtureDensity):
     def sample(self, eta: Predictors, weights: FloatArray | None, rng: np.random.Generator) -> FloatArray:
         counts = self.base.sample([eta[0], *eta[2:]], None, rng)
         return np.where(np.log(rng.random(counts.shape)) < invert(self.link).log_mean(eta[1])[0], 0.0, counts)
+
+
+def _distinct_columns(values: FloatArray) -> tuple[FloatArray, Callable[[FloatArray], FloatArray]]:
+    """Return a predictor of many fits without the rows that repeat others, and a lookup by row.
+
+    A zero part of factors or whole numbers takes few values, so its link need be taken only for those.
+    """
+    if values.ndim == 2 and len(values) >= _FITS_WORTH_A_SORT:
+        _, first, places = np.unique(values.sum(axis=0), return_index=True, return_inverse=True)
+        if 2 * first.size < places.size and (values.take(first[places], axis=1) == values).all():
+            return values.take(first, axis=1), lambda table: table.take(places, axis=1)
+    return values, lambda table: table
 
 
 class InflatedAdapter(CountAdapter):

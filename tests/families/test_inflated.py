@@ -61,8 +61,9 @@ def test_errors_of_predictions_allow_for_both_parts(model, zero):
 
 
 @pytest.mark.parametrize("link", [links.Logit(), links.Probit()], ids=["logit", "probit"])
-def test_a_large_batch_that_takes_its_zeros_apart_agrees_with_each_fit_alone(link):
-    data, rng = sample(0, 300), np.random.default_rng(0)
+@pytest.mark.parametrize("digits", [0, 9], ids=["repeated rows", "distinct rows"])
+def test_a_large_batch_that_takes_its_zeros_apart_agrees_with_each_fit_alone(link, digits):
+    data, rng = sample(0, 300).round(digits), np.random.default_rng(0)
     exog = sm.add_constant(data[["a", "b"]].to_numpy())
     density, designs = Inflated(NegativeBinomialP(), link), (exog, exog[:, ::2], exog[:, :1])
     model = Regression(density, data.y, designs, offset=data.c / 4, freq=rng.integers(3, size=300))
