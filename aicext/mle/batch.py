@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, combinations_with_replacement, pairwise
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -154,6 +154,9 @@ class Batch:
     endog: FloatArray
     counts: FloatArray
     free: BoolArray
+
+    ignores_level: ClassVar[bool] = False
+    """Whether a constant can be added to a predictor without changing the likelihood."""
 
     def __len__(self) -> int:
         return len(self.free)

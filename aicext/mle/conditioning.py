@@ -22,20 +22,18 @@ from aicext._utils.matrices import accurate_product, block_diagonal, exceeds, un
 from aicext._utils.parallel import thread_map
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.mle.batch import Batch, mostly_zero, of_fits, spans_of
+from aicext.mle.far_rows import pass_far_rows
 from aicext.mle.maximize import maximize_conditioned
-from aicext.mle.newton import Solutions, llf_rounding
+from aicext.mle.newton import Solutions
 from aicext.mle.rowwise import Maxima
 from aicext.mle.status import Status, failed
 
 Made = TypeVar("Made")
 
-_FAR = 1e6
-_LAST_DIGITS = 1e-15  # Values that differ by a smaller share of the largest differ by rounding.
-
 _LEAST_EIGENVALUE = 1e-6  # Of the mean cross product of columns that are well conditioned.
 _ORTHOGONAL = 1e-10  # Columns whose mean cross product is this near the identity are left as they are.
 _CELLS_PER_TASK = 1 << 18
-_MOST_CANCELLATION = 1e4  # How much larger than a working column the terms that sum to it may be.
+_MOST_CANCELLATION = 1e3  # How much larger than a working column the terms that sum to it may be.
 
 
 @dataclass(frozen=True)
@@ -108,21 +106,6 @@ def _root_mean_squares(factor: QRFactor, centre: FloatArray) -> FloatArray:
     return np.asarray(np.sqrt((factor.mean - centre) ** 2 + variances))
 
 
-def has_far_values(exog: FloatArray) -> bool:
-    """Tell whether some column has values that lie a million times further apart than its others do.
-
-    A code such as 999999999 is one. Its row is soon fitted perfectly, yet its curvature hides what the column
-    does for the other rows. The fit then looks separated, and may stop well below its supremum.
-    """
-    for columns in blocks(exog.shape[1], _CELLS_PER_TASK // len(exog) + 1):
-        values = np.sort(exog[:, columns].T.copy())
-        gaps = np.sort(np.diff(values))
-        distinct = gaps[:, :-1] > _LAST_DIGITS * np.abs(values).max(axis=1, keepdims=True)
-        if (distinct & (gaps[:, 1:] > _FAR * gaps[:, :-1])).any():
-            return True
-    return False
-
-
 def factors_of(exogs: Sequence[FloatArray], weights: FloatArray) -> list[QRFactor]:
     """Factorise each design, once if predictors share it."""
     unequal = None if (weights == 1).all() else weights
@@ -146,22 +129,6 @@ def _without_aliased(batch: Batch, factors: Sequence[QRFactor]) -> BoolArray:
 
 def maximize(batch: Batch, start: FloatArray | None, factors: Sequence[QRFactor]) -> Maxima:
     """Maximise each likelihood. `factors` are of the batch's counts, or of rows that cover them all."""
-    maxima = _maximize(batch, start, factors)
-    separated = np.flatnonzero(maxima.status & Status.SEPARATED)
-    if separated.size and batch.density.measure == "mass":
-        part = batch.select(separated)
-        if has_far_values(part.exogs[0][:, part.free[:, part.spans[0]].any(axis=0)]):
-            # What a Newton step promises may only have dipped below the tolerance. With each row counted
-            # many times, it stays above that until the far rows have lost their curvature.
-            further = _maximize(replace(part, counts=part.counts * _FAR), maxima.params[separated], factors)
-            llf = further.llf / _FAR
-            higher = llf > maxima.llf[separated] + llf_rounding(llf)
-            maxima.params[separated[higher]] = further.params[higher]
-            maxima.llf[separated[higher]] = llf[higher]
-    return maxima
-
-
-def _maximize(batch: Batch, start: FloatArray | None, factors: Sequence[QRFactor]) -> Maxima:
     solutions, k = Solutions.failures(np.zeros(batch.free.shape)), np.zeros(len(batch), dtype=np.intp)
     group = _FitGroup(
         np.arange(len(batch)), replace(batch, free=_without_aliased(batch, factors)), start, factors
@@ -280,4 +247,6 @@ def _fit(batch: Batch, start: FloatArray | None) -> tuple[BoolArray, Solutions]:
     if not fitted.any():
         return fitted, Solutions.failures(np.zeros((0, batch.free.shape[1])))
     part = batch if fitted.all() else batch.select(fitted)
-    return fitted, maximize_conditioned(part, None if start is None else start[fitted], grams[0][fitted])
+    solutions = maximize_conditioned(part, None if start is None else start[fitted], grams[0][fitted])
+    pass_far_rows(part, solutions)
+    return fitted, solutions

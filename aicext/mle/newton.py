@@ -30,6 +30,7 @@ _MOST_STEPS = 300
 _MOST_STEPS_TO_A_BOUND = 40
 _MOST_HALVINGS = 40
 _STEPS_TO_CONFIRM = 3  # So many steps that move a predictor without gain show that it diverges.
+_STEPS_PAST_FAR_ROWS = 40  # The same where they may hide a regressor; see `aicext.mle.far_rows`.
 _GAIN = 1e-8  # The gain at which to stop. The last step is still taken, which about squares it.
 _GAIN_IN_NOISE = 1e-4  # The same, once rounding keeps the likelihood from rising.
 _GAIN_AT_SUPREMUM = _GAIN / 7  # Under separation the gain is also the rise that is left.
@@ -123,11 +124,17 @@ class _Steps:
 
 
 def newton(
-    batch: Likelihoods, start: FloatArray, most_steps: int = _MOST_STEPS, known: FloatArray | None = None
+    batch: Likelihoods,
+    start: FloatArray,
+    most_steps: int = _MOST_STEPS,
+    known: FloatArray | None = None,
+    *,
+    patient: bool = False,
 ) -> Solutions:
     """Maximise each likelihood from its row of `start`. Call it with NumPy's warnings off.
 
     `known` is the llf of a peak that each likelihood has. A fit that plainly heads there is left unfinished.
+    A `patient` fit takes many steps without gain before it counts as diverging.
     """
     params = np.where(batch.free, start, 0.0)
     solutions = Solutions.failures(params)
@@ -155,7 +162,7 @@ def newton(
         if streaks.any() or steps_left == 0:
             ended, state = _check_convergence(batch, params, here.llf, steps, share_to_limit, streaks)
             solutions.overwrite(fits, state)
-            active = ~ended
+            active = ~ended | (patient & (most_steps - steps_left < _STEPS_PAST_FAR_ROWS))
         if known is not None:
             active &= ~_heads_for(known[fits], here.llf, steps)
         if active.any():
@@ -172,10 +179,12 @@ def newton(
     return solutions
 
 
-def approach_suprema(batch: Likelihoods, start: FloatArray) -> tuple[FloatArray, FloatArray, Expansion]:
+def approach_suprema(
+    batch: Likelihoods, start: FloatArray
+) -> tuple[FloatArray, FloatArray, Expansion, FloatArray]:
     """Take Newton steps until each fit is within `llf_shortfall` of its supremum, which may be at infinity.
 
-    Returns llf plus the last gain, or NaN for a fit in doubt, and the last points with their expansions.
+    Returns llf plus the last gain, or NaN for a fit in doubt, and the last points, expansions and steps.
     """
     params = np.where(batch.free, start, 0.0)
     here = batch.expand(params)
@@ -204,7 +213,7 @@ def approach_suprema(batch: Likelihoods, start: FloatArray) -> tuple[FloatArray,
             before = here.llf[fits]
             _line_search(batch, params, here, fits, last_step[fits])
             fits = fits[here.llf[fits] > before]
-    return suprema, params, here
+    return suprema, params, here, last_step
 
 
 def llf_and_gain(batch: Likelihoods, params: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -213,6 +222,11 @@ def llf_and_gain(batch: Likelihoods, params: FloatArray) -> tuple[FloatArray, Fl
     if (finite := np.isfinite(here.llf)).any():
         gain[finite] = _steps(batch.select(finite), here.select(finite)).gain
     return here.llf, gain
+
+
+def newton_steps(batch: Likelihoods, params: FloatArray) -> FloatArray:
+    """Return the Newton step from each row of `params`, at which the log likelihood must be finite."""
+    return _steps(batch, batch.expand(params)).step
 
 
 def _paced(

@@ -15,6 +15,7 @@ from aicext.errors import AicextError
 from aicext.mle.batch import Batch, of_fits, spans_of
 from aicext.mle.conditioning import Coordinates, factors_of, maximize, once_each
 from aicext.mle.density import Density
+from aicext.mle.far_rows import fail_dwarfed
 from aicext.mle.least_squares import HARMLESS_CANCELLATION, Rounding
 from aicext.mle.rowwise import Maxima, RowFit
 from aicext.mle.status import Status, StatusArray, failed
@@ -192,7 +193,7 @@ class Regression:
         # The factors of the model's own rows serve for a batch of resamples, which hold no other rows.
         covered = counts is None or (len(batch.counts) != 1 and self.freq.all())
         factors = self.factors if covered else factors_of(self.exogs, batch.combined_weights.mean(axis=0))
-        return self._with_perfect_fits_failed(maximize(batch, starts, factors), batch.counts, factors[0])
+        return self._checked_for_rounding(maximize(batch, starts, factors), batch.counts, factors[0])
 
     def batch(
         self,
@@ -228,11 +229,13 @@ class Regression:
         found = model.maximize(start)
         status = found.status | np.where(found.k < self.size, Status.ALIASED, Status.OK)
         original = Maxima(found.params @ self.to_original.T, found.llf, found.k, status)
-        original = self._with_perfect_fits_failed(original, self.freq[None], self.factors[0])
+        original = self._checked_for_rounding(original, self.freq[None], self.factors[0])
         return RowFit(model, found.params[0]), original
 
-    def _with_perfect_fits_failed(self, found: Maxima, counts: FloatArray, factor: QRFactor) -> Maxima:
-        """Fail the perfect fits of a GLM. Least squares has its own check, which also corrects the fit."""
+    def _checked_for_rounding(self, found: Maxima, counts: FloatArray, factor: QRFactor) -> Maxima:
+        """Fail the fits whose fault the working columns hide: a dwarfed column, or a GLM's perfect fit."""
+        fail_dwarfed(found, self.exogs)
+        # Least squares has its own check, which also corrects the fit.
         if self.density.has_dispersion and not self.density.linear:
             perfect = self.rounding_status(found.params, counts, factor) == Status.PERFECT_FIT
             perfect &= ~failed(found.status)

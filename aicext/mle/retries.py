@@ -25,7 +25,7 @@ from aicext.mle.status import Status, failed
 _MOST_RESCALING = 1e4  # More would raise a column's rounding errors to a regressor of their own.
 
 
-def maximize_rescaled(alone: Batch, start: FloatArray) -> Solutions:
+def maximize_rescaled(alone: Batch, start: FloatArray, *, patient: bool = False) -> Solutions:
     """Maximise in columns that are rotated and scaled until the curvature is alike in all directions.
 
     Under separation the curvature in some directions is so small that rounding hides it beside the rest.
@@ -40,7 +40,7 @@ def maximize_rescaled(alone: Batch, start: FloatArray) -> Solutions:
         exogs = tuple(exog @ part for exog, part in zip(alone.exogs, changes, strict=True))
         rescaled = replace(alone, exogs=exogs, free=np.ones((1, change.shape[1]), dtype=bool))
         # The columns of `change` are orthogonal, so this is its inverse.
-        reached = newton(rescaled, solution.params @ (change / (change**2).sum(axis=0)))
+        reached = newton(rescaled, solution.params @ (change / (change**2).sum(axis=0)), patient=patient)
         if reached.status[0] == Status.OK:
             # A peak so flat that rounding alone could have made it is a false one.
             variances = np.vecdot(solve(rescaled.expand(reached.params).curvature, change), change)

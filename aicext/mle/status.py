@@ -33,8 +33,9 @@ _WORDS = {
     Status.PERFECT_FIT: "it fits perfectly, so its likelihood is unbounded",
     Status.NO_SCORE: "the criterion has no finite value",
     Status.ROUNDING: (
-        "rounding error hides its likelihood, because its columns nearly cancel each other or the response: "
-        "centre those that are far from zero, and replace one of two near copies by their difference"
+        "rounding error hides its likelihood, because its columns nearly cancel each other or the response, "
+        "or a few values dwarf the rest: centre columns that are far from zero, replace one of two near "
+        "copies by their difference, and turn codes such as 1e30 into missing values"
     ),
 }
 

@@ -23,8 +23,9 @@ from aicext._utils.matrices import accurate_product, block_diagonal, exceeds, re
 from aicext._utils.parallel import thread_map
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.mle.batch import Batch, Expansion, spans_of
-from aicext.mle.conditioning import Coordinates, has_far_values, once_each
+from aicext.mle.conditioning import Coordinates, once_each
 from aicext.mle.density import Density
+from aicext.mle.far_rows import leaves_a_remainder
 from aicext.mle.newton import approach_suprema, llf_shortfall
 from aicext.mle.starts import default_start
 
@@ -104,7 +105,7 @@ class Suprema:
         """Tell whether one start finds the supremum, and whether the columns are few enough to share."""
         few = batch.free.sum() <= _MOST_PARAMETERS and batch.exogs[0].shape[1] < batch.counts.sum()
         one_peak = batch.free[0, batch.spans[0]].any() and not batch.density.several_peaks
-        return bool(few and one_peak and not has_far_values(batch.exogs[0]))
+        return bool(few and one_peak)
 
     @np.errstate(all="ignore")
     def __init__(
@@ -172,13 +173,14 @@ class Suprema:
 
     def _bounds(self, free: BoolArray, starts: Approximations) -> Bounds:
         subspaces, tilt = self._subspaces(free)
-        llf, params, there = approach_suprema(subspaces, self._start(subspaces, starts))
+        llf, params, there, steps = approach_suprema(subspaces, self._start(subspaces, starts))
         # A tilted subspace moves the predictors by that share of their size, against the rows' residuals. The
         # squares of those sum to about n, or to the deviance where counts are overdispersed.
         size = np.abs(np.vecdot(params, (there.curvature @ params[:, :, None])[:, :, 0]))
         residual_squares = self._batch.counts.sum() + 2 * np.abs(llf)
         error = llf_shortfall(llf) + tilt * np.sqrt(residual_squares * (1 + size))
         sure = np.isfinite(llf + error) & (tilt < _MOST_TILT)
+        sure &= ~leaves_a_remainder(subspaces.batch, subspaces.working(steps), subspaces.bases)
         bounds = Bounds(
             np.where(sure, there.llf - error, np.nan),
             np.where(sure, llf + error, np.inf),

@@ -27,6 +27,7 @@ from aicext.families.glm.counts import Poisson
 from aicext.families.survival.risk_sets import Denominators, RiskSets, indicator
 from aicext.mle import conditioning
 from aicext.mle.batch import Batch, CrossProducts, Expansion, of_fits
+from aicext.mle.far_rows import fail_dwarfed
 from aicext.mle.rowwise import Maxima
 from aicext.mle.status import Status
 
@@ -83,6 +84,8 @@ class PartialBatch(Batch):
     """Partial likelihoods that differ in their free coefficients or row counts. `endog` is the status."""
 
     risk_sets: RiskSets
+
+    ignores_level = True
 
     def select(self, fits: slice | IntArray | BoolArray) -> PartialBatch:
         return replace(self, counts=of_fits(self.counts, fits), free=self.free[fits])
@@ -230,6 +233,7 @@ class PartialLikelihood:
         if (rest := np.flatnonzero(~empty)).size:
             starts = np.broadcast_to(0.0 if start is None else start, shape)[rest]
             maxima.overwrite(rest, conditioning.maximize(batch.select(rest), starts, [self.factor]))
+        fail_dwarfed(maxima, [self.exog])
         maxima.status[(kept != masks).any(axis=1)] |= Status.ALIASED
         return maxima
 

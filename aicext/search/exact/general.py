@@ -91,8 +91,7 @@ class _GeneralSearch:
         self.design, self._suprema = scorer.design, scorer.engine.suprema(scorer.counts)
         self.counts = ParameterCounts.of(scorer, rules, shortlist)
         self._entry = EntryThreshold(scorer, shortlist, self.counts.most)
-        exog = None if scorer.engine.least_squares else self.design.exog()
-        self._bounds_nothing = flags_without_a_bound(self.counts.factor, exog)
+        self._bounds_nothing = flags_without_a_bound(self.counts.factor)
 
     def search(self) -> float:
         stack: list[_FittedNodes] = []

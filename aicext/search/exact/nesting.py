@@ -13,9 +13,8 @@ import numpy as np
 
 from aicext._utils.linalg import QRFactor
 from aicext._utils.rank import RANK_TOLERANCE
-from aicext._utils.types import BoolArray, FloatArray, IntArray
+from aicext._utils.types import BoolArray, IntArray
 from aicext.design import Design
-from aicext.mle.conditioning import has_far_values
 from aicext.mle.status import Status, failed
 from aicext.search.exact.shortlist import Shortlist
 from aicext.search.rules import Rules, reached
@@ -65,11 +64,9 @@ def has_clear_rank(factor: QRFactor) -> bool:
     return bool(as_the_rule_scales[rank:].max(initial=0) < RANK_TOLERANCE / 2)
 
 
-def flags_without_a_bound(factor: QRFactor, exog: FloatArray | None) -> np.uint8:
-    """Return the flags of the fits that a submodel may outscore. `exog` is None if none can be separated."""
-    aliased = Status.OK if has_clear_rank(factor) else Status.ALIASED
-    separated = Status.SEPARATED if exog is not None and has_far_values(exog) else Status.OK
-    return Status.RIVALLED | aliased | separated
+def flags_without_a_bound(factor: QRFactor) -> np.uint8:
+    """Return the flags of the fits that a submodel may outscore."""
+    return Status.RIVALLED | (Status.OK if has_clear_rank(factor) else Status.ALIASED)
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from scipy import special
 
 import aicext
 from aicext._utils.linalg import QRFactor
-from aicext.mle.conditioning import has_far_values
 from aicext.search.exact import best
 from aicext.search.exact.glm import search as glm
 from aicext.search.exact.nesting import has_clear_rank
+from tests.mle.test_far_rows import far_rows
 from tests.search.exact.test_glm_relaxation import search_of
 
 F = sm.families
@@ -34,40 +34,28 @@ def logistic(seed, nobs=200):
     return data.assign(y=1 * (rng.random(nobs) < special.expit(data.a / 2 + data.b)))
 
 
-def with_far_value(data, value):
-    data = data.copy()
-    data.loc[0, ["a", "y"]] = value, 1
-    return data
-
-
 def assert_equals_enumeration(formula, data, **keywords):
     found = aicext.best_subsets(formula, data, top=3, **keywords)
     assert found.exact
     assert_allclose(found.table.aic, aicext.all_subsets(formula, data, **keywords).table.aic[:3], atol=1e-4)
-
-
-@pytest.mark.parametrize("link", [F.links.Logit(), F.links.Probit()])
-@pytest.mark.parametrize("value", [1e9, 1e11, 1e12])
-def test_a_far_row_that_fits_perfectly_leaves_the_fit_of_the_others(link, value):
-    data, family = with_far_value(logistic(0), value), F.Binomial(link)
-    others = sm.GLM.from_formula("y ~ a + b", data[1:], family=family).fit()
-    assert others.params.a > 0
-    selection = aicext.all_subsets("y ~ a + b", data, family=family)
-    assert selection.table.llf[0] == pytest.approx(others.llf, abs=1e-4)
-    assert selection.best.llf == pytest.approx(others.llf, abs=1e-4)
+    return found
 
 
 @pytest.mark.usefixtures("_bounds_alone")
-@pytest.mark.parametrize("value", [1e10, 3e10, 1e11])
-def test_a_search_beside_a_far_value(value):
-    assert_equals_enumeration("y ~ .", with_far_value(logistic(0), value), family=F.Binomial())
+@pytest.mark.parametrize("kind", ["logit", "probit", "negative binomial", "cox"])
+@pytest.mark.parametrize(("in_a_sum", "ratio"), [(True, 1e10), (False, 1e10)])
+def test_a_search_in_which_far_rows_hide_the_best_regressor(kind, in_a_sum, ratio):
+    response, data, keywords = far_rows(kind, ratio, in_a_sum=in_a_sum)
+    found = assert_equals_enumeration(f"{response} ~ a + b + c + d + rare", data, **keywords)
+    assert "c" in found.table.model[0].split()
 
 
-def test_skewed_columns_and_rounded_ties_are_not_far_values():
-    rng = np.random.default_rng(0)
-    ordinary = [rng.lognormal(0, 4, 999), np.resize([0.3, 0.1 + 0.2, 1], 999), np.ones(999)]
-    assert not has_far_values(np.column_stack(ordinary))
-    assert has_far_values(np.column_stack([*ordinary, np.resize([0, 1, 999999999], 999)]))
+@pytest.mark.usefixtures("_bounds_alone")
+@pytest.mark.parametrize(("in_a_sum", "ratio"), [(True, 1e12), (False, 1e13), (False, 1e30)])
+def test_a_search_beside_fits_that_far_rows_make_fail(in_a_sum, ratio):
+    response, data, keywords = far_rows("logit", ratio, in_a_sum=in_a_sum)
+    with pytest.warns(aicext.AicextWarning, match="dwarf"):
+        assert_equals_enumeration(f"{response} ~ a + b + c + d + e + rare", data, **keywords)
 
 
 @pytest.mark.usefixtures("_bounds_alone")

@@ -112,7 +112,7 @@ class SearchColumns:
             gram=transposed @ transposed.T,
             starts=kept.sum() + np.append(0, own.sum(axis=1).cumsum()),
             sure_widths=(own & ~factor.entangled(centred)).sum(axis=1),
-            bounds_nothing=flags_without_a_bound(factor, regression.exogs[0]),
+            bounds_nothing=flags_without_a_bound(factor),
             tilt=float(np.finfo(float).eps / singular[singular > RANK_TOLERANCE].min(initial=1)),
             least_llf=float(np.nan_to_num(regression.maximize(masks=kept).llf[0])),
         )
