@@ -30,8 +30,8 @@ _LEADERS = 3  # So many of the best models have their neighbours tried.
 _GUESSES_FITTED = 4
 _LONGEST_TABU = 15
 _SHARE_OF_TIME = 0.05
-_SHARE_OF_LIMIT_BEFORE_WALKS, _SHARE_OF_LIMIT_BEFORE_MORE_WALKS = 0.2, 0.5
-_MOST_OVERTIME = 0.25  # The share of the limit by which the walks may overrun it.
+_SHARE_OF_LIMIT_BEFORE_WALKS, _SHARE_OF_LIMIT_BEFORE_MORE_WALKS = 0.1, 0.5
+_MOST_OVERTIME = 0.2  # The share of the limit by which the walks may overrun it.
 _PERSISTENCE = 3  # After a gain, the tabu search may go on until it has had this many times as long.
 
 

@@ -193,7 +193,7 @@ def test_a_limit_that_stepwise_just_meets_is_enough_and_the_warning_names_the_re
         began = seconds[0]
         with pytest.warns(aicext.AicextWarning, match="time limit") as caught:
             found = aicext.best_subsets("event ~ .", data, model=sm.Logit, top=1, time_limit=limit)
-        assert seconds[0] - began <= 1.25 * limit + 4
+        assert seconds[0] - began <= 1.2 * limit + 4
         return found.table.aic[0], str(caught[0].message)
 
     aic, message = search(cost["both"] + 1)
@@ -213,7 +213,7 @@ def test_slow_ceilings_do_not_carry_a_walk_past_the_limit(seconds, monkeypatch):
 
     monkeypatch.setattr(GlmEngine, "ceilings", slow)
     aicext.best_subsets(f"event ~ {TERMS}", frame(1), model=sm.Logit, top=1, time_limit=200)
-    assert 200 <= seconds[0] <= 1.25 * 200 + 100
+    assert 200 <= seconds[0] <= 1.2 * 200 + 100
 
 
 def test_a_search_whose_first_round_outlasts_the_limit_still_takes_the_walks(monkeypatch):
@@ -232,7 +232,7 @@ def test_a_search_whose_first_round_outlasts_the_limit_still_takes_the_walks(mon
     monkeypatch.setattr(best, "glm_branch_and_bound", branch_and_bound)
     monkeypatch.setattr(LocalSearch, "match_stepwise", lambda self: walked.append(seconds[0]))
     aicext.best_subsets(f"event ~ {TERMS}", frame(1), model=sm.Logit, top=1, time_limit=80)
-    assert 16 <= walked[0] <= 40
+    assert 8 <= walked[0] <= 30
 
 
 def test_no_walk_sets_out_from_more_columns_than_rows(monkeypatch):
