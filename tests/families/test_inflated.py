@@ -67,7 +67,7 @@ def test_a_large_batch_that_takes_its_zeros_apart_agrees_with_each_fit_alone(lin
     exog = sm.add_constant(data[["a", "b"]].to_numpy())
     density, designs = Inflated(NegativeBinomialP(), link), (exog, exog[:, ::2], exog[:, :1])
     model = Regression(density, data.y, designs, offset=data.c / 4, freq=rng.integers(3, size=300))
-    points = rng.normal(size=(40, 6))
+    points = rng.normal(size=(60, 6))
     together = model.batch(points).expand(points)
     assert_allclose(together.llf, model.loglikeobs(points) @ model.freq)
     assert_allclose(together.gradient, [model.freq @ model.score_obs(each) for each in points], atol=1e-9)
