@@ -166,6 +166,7 @@ class EffectEquations:
         self._inverse_totals = (self.totals > 0) / np.where(self.totals > 0, self.totals, 1.0)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        # A solver cannot be pickled, and an inverse is large, so they are made again when needed.
         return EffectEquations, (self.levels, self.weights)
 
     # The equations of the further effects
