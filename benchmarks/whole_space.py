@@ -1,7 +1,7 @@
 """Importances over spaces that are too large to list: python benchmarks/whole_space.py [FOLDER].
 
 FOLDER holds uci_german.csv.gz, the Statlog German credit data (Hofmann 1994), and uci_automobile.csv.gz, the
-Automobile data (Schlimmer 1985). Both have one column for each level.
+1985 Auto Imports data (Schlimmer 1987). Both have one column for each level.
 Each time is that of ``importance()`` alone. A space that can also be listed is checked against the list.
 """
 

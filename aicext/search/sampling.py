@@ -91,7 +91,7 @@ class SampledSubsets(RuledSearch):
         most = int(np.clip((1 << 26) // len(scorer.design.column_names) ** 2, 1 << 12, 1 << 16))
         chosen = np.linspace(0, len(kept) - 1, min(most, len(kept))).astype(np.intp)
         masks, place = unique_rows(kept := kept[chosen])
-        counts, extra = np.bincount(place), self._holding_undrawn_terms(kept.any(axis=0))
+        counts, extra = np.bincount(place), self._holding_undrawn_terms(masks)
         scored = scorer(np.concatenate([masks, extra]))
         value = -2 * np.log(counts)
         if len(extra):
@@ -119,7 +119,7 @@ class SampledSubsets(RuledSearch):
         They weigh next to nothing. But an average then has those terms' coefficients and effects, near 0, as
         that of a list has.
         """
-        masks = self.starts[0] | self.rules.closure[self.rules.free & ~drawn]
+        masks = self.starts[0] | self.rules.closure[self.rules.free & ~drawn.any(axis=0)]
         return unique_rows(masks[self.rules.allows(masks)])[0]
 
     def _sweeps(self, scorer: Scorer, chains: Chains, generator: np.random.Generator) -> Iterator[FloatArray]:

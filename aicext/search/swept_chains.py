@@ -99,7 +99,9 @@ class SweptChains(Chains):
         columns, moved = np.flatnonzero(move[self._term_of]), self.masks[chains] ^ move
         held, rows = moved[:, self._term_of], self._swept[chains[:, None], columns]
         block, ranks = rows.take(columns, axis=2), held.sum(axis=1, dtype=np.float64)
-        # Without a ridge only the RSS is needed. With one, the rank needs the whole diagonal.
+        # A sweep lowers each diagonal entry by r' block⁻¹ r, where r is its column of `rows`. The move's own
+        # entries become those of −block⁻¹, which is the same formula from 0 with unit vectors for r. Only
+        # the last entry, the RSS, is needed, unless there is a ridge: then the rank needs them all.
         rows[:, :, columns] = np.eye(columns.size)
         sides = rows if self._ridge else rows[:, :, -1:]
         solved = sides / block if columns.size == 1 else np.linalg.solve(block, sides)
