@@ -10,11 +10,13 @@ import numpy as np
 
 from aicext._utils.types import FloatArray, IntArray
 from aicext.families.adapter.covariance import inverse
-from aicext.families.survival.partial import Hazards, PartialLikelihood
+from aicext.families.survival.partial import PartialLikelihood
 from aicext.mle.conditioning import Coordinates
 from aicext.mle.prediction import linear_variance, total_offset
 from aicext.mle.rowwise import RowFit
 from aicext.mle.sandwich import sandwich
+
+_MOST_LOG_HAZARD = 300.0  # Survival is 0 long before this, and the hazard's square is still finite.
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,24 +90,32 @@ class CoxCurves:
         """Return the cumulative hazards and their variances. Both are NaN beyond a stratum's last time."""
         fit, model = self.fit, self.fit.model
         risk_sets, lifetimes = model.risk_sets, model.risk_sets.lifetimes
-        eta = model.exog @ fit.conditioned + (0 if model.offset is None else model.offset)
-        here = Hazards.at(eta[:, None], risk_sets.denominators, None)
+        here = model.hazards(fit.conditioned, model.exog)
         steps = here.increments
         means = here.means(model.exog)[:, 0] if fit.conditioned.size else steps[:, :0]
-        by_set = here.denominators.by_set @ np.hstack([steps, steps**2, steps * means])
+        # The sets may differ in scale beyond floating point, so they are summed on the log scale. For that
+        # the means are counted from their lowest.
+        lowest = means.min(axis=0)
+        with np.errstate(divide="ignore"):
+            by_set = np.log(here.denominators.by_set @ np.hstack([steps, steps**2, steps * (means - lowest)]))
+        powers = np.r_[1, 2, np.ones(lowest.size)]
+        by_set -= here.shift * powers
 
         new, cov = (exog - fit.centre) @ fit.to_original, fit.conditioned_cov(self.clusters)
-        risk = np.exp(new @ fit.conditioned + total_offset(row_values) - here.shift)[:, None]
+        eta = (new @ fit.conditioned + total_offset(row_values))[:, None]
         strata = lifetimes.strata_of(row_values.get("strata"), len(exog))
-        hazard, variance = np.empty((2, len(exog), times.size))
+        hazard, relative_variance = np.empty((2, len(exog), times.size))
         for stratum in np.unique(strata):
             rows, sets = strata == stratum, risk_sets.strata == stratum
-            totals = np.cumsum(np.pad(by_set[sets], ((1, 0), (0, 0))), axis=0)
+            totals = np.logaddexp.accumulate(np.pad(by_set[sets], ((1, 0), (0, 0)), constant_values=-np.inf))
             totals = totals[np.searchsorted(risk_sets.times[sets], times, "right")]
             totals[times > lifetimes.time[lifetimes.strata == stratum].max()] = np.nan
-            baseline, own_variance, drift = totals[:, 0], totals[:, 1], totals[:, 2:]
-            # The gradient of the hazard is the risk times (new × baseline − drift), and this its variance.
-            spread = linear_variance(new[rows], cov)[:, None] * baseline**2 + linear_variance(drift, cov)
-            spread -= 2 * (new[rows] @ cov @ drift.T) * baseline
-            hazard[rows], variance[rows] = baseline, own_variance + spread
-        return hazard * risk, variance * risk**2
+            log_baseline = totals[:, :1]
+            shares = np.exp(totals - np.where(log_baseline == -np.inf, 0.0, log_baseline) * powers)
+            own_variance, drift = shares[:, 1], shares[:, 2:] + lowest
+            # The gradient of the log hazard is new − drift, and this its variance.
+            spread = linear_variance(new[rows], cov)[:, None] + linear_variance(drift, cov)
+            spread -= 2 * new[rows] @ cov @ drift.T
+            hazard[rows] = np.exp(np.minimum(eta[rows] + log_baseline.T, _MOST_LOG_HAZARD))
+            relative_variance[rows] = own_variance + spread
+        return hazard, relative_variance * hazard**2

@@ -10,7 +10,7 @@ Therneau, T. M. and Grambsch, P. M. (2000). Modeling Survival Data, chapters 3, 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -24,7 +24,7 @@ from aicext._utils.matrices import sum_of_logs
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.errors import AicextError
 from aicext.families.glm.counts import Poisson
-from aicext.families.survival.risk_sets import Denominators, RiskSets, indicator
+from aicext.families.survival.risk_sets import Denominators, RiskSets, ScaledDenominators, indicator
 from aicext.mle import conditioning
 from aicext.mle.batch import Batch, CrossProducts, Expansion, of_fits
 from aicext.mle.far_rows import fail_dwarfed
@@ -33,6 +33,7 @@ from aicext.mle.status import Status
 
 _TILE_CELLS = 1 << 15
 _CELLS_OF_HESSIANS = 1 << 18
+_WIDEST_SPAN = 340.0  # Of a predictor whose risks, and their squares, fit on one scale in floating point.
 
 
 @dataclass(frozen=True)
@@ -41,17 +42,20 @@ class Hazards:
 
     Attributes
     ----------
-    log_risk, risk : ndarray, shape (n, fits)
-        The predictor less its largest value, `shift`; and its exponential times the row's count.
+    log_risk : ndarray, shape (n, fits)
+        The predictor less `shift`, which is its largest value in all rows, or in the set of the row's event.
+    unit_risk, risk : ndarray, shape (n, fits)
+        What one copy of a row, and all its copies, give to `denominators`.
     increments : ndarray, shape (events, fits)
         One over each denominator: what its event adds to the cumulative hazard of a risk of 1.
     log_sums : ndarray, shape (events, fits)
         The log of each denominator. Both are 0 for an event that the fit lacks.
     """
 
-    denominators: Denominators
+    denominators: Denominators | ScaledDenominators
     shift: FloatArray
     log_risk: FloatArray
+    unit_risk: FloatArray
     risk: FloatArray
     increments: FloatArray
     log_sums: FloatArray
@@ -61,12 +65,23 @@ class Hazards:
         """Evaluate the predictors `eta`, which are overwritten."""
         shift = eta.max(axis=0)
         eta -= shift
-        risk = np.exp(eta) if counts is None else np.exp(eta) * counts
+        unit_risk = np.exp(eta)
+        risk = unit_risk if counts is None else unit_risk * counts
         sums, present = denominators.of(risk), denominators.present
         if present is None:
-            return cls(denominators, shift, eta, risk, 1 / sums, np.log(sums))
+            return cls(denominators, shift, eta, unit_risk, risk, 1 / sums, np.log(sums))
         sums = np.where(present, sums, 1.0)
-        return cls(denominators, shift, eta, risk, present / sums, np.log(sums))
+        return cls(denominators, shift, eta, unit_risk, risk, present / sums, np.log(sums))
+
+    @classmethod
+    def scaled(cls, eta: FloatArray, denominators: Denominators, counts: FloatArray | None) -> Hazards:
+        """Evaluate one fit, however far apart its risks are."""
+        ones = np.ones(eta.shape)
+        risk = ones if counts is None else counts
+        scaled = ScaledDenominators(denominators, eta[:, 0], risk[:, 0] > 0)
+        shift, sums = scaled.shift[:, None], scaled.of(risk)
+        log_risk = eta - shift[denominators.risk_sets.stop - 1]
+        return cls(scaled, shift, log_risk, ones, risk, 1 / sums, np.log(sums))
 
     def expected(self) -> FloatArray:
         """Return each row's expected number of events."""
@@ -96,15 +111,22 @@ class PartialBatch(Batch):
             eta = self.exogs[0] @ params[fits].T
             if self.offset is not None:
                 eta += self.offset[:, None]
-            if self._has_counts:
-                counts = np.ascontiguousarray(of_fits(self.counts, fits).T)
-                yield (
-                    fits,
-                    counts * self.endog.T,
-                    Hazards.at(eta, Denominators(self.risk_sets, counts), counts),
-                )
-            else:
-                yield fits, self.endog.T, Hazards.at(eta, self.risk_sets.denominators, None)
+            counts = np.ascontiguousarray(of_fits(self.counts, fits).T) if self._has_counts else None
+            if not (np.ptp(eta, axis=0) > _WIDEST_SPAN).any():
+                yield fits, *self._evaluated(Hazards.at, eta, counts)
+                continue
+            for place, own in enumerate(eta.T):
+                evaluate = Hazards.scaled if _WIDEST_SPAN < np.ptp(own) < np.inf else Hazards.at
+                fit = slice(fits.start + place, fits.start + place + 1)
+                counts = of_fits(self.counts, fit).T if self._has_counts else None
+                yield fit, *self._evaluated(evaluate, own[:, None].copy(), counts)
+
+    def _evaluated(
+        self, evaluate: Callable[..., Hazards], eta: FloatArray, counts: FloatArray | None
+    ) -> tuple[FloatArray, Hazards]:
+        if counts is None:
+            return self.endog.T, evaluate(eta, self.risk_sets.denominators, None)
+        return counts * self.endog.T, evaluate(eta, Denominators(self.risk_sets, counts), counts)
 
     def llf(self, params: FloatArray) -> FloatArray:
         llf = np.concatenate([_llf(events, here) for _, events, here in self.hazards(params, _TILE_CELLS)])
@@ -134,9 +156,13 @@ class PartialBatch(Batch):
         llf, gradient, curvature = np.empty(count), np.empty((count, size)), np.empty((count, size, size))
         products = CrossProducts(exog, exog, count)
         for fits, events, here in self.hazards(params, _CELLS_OF_HESSIANS // max(size, 1)):
-            expected, means = here.expected(), np.ascontiguousarray(here.means(exog).transpose(1, 0, 2))
+            expected = here.expected()
             llf[fits], gradient[fits] = _llf(events, here), (events - expected).T @ exog
-            curvature[fits] = products(expected.T) - means.mT @ means
+            if isinstance(here.denominators, ScaledDenominators):
+                curvature[fits] = here.denominators.covariance(exog, here.risk[:, 0])
+            else:
+                means = np.ascontiguousarray(here.means(exog).transpose(1, 0, 2))
+                curvature[fits] = products(expected.T) - means.mT @ means
         llf[~np.isfinite(llf + gradient.sum(axis=1) + curvature.sum(axis=(1, 2)))] = -np.inf
         return Expansion(llf, gradient, curvature)
 
@@ -231,7 +257,7 @@ class PartialLikelihood:
         if empty.any():
             maxima.llf[empty] = batch.select(empty).llf(maxima.params[empty])
         if (rest := np.flatnonzero(~empty)).size:
-            starts = np.broadcast_to(0.0 if start is None else start, shape)[rest]
+            starts = None if start is None else np.broadcast_to(start, shape)[rest]
             maxima.overwrite(rest, conditioning.maximize(batch.select(rest), starts, [self.factor]))
         fail_dwarfed(maxima, [self.exog])
         maxima.status[(kept != masks).any(axis=1)] |= Status.ALIASED
@@ -242,14 +268,15 @@ class PartialLikelihood:
         """Return the partial likelihood at each row of `params`, on the rows that `counts` give."""
         return self._batch_of(params, counts).llf(params)
 
-    def hazards(self, params: FloatArray) -> Hazards:
-        """Return the hazards of one fit."""
-        return next(self._batch_of(params[None]).hazards(params[None], 1))[2]
+    def hazards(self, params: FloatArray, columns: FloatArray | None = None) -> Hazards:
+        """Return the hazards of one fit, from the `within` columns unless others are given."""
+        batch = self.batch(self.within if columns is None else columns, np.ones((1, params.size), dtype=bool))
+        return next(batch.hazards(params[None], 1))[2]
 
-    def _at_own_event(self, denominators: Denominators, values: FloatArray) -> FloatArray:
+    def _at_own_event(self, here: Hazards, values: FloatArray) -> FloatArray:
         """Give each event the mean of the values of the denominators at its time, and other rows 0."""
         tied = np.maximum(self.risk_sets.events @ self.freq, 1)[:, None]
-        return np.asarray(self.risk_sets.events.T @ (denominators.by_set @ values / tied))
+        return np.asarray(self.risk_sets.events.T @ (here.denominators.by_set @ values / tied))
 
     @np.errstate(all="ignore")
     def loglikeobs(self, params: FloatArray, endog: FloatArray | None = None) -> FloatArray:
@@ -257,8 +284,8 @@ class PartialLikelihood:
         points, status = np.atleast_2d(params), self.risk_sets.lifetimes.status[:, None]
         terms = [
             status * (here.log_risk + 1)
-            - self._at_own_event(here.denominators, here.log_sums)
-            - np.exp(here.log_risk) * here.denominators.spread(here.increments)
+            - self._at_own_event(here, here.log_sums)
+            - here.unit_risk * here.denominators.spread(here.increments)
             for _, _, here in self._batch_of(points).hazards(points, _TILE_CELLS)
         ]
         return np.hstack(terms).T.reshape(*params.shape[:-1], len(status))
@@ -271,8 +298,8 @@ class PartialLikelihood:
         here, status = self.hazards(params), self.risk_sets.lifetimes.status[:, None]
         means, spread = here.means(self.within)[:, 0], here.denominators.spread
         expected = self.within * spread(here.increments) - spread(means * here.increments)
-        observed = status * self.within - self._at_own_event(here.denominators, means)
-        return np.asarray(observed - np.exp(here.log_risk) * expected)
+        observed = status * self.within - self._at_own_event(here, means)
+        return np.asarray(observed - here.unit_risk * expected)
 
     def residuals(self, params: FloatArray) -> FloatArray:
         """Return the martingale residuals: each row's events less their expected number."""

@@ -20,8 +20,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from aicext._utils.types import FloatArray, IntArray
+from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.families.survival.lifetimes import Lifetimes
+
+_NEGLIGIBLE = -70.0  # The log of a share of the risk that is lost in rounding, even in a tiny variance.
 
 
 class RiskSets:
@@ -90,6 +92,15 @@ class RiskSets:
         return np.unique(codes, return_inverse=True)[1]
 
     @cached_property
+    def disjoint_blocks(self) -> tuple[Any, Any]:
+        """The rows of some blocks, and the blocks that make up each set without its own events.
+
+        The last blocks, one for each set, hold its events.
+        """
+        rows, blocks = _tree(self.first, self.stop - (self.lifetimes.status == 1), self.times.size)
+        return sparse.vstack([rows, self.events], format="csr"), blocks
+
+    @cached_property
     def denominators(self) -> Denominators:
         """Those of the data, in which each row occurs once."""
         return Denominators(self, np.ones((self.first.size, 1)))
@@ -109,7 +120,7 @@ class Denominators:
     """
 
     def __init__(self, risk_sets: RiskSets, counts: FloatArray) -> None:
-        self._risk_sets = risk_sets
+        self.risk_sets = risk_sets
         tied = risk_sets.events @ counts
         most = np.rint(tied.max(axis=1)).astype(np.intp)
         self.sets = np.repeat(np.arange(most.size), most)
@@ -130,7 +141,7 @@ class Denominators:
 
     def of(self, values: FloatArray) -> FloatArray:
         """Sum values of shape (n, fits), or (n, fits, columns), over the rows of each denominator."""
-        both, shape = self._risk_sets.sums(values.reshape(len(values), -1)), (-1, *values.shape[1:])
+        both, shape = self.risk_sets.sums(values.reshape(len(values), -1)), (-1, *values.shape[1:])
         if self._from_sums is not None:
             return np.asarray(self._from_sums @ both).reshape(shape)
         at_event, at_risk = (half.take(self.sets, axis=0).reshape(shape) for half in np.split(both, 2))
@@ -139,8 +150,84 @@ class Denominators:
     def spread(self, values: FloatArray) -> FloatArray:
         """Transpose `of`: give each row the sum of the values of the denominators that it is in."""
         if self._to_sums is not None:
-            return self._risk_sets.spread(self._to_sums @ values)
-        return self._risk_sets.spread(np.vstack([self.by_set @ (values * self._share), self.by_set @ values]))
+            return self.risk_sets.spread(self._to_sums @ values)
+        return self.risk_sets.spread(np.vstack([self.by_set @ (values * self._share), self.by_set @ values]))
+
+    @cached_property
+    def in_blocks(self) -> tuple[Any, Any]:
+        """For one fit, the rows of each block, and the positive weight of each block in each denominator."""
+        rows, others = self.risk_sets.disjoint_blocks
+        own_events = self.by_set.T.multiply(1 + self._share)
+        return rows, sparse.hstack([others[self.sets], own_events], format="csr")
+
+
+class ScaledDenominators:
+    """The denominators of one fit, each divided by the largest risk in it.
+
+    Where a term nearly orders the times, the predictor falls by thousands from the first risk set to the
+    last, and no one scale keeps all risks within floating point. Here the risks are part of the sums: a row
+    enters a block relative to the block's largest risk, and a block enters a denominator likewise.
+
+    Attributes
+    ----------
+    sets, by_set
+        As in `Denominators`.
+    shift : ndarray, shape (sets,)
+        The largest predictor in each set.
+    """
+
+    def __init__(self, denominators: Denominators, eta: FloatArray, counted: BoolArray) -> None:
+        self.sets, self.by_set = denominators.sets, denominators.by_set
+        rows, blocks = denominators.in_blocks
+        self._rows, largest = _relative_to_largest(rows, np.where(counted, eta, eta.min()))
+        self._blocks, largest = _relative_to_largest(blocks, largest)
+        self.shift = np.zeros(self.by_set.shape[0])
+        self.shift[self.sets] = largest
+
+    def of(self, values: FloatArray) -> FloatArray:
+        """Sum values times risks over the rows of each denominator."""
+        sums = self._blocks @ (self._rows @ values.reshape(len(values), -1))
+        return np.asarray(sums).reshape(-1, *values.shape[1:])
+
+    def spread(self, values: FloatArray) -> FloatArray:
+        """Transpose `of`."""
+        return np.asarray(self._rows.T @ (self._blocks.T @ values))
+
+    def covariance(self, exog: FloatArray, counts: FloatArray) -> FloatArray:
+        """Return the sum over the denominators of the covariance of the columns, weighted by risk.
+
+        One row may hold nearly all of a set's risk, so the mean square less the squared mean would be
+        rounding error. This adds the spread of the rows in each block to that of the blocks' means.
+        """
+        block_risks = self._rows @ counts
+        block_totals = self._rows @ (counts[:, None] * exog)
+        block_means = block_totals / np.where(block_risks > 0, block_risks, 1.0)[:, None]
+        increments = 1 / (self._blocks @ block_risks)
+        means = self._blocks @ block_totals * increments[:, None]
+        within = _scatter(self._rows, self._blocks.T @ increments, counts, block_means, exog)
+        return within + _scatter(self._blocks, increments, block_risks, means, block_means)
+
+
+def _relative_to_largest(members: Any, logs: FloatArray) -> tuple[Any, FloatArray]:
+    """Multiply each row of a sparse matrix by exp(logs), over its largest. Also return the largest logs."""
+    values = logs[members.indices]
+    largest = np.maximum.reduceat(values, members.indptr[:-1])
+    values -= np.repeat(largest, np.diff(members.indptr))
+    kept = np.flatnonzero(values > _NEGLIGIBLE)
+    entries = members.data[kept] * np.exp(values[kept])
+    layout = members.indices[kept], np.searchsorted(kept, members.indptr)
+    return sparse.csr_array((entries, *layout), members.shape), largest
+
+
+def _scatter(
+    members: Any, of_groups: FloatArray, of_members: FloatArray, centres: FloatArray, points: FloatArray
+) -> FloatArray:
+    """Sum the outer products of each member's point less its group's centre, times the three weights."""
+    groups = np.repeat(np.arange(len(centres)), np.diff(members.indptr))
+    weights = members.data * of_groups[groups] * of_members[members.indices]
+    kept = np.flatnonzero(weights > np.exp(_NEGLIGIBLE))
+    deviations = points[members.indices[kept]] - centres[groups[kept]]
+    return np.asarray((deviations.T * weights[kept]) @ deviations)
 
 
 def indicator(rows: IntArray, columns: IntArray, shape: tuple[int, int]) -> Any:
