@@ -19,7 +19,6 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from aicext._utils.blocks import blocks
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.mle.newton import llf_shortfall
 from aicext.mle.status import Status, any_rivalled, failed
@@ -241,12 +240,15 @@ class _GeneralSearch:
         columns = self.design.column_masks(masks)
         # A model with a column for every row would be slow to fit and would bound nothing.
         wanted = allowed | (columns.sum(axis=1) < self.design.nobs)
-        for rows in blocks(len(masks), self.scorer.engine.batch):
-            self.clock.meanwhile()
-            self.clock.check()
-            if self._suprema is None:
-                break
-            bounds.overwrite(rows, self._suprema.bounds(columns[rows], starts[rows]))
+        self.clock.meanwhile()
+        self.clock.check()
+        if (suprema := self._suprema) is not None:
+
+            def bound(rows: slice) -> None:
+                bounds.overwrite(rows, suprema.bounds(columns[rows], starts[rows]))
+
+            for _ in self.clock.paced("suprema", bound, len(masks), self.scorer, self.scorer.engine.batch):
+                self.clock.meanwhile()
         if self._bounds_nothing & Status.ALIASED:
             # A supremum leaves out the aliased columns, as a fit does, so it bounds no submodel either.
             aliased = (self.counts.factor.independent(columns) != columns).any(axis=1)
