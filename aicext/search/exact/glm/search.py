@@ -2,8 +2,8 @@
 
 Either bound turns the llf that a subset needs into the most RSS that it may have. An `Envelope` is one least
 squares problem for the whole search, so its nodes cost nothing for each row, but it is tight only where each
-column has many rows. A `GlmSpace` passes over the rows at every node. Where neither serves, the general
-search takes over.
+column has many rows. A `GlmSpace` passes over the rows at every node. A model that estimates a shape is
+searched at `fixed_shapes`. Where none of this serves, the general search takes over.
 """
 
 from dataclasses import dataclass, field, replace
@@ -14,14 +14,16 @@ from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray
 from aicext.engines.glm.envelope import Envelope
 from aicext.engines.linear.squares import LeastSquares
+from aicext.mle.newton import llf_shortfall
 from aicext.mle.regression import Regression
-from aicext.mle.status import Status
+from aicext.mle.status import Status, failed
 from aicext.search.exact.general import branch_and_bound
 from aicext.search.exact.glm.columns import SearchColumns
+from aicext.search.exact.glm.shapes import FixedShape, fixed_shapes, has_a_shape_to_fix
 from aicext.search.exact.glm.space import GlmSpace
 from aicext.search.exact.linear.frontier import Frontier
 from aicext.search.exact.linear.space import LinearSpace, reduce_to_space
-from aicext.search.exact.nesting import has_clear_rank, term_spans
+from aicext.search.exact.nesting import flags_without_a_bound, has_clear_rank, term_spans
 from aicext.search.exact.shortlist import Shortlist
 from aicext.search.exact.threshold import EntryThreshold
 from aicext.search.protocol import Clock
@@ -29,6 +31,7 @@ from aicext.search.rules import Rules
 from aicext.search.scoring import Scored, Scorer
 
 _TERMS_WORTH_THE_KERNEL = 20  # With fewer the general search is as quick, and needs no compiler.
+_TERMS_WORTH_FIXED_SHAPES = 24  # The same where a shape is estimated, which may take several searches.
 _ROWS_PER_COLUMN_FOR_AN_ENVELOPE = 100
 # An envelope lets too many subsets through if it keeps less of the curvature than this, or if it lies further
 # above the llf of the best subset.
@@ -42,25 +45,57 @@ _SPARE_PARAMETERS = 2  # The envelope is tight down to models with so many fewer
 def glm_branch_and_bound(scorer: Scorer, rules: Rules, shortlist: Shortlist, clock: Clock) -> float:
     """Offer `shortlist` every subset that can enter it, and return the floor of those left undecided."""
     regression = scorer.engine.full_regression(scorer.counts)
-    if regression is None or rules.free.sum() < _TERMS_WORTH_THE_KERNEL or not Envelope.serves(regression):
+    shapes = [] if regression is None else _fixed_shapes(scorer, rules, shortlist, regression)
+    if regression is None or not shapes or clock.expired():
         return branch_and_bound(scorer, rules, shortlist, clock)
-    factor = regression.factors[0]
-    spans = None if clock.expired() else term_spans(scorer.design, rules, factor)
-    bounds = None if spans is None else _bounds(scorer, rules, shortlist, regression, spans)
-    if bounds is None:
+    factor, floor = regression.factors[0], np.inf
+    if (spans := term_spans(scorer.design, rules, factor)) is None:
         return branch_and_bound(scorer, rules, shortlist, clock)
-    entry = EntryThreshold(scorer, shortlist, int(bounds[0].ranks[-1]))
-    return _GlmSearch(scorer, rules, shortlist, clock, *bounds, factor, entry).run()
+    entry = EntryThreshold(scorer, shortlist, regression.size)
+    n_shapes = regression.size - factor.mean.size
+    least_k = np.full(1, factor.independent((rules.keep @ spans)[None]).sum() + n_shapes)
+    for shape in shapes:
+        # The widest model alone closes the shapes that are far from the best.
+        undecided = entry.floor(shape.to_llf(_widest_llf(shape.regression)), least_k) if n_shapes else -np.inf
+        if undecided < np.inf and not clock.expired():
+            if (bounds := _bounds(scorer, rules, shortlist, shape, spans)) is None:
+                return branch_and_bound(scorer, rules, shortlist, clock)
+            search = _GlmSearch(scorer, rules, shortlist, clock, *bounds, factor, entry, shape, n_shapes)
+            undecided = max(undecided, search.run())
+        floor = min(floor, undecided)
+    return floor
+
+
+def _fixed_shapes(
+    scorer: Scorer, rules: Rules, shortlist: Shortlist, regression: Regression
+) -> list[FixedShape]:
+    """Return the GLMs to search in the place of `regression`; none if the general search should."""
+    terms, held = rules.free.sum(), shortlist.held
+    if Envelope.serves(regression):
+        return [FixedShape(regression)] if terms >= _TERMS_WORTH_THE_KERNEL else []
+    if terms < _TERMS_WORTH_FIXED_SHAPES or held is None or not has_a_shape_to_fix(regression):
+        return []
+    least_llf = EntryThreshold(scorer, shortlist, regression.size).required[0]
+    shapes = fixed_shapes(regression, scorer.design.column_masks(held.masks[0]), least_llf)
+    return shapes if shapes and Envelope.serves(shapes[0].regression) else []
+
+
+def _widest_llf(regression: Regression) -> FloatArray:
+    """Return a ceiling on the llf of every submodel, from the fit of all the columns."""
+    fit = regression.maximize()
+    bounds_nothing = failed(fit.status) | (fit.status & flags_without_a_bound(regression.factors[0]) > 0)
+    return np.where(bounds_nothing, np.inf, fit.llf + llf_shortfall(fit.llf))
 
 
 def _bounds(
-    scorer: Scorer, rules: Rules, shortlist: Shortlist, regression: Regression, spans: BoolArray
+    scorer: Scorer, rules: Rules, shortlist: Shortlist, shape: FixedShape, spans: BoolArray
 ) -> tuple[LinearSpace, Envelope | GlmSpace] | None:
     """Return the space to search, and what turns its RSS into a ceiling on llf."""
+    regression = shape.regression
     squares = LeastSquares.of(regression.exogs[0], regression.endog, freq=regression.combined_weights)
     # Only the rules, the ranks and the equivalent models are taken from this, so any response would do.
     terms = reduce_to_space(squares, scorer.design, spans, rules).with_equivalences()
-    if (envelope := _tight_envelope(scorer, rules, shortlist, regression, spans)) is not None:
+    if (envelope := _tight_envelope(scorer, rules, shortlist, shape, spans)) is not None:
         space = reduce_to_space(envelope.squares, scorer.design, spans, rules)
         # A GLM's fit does not fail where its terms cancel, so only the absolute margin covers every model.
         if space.margin.absolute < np.inf:
@@ -72,14 +107,17 @@ def _bounds(
 
 
 def _tight_envelope(
-    scorer: Scorer, rules: Rules, shortlist: Shortlist, regression: Regression, spans: BoolArray
+    scorer: Scorer, rules: Rules, shortlist: Shortlist, shape: FixedShape, spans: BoolArray
 ) -> Envelope | None:
     """Return an envelope of the columns that the rules allow, if it is tight where models would enter."""
+    regression = shape.regression
     factor, held = regression.factors[0], shortlist.held
     many_rows = regression.endog.size >= _ROWS_PER_COLUMN_FOR_AN_ENVELOPE * regression.size
     if held is None or shortlist.threshold == np.inf or not many_rows or not has_clear_rank(factor):
         return None
-    llf = float(scorer.required_llf(shortlist.threshold, max(held.k.min() - _SPARE_PARAMETERS, 0)))
+    llf = float(
+        shape.from_llf(scorer.required_llf(shortlist.threshold, max(held.k.min() - _SPARE_PARAMETERS, 0)))
+    )
     used = (rules.keep | rules.free) @ spans
     widest = regression if used.all() else regression.with_exog(regression.exogs[0] * used)
     if (envelope := Envelope.of(widest, rules.keep @ spans, llf, _LEAST_SHARE)) is None:
@@ -89,12 +127,12 @@ def _tight_envelope(
     if squares.exog.independent(used[None]).sum() != factor.independent(used[None]).sum():
         return None
     ceilings = envelope.llf(squares.rss(squares.exog.independent(scorer.design.column_masks(held.masks[:1]))))
-    return envelope if ceilings[0] - held.llf[0] < _MOST_EXCESS else None
+    return envelope if shape.to_llf(ceilings)[0] - held.llf[0] < _MOST_EXCESS else None
 
 
 @dataclass
 class _GlmSearch:
-    """Fits what the linear search lets through. `factor` gives a subset's k."""
+    """Fits what the linear search lets through. A subset's k is its rank in `factor`, plus `n_shapes`."""
 
     scorer: Scorer
     rules: Rules
@@ -104,6 +142,8 @@ class _GlmSearch:
     scale: Envelope | GlmSpace
     factor: QRFactor
     entry: EntryThreshold
+    shape: FixedShape
+    n_shapes: int
     _parent: Scored | None = None
     _seen: set[bytes] = field(default_factory=set)
 
@@ -118,17 +158,23 @@ class _GlmSearch:
             limits = self._limits()
             found = [frontier.step(np.where(band, limits, -1.0)) for band, frontier in bands if frontier.open]
             models, rss = map(np.concatenate, zip(*found, strict=True))
-            all_fitted = self._fit(space.term_masks(models), self.scale.llf(space.margin.lowered(rss)))
+            all_fitted = self._fit(space.term_masks(models), self._ceiling(space.margin.lowered(rss)))
             if space.equivalences is not None:
                 floor = space.equivalences.offer_later(self.scorer, self.shortlist, clock)
         for band, frontier in bands:
             least = frontier.least_rss(with_last_round=not all_fitted)
             live = band & np.isfinite(least)
-            floor = min(floor, self.entry.floor(self.scale.llf(least[live]), space.ranks[live]))
+            floor = min(
+                floor, self.entry.floor(self._ceiling(least[live]), space.ranks[live] + self.n_shapes)
+            )
         return floor
 
+    def _ceiling(self, rss: FloatArray) -> FloatArray:
+        return self.shape.to_llf(self.scale.llf(rss))
+
     def _limits(self) -> FloatArray:
-        return self.space.limits(self.scale.rss(self.entry.required[self.space.ranks]))
+        required = self.entry.required[self.space.ranks + self.n_shapes]
+        return self.space.limits(self.scale.rss(self.shape.from_llf(required)))
 
     def _fit(self, subsets: BoolArray, ceiling: FloatArray) -> bool:
         """Fit the new subsets that may enter, the best bounds first. Tell whether there was time for all."""
@@ -139,10 +185,10 @@ class _GlmSearch:
         if not fresh:
             return True
         masks, ceiling = self.scorer.code(subsets[fresh]), ceiling[fresh]
-        rank = self.factor.independent(self.scorer.design.column_masks(masks)).sum(axis=1)
-        waiting = np.argsort(self.entry.required[rank] - ceiling, kind="stable")
+        k = self.factor.independent(self.scorer.design.column_masks(masks)).sum(axis=1) + self.n_shapes
+        waiting = np.argsort(self.entry.required[k] - ceiling, kind="stable")
         step = min(_FITS_AT_ONCE, self.scorer.engine.batch)
-        while (waiting := waiting[self.entry.within_reach(ceiling[waiting], rank[waiting])]).size:
+        while (waiting := waiting[self.entry.within_reach(ceiling[waiting], k[waiting])]).size:
             if self.clock.expired():
                 return False
             self._offer(masks[waiting[:step]])
