@@ -42,17 +42,13 @@ def test_a_short_cox_fit_is_refused(data):
         likelihood(sm.PHReg(data.amount, data[["x"]]).fit(method="nm", maxiter=2))
 
 
-def test_a_cox_column_that_orders_all_times_is_separation_or_fails_in_words():
-    def short_fit(nobs):
-        time = np.arange(1.0, nobs + 1)
-        return sm.PHReg(time, -time[:, None]).fit(method="nm", maxiter=2)
-
-    table = aicext.compare([short_fit(12)]).table
-    assert table.llf[0] == pytest.approx(0, abs=1e-6)
-    assert "separation" in table.notes[0]
-    # The supremum is 0 here too, but statsmodels' risk sets underflow long before it.
-    with pytest.raises(FitError, match="no maximum"):
-        likelihood(short_fit(150))
+@pytest.mark.parametrize("nobs", [12, 150])
+def test_a_short_fit_of_a_column_that_orders_all_times_is_finished(nobs):
+    time = np.arange(1.0, nobs + 1)
+    selection = aicext.compare([sm.PHReg(time, -time[:, None]).fit(method="nm", maxiter=2)])
+    assert selection.table.llf[0] == pytest.approx(0, abs=1e-6)
+    assert "separation" in selection.table.notes[0]
+    assert likelihood(selection.best).llf == pytest.approx(0, abs=1e-6)
 
 
 def test_a_status_of_one_and_two_is_refused(data):
