@@ -21,6 +21,7 @@ GAMMA = sm.families.Gamma(sm.families.links.Log())
 WITH_SHAPES = [
     *map(MODELS.get, ["negative binomial", "no overdispersion", "a few huge counts", "gamma"]),
     ("count", {"model": sm.NegativeBinomialP, "offset": "shift"}),
+    ("I(huge * count * 10**6)", {"model": sm.NegativeBinomial}),
     ("I(amount ** 6)", {"family": GAMMA, "freq_weights": "times", "offset": "shift"}),
 ]
 problems = [

@@ -77,9 +77,19 @@ def fixed_shapes(regression: Regression, best: BoolArray, least_llf: float) -> l
     return _negative_binomial(regression, log_mean, fit.llf[0], least_llf)
 
 
+def _saturated_llf(model: Regression) -> float:
+    """Return the llf at μ = y of a model without a shape."""
+    terms = model.density.logpdf(model.endog, [_log_response(model)], model.weights)
+    return float(np.where(model.combined_weights > 0, terms, 0.0) @ model.freq)
+
+
+def _log_response(model: Regression) -> FloatArray:
+    return np.asarray(np.log(np.maximum(model.endog, 1e-100)))
+
+
 def _llf_and_slope(model: Regression, log_shape: float, log_mean: FloatArray | None = None) -> FloatArray:
     """Return llf and its derivative by the log of the shape. Without `log_mean` the fit is saturated."""
-    log_mean = np.log(np.maximum(model.endog, 1e-100)) if log_mean is None else log_mean
+    log_mean = _log_response(model) if log_mean is None else log_mean
     # The second predictor is half the log of a Gamma's dispersion, or the log of alpha.
     power = -0.5 if isinstance(model.density, Gamma) else -1.0
     eta = [log_mean[None], np.full((1, 1), power * log_shape)]
@@ -95,13 +105,11 @@ def _gamma(model: Regression, log_shape: float) -> list[FixedShape]:
     offset = np.log(model.endog) - (0 if model.offset is None else model.offset)
     exposure = np.exp(log_shape) * (ones if model.weights is None else model.weights)
     poisson = Regression(Poisson(), ones, model.exogs[:1], offset, exposure, model.freq)
-    terms = poisson.density.logpdf(ones, [0 * ones], exposure)
-    perfect = np.where(exposure > 0, terms, 0.0) @ model.freq
     # Each shape is the best for one deviance, at which the slopes of S and D are equal. The steps between
     # the shapes grow with their distance from the best model's.
     steps = np.sinh(np.linspace(-1, 1, 101) * np.arcsinh(10 * ones.size)) / ones.size
     saturated, half_deviance = np.transpose([_llf_and_slope(model, log_shape + step) for step in steps])
-    fixed, llf = perfect - half_deviance * np.exp(-steps), saturated - half_deviance
+    fixed, llf = _saturated_llf(poisson) - half_deviance * np.exp(-steps), saturated - half_deviance
     llf += llf_rounding(llf)
     return [
         FixedShape(
@@ -125,7 +133,7 @@ def _negative_binomial(
 
     # S and D both increase with the shape. So no model reaches `least_llf` below the first point, and beyond
     # the last one none gains more than S does on its way to the Poisson limit.
-    limit = Poisson().logpdf(model.endog, [np.log(np.maximum(model.endog, 1e-100))], None) @ model.freq
+    limit = _saturated_llf(replace(model, density=Poisson(), exogs=model.exogs[:1]))
     first = next((point for point in _LOG_SHAPES[::-1] if saturated(point) < least_llf), None)
     if first is None:
         return []
@@ -133,7 +141,9 @@ def _negative_binomial(
     last = next((point for point in later if limit - saturated(point) <= allowed(point)), None)
     if last is None:
         return []
-    ceilings, intervals = {first: -np.inf, last: limit}, [(first, last)]
+    # Halve each interval until the tangent at its middle is close enough to S at both ends.
+    tops: dict[float, float] = {last: limit}
+    intervals = [(first, last)]
     while intervals:
         ends = intervals.pop()
         middle = (ends[0] + ends[1]) / 2
@@ -142,11 +152,11 @@ def _negative_binomial(
         if any(tangent[end] - saturated(end) > allowed(end) for end in ends):
             intervals += [(ends[0], middle), (middle, ends[1])]
         else:
-            ceilings |= {end: max(tangent[end], ceilings.get(end, -np.inf)) for end in ends}
+            tops |= {end: max(tangent[end], tops.get(end, -np.inf)) for end in ends}
 
     def at(log_shape: float) -> FixedShape:
         fixed = replace(model, density=NegativeBinomial(alpha=np.exp(-log_shape)), exogs=model.exogs[:1])
-        height = ceilings[log_shape] - saturated(log_shape) + llf_rounding(best_llf)
+        height = tops[log_shape] - _saturated_llf(fixed) + llf_rounding(best_llf)
         return FixedShape(fixed, lambda llf: llf + height, lambda llf: llf - height)
 
-    return [at(point) for point in sorted(ceilings, key=allowed)]
+    return [at(point) for point in sorted(tops, key=allowed)]
