@@ -54,13 +54,16 @@ def glm_branch_and_bound(scorer: Scorer, rules: Rules, shortlist: Shortlist, clo
     entry = EntryThreshold(scorer, shortlist, regression.size)
     n_shapes = regression.size - factor.mean.size
     least_k = np.full(1, factor.independent((rules.keep @ spans)[None]).sum() + n_shapes)
+    offered: set[bytes] = set()
     for shape in shapes:
         # The widest model alone closes the shapes that are far from the best.
         undecided = entry.floor(shape.to_llf(_widest_llf(shape.regression)), least_k) if n_shapes else -np.inf
         if undecided < np.inf and not clock.expired():
             if (bounds := _bounds(scorer, rules, shortlist, shape, spans)) is None:
                 return branch_and_bound(scorer, rules, shortlist, clock)
-            search = _GlmSearch(scorer, rules, shortlist, clock, *bounds, factor, entry, shape, n_shapes)
+            search = _GlmSearch(
+                scorer, rules, shortlist, clock, *bounds, factor, entry, shape, n_shapes, offered
+            )
             undecided = max(undecided, search.run())
         floor = min(floor, undecided)
     return floor
@@ -132,7 +135,10 @@ def _tight_envelope(
 
 @dataclass
 class _GlmSearch:
-    """Fits what the linear search lets through. A subset's k is its rank in `factor`, plus `n_shapes`."""
+    """Fits what the linear search lets through. A subset's k is its rank in `factor`, plus `n_shapes`.
+
+    `offered` holds the masks that need no further fit. The searches at other shapes share it.
+    """
 
     scorer: Scorer
     rules: Rules
@@ -144,6 +150,7 @@ class _GlmSearch:
     entry: EntryThreshold
     shape: FixedShape
     n_shapes: int
+    offered: set[bytes]
     _parent: Scored | None = None
     _seen: set[bytes] = field(default_factory=set)
 
@@ -198,6 +205,8 @@ class _GlmSearch:
     def _offer(self, masks: BoolArray) -> None:
         """Fit the candidates that also pass the engine's ceilings, which are tighter near the best."""
         scorer, parent = self.scorer, self._parent
+        masks = masks[[bytes(mask) not in self.offered for mask in masks]]
+        self.offered.update(map(bytes, masks))
         if parent is not None and len(masks) > _FITS_WORTH_CEILINGS:
             ceilings = scorer.engine.ceilings(parent.masks[0], masks, scorer.counts)
             masks = masks if ceilings is None else masks[self.entry.within_reach(*ceilings)]
