@@ -20,7 +20,6 @@ from aicext._utils.matrices import restrict
 from aicext._utils.parallel import one_blas_thread
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.engines.engine import Engine
-from aicext.engines.glm.quadratic import Quadratic
 from aicext.engines.glm.quasi_newton import is_regular, quasi_newton
 from aicext.engines.glm.unfinished import UnfinishedFits
 from aicext.engines.protocol import Estimates, Scores
@@ -30,6 +29,7 @@ from aicext.families.survival.cox_fit import CoxCurves, CoxFit
 from aicext.families.survival.partial import PartialLikelihood
 from aicext.mle.conditioning import Coordinates
 from aicext.mle.newton import llf_rounding
+from aicext.mle.quadratic import Quadratic
 from aicext.mle.rowwise import Maxima, RowFit
 from aicext.mle.status import Status, failed
 from aicext.mle.suprema import Suprema
@@ -215,7 +215,9 @@ class CoxEngine(Engine):
         llf, quadratic = self._subsets(counts).expanded_at_fit(self._columns(parent))
         place = np.eye(len(self.design.column_names))[:, self._varying]
         curvature = place @ quadratic.curvature @ place.T
-        return Quadratic(place @ quadratic.params, place @ quadratic.gradient, curvature).surrogate(llf)
+        return Surrogate.of_quadratic(
+            Quadratic(place @ quadratic.params, place @ quadratic.gradient, curvature), llf
+        )
 
     @np.errstate(all="ignore")
     def estimates(self, masks: BoolArray, counts: FloatArray | None = None) -> Estimates:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from aicext._utils.types import FloatArray
+from aicext.mle.quadratic import Quadratic
 
 
 @dataclass(frozen=True)
@@ -33,3 +34,10 @@ class Surrogate:
         squares = cross.diagonal()[:-1]
         lengths = np.append(np.sqrt(np.where(squares > 0, squares, 1.0)), 1.0)
         return cls(cross / np.outer(lengths, lengths), llf)
+
+    @classmethod
+    def of_quadratic(cls, quadratic: Quadratic, llf: float) -> Surrogate | None:
+        """Write a quadratic approximation as least squares, given the log likelihood at its centre."""
+        params = quadratic.params
+        at_zero = llf - params @ (quadratic.gradient + quadratic.curvature @ params / 2)
+        return cls.of(quadratic.cross_products(), lambda rss: at_zero - rss / 2)

@@ -27,6 +27,7 @@ from aicext.mle.conditioning import Coordinates, once_each
 from aicext.mle.density import Density
 from aicext.mle.far_rows import leaves_a_remainder
 from aicext.mle.newton import approach_suprema, llf_shortfall
+from aicext.mle.quadratic import Quadratic
 from aicext.mle.starts import default_start
 
 _LEAST_EIGENVALUE = 1e-5  # Of the mean cross product of the working columns.
@@ -38,21 +39,8 @@ _MOST_PARAMETERS = 300
 _CELLS_PER_TASK = 1 << 19
 
 
-@dataclass(frozen=True)
-class Approximation:
-    """The gradient and the negated Hessian of a likelihood at `params`, all in the working columns."""
-
-    params: FloatArray
-    gradient: FloatArray
-    curvature: FloatArray
-
-    def without_last(self) -> Approximation:
-        """Return the approximation in all parameters but the last."""
-        return Approximation(self.params[:-1], self.gradient[:-1], self.curvature[:-1, :-1])
-
-
 Approximations: TypeAlias = NDArray[np.object_]
-"""An `Approximation`, or None, for each of some models."""
+"""A `Quadratic` in the working columns, or None, for each of some models."""
 _Translation: TypeAlias = Callable[[BoolArray], BoolArray]
 
 
@@ -65,7 +53,7 @@ class Bounds:
     llf, ceiling : ndarray
         Each supremum lies between them. They are NaN and inf where the fit is in doubt.
     k : ndarray of int
-    approximations : ndarray of Approximation
+    approximations : ndarray of Quadratic
         Where submodels can start; None where the fit is in doubt.
     """
 
@@ -122,7 +110,7 @@ class Suprema:
         self._is_shape = np.repeat(self._batch.is_shape, [exog.shape[1] for exog in exogs])
         # With the columns' cross product for curvature, a subset starts from a regression on the rough fit.
         gram = block_diagonal([self._batch.gram(place)[0] for place in range(len(exogs))])
-        self._rough = Approximation(default_start(self._batch)[0], np.zeros(size), gram)
+        self._rough = Quadratic(default_start(self._batch)[0], np.zeros(size), gram)
         # No subset is higher at the rival limit than the full model is, which usually spares a fit there.
         self._limit, self._most_at_limit = None, -np.inf
         if (limit := batch.at_rival_limit()) is not None:
@@ -230,7 +218,7 @@ class Suprema:
         # The end of a shape's range can be a peak beside a higher one, so each subset starts from inside.
         flat = self._is_shape & (curvatures.diagonal(axis1=1, axis2=2) < _FLAT_SHAPE)
         points = np.where(flat, self._rough.params, points)
-        return np.array(list(map(Approximation, points, gradients, curvatures)))
+        return np.array(list(map(Quadratic, points, gradients, curvatures)))
 
 
 @dataclass(frozen=True)

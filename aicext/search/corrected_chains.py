@@ -21,8 +21,8 @@ import numpy as np
 from aicext._utils.blocks import blocks
 from aicext._utils.matrices import exceeds
 from aicext._utils.types import BoolArray, FloatArray, IntArray
-from aicext.engines.glm.quadratic import Quadratic
 from aicext.engines.surrogate import Surrogate
+from aicext.mle.quadratic import Quadratic
 from aicext.search.chains import FittedChains, TermMoves, chance_to_move
 from aicext.search.protocol import Clock
 from aicext.search.rules import Rules
@@ -199,4 +199,4 @@ def wald_surrogate(scorer: Scorer, rules: Rules) -> Surrogate | None:
     if not exceeds((cov * units)[None], _LEAST_EIGENVALUE)[0]:
         return None
     quadratic = Quadratic(params, np.zeros_like(params), np.linalg.inv(cov * units) * units)
-    return quadratic.surrogate(scorer.score(widest).llf[0])
+    return Surrogate.of_quadratic(quadratic, scorer.score(widest).llf[0])

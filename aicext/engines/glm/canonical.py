@@ -17,10 +17,10 @@ from aicext._utils.blocks import blocks
 from aicext._utils.matrices import exceeds, restrict, solve, sum_of_logs
 from aicext._utils.parallel import thread_map
 from aicext._utils.types import BoolArray, FloatArray, IntArray
-from aicext.engines.glm.quadratic import Quadratic
 from aicext.families.glm.densities import Binomial
 from aicext.mle.batch import CrossProducts, mostly_zero
 from aicext.mle.conditioning import Coordinates
+from aicext.mle.quadratic import Quadratic
 from aicext.mle.regression import Regression
 
 _MOST_CELLS = 1 << 25

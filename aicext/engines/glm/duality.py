@@ -23,13 +23,13 @@ from aicext._utils.linalg import QRFactor
 from aicext._utils.matrices import solve
 from aicext._utils.sweeps import swept
 from aicext._utils.types import BoolArray, FloatArray, IntArray
-from aicext.engines.glm.quadratic import Quadratic
 from aicext.engines.glm.quasi_newton import is_regular
 from aicext.engines.linear.rss import batches, picked
 from aicext.families.glm.densities import Binomial, GlmDensity
 from aicext.families.glm.tweedie import Tweedie
 from aicext.mle.conditioning import Coordinates
 from aicext.mle.newton import llf_rounding
+from aicext.mle.quadratic import Quadratic
 from aicext.mle.regression import Regression
 
 _MODELS_AT_ONCE = 64

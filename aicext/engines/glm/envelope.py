@@ -75,12 +75,6 @@ class Envelope:
             )
         return np.where(2 * loss >= -(self.gradient**2), self.least_rss + distance**2, -1.0)
 
-    @staticmethod
-    def serves(regression: Regression) -> bool:
-        """Tell whether the likelihood's rows lie under parabolas that are easy to find."""
-        density, exog = regression.density, regression.exogs[0]
-        return isinstance(density, GlmDensity) and density.unimodal_curvature and exog.shape[1] < len(exog)
-
     @classmethod
     def of(cls, regression: Regression, kept: BoolArray, llf: float, least_share: float) -> Envelope | None:
         """Bound submodels with the `kept` columns, most tightly down to `llf`.

@@ -10,10 +10,10 @@ import numpy as np
 
 from aicext._utils.blocks import blocks
 from aicext._utils.types import BoolArray, FloatArray
-from aicext.engines.glm.quadratic import Quadratic
 from aicext.engines.glm.quasi_newton import quasi_newton
 from aicext.families.survival.failure_times import FailureTime
 from aicext.mle.conditioning import Coordinates
+from aicext.mle.quadratic import Quadratic
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import Maxima
 

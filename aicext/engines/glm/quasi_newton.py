@@ -14,7 +14,7 @@ from aicext._utils.blocks import blocks
 from aicext._utils.matrices import exceeds, restrict
 from aicext._utils.parallel import thread_map
 from aicext._utils.types import BoolArray, FloatArray
-from aicext.engines.glm.quadratic import Quadratic
+from aicext.mle.quadratic import Quadratic
 
 Slopes = Callable[[FloatArray], tuple[FloatArray, FloatArray]]
 """Gives the log likelihood and its gradient at each row of its argument."""

@@ -14,10 +14,10 @@ from aicext.engines.glm.duality import DualBounds
 from aicext.engines.glm.failure_times import FailureTimeFits
 from aicext.engines.glm.information import Information
 from aicext.engines.glm.peaks import HighestFits
-from aicext.engines.glm.quadratic import Quadratic
 from aicext.engines.glm.unfinished import UnfinishedFits
 from aicext.engines.surrogate import Surrogate
 from aicext.mle.conditioning import Coordinates
+from aicext.mle.quadratic import Quadratic
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import Maxima
 from aicext.mle.status import Status
@@ -173,7 +173,7 @@ class Subsets:
             point, ridge = quadratic.params, _SLIGHT_RIDGE * np.eye(parent.size)
             shrunk = Quadratic(point, quadratic.gradient - ridge @ point, quadratic.curvature + ridge)
             llf, quadratic = self._expanded(shrunk.maxima(parent[None])[0], eta[1:])
-        return quadratic.surrogate(llf)
+        return Surrogate.of_quadratic(quadratic, llf)
 
     def _expanded(self, point: FloatArray, other_predictors: list[FloatArray]) -> tuple[float, Quadratic]:
         """Return llf and its approximation at standardised coefficients. Convex terms count as straight."""

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from aicext._utils.types import BoolArray
-from aicext.mle.suprema import Approximation, Bounds, Suprema
+from aicext.mle.quadratic import Quadratic
+from aicext.mle.suprema import Bounds, Suprema
 
 
 @dataclass(eq=False)
@@ -17,7 +18,7 @@ class UnfinishedFits:
 
     suprema: Suprema
     _parent: bytes | None = None
-    _bounded: dict[bytes, Approximation | None] = field(default_factory=dict)
+    _bounded: dict[bytes, Quadratic | None] = field(default_factory=dict)
 
     def bounds(self, parent: BoolArray, columns: BoolArray) -> Bounds:
         """Bound masks of columns that are near `parent`."""

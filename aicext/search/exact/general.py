@@ -53,7 +53,7 @@ class _FittedNodes:
     loss : ndarray, shape (nodes, terms)
         What dropping the term cost when that was last measured, less what `start` then predicted. With the
         present prediction it orders the search, and bounds nothing.
-    start : ndarray of Approximation or None, shape (nodes,)
+    start : ndarray of Quadratic or None, shape (nodes,)
         The likelihood around the last fit on the way to the node, from which the next ones start.
     """
 

@@ -14,6 +14,7 @@ from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray
 from aicext.engines.glm.envelope import Envelope
 from aicext.engines.linear.squares import LeastSquares
+from aicext.families.glm.density import GlmDensity
 from aicext.mle.newton import llf_shortfall
 from aicext.mle.regression import Regression
 from aicext.mle.status import Status, failed
@@ -74,13 +75,19 @@ def _fixed_shapes(
 ) -> list[FixedShape]:
     """Return the GLMs to search in the place of `regression`; none if the general search should."""
     terms, held = rules.free.sum(), shortlist.held
-    if Envelope.serves(regression):
+    if _lies_under_parabolas(regression):
         return [FixedShape(regression)] if terms >= _TERMS_WORTH_THE_KERNEL else []
     if terms < _TERMS_WORTH_FIXED_SHAPES or held is None or not has_a_shape_to_fix(regression):
         return []
     least_llf = EntryThreshold(scorer, shortlist, regression.size).required[0]
     shapes = fixed_shapes(regression, scorer.design.column_masks(held.masks[0]), least_llf)
-    return shapes if shapes and Envelope.serves(shapes[0].regression) else []
+    return shapes if shapes and _lies_under_parabolas(shapes[0].regression) else []
+
+
+def _lies_under_parabolas(regression: Regression) -> bool:
+    """Tell whether each row's term lies under a parabola that is easy to find, as both bounds need."""
+    density, exog = regression.density, regression.exogs[0]
+    return isinstance(density, GlmDensity) and density.unimodal_curvature and exog.shape[1] < len(exog)
 
 
 def _widest_llf(regression: Regression) -> FloatArray:
@@ -126,7 +133,7 @@ def _tight_envelope(
     if (envelope := Envelope.of(widest, rules.keep @ spans, llf, _LEAST_SHARE)) is None:
         return None
     squares = envelope.squares
-    # It leaves out separated rows. A column that only they determine would seem to cost no parameter.
+    # It leaves out rows that are fitted all but exactly. A column that only they determine would seem free.
     if squares.exog.independent(used[None]).sum() != factor.independent(used[None]).sum():
         return None
     ceilings = envelope.llf(squares.rss(squares.exog.independent(scorer.design.column_masks(held.masks[:1]))))

@@ -91,6 +91,7 @@ class GlmSpace(LinearSpace):
         return array
 
     def priority(self, results: KernelResults) -> FloatArray:
+        # `_bound` has already put the terms that weaken the bound first.
         return results.fitted_squares
 
     def work(self, taken: BoolArray, free: BoolArray) -> FloatArray:

@@ -6,7 +6,6 @@ import numpy as np
 
 from aicext._utils.matrices import restrict, solve
 from aicext._utils.types import BoolArray, FloatArray
-from aicext.engines.surrogate import Surrogate
 
 _RIDGE = 1e-4  # In standardised columns, between the curvatures of infinite and of finite estimates.
 
@@ -27,10 +26,9 @@ class Quadratic:
         gradient_at_zero = self.curvature @ self.params + self.gradient
         return np.block([[self.curvature, gradient_at_zero[:, None]], [gradient_at_zero, 0.0]])
 
-    def surrogate(self, llf: float) -> Surrogate | None:
-        """Return it as a least squares problem, given the log likelihood at `params`."""
-        at_zero = llf - self.params @ (self.gradient + self.curvature @ self.params / 2)
-        return Surrogate.of(self.cross_products(), lambda rss: at_zero - rss / 2)
+    def without_last(self) -> "Quadratic":
+        """Return it in all parameters but the last."""
+        return Quadratic(self.params[:-1], self.gradient[:-1], self.curvature[:-1, :-1])
 
     def held_back(self) -> "Quadratic":
         """Return it with a slight ridge, which draws infinite estimates a fifth of the way back to 0.
