@@ -21,6 +21,7 @@ from aicext.search.rules import Rules, reached
 from aicext.search.scoring import Scored, Scorer
 
 _CLEAR_GAP = 1e-9
+_LEAST_SHARE = 1e-6  # A column with less of a share in every dependence is in none.
 
 
 def term_spans(design: Design, rules: Rules, exog: QRFactor) -> BoolArray | None:
@@ -57,8 +58,16 @@ def has_clear_rank(factor: QRFactor) -> bool:
     if factor.intercept is not None:
         columns, rank = factor.centred, rank - 1
     lengths = np.linalg.norm(columns, axis=0)
-    singular = np.linalg.svd(columns[:, lengths > 0] / lengths[lengths > 0], compute_uv=False)
-    if singular[rank:].max(initial=0) > _CLEAR_GAP * singular[:rank].min(initial=1):
+    _, singular, right = np.linalg.svd(columns[:, lengths > 0] / lengths[lengths > 0])
+    left_over = singular[rank:].max(initial=0)
+    # Rounding mixes the dependences with the weakest direction, and must leave it plain who is in them.
+    if left_over > _LEAST_SHARE / 10 * singular[:rank].min(initial=1):
+        return False
+    # What is left over enters a submodel times a coefficient from its own dependence. So near copies
+    # among the other columns, whose coefficients are huge, do no harm.
+    involved = np.linalg.norm(right[rank:], axis=0) > _LEAST_SHARE
+    inflation = np.linalg.norm(right[:rank, involved] / singular[:rank, None], axis=0)
+    if left_over * inflation.max(initial=1) > _CLEAR_GAP:
         return False
     as_the_rule_scales = np.linalg.svd(columns / factor.norms, compute_uv=False)
     return bool(as_the_rule_scales[rank:].max(initial=0) < RANK_TOLERANCE / 2)

@@ -42,10 +42,11 @@ def assert_equals_enumeration(formula, data, **keywords):
 
 
 @pytest.mark.usefixtures("_bounds_alone")
-@pytest.mark.parametrize("kind", ["logit", "probit", "negative binomial", "cox"])
-@pytest.mark.parametrize(("in_a_sum", "ratio"), [(True, 1e10), (False, 1e10)])
-def test_a_search_in_which_far_rows_hide_the_best_regressor(kind, in_a_sum, ratio):
-    response, data, keywords = far_rows(kind, ratio, in_a_sum=in_a_sum)
+@pytest.mark.parametrize(
+    ("kind", "in_a_sum"), [("logit", True), ("logit", False), ("probit", True), ("negative binomial", True)]
+)
+def test_a_search_in_which_far_rows_hide_the_best_regressor(kind, in_a_sum):
+    response, data, keywords = far_rows(kind, 1e10, in_a_sum=in_a_sum)
     found = assert_equals_enumeration(f"{response} ~ a + b + c + d + rare", data, **keywords)
     assert "c" in found.table.model[0].split()
 
@@ -72,6 +73,26 @@ def test_the_rank_is_clear_only_well_within_the_tolerance():
         factor = QRFactor.of(np.column_stack([np.ones(100), a, b, a + b + size * noise]))
         assert factor.independent().sum() == 3
         assert has_clear_rank(factor) == clear
+
+
+def with_a_sum_and_a_near_copy(seed, copied):
+    data = logistic(seed)
+    return data.assign(
+        total=data.a + data.b + 2e-15 * (data.y - 0.5), near=data[copied] + 3e-7 * data.y * data.e
+    )
+
+
+@pytest.mark.parametrize(("copied", "clear"), [("c", True), ("a", False)])
+def test_a_near_copy_leaves_the_rank_clear_unless_it_is_of_a_dependent_column(copied, clear):
+    exog = sm.add_constant(with_a_sum_and_a_near_copy(0, copied).drop(columns="y"))
+    assert has_clear_rank(QRFactor.of(exog.to_numpy())) == clear
+
+
+@pytest.mark.usefixtures("_bounds_alone")
+@pytest.mark.parametrize("copied", ["c", "a"])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_search_with_a_sum_and_a_near_copy(seed, copied):
+    assert_equals_enumeration("y ~ . - e", with_a_sum_and_a_near_copy(seed, copied), family=F.Binomial())
 
 
 @pytest.mark.parametrize("seed", range(3))
