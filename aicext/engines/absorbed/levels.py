@@ -38,6 +38,8 @@ _MOST_ITERATIONS = 1_000
 _FEW_SOLVES, _MOST_SOLVES = 16, 1_000
 # Of quantities near 1 that come from whole numbers, those below this are what rounding leaves of a 0.
 _ROUNDING = 1e-9
+# A variance inflation factor magnifies the rounding error of S. Up to this one, three digits are left.
+_MOST_INFLATION = 1e13
 
 TOO_UNEQUAL = (
     "The weights are so unequal that rounding hides how the levels of the absorbed factors are linked. "
@@ -289,9 +291,9 @@ class EffectEquations:
         inverse = np.zeros((self.shares.shape[1],) * 2)
         if self._free.size:
             root, singular = lapack.dpotrf((squares - between.T @ between).toarray(), overwrite_a=True)
-            if singular:
+            upper = root if singular else lapack.dpotri(root, overwrite_c=True)[0]
+            if singular or (upper.diagonal() * squares.diagonal()).max() > _MOST_INFLATION:
                 raise AicextError(TOO_UNEQUAL)
-            upper = lapack.dpotri(root, overwrite_c=True)[0]
             upper += np.triu(upper, 1).T
             inverse[np.ix_(self._free, self._free)] = upper
         return inverse

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from typing import TypeAlias
 
 import numpy as np
@@ -22,7 +22,7 @@ Blocks: TypeAlias = Callable[[], Iterable[tuple[slice, FloatArray]]]
 ALL_ROWS = slice(None)
 
 _MOST_PASSES = 8
-# A pass that gains this share of a sum of squares has left an error near the rounding of the column itself.
+# A pass that gains only this share of what is left of a sum of squares is the last that a column needs.
 _NEGLIGIBLE_GAIN = 1e-15
 
 
@@ -40,15 +40,12 @@ class LevelMeans:
         Both are 0 where a resample has lost the level.
     further : ndarray, shape (columns, further levels)
         The effects of the other factors' levels.
-    explained : ndarray, shape (columns,)
-        The sum of squares of the fitted values.
     """
 
     equations: EffectEquations
     origin: FloatArray
     shift: FloatArray
     further: FloatArray
-    explained: FloatArray
 
     @classmethod
     def of(cls, levels: Levels, weights: FloatArray, width: int, blocks: Blocks) -> LevelMeans:
@@ -67,7 +64,7 @@ class LevelMeans:
                 np.add.at(total, codes, own * (column - start[codes]))
         equations, further = levels.equations(weights), np.zeros((width, sum(levels.counts[1:])))
         shift = sums / np.where(seen, equations.totals, 1.0)
-        means = cls(equations, origin, shift, further, (origin + shift) ** 2 @ equations.totals)
+        means = cls(equations, origin, shift, further)
         return means._with_further_effects(blocks) if levels.several else means
 
     def _with_further_effects(self, blocks: Blocks) -> LevelMeans:
@@ -77,21 +74,35 @@ class LevelMeans:
         column which the dummies explain down to rounding error, where the rank rule can recognise it.
         """
         means, equations, count = self, self.equations, self.origin.shape[1]
-        dummies, negligible = equations.levels.dummies(equations.weights), None
+        dummies, unfinished = equations.levels.dummies(equations.weights), np.ones(len(self.origin), bool)
         for _ in range(_MOST_PASSES):
             sums, squares = np.zeros((dummies.shape[1], len(self.origin))), np.zeros(len(self.origin))
             for rows, matrix in blocks():
                 left = means.centre(matrix, rows)
                 sums += dummies[rows].T @ left
                 squares += equations.weights[rows] @ left**2
-            negligible = _NEGLIGIBLE_GAIN * squares if negligible is None else negligible
-            sides = (sums[count:] - equations.shares.T @ sums[:count]).T
+            rounding = (RANK_TOLERANCE / 10) ** 2 * means.size
+            unfinished[squares <= rounding] = False
+            sides = ((sums[count:] - equations.shares.T @ sums[:count]) * unfinished).T
             steps = equations.solve_further(sides)
             gains, shift = np.abs(np.vecdot(steps, sides)), means.shift - steps @ equations.shares.T
-            means = LevelMeans(equations, self.origin, shift, means.further + steps, means.explained + gains)
-            if (gains <= negligible).all():
+            means = LevelMeans(equations, self.origin, shift, means.further + steps)
+            unfinished[gains <= np.maximum(_NEGLIGIBLE_GAIN * squares, rounding)] = False
+            if not unfinished.any():
                 return means
         raise AicextError(TOO_UNEQUAL)
+
+    @cached_property
+    def size(self) -> FloatArray:
+        """Each column's weighted sum of squared effects, which sets the rounding error of `centre`.
+
+        Along a chain of linked levels the effects can grow far larger than the fitted values, their sums.
+        """
+        equations = self.equations
+        size = (self.origin + self.shift) ** 2 @ equations.totals
+        for places in equations.levels.places[1:] - self.origin.shape[1]:
+            size += self.further**2 @ np.bincount(places, equations.weights, self.further.shape[1])
+        return np.asarray(size)
 
     @property
     def values(self) -> FloatArray:
@@ -111,15 +122,16 @@ class LevelMeans:
         """Return the factor of the centred columns, in which one constant column stands for the dummies.
 
         The rank rule judges a column by its distance from zero, which a `QRFactor` knows from the mean. So
-        each column is given the mean that restores its norm. That changes no fit but for its intercept.
+        each column is given the mean that restores the `size` of what was taken from it. That changes no
+        fit but for its intercept.
         """
         weights = self.equations.weights
         pieces = (QRFactor.of(self.centre(matrix, rows), weights[rows]) for rows, matrix in blocks())
         within = reduce(QRFactor.merge, pieces)
         # What is left of a column that several factors explain together is rounding error, and not quite 0.
-        varies = (within.centred**2).sum(axis=0) > RANK_TOLERANCE**2 * self.explained
+        varies = (within.centred**2).sum(axis=0) > RANK_TOLERANCE**2 * self.size
         return QRFactor(
-            within.total_weight, np.sqrt(self.explained / within.total_weight), within.centred * varies
+            within.total_weight, np.sqrt(self.size / within.total_weight), within.centred * varies
         )
 
 

@@ -217,6 +217,28 @@ def test_firms_in_a_long_chain_beyond_the_limit_on_columns():
         aicext.compare(["y ~ x + C(g) + C(h) + C(j)"], data.assign(j=rows % 6_000))
 
 
+@pytest.mark.parametrize(("persons", "power"), [(7_000, 0), (7_000, 3), (225, 6)])
+def test_a_column_of_the_matches_in_a_chain_is_aliased(persons, power):
+    """A chain has a free effect for each match of a person and a firm, though the effects grow along it."""
+    rng, rows = np.random.default_rng(1), np.arange(4 * persons)
+    data = pd.DataFrame({"g": rows // 4, "h": (rows + 2) // 4, "second": 0.3 * (rows // 2 % 2)})
+    data[["x", "y"]], data["w"] = rng.normal(size=(rows.size, 2)), 10 ** rng.uniform(-power, power, rows.size)
+    data["rest"] = data.second * rng.uniform(size=2 * persons)[rows // 2] - data.x
+    keywords = {"keep": ["C(g)", "C(h)"], "weights": "w"}
+    found = aicext.all_subsets("y ~ second + x + rest + C(g) + C(h)", data, **keywords)
+    assert list(found.table.k) == list(2 * persons + 1 + (found.terms.x | found.terms.rest))
+    with pytest.warns(aicext.AicextWarning, match="no valid score"):
+        assert len(aicext.compare(["rest ~ x + C(g) + C(h)", "rest ~ x"], data, weights="w")) == 1
+
+
+def test_variances_that_unequal_weights_leave_no_digits_of_are_refused():
+    data = linked(0, groups=2).assign(w=1.0)
+    data = pd.concat([data, data[data.h < "f4"][:1].assign(h="f7", w=1e-13)], ignore_index=True)
+    data = pd.concat([data] * 2, ignore_index=True)
+    with absorbing(), pytest.raises(aicext.AicextError, match="weights are so unequal"):
+        aicext.compare(["y ~ a + g + h"], data, weights="w").best.get_prediction()
+
+
 def test_students_and_lecturers_have_the_figures_of_fixest():
     # feols(y ~ service + lectage | s + d, vcov = ~s + d) in fixest 0.14.2, with fixef.rm = "none" and
     # ssc(K.fixef = "full", G.df = "conventional").
