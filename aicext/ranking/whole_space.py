@@ -90,7 +90,9 @@ def _covering(ranking: Ranking, group: CandidateGroup) -> RuledSearch:
         return AllSubsets(group.search.rules)
     _, masks, _ = next(ranking.by_group(np.flatnonzero(ranking.within(10))))
     (seed,) = spawn_seeds(ranking.problem.rng, 1)
-    return SampledSubsets(group.search.rules, group.candidates.term_masks(masks), seed)
+    return SampledSubsets(
+        group.search.rules, group.candidates.term_masks(masks), seed, _most_listed(ranking, group)
+    )
 
 
 def sampling_notes(ranking: Ranking) -> list[str]:

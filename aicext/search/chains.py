@@ -5,20 +5,24 @@ A *move* is a set of terms: each is dropped from the models that hold it and add
 
 from __future__ import annotations
 
+import math
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import TypeAlias
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 from scipy.special import expit
 
 from aicext._utils.types import BoolArray, FloatArray, IntArray
-from aicext.search.protocol import Clock
+from aicext.search.protocol import Clock, OutOfTime
 from aicext.search.rules import Rules
 from aicext.search.scoring import Scorer
 
 TermMoves: TypeAlias = Sequence[tuple[BoolArray, BoolArray]]
 """For each of some terms its own move, and a move with partners."""
+
+Step = TypeVar("Step")
 
 FEWEST_CHAINS, MOST_CHAINS = 16, 256
 _MOST_REMEMBERED = 1 << 20
@@ -31,6 +35,7 @@ class Chains(ABC):
     masks: BoolArray
     value: FloatArray
     met_failures = False
+    most_seconds_per_sweep = math.inf
 
     def __init__(self, rules: Rules, clock: Clock, generator: np.random.Generator) -> None:
         self._rules, self._clock, self._generator = rules, clock, generator
@@ -73,10 +78,24 @@ class Chains(ABC):
     def sweep(self, moves: TermMoves) -> FloatArray:
         """Try each move once, and return an estimate of every term's importance from every chain."""
         conditional = self.masks.astype(np.float64)
-        for single, joint in moves:
-            conditional[:, single] = self.draw(single)
-            self.step(joint)
+        for move, is_single in self._in_time([(pair[at], at == 0) for pair in moves for at in (0, 1)]):
+            if is_single:
+                conditional[:, move] = self.draw(move)
+            else:
+                self.step(move)
         return conditional
+
+    def _in_time(self, steps: Sequence[Step]) -> Iterator[Step]:
+        """Yield a sweep's steps. Raise `OutOfTime` as soon as their pace shows that it will take too long."""
+        total = slowest = 0.0
+        for earlier, step in enumerate(steps):
+            began = time.monotonic()
+            yield step
+            seconds = time.monotonic() - began
+            total, slowest = total + seconds, max(slowest, seconds)
+            # The slowest step is left out, since it may have waited for a compiler.
+            if earlier and (total - slowest) / earlier * len(steps) > self.most_seconds_per_sweep:
+                raise OutOfTime
 
 
 def chance_to_move(value: FloatArray, moved: FloatArray) -> FloatArray:

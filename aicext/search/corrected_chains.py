@@ -73,7 +73,7 @@ class CorrectedChains(FittedChains):
         moves = self._guessing.thinned(moves)
         trusted = self._shuffled([pair for pair in moves if not self._distrusted[pair[0]].any()])
         runs = blocks(len(trusted), -(-len(trusted) // self._runs))
-        acceptance = [self._run(trusted[run], estimates, tuning) for run in runs]
+        acceptance = [self._run(trusted[run], estimates, tuning) for run in self._in_time(list(runs))]
         if tuning and acceptance:
             self._tune(float(np.mean(acceptance)))
         self._totals += estimates
@@ -88,7 +88,7 @@ class CorrectedChains(FittedChains):
         scouts = FittedChains(self._scorer, self._rules, self._clock, self._generator)
         # The odd chains are those that start at random.
         guessing, scouting = self._guessing, np.arange(1, self.count, 2)[:_SCOUTS]
-        scouts.count = scouting.size
+        scouts.count, scouts.most_seconds_per_sweep = scouting.size, self.most_seconds_per_sweep
         guessing.place(self.masks)
         scouts.place(self.masks[scouting])
         for _ in range(_UNCORRECTED_SWEEPS):

@@ -42,10 +42,14 @@ TARGET_ERROR = 0.005
 """Sampling ends once no importance has a larger standard error, so that each is good to 0.01."""
 
 MOST_SECONDS = 120.0
-"""Sampling stops then, if it has made enough sweeps for a rough answer. Those may take five times as long."""
+"""Sampling stops then, if it has made enough sweeps for a rough answer."""
+
+MOST_SECONDS_PER_SWEEP = 75.0
+"""Slower models are refused as soon as the pace of their fits shows it, so 8 sweeps fit in 10 minutes."""
 
 MOST_SWEEPS = 4096
 _FEWEST_SWEEPS = 16
+_ROUGH_SWEEPS = 8
 _SWEEPS_PER_CHECK = 8
 _MOST_SWEPT_COLUMNS = 1500  # Each chain holds a square matrix of this size.
 
@@ -56,10 +60,12 @@ class SampledSubsets(RuledSearch):
 
     The value of each model found is not its criterion but −2 log of how often it was drawn. Akaike weights
     made from these values are therefore the shares of the draws, which is what an average needs.
+    `most_listed` is the size of the spaces that need no sample, which a refusal names.
     """
 
     starts: BoolArray
     rng: Seed
+    most_listed: int
 
     keeps_all = True
     description = "a sample of all subsets"
@@ -69,22 +75,26 @@ class SampledSubsets(RuledSearch):
         conditionals: list[FloatArray] = []
         draws: list[BoolArray] = []
         with progress_bar("sampling models, seconds", None, progress) as advance, suppress(OutOfTime):
-            # If the first sweep alone takes this long there will be too few, so the refusal comes then.
-            clock = Clock(MOST_SECONDS, advance)
+            # Slow sweeps are refused long before this limit, which is for the work between them.
+            clock = Clock(2 * _ROUGH_SWEEPS * MOST_SECONDS_PER_SWEEP, advance)
             generator = np.random.default_rng(self.rng)
             chains = _chains_for(scorer, self.rules, self.starts[:1], clock, generator)
+            chains.most_seconds_per_sweep = MOST_SECONDS_PER_SWEEP
             for conditional in self._sweeps(scorer, chains, generator):
                 conditionals.append(conditional.astype(np.float32))
                 draws.append(chains.masks.copy())
-                clock.limit = MOST_SECONDS * (5 if len(draws) < _FEWEST_SWEEPS // 2 else 1)
+                if len(draws) == _ROUGH_SWEEPS:
+                    clock.limit = MOST_SECONDS
                 if len(draws) >= _FEWEST_SWEEPS and len(draws) % _SWEEPS_PER_CHECK == 0:
                     _, error, disagree = _estimate(conditionals)
                     if error.max() <= TARGET_ERROR and not disagree.any():
                         break
-        if len(draws) < _FEWEST_SWEEPS // 2:
+        if len(draws) < _ROUGH_SWEEPS:
             raise AicextError(
                 "These models take too long to fit for a sample of them to be drawn. Narrow the search with "
-                "keep= or max_terms=, or use only the models held, with .confidence_set(1)."
+                f"keep= or max_terms= to {self.most_listed:,} models or fewer, which are then listed. "
+                "To use only the models held, which makes standard errors too small, call this on "
+                ".confidence_set(1)."
             )
         kept = np.concatenate(draws[len(draws) // 4 :])
         # An average needs each model's covariance, so it gets fewer draws the more columns there are.

@@ -3,6 +3,7 @@
 import pickle
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,8 @@ import aicext
 from aicext.engines.linear.engine import LinearEngine
 from aicext.errors import AicextError, AicextWarning
 from aicext.ranking import whole_space
-from aicext.search import sampling, swept_chains
+from aicext.search import chains, protocol, sampling, swept_chains
+from aicext.search.scoring import Scorer
 
 
 @pytest.fixture(scope="module")
@@ -247,9 +249,32 @@ class TestSampled:
         monkeypatch.setattr(swept_chains, "MOST_CHAINS", 32)
         with pytest.warns(AicextWarning, match="only good to"):
             aicext.stepwise("y ~ .", crime, rng=1).importance()
-        monkeypatch.setattr(sampling, "MOST_SECONDS", 0)
-        with pytest.raises(AicextError, match="take too long"):
-            aicext.stepwise("y ~ .", crime).importance()
+
+    @pytest.mark.parametrize(
+        ("widest", "seconds", "most_fits"), [(0, 0.06, 450), (1500, 1.0, 120), (1500, 0.06, None)]
+    )
+    def test_slow_fits_are_refused_by_their_pace(self, crime, widest, seconds, most_fits, monkeypatch):
+        keywords = {"family": sm.families.Poisson(), "criterion": "qaic", "c_hat": 50, "rng": 1}
+        selection, fits, score = aicext.stepwise("y ~ .", crime, **keywords), [0], Scorer.score
+
+        def counted(scorer, masks, *arguments):
+            fits[0] += len(masks)
+            return score(scorer, masks, *arguments)
+
+        monkeypatch.setattr(Scorer, "score", counted)
+        for module in (chains, protocol):
+            monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: seconds * fits[0]))
+        monkeypatch.setattr(sampling, "_MOST_SWEPT_COLUMNS", widest)
+        monkeypatch.setattr(whole_space, "MOST_LISTED", 64)
+        if most_fits is None:
+            assert selection.importance().mc_error.max() < 0.01
+            return
+        with pytest.raises(AicextError, match=r"take too long.*keep=.* 64 models.*confidence_set"):
+            selection.importance()
+        assert fits[0] < most_fits
+        assert "mc_error" not in selection.confidence_set(1).importance()
+        narrowed = aicext.stepwise("y ~ .", crime, keep=list(crime.columns[:9]), **keywords)
+        assert "mc_error" not in narrowed.importance()
 
     def test_a_selection_keeps_its_seed(self):
         selection = aicext.stepwise("y ~ a + c + d + e", near_copies())
