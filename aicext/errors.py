@@ -120,3 +120,12 @@ def check_alpha(alpha: object) -> None:
     """Refuse an `alpha` unless 1 − `alpha` is the level of an interval."""
     if not isinstance(alpha, Real) or not 0 < float(alpha) < 1:
         raise AicextError(f"alpha must lie between 0 and 1, such as 0.05 for 95% intervals, not {alpha!r}.")
+
+
+def lacking(way_out: str) -> Any:
+    """Return a property for an attribute that users expect but a class lacks. ``hasattr`` is still false."""
+
+    def refuse(_: object) -> None:
+        raise AttributeError(way_out)
+
+    return property(refuse)

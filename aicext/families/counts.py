@@ -15,7 +15,7 @@ from statsmodels.discrete import discrete_model
 from statsmodels.genmod.families import links
 
 from aicext._utils.types import FloatArray, Model, Result
-from aicext.errors import check_choice
+from aicext.errors import check_choice, lacking
 from aicext.families import _compat
 from aicext.families.adapter import checks
 from aicext.families.adapter.parameter_map import MappedPredictor, ParameterMap, ParameterMapAdapter
@@ -244,6 +244,14 @@ def count_keywords(model: Model) -> dict[str, Any]:
 
 class DeltaPrediction:
     """For results whose mean is not the exponential of one linear predictor, as statsmodels assumes."""
+
+    get_margeff = lacking(
+        "statsmodels' marginal effects are those of a count that is never truncated, and would be wrong "
+        'here. Use effects(column, kind="slope") of aicext.compare([result]).average().'
+    )
+    get_distribution = lacking(
+        'SciPy has no such distribution. predict(which="prob") gives the probability of each count.'
+    )
 
     def get_prediction(
         self,

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from scipy import special, stats
 
 from aicext._utils.types import FloatArray, IntArray, Model, Result
-from aicext.errors import AicextError, listing
+from aicext.errors import AicextError, lacking, listing
 from aicext.families.adapter import Observations, checks, register
 from aicext.families.adapter.arguments import check_keywords, one_column
 from aicext.families.adapter.weights import check_frequencies
@@ -33,6 +33,8 @@ MOST_LABELS = 100
 
 class CategoricalResults(RowwiseResults):
     """The fit of a `CategoricalModel`."""
+
+    resid = lacking("Labels have no residuals. fittedvalues has their probabilities.")
 
     def _probabilities(self, columns: FloatArray) -> FloatArray:
         conditioned = self._parameters.basis.apply(columns)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
 from statsmodels.base.model import GenericLikelihoodModel
 
 from aicext._utils.types import FloatArray, Model, Result
-from aicext.errors import AicextError
+from aicext.errors import AicextError, lacking
 from aicext.families.adapter import Observations, checks, register
 from aicext.families.adapter.covariance import inverse
 from aicext.families.adapter.protocol import FittedOnlyAdapter
@@ -29,6 +29,8 @@ from aicext.models.base import RowwiseModel
 from aicext.models.inputs import Inputs
 from aicext.models.parameters import Maximum, Parameters, Shape
 from aicext.models.results import RowwiseResults
+
+_NO_REGRESSORS = "A distribution has no regressors. Use get_distribution(), with its mean() or ppf()."
 
 _SCIPY_DEFAULTS = {"loc": 0.0, "scale": 1.0}
 
@@ -52,6 +54,12 @@ class _SciPyParameters(Parameters):
 
 class DistributionResults(RowwiseResults):
     """The fit of one family. `params` holds the estimated parameters, under SciPy's names."""
+
+    fittedvalues = resid = lacking(_NO_REGRESSORS)
+
+    def get_prediction(self, *_: Any, **__: Any) -> NoReturn:
+        """Refuse, as `predict` does."""
+        raise AicextError(_NO_REGRESSORS)
 
     def get_distribution(self) -> Any:
         """Return the fitted distribution, frozen. If it was scored on whole numbers, it is not rounded."""
@@ -139,9 +147,7 @@ class DistributionModel(RowwiseModel):
 
     def predict(self, params: ArrayLike, exog: ArrayLike | None = None) -> FloatArray:
         """Refuse: there are no regressors to predict from."""
-        raise AicextError(
-            "A distribution has no regressors. Use get_distribution(), with its mean() or ppf()."
-        )
+        raise AicextError(_NO_REGRESSORS)
 
     def _condition(self, params: ArrayLike) -> FloatArray:
         raise AicextError("A distribution's fit finds its own starts. Leave start_params out.")

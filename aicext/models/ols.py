@@ -16,7 +16,7 @@ from statsmodels.regression.linear_model import OLS, WLS, RegressionResultsWrapp
 
 from aicext._utils.types import Result
 from aicext.design import keep_rows_in_place
-from aicext.errors import AicextError
+from aicext.errors import AicextError, lacking
 from aicext.families._compat import unwrapped
 from aicext.families.adapter import adapter_for
 from aicext.families.adapter.covariance import carry_over
@@ -122,6 +122,22 @@ class OlsMethods(GaussianResults):
     cov_HC1 = property(lambda self: self._covariance_of_type("HC1"))
     cov_HC2 = property(lambda self: self._covariance_of_type("HC2"))
     cov_HC3 = property(lambda self: self._covariance_of_type("HC3"))
+
+    HC0_se = property(lambda self: self.get_robustcov_results("HC0").bse)
+    HC1_se = property(lambda self: self.get_robustcov_results("HC1").bse)
+    HC2_se = property(lambda self: self.get_robustcov_results("HC2").bse)
+    HC3_se = property(lambda self: self.get_robustcov_results("HC3").bse)
+
+    condition_number = property(lambda self: self.as_ols().condition_number)
+    eigenvals = property(lambda self: self.as_ols().eigenvals)
+    mse_model = property(lambda self: self.as_ols().mse_model)
+    mse_total = property(lambda self: self.as_ols().mse_total)
+    resid_pearson = property(lambda self: self.as_ols().resid_pearson)
+
+    summary2 = info_criteria = el_test = conf_int_el = lacking(
+        "Only statsmodels' own class has this method. Call it on .as_ols(), whose criteria do not count the "
+        "scale as a parameter."
+    )
 
 
 class CovarianceFrame(pd.DataFrame):

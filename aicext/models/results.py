@@ -19,7 +19,7 @@ from aicext._utils.types import FloatArray, IntArray, Model, Seed
 from aicext.design import fitted_exog, new_frame
 from aicext.display.report import Report
 from aicext.display.tables import coefficient_report
-from aicext.errors import AicextError, FitError, check_count, listing, warn
+from aicext.errors import AicextError, FitError, check_count, lacking, listing, warn
 from aicext.families._compat import unwrapped
 from aicext.families.adapter.clustered import independent_units
 from aicext.families.adapter.covariance import standard_errors
@@ -58,6 +58,7 @@ class RowwiseResults(WaldTests):
     nobs: float
     df_model: float
     df_resid: float
+    summary2 = lacking("This result has no summary2. Use summary().")
 
     def __init__(
         self, model: Model, maximum: Maximum, cov_type: str, cov_kwds: Mapping[str, Any], use_t: bool | None

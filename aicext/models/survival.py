@@ -12,13 +12,14 @@ from numpy.typing import ArrayLike
 from statsmodels.genmod.families import links
 
 from aicext._utils.types import FloatArray, IntArray, Model, Result
-from aicext.errors import AicextError, check_choice
+from aicext.errors import AicextError, check_choice, lacking
 from aicext.families._compat import unwrapped
 from aicext.families.adapter import Observations, checks, register
 from aicext.families.survival.failure_times import ERROR_TERMS, FailureTime
 from aicext.families.survival.lifetimes import Lifetimes, refuse_rows
 from aicext.mle.prediction import linear_variance, total_offset
 from aicext.mle.regression import Regression
+from aicext.models._compat import PredictionResultsMonotonic
 from aicext.models.adapter import RowwiseAdapter
 from aicext.models.base import RowwiseModel
 from aicext.models.inputs import as_numbers, finite, read
@@ -30,6 +31,11 @@ _MOST_STRATA = 200
 
 class SurvivalResults(RowwiseResults):
     """The fit of a `SurvivalModel`."""
+
+    resid = lacking(
+        "A censored time has no plain residual. For those of Cox and Snell, take "
+        "-get_distribution().logsf(time), which is censored where the time is."
+    )
 
     def _fit_statistics(self) -> dict[str, str]:
         own = {"Family": self.model.family, "No. Events": f"{self.model.n_events:.12g}"}
@@ -44,15 +50,19 @@ class SurvivalResults(RowwiseResults):
             self.model._scale_columns(strata) @ self._conditioned_params[self._parameters.rank :]
         )
 
-    def get_distribution(
-        self, exog: Any = None, transform: bool = True, offset: Any = None, strata: Any = None
-    ) -> Any:
-        """Return the frozen SciPy distribution of the time on new rows, or on the fitted ones.
+    def _variance(self, columns: FloatArray, strata: IntArray, by_log_scale: FloatArray) -> FloatArray:
+        """Return the variance of each row's location plus its log scale times each of `by_log_scale`."""
+        columns, scales = self._parameters.basis.apply(columns), self.model._scale_columns(strata)
+        cov, rank = self._conditioned_cov, self._parameters.rank
+        variance = linear_variance(columns, cov[:rank, :rank])[:, None]
+        variance = variance + 2 * by_log_scale * np.vecdot(columns @ cov[:rank, rank:], scales)[:, None]
+        return np.asarray(variance + by_log_scale**2 * linear_variance(scales, cov[rank:, rank:])[:, None])
 
-        Its ``sf`` is the survival curve. A model with an offset or strata needs those of the new rows.
-        """
+    def _predictors(
+        self, columns: FloatArray, exog: Any, offset: Any, strata: Any
+    ) -> tuple[FloatArray, IntArray]:
+        """Return the location of the log time, offset included, and the stratum of each row."""
         model, lifetimes = self.model, self.model._lifetimes
-        columns = self._new_rows(exog, transform)[0]
         if exog is None:
             offset, codes = model.offset if offset is None else offset, lifetimes.strata
         else:
@@ -60,8 +70,17 @@ class SurvivalResults(RowwiseResults):
                 if given is None and fitted is not None:
                     raise AicextError(f"The model was fitted with {name}. Pass {name}= for the new rows.")
             codes = lifetimes.strata_of(np.broadcast_to(strata, len(columns)), len(columns))
-        location = self._location(columns) + (0.0 if offset is None else np.asarray(offset))
-        return model._density.error.lifetime(location, np.exp(self._log_scale(codes)))
+        return self._location(columns) + (0.0 if offset is None else np.asarray(offset)), codes
+
+    def get_distribution(
+        self, exog: Any = None, transform: bool = True, offset: Any = None, strata: Any = None
+    ) -> Any:
+        """Return the frozen SciPy distribution of the time on new rows, or on the fitted ones.
+
+        Its ``sf`` is the survival curve. A model with an offset or strata needs those of the new rows.
+        """
+        location, codes = self._predictors(self._new_rows(exog, transform)[0], exog, offset, strata)
+        return self.model._density.error.lifetime(location, np.exp(self._log_scale(codes)))
 
     def predict(
         self, exog: Any = None, transform: bool = True, offset: Any = None, strata: Any = None
@@ -70,6 +89,32 @@ class SurvivalResults(RowwiseResults):
         median = self.get_distribution(exog, transform, offset=offset, strata=strata).median()
         labels = self._new_rows(exog, transform)[1]
         return np.asarray(median) if labels is None else pd.Series(median, labels)
+
+    @property
+    def fittedvalues(self) -> FloatArray | pd.Series[float]:
+        """The median time of each fitted row."""
+        return self.predict()
+
+    def get_prediction(
+        self, exog: Any = None, transform: bool = True, offset: Any = None, strata: Any = None
+    ) -> PredictionResultsMonotonic:
+        """Return `predict` with standard errors, and with intervals that are made on the log scale.
+
+        For the range of a new time, use ``get_distribution(exog).interval(0.95)``.
+        """
+        columns, labels = self._new_rows(exog, transform)
+        location, codes = self._predictors(columns, exog, offset, strata)
+        # The scale times the median error is also its own derivative by the log of the scale.
+        shift = np.log(self.model._density.error.lifetime(0.0, np.exp(self._log_scale(codes))).median())
+        median, variance = np.exp(location + shift), self._variance(columns, codes, shift[:, None])[:, 0]
+        return PredictionResultsMonotonic(
+            median,
+            variance * median**2,
+            linpred=location + shift,
+            linpred_se=np.sqrt(variance),
+            func=np.exp,
+            row_labels=labels,
+        )
 
 
 class SurvivalModel(RowwiseModel):
@@ -188,14 +233,7 @@ class FailureTimeCurves:
         z = (np.log(np.where(times > 0, times, 1)) - location[:, None]) * precision[:, None]
         log_survival, d1 = model._density.error.term(z, 0.0)
         # z falls by `precision` per unit of the location, and by z itself per unit of the log scale.
-        columns, scales = (
-            model._parameters.basis.apply(exog) * precision[:, None],
-            model._scale_columns(strata),
-        )
-        cov, rank = results._conditioned_cov, columns.shape[1]
-        variance = linear_variance(columns, cov[:rank, :rank])[:, None]
-        variance = variance + 2 * z * np.vecdot(columns @ cov[:rank, rank:], scales)[:, None]
-        variance += z**2 * linear_variance(scales, cov[rank:, rank:])[:, None]
+        variance = results._variance(exog, strata, z / precision[:, None]) * precision[:, None] ** 2
         return -log_survival * (times > 0), variance * d1**2 * (times > 0)
 
 

@@ -48,6 +48,21 @@ def test_influence_is_that_of_refitting_without_each_row(weights):
     assert found.summary_frame().index.equals(DATA.index)
 
 
+@weighted_or_not
+def test_every_attribute_of_statsmodels_is_there_or_names_the_way_to_it(weights):
+    found, expected = ours(weights=weights), theirs(weights=weights)
+    for name in ("condition_number", "eigenvals", "mse_model", "mse_total", "resid_pearson"):
+        assert_allclose(getattr(found, name), getattr(expected, name))
+    for name in ("HC0_se", "HC1_se", "HC2_se", "HC3_se"):
+        assert_allclose(getattr(found, name).drop("scale"), getattr(expected, name))
+    for name in (
+        name for name in dir(theirs(weights=weights)) if not hasattr(found, name) and name[0] != "_"
+    ):
+        with pytest.raises(AttributeError, match="as_ols"):
+            getattr(found, name)
+        assert hasattr(found.as_ols(), name)
+
+
 def test_an_aliased_column_changes_no_influence():
     found = ours(FULL + " + I(2 * z)").get_influence()
     assert_allclose(found.cooks_distance[0], theirs().get_influence().cooks_distance[0])

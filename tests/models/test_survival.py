@@ -44,6 +44,15 @@ def test_the_likelihood_and_the_curves_are_scipys(family):
     away = params * 1.1
     assert_allclose(model.hessian(away), approx_fprime(away, model.score, centered=True), rtol=1e-5)
     assert_allclose(fit.predict(data), law(params).median())
+    assert_allclose(fit.fittedvalues, law(params).median())
+    frame, median = fit.get_prediction(data).summary_frame(), law(params).median()
+    gradient = approx_fprime(params, lambda at: np.log(law(at).median()), centered=True)
+    log_se = np.sqrt(np.diag(gradient @ fit.cov_params() @ gradient.T))
+    limits = [median * np.exp(side * stats.norm.ppf(0.975) * log_se) for side in (-1, 1)]
+    assert_allclose(frame, np.transpose([median, median * log_se, *limits]), rtol=1e-5)
+    assert frame.index.equals(data.index)
+    with pytest.raises(AttributeError, match="Cox and Snell"):
+        _ = fit.resid
     times = np.array([0.0, 2, 9])
     curves = aicext.compare([fit]).average().survival_curves(pd.DataFrame({"a": [0.7]}), times)
     gradient = approx_fprime(params, lambda at: law(at, 0.7).sf(times), centered=True)
@@ -57,6 +66,9 @@ def test_strata_have_their_own_scales_as_in_r(veteran):
     assert best.llf == pytest.approx(-726.00407576)
     assert_allclose(best.params, [2.6232478749, 0.035320236863, 1.0392106204, 1.0058122487], rtol=1e-6)
     assert_allclose(best.bse[:2], [0.30533597765, 0.0049627480393], rtol=1e-5)
+    # These are from predict(type = "quantile", p = 0.5, se.fit = TRUE).
+    found = best.get_prediction(veteran.iloc[[0, 136]], strata=[1, 2]).summary_frame()
+    assert_allclose(found.iloc[:, :2], [[78.3807191, 8.50233122], [27.5007093, 4.74345233]], rtol=1e-5)
     assert "137 rows with 128 events" in str(selection.summary())
     new = pd.DataFrame({"karno": [60, 60], "trt": [1, 2]})
     expected = LAWS["weibull"](2.6232478749 + 60 * 0.035320236863, np.array([1.0392106204, 1.0058122487])).sf(

@@ -37,7 +37,7 @@ def keep_rows_in_place(result: Result, fitted_with: Collection[RowKeyword]) -> N
         replace_method(results, "wald_test_terms", _refuse_tests_of_terms)
     methods = {name: getattr(cls, name) for name in ("predict", "get_prediction") if hasattr(cls, name)}
     # Some classes' get_distribution has no transform=, and cannot take a new frame at all.
-    if hasattr(cls, "get_distribution") and "transform" in _parameters(cls.get_distribution):
+    if callable(getattr(cls, "get_distribution", None)) and "transform" in _parameters(cls.get_distribution):
         methods["get_distribution"] = cls.get_distribution
     # A class with a predict of its own is trusted to read new rows itself.
     if cls.predict in (Results.predict, PHRegResults.predict):
