@@ -6,11 +6,14 @@ statsmodels has no public constructor. Each function here has a test that fails 
 
 import copy
 from collections.abc import Collection, Hashable
+from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import special
 from statsmodels.base._penalized import PenalizedMixin as PenalizedMixin
 from statsmodels.base._prediction_inference import get_prediction_delta as get_prediction_delta
+from statsmodels.discrete.discrete_model import NegativeBinomialP
 
 from aicext._utils.types import FloatArray, Model, Result
 from aicext.errors import quiet
@@ -63,6 +66,22 @@ def read_alpha_unlogged(model: Model) -> None:
     """Make a count model read its last parameter as alpha, not as the log that it uses during a fit."""
     if getattr(model, "_transparams", False):
         model._transparams = False
+
+
+def mend_chance_of_a_positive_count(*truncated: Model) -> None:
+    """Replace the P(Y > 0) from which these truncated models predict, where they are negative binomial.
+
+    statsmodels' formula holds only for p = 2, and loses its digits as alpha nears 0.
+    """
+    for base in (model.model_main for model in truncated):
+        if isinstance(base, NegativeBinomialP):
+            base._prob_nonzero = partial(_chance_of_a_positive_count, base.parameterization)
+
+
+def _chance_of_a_positive_count(power: float, mean: Any, params: Any) -> Any:
+    # statsmodels differentiates with complex parameters, for which NumPy's log1p is not accurate.
+    size = mean ** (2 - power) / params[-1]
+    return -special.expm1(-size * special.log1p(mean / size))
 
 
 def glm_with_columns(model: Model, exog: FloatArray) -> Model:

@@ -264,9 +264,13 @@ class DeltaPrediction:
         **keywords: Any,
     ) -> Any:
         """Return predictions with standard errors by the delta method, from all the parameters."""
+        self._check_differentiable(which)
         return _compat.get_prediction_delta(
             self, exog, which, average, agg_weights, transform, row_labels, keywords
         )
+
+    def _check_differentiable(self, which: str) -> None:
+        """Refuse a kind of prediction whose finite differences would be rounding error."""
 
 
 @dataclass(frozen=True)

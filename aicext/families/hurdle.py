@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -122,7 +122,9 @@ class TwoPartHurdleModel(truncated_model.HurdleCountModel):  # type: ignore[misc
         self.model1 = self._plain(self.exog_infl).model1
 
     def _plain(self, exog: FloatArray) -> Model:
-        return truncated_model.HurdleCountModel(self.endog, exog, **self._settings)
+        model = truncated_model.HurdleCountModel(self.endog, exog, **self._settings)
+        _compat.mend_chance_of_a_positive_count(model.model1, model.model2)
+        return model
 
     @cached_property
     def _joint(self) -> Model:
@@ -233,8 +235,15 @@ class HurdleAdapter(ParameterMapAdapter):
         # statsmodels' own fit numbers the coefficients x1, x2, ..., whatever the columns are called.
         return _parameter_names(result.model, list(self.column_names(result.model)))
 
+    def predict(
+        self, result: Result, params: FloatArray, exog: FloatArray, row_values: Mapping[str, FloatArray]
+    ) -> FloatArray:
+        # statsmodels' own means are wrong for p = 1, and too rough to differentiate where alpha is near 0.
+        return self.map_of(result.model).means(params, exog, row_values)
+
     def result_without_fit(self, model: Model, params: FloatArray) -> Result:
         """Join the results of both parts, as the class's ``fit`` does after it has fitted each."""
+        _compat.mend_chance_of_a_positive_count(model.model1, model.model2)
         width, split = model.exog.shape[1], _zero_size(model)
         zero = _compat.result_without_fit(model.model1, params[:split])
         count = _compat.result_without_fit(model.model2, params[split:])

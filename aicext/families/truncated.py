@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -11,7 +11,7 @@ from statsmodels.discrete import truncated_model
 
 from aicext._utils.types import FloatArray, Model, Result
 from aicext.errors import AicextError
-from aicext.families import counts
+from aicext.families import _compat, counts
 from aicext.families.adapter import checks
 from aicext.families.adapter.parameter_map import ParameterMap
 from aicext.families.adapter.records import Observations
@@ -24,6 +24,7 @@ from aicext.mle.regression import Regression
 
 _TAIL_TERMS = 30
 _LOG_OF_A_TINY_MEAN = -6.0
+_POISSON_ALPHA = 1e-6
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,17 @@ class TruncatedPoissonResults(counts.DeltaPrediction, truncated_model.TruncatedL
 class TruncatedDispersedResults(counts.DeltaPrediction, truncated_model.TruncatedNegativeBinomialResults):  # type: ignore[misc]
     """The results of a truncated model that has a dispersion."""
 
+    def _check_differentiable(self, which: str) -> None:
+        # Near the Poisson limit, SciPy's negative binomial probabilities keep too few digits.
+        model = self.model
+        is_negative_binomial = isinstance(model, truncated_model.TruncatedLFNegativeBinomialP)
+        needs_chances = which in ("prob", "prob-base", "var") or (which == "mean" and model.trunc > 0)
+        if is_negative_binomial and needs_chances and self.params[-1] < _POISSON_ALPHA:
+            raise AicextError(
+                "alpha is 0 to within rounding, which hides the errors of these predictions. The fit is "
+                "that of TruncatedLFPoisson: use that class."
+            )
+
 
 class TruncatedAdapter(CountAdapter):
     """A truncation of −1 leaves the counts as they are."""
@@ -116,7 +128,14 @@ class TruncatedAdapter(CountAdapter):
         base, cut = super().parameter_map(spec), spec.setting("truncation")
         return replace(base, density=Truncated(base.density, cut)) if cut >= 0 else base
 
+    def predict(
+        self, result: Result, params: FloatArray, exog: FloatArray, row_values: Mapping[str, FloatArray]
+    ) -> FloatArray:
+        # statsmodels' own means are wrong for p = 1, and too rough to differentiate where alpha is near 0.
+        return self.map_of(result.model).means(params, exog, row_values)
+
     def result_without_fit(self, model: Model, params: FloatArray) -> Result:
+        _compat.mend_chance_of_a_positive_count(model)
         model.result_class = TruncatedDispersedResults if model.k_extra else TruncatedPoissonResults
         return super().result_without_fit(model, params)
 

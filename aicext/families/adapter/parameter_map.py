@@ -26,6 +26,7 @@ from aicext.families.adapter.regression import RegressionAdapter
 from aicext.families.adapter.specification import Specification
 from aicext.families.adapter.weights import sampling_weights
 from aicext.mle.density import Density
+from aicext.mle.prediction import total_offset
 from aicext.mle.regression import Regression
 from aicext.mle.status import Status
 
@@ -88,6 +89,20 @@ class ParameterMap:
         jacobian = np.where(logged, params, 1.0)[:, None] * peak.original.to_original
         order = np.argsort(self.places)
         return params[order], jacobian[order]
+
+    def means(self, params: FloatArray, exog: FloatArray, row_values: Mapping[str, FloatArray]) -> FloatArray:
+        """Do the work of `Adapter.predict` by the density, where each shape is one number for all rows."""
+        eta = []
+        for at, predictor in enumerate(self.predictors):
+            own = params[predictor.places]
+            if predictor.shape:
+                # A finite difference can step past 0 from a dispersion that is on its boundary.
+                eta.append(np.full(len(exog), np.log(np.abs(own)) if predictor.logged else own))
+            elif at == 0:
+                eta.append(exog @ own + total_offset(row_values))
+            else:
+                eta.append(row_values.get("exog_infl", exog) @ own)
+        return np.asarray(self.density.mean(eta))[:, None]
 
 
 class ParameterMapAdapter(RegressionAdapter):
