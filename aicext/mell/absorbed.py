@@ -16,9 +16,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from aicext._utils.dummies import indicators
 from aicext._utils.matrices import triangle
 from aicext._utils.types import BoolArray, FloatArray, IntArray, Sparse
-from aicext.engines.absorbed.levels import indicators
 from aicext.engines.absorbed.rowwise import AbsorbedRegression
 from aicext.engines.absorbed.within import centred_within
 from aicext.errors import AicextError

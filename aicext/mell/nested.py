@@ -6,10 +6,10 @@ left out. No estimator that compares clusters has a value then, but each would t
 
 import numpy as np
 
+from aicext._utils.dummies import in_one_unit
 from aicext._utils.matrices import unique_rows
 from aicext._utils.types import BoolArray, IntArray
 from aicext.display.labels import term_of
-from aicext.engines.absorbed.levels import in_one_unit
 from aicext.engines.regressors import Regressors
 from aicext.errors import listing
 from aicext.mell.candidates import Candidates

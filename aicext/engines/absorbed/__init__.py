@@ -5,7 +5,7 @@ columns alone, once all are centred within the levels (Frisch and Waugh, 1933; L
 value for a row x of level g is ȳ + (x − x̄)'β, with the means of that level. With several factors, the
 means become each column's fitted values in a regression on all the dummies.
 
-`levels` has the equations of that regression, `within` does the centring, `engine` scores subsets of the
-centred columns, `covariance` has their errors, `rowwise` is one fit as the bias estimators need it, and
-`results` is one fit as the user gets it.
+`levels` holds each row's levels, `equations` solves that regression, and `within` does the centring.
+`engine` scores subsets of the centred columns, `covariance` has their errors, `rowwise` is one fit as the
+bias estimators need it, and `results` is one fit as the user gets it.
 """

@@ -21,9 +21,10 @@ import pandas as pd
 from scipy import sparse
 
 from aicext._utils.blocks import blocks
+from aicext._utils.dummies import indicators
 from aicext._utils.matrices import triangle
 from aicext._utils.types import BoolArray, FloatArray, IntArray, Sparse
-from aicext.engines.absorbed.levels import EffectEquations, indicators
+from aicext.engines.absorbed.equations import EffectEquations
 from aicext.engines.clusters import cluster_codes
 from aicext.engines.protocol import Estimates
 from aicext.engines.spec import ModelSpec

@@ -14,7 +14,8 @@ from aicext._utils.parallel import one_blas_thread
 from aicext._utils.types import BoolArray, FloatArray, IntArray, Model, Result
 from aicext.design import Factor
 from aicext.engines.absorbed.covariance import AbsorbedCovariances, LevelCovariance
-from aicext.engines.absorbed.levels import Levels, Redundancy
+from aicext.engines.absorbed.equations import Redundancy
+from aicext.engines.absorbed.levels import Levels
 from aicext.engines.absorbed.results import AbsorbedResults
 from aicext.engines.absorbed.rowwise import AbsorbedRegression
 from aicext.engines.absorbed.within import ALL_ROWS, LevelMeans, centred_within, reduced_within

@@ -14,11 +14,11 @@ from statsmodels.base.model import LikelihoodModelResults
 from statsmodels.regression.linear_model import PredictionResults
 from statsmodels.stats.contrast import ContrastResults
 
+from aicext._utils.dummies import indicators
 from aicext._utils.types import BoolArray, FloatArray, Sparse
 from aicext.design import MAX_COLUMNS, PRECISIONS, SHIFTS, RowKeyword, linear_constraints, new_frame
 from aicext.display.report import Report
 from aicext.engines.absorbed.covariance import AbsorbedCovariances
-from aicext.engines.absorbed.levels import indicators
 from aicext.engines.linear.reduced import ReducedResults
 from aicext.engines.statistics import FitStatistics
 from aicext.errors import AicextError, listing, warn

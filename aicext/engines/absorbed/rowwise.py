@@ -11,7 +11,8 @@ import numpy as np
 
 from aicext._utils.linalg import QRFactor
 from aicext._utils.types import BoolArray, FloatArray, IntArray
-from aicext.engines.absorbed.levels import EffectEquations, Levels, Redundancy
+from aicext.engines.absorbed.equations import EffectEquations, Redundancy
+from aicext.engines.absorbed.levels import Levels
 from aicext.engines.absorbed.within import ALL_ROWS, LevelMeans, reduced_within
 from aicext.engines.linear.squares import LeastSquares
 from aicext.errors import FitError

@@ -12,7 +12,8 @@ import numpy as np
 from aicext._utils.linalg import QRFactor
 from aicext._utils.rank import RANK_TOLERANCE
 from aicext._utils.types import FloatArray
-from aicext.engines.absorbed.levels import TOO_UNEQUAL, EffectEquations, Levels
+from aicext.engines.absorbed.equations import TOO_UNEQUAL, EffectEquations
+from aicext.engines.absorbed.levels import Levels
 from aicext.engines.linear.squares import LeastSquares
 from aicext.errors import AicextError
 

@@ -15,12 +15,11 @@ Efron, B. (1977). The efficiency of Cox's likelihood function for censored data.
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from aicext._utils.types import BoolArray, FloatArray, IntArray
+from aicext._utils.types import BoolArray, FloatArray, IntArray, Sparse
 from aicext.families.survival.lifetimes import Lifetimes
 
 _NEGLIGIBLE = -70.0  # The log of a share of the risk that is lost in rounding, even in a tiny variance.
@@ -92,7 +91,7 @@ class RiskSets:
         return np.unique(codes, return_inverse=True)[1]
 
     @cached_property
-    def disjoint_blocks(self) -> tuple[Any, Any]:
+    def disjoint_blocks(self) -> tuple[Sparse, Sparse]:
         """The rows of some blocks, and the blocks that make up each set without its own events.
 
         The last blocks, one for each set, hold its events.
@@ -154,7 +153,7 @@ class Denominators:
         return self.risk_sets.spread(np.vstack([self.by_set @ (values * self._share), self.by_set @ values]))
 
     @cached_property
-    def in_blocks(self) -> tuple[Any, Any]:
+    def in_blocks(self) -> tuple[Sparse, Sparse]:
         """For one fit, the rows of each block, and the positive weight of each block in each denominator."""
         rows, others = self.risk_sets.disjoint_blocks
         own_events = self.by_set.T.multiply(1 + self._share)
@@ -208,7 +207,7 @@ class ScaledDenominators:
         return within + _scatter(self._blocks, increments, block_risks, means, block_means)
 
 
-def _relative_to_largest(members: Any, logs: FloatArray) -> tuple[Any, FloatArray]:
+def _relative_to_largest(members: Sparse, logs: FloatArray) -> tuple[Sparse, FloatArray]:
     """Multiply each row of a sparse matrix by exp(logs), over its largest. Also return the largest logs."""
     values = logs[members.indices]
     largest = np.maximum.reduceat(values, members.indptr[:-1])
@@ -220,7 +219,7 @@ def _relative_to_largest(members: Any, logs: FloatArray) -> tuple[Any, FloatArra
 
 
 def _scatter(
-    members: Any, of_groups: FloatArray, of_members: FloatArray, centres: FloatArray, points: FloatArray
+    members: Sparse, of_groups: FloatArray, of_members: FloatArray, centres: FloatArray, points: FloatArray
 ) -> FloatArray:
     """Sum the outer products of each member's point less its group's centre, times the three weights."""
     groups = np.repeat(np.arange(len(centres)), np.diff(members.indptr))
@@ -230,12 +229,12 @@ def _scatter(
     return np.asarray((deviations.T * weights[kept]) @ deviations)
 
 
-def indicator(rows: IntArray, columns: IntArray, shape: tuple[int, int]) -> Any:
+def indicator(rows: IntArray, columns: IntArray, shape: tuple[int, int]) -> Sparse:
     """Return a sparse matrix with 1 in these places."""
     return sparse.csr_array((np.ones(rows.size), (rows, columns)), shape)
 
 
-def _tree(first: IntArray, stop: IntArray, count: int) -> tuple[Any, Any]:
+def _tree(first: IntArray, stop: IntArray, count: int) -> tuple[Sparse, Sparse]:
     """Cut runs of sets into aligned blocks. Return the rows of each block, and the blocks of each set.
 
     Set s is node `leaves` + s of a binary tree, in which node i holds nodes 2i and 2i + 1.

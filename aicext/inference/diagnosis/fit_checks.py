@@ -59,11 +59,11 @@ def measured_bias(context: CheckContext) -> CheckResult:
         way_out = advice.sentence(advice.leave_out(context.ranking))
         untested = "A Cox model has no times to draw, so the usual range of that is not known."
         return CheckResult(None, estimate.value, f"{measured} {untested}{way_out}")
-    ok, words = _against_simulation(estimate.value, context)
+    ok, words = _against_usual_range(estimate.value, context)
     return CheckResult(ok, estimate.value, f"{measured} {words}")
 
 
-def _against_simulation(trace: float, context: CheckContext) -> tuple[bool, str]:
+def _against_usual_range(trace: float, context: CheckContext) -> tuple[bool, str]:
     """Tell whether the trace is in its usual range under the fitted model, and say what follows."""
     winner, draws = context.winner, ResamplingOptions(context.reps, context.rng)
     k, by_row = winner.fit.params.size, winner.units.clusters is None

@@ -60,7 +60,7 @@ def test_every_subset_has_the_likelihood_and_the_rank_of_its_dummies(seed, group
         pair=data.h + data.j.str[1].gt("2").astype(str),
     )
     with absorbing(), pytest.MonkeyPatch.context() as patch:
-        patch.setattr("aicext.engines.absorbed.levels._MOST_ITERATIONS", most)
+        patch.setattr("aicext.engines.absorbed.equations._MOST_ITERATIONS", most)
         found = aicext.all_subsets(
             f"y ~ a + both + of_firm + {kept}", data, keep=kept.split(" + "), weights="w"
         )
