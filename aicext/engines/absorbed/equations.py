@@ -42,6 +42,8 @@ _MOST_ITERATIONS = 1_000
 _FEW_SOLVES, _MOST_SOLVES = 16, 1_000
 # Of quantities near 1 that come from whole numbers, those below this are what rounding leaves of a 0.
 _ROUNDING = 1e-9
+# The same for a sum of squares over the rows.
+_ROUNDING_OF_SQUARES = 1e-14
 # A variance inflation factor magnifies the rounding error of S. Up to this one, three digits are left.
 _MOST_INFLATION = 1e13
 
@@ -162,7 +164,8 @@ class EffectEquations:
     def _dependences(self) -> tuple[IntArray, Sparse]:
         """Return the same for more factors, for which no count of groups gives it, by a pivoted Cholesky."""
         # Unequal weights change no rank, but could make a pivot look like rounding error.
-        squares, between = EffectEquations(self.levels, np.sign(self.weights))._parts
+        unweighted = EffectEquations(self.levels, np.sign(self.weights))
+        squares, between = unweighted._parts
         scale = np.maximum(squares.diagonal(), 1.0) ** -0.5
         scaled = (squares - between.T @ between).toarray() * scale * scale[:, None]
         root, order, rank, _ = lapack.dpstrf(scaled, tol=_ROUNDING, overwrite_a=True)
@@ -170,8 +173,24 @@ class EffectEquations:
         rank, order = rank * (root[0, 0] ** 2 > _ROUNDING), order - 1
         null = np.eye(order.size, order.size - rank, -rank)
         null[:rank] = -solve_triangular(root[:rank, :rank], root[:rank, rank:])
-        null *= scale[order, None] / scale[order[rank:]]
+        null *= scale[order, None]
+        unweighted._check_null(null[np.argsort(order)] @ np.cos(np.arange(null.shape[1])))
+        null /= scale[order[rank:]]
         return order[rank:], sparse.csr_array(null * (np.abs(null) > _ROUNDING))[np.argsort(order)]
+
+    def _check_null(self, effects: FloatArray) -> None:
+        """Refuse unless these further effects, a mixture of the null vectors found, move no fitted value.
+
+        Along a long chain a pivot can be tiny without being 0. The rows tell the two apart, since their sum
+        of squares has twice the digits of S.
+        """
+        moved = self._further_dummies @ effects - (self.shares @ effects)[self.levels.codes[0]]
+        if self.weights @ moved**2 > _ROUNDING_OF_SQUARES:
+            raise AicextError(
+                "The levels of these absorbed factors are linked by such long chains that rounding hides how "
+                "many of their effects are free. Merge the levels of one, or leave it out: any two factors "
+                "can be absorbed."
+            )
 
     # Solving
 

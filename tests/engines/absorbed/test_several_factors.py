@@ -231,6 +231,22 @@ def test_a_column_of_the_matches_in_a_chain_is_aliased(persons, power):
         assert len(aicext.compare(["rest ~ x + C(g) + C(h)", "rest ~ x"], data, weights="w")) == 1
 
 
+def test_a_rank_that_rounding_hides_is_refused():
+    """These factors have a free effect for each pair of rows, but long chains leave pivots near 1e-10."""
+
+    def k(length, factors):
+        first, step = np.divmod(np.arange(8 * length) // 2, 4)
+        data = pd.DataFrame({name: first + at * step for at, name in enumerate("ghij")})
+        data["y"] = np.random.default_rng(0).normal(size=len(data))
+        with absorbing():
+            return aicext.compare(["y ~ " + " + ".join(f"C({name})" for name in factors)], data).table.k[0]
+
+    assert k(100, "ghij") == 401
+    with pytest.raises(aicext.AicextError, match="leave it out"):
+        k(300, "ghij")
+    assert k(300, "gh") == 300 + 303
+
+
 def test_variances_that_unequal_weights_leave_no_digits_of_are_refused():
     data = linked(0, groups=2).assign(w=1.0)
     data = pd.concat([data, data[data.h < "f4"][:1].assign(h="f7", w=1e-13)], ignore_index=True)
