@@ -33,7 +33,7 @@ _STILL = 1e-3  # A row stays put if it moves by less than this share of the larg
 _PROJECTIONS = 3
 # These are root mean squares on the rows that stay put, of a sum of columns that has 1 on all the rows.
 _HIDDEN = 1e-5  # Above this, the gain does not dip below the tolerance.
-_OUT_OF_REACH = 2e-11  # Below this, even rescaled columns may lose it.
+_REACH = 2e-11  # Below this, even rescaled columns may lose it.
 _ROUNDING = 2 * RANK_TOLERANCE  # Below this it counts as 0, as in the rule for rank.
 _NOISE = 1e-14  # Lower still, since a step may lie only partly in that direction.
 _LEAST_REAL_GAP = 1e-7  # Smaller gaps between the values of a column may be what a subtraction left of 0.
@@ -77,24 +77,32 @@ def _rows_that_stay(batch: Batch, place: int, steps: FloatArray) -> tuple[BoolAr
     return largest[:, 0] > _LEAST_MOVE, (moves < _STILL * largest) & (batch.counts > 0)
 
 
-def pass_far_rows(batch: Batch, solutions: Solutions) -> None:
-    """Take the separated fits that stopped short on to their suprema, or fail those that cannot get there."""
+def pass_far_rows(batch: Batch, solutions: Solutions, reach: float = _REACH) -> None:
+    """Take the separated fits that stopped short on to their suprema, or fail those that cannot get there.
+
+    `reach` is the least remainder, beside the size of its column, that a fit may have to make use of.
+    """
     fits = np.flatnonzero((solutions.status & Status.SEPARATED > 0) & ~failed(solutions.status))
     if fits.size == 0:
         return
     part = batch.select(fits)
-    steps = newton_steps(part, solutions.params[fits])
-    doubtful = leaves_a_remainder(part, steps, part.free[:, None] * np.eye(steps.shape[1]))
-    for fit, step in zip(fits[doubtful, None], steps[doubtful, None], strict=True):
+    remainders = least_remainders(part, newton_steps(part, solutions.params[fits]))
+    solutions.status[fits[remainders < reach]] |= Status.ROUNDING
+    for fit in fits[(remainders >= reach) & (remainders < _HIDDEN), None]:
+        further = maximize_rescaled(batch.select(fit), solutions.params[fit], patient=True)
+        status = solutions.status[fit] | (further.status & Status.NO_MAXIMUM)
+        if failed(status) or further.llf > solutions.llf[fit] + llf_rounding(further.llf):
+            solutions.overwrite(fit, replace(further, status=status))
+
+
+def least_remainders(batch: Batch, steps: FloatArray) -> FloatArray:
+    """Return the size of each fit's least remainder on the rows that its step leaves; inf if it has none."""
+    remainders = np.full(len(batch), np.inf)
+    doubtful = leaves_a_remainder(batch, steps, batch.free[:, None] * np.eye(steps.shape[1]))
+    for fit in np.flatnonzero(doubtful)[:, None]:
         alone = batch.select(fit)
-        least = min(_least_remainder(alone, place, step) for place in range(len(alone.exogs)))
-        if least < _OUT_OF_REACH:
-            solutions.status[fit] |= Status.ROUNDING
-        elif least < _HIDDEN:
-            further = maximize_rescaled(alone, solutions.params[fit], patient=True)
-            status = solutions.status[fit] | (further.status & Status.NO_MAXIMUM)
-            if failed(status) or further.llf > solutions.llf[fit] + llf_rounding(further.llf):
-                solutions.overwrite(fit, replace(further, status=status))
+        remainders[fit] = min(_least_remainder(alone, place, steps[fit]) for place in range(len(alone.exogs)))
+    return remainders
 
 
 def _least_remainder(alone: Batch, place: int, step: FloatArray) -> float:
@@ -115,7 +123,7 @@ def fail_dwarfed(maxima: Maxima, exogs: Sequence[FloatArray]) -> None:
     """
     if (separated := maxima.status & Status.SEPARATED > 0).any():
         dwarfed = np.concatenate([_dwarfed_columns(exog) for exog in exogs])
-        lost = separated & maxima.params[:, dwarfed].any(axis=1)
+        lost = separated & maxima.params[:, np.flatnonzero(dwarfed)].any(axis=1)
         maxima.llf[lost], maxima.status[lost] = np.nan, maxima.status[lost] | Status.ROUNDING
 
 

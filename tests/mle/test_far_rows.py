@@ -108,3 +108,23 @@ def test_plain_separation_beside_nearly_equal_columns_needs_no_further_steps(kin
     assert selection.table.notes.str.contains("separation").all()
     assert np.isfinite(selection.table.llf).all()
     assert selection.best.llf == pytest.approx(selection.table.llf[0], abs=1e-4)
+
+
+def with_groups(ratio, *, in_a_sum):
+    _, data, keywords = far_rows("poisson", ratio, in_a_sum=in_a_sum)
+    return data.assign(g=(data.y + 2 * data.e).rank() // 20), keywords
+
+
+def test_a_mixed_model_passes_far_rows_within_its_reach():
+    data, keywords = with_groups(1e7, in_a_sum=False)
+    others = aicext.compare(["y ~ a + b + z + (1 | g)"], data[N_FAR:], **keywords).table.llf[0]
+    selection = aicext.compare(["y ~ a + b + c + (1 | g)"], data, **keywords)
+    assert selection.table.llf[0] == pytest.approx(others, abs=1e-3)
+
+
+@pytest.mark.parametrize(("in_a_sum", "ratio"), [(True, 1e9), (False, 1e30)])
+def test_a_mixed_model_fails_beyond_its_reach(in_a_sum, ratio):
+    data, keywords = with_groups(ratio, in_a_sum=in_a_sum)
+    with pytest.warns(aicext.AicextWarning, match="into missing values"):
+        selection = aicext.all_subsets("y ~ a + b + c + (1 | g)", data, keep=["a", "b"], **keywords)
+    assert list(selection.table.model) == ["y ~ a + b + (1 | g)"]

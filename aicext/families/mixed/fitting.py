@@ -155,6 +155,7 @@ class SingleFit:
         weak = maximize.keep_above_submodels(replace(batch, nodes=nodes), solution)
         self._accept_ridge(batch, solution)
         maximize.keep_above(solution, np.arange(1), self.fixed)
+        solution.status[:] |= self.fixed.status & Status.ROUNDING
         return _Peak(solution, batch, nodes, weak)
 
     @property

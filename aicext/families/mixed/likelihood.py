@@ -20,6 +20,7 @@ from aicext.families.mixed.maximize import node_counts
 from aicext.families.mixed.precision import PrecisionLayout, transform
 from aicext.families.mixed.structure import RandomStructure
 from aicext.mle.batch import of_fits, spans_of
+from aicext.mle.far_rows import fail_dwarfed
 from aicext.mle.newton import Solutions
 from aicext.mle.regression import Regression
 from aicext.mle.rowwise import Maxima
@@ -196,7 +197,9 @@ class MixedLikelihood:
         if (model := self._sorted).density.has_dispersion:
             rounding = model.rounding_status(params, model.freq[None], model.factors[0])
             status[rounding == Status.PERFECT_FIT] = Status.PERFECT_FIT
-        return Maxima(params, np.where(failed(status), np.nan, found.llf), k, status)
+        maxima = Maxima(params, np.where(failed(status), np.nan, found.llf), k, status)
+        fail_dwarfed(maxima, model.exogs)
+        return maxima
 
     def fit(self, start: FloatArray | None = None) -> tuple[MixedLikelihood, FloatArray, Maxima]:
         """Return the likelihood on conditioned columns, its maximum, and that in the original parameters.
@@ -324,17 +327,6 @@ class MixedLikelihood:
             for (factor, span, levels), change in zip(
                 self.structure.by_term(), self.structure.changes, strict=True
             )
-        ]
-
-    def mode_covariances(self, params: FloatArray) -> list[FloatArray]:
-        """Return the covariance of each level's effects given the data and `params`, shape (levels, q, q)."""
-        precision, layout = self._modes(params).precision, self._layout
-        cells = zip(layout.pairs, layout.sandwiched(precision.inverse(), precision.roots), strict=True)
-        own = [np.moveaxis(values[0], -1, 0) for pair, values in cells if pair.first == pair.second]
-        terms = zip(self.structure.by_term(), self.structure.changes, self.covariances(params), strict=True)
-        return [
-            np.where(levels[:, None, None] >= 0, change @ own[factor][levels, span, span] @ change.T, prior)
-            for (factor, span, levels), change, prior in terms
         ]
 
     def sample(self, params: FloatArray, rng: np.random.Generator, reps: int) -> FloatArray:

@@ -14,6 +14,7 @@ from aicext._utils.matrices import exceeds, restrict, solve
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 from aicext.families.mixed.batch import FOR_DIFFERENCES, FOR_VALUES, MixedBatch
 from aicext.families.mixed.linear import has_cross_products
+from aicext.mle.far_rows import least_remainders, pass_far_rows
 from aicext.mle.maximize import maximize_conditioned
 from aicext.mle.newton import Solutions, llf_rounding, newton
 from aicext.mle.status import Status, failed
@@ -35,12 +36,19 @@ _WEAK_TERM = 3.0  # A term that adds less than this to llf may have a higher pea
 _LARGE_ROOT = 2.0
 _HUGE_ROOT = 50.0
 _HUGE_SHAPE = 4.0  # On the scale of its link. The probit of 1e-8 is −5.6.
+_HUGE_PREDICTOR = 1e3
+_REACH = 1e-7  # A smaller remainder beside far rows needs rescaled columns, which these fits lack.
 _VANISHING_SCALE = 1e-7  # Relative to the scale of the fit without random effects.
 
 
 def without_effects(batch: MixedBatch) -> Solutions:
     """Return the maxima at variances of 0."""
     found = maximize_conditioned(batch.rows, None, batch.rows.gram(0))
+    pass_far_rows(batch.rows, found, _REACH)
+    # A fit that has passed far rows no longer moves them, but shows them by their huge predictors.
+    if (far := np.flatnonzero(batch.rows.extent(found.params)[:, 0] > _HUGE_PREDICTOR)).size:
+        beyond = least_remainders(batch.rows.select(far), found.params[far]) < _REACH
+        found.status[far[beyond]] |= Status.ROUNDING
     roots = np.zeros((len(batch), batch.integral.layout.structure.size))
     return replace(found, params=np.hstack([found.params, roots]))
 
@@ -238,7 +246,7 @@ def from_scratch(batch: MixedBatch, fixed: Solutions) -> Solutions:
     else:
         solutions = from_afar(batch, start)
     solutions.status[fixed.status == Status.PERFECT_FIT] = Status.PERFECT_FIT
-    solutions.status[:] |= fixed.status & Status.SEPARATED
+    solutions.status[:] |= fixed.status & (Status.SEPARATED | Status.ROUNDING)
     return solutions
 
 
@@ -284,7 +292,7 @@ def resume(batch: MixedBatch, coarse: Solutions, curvature: FloatArray | None) -
         return from_nearby(batch, coarse.params, curvature, precise=len(batch) == 1)
     # The finer rule may have a second peak of its own. In two dimensions a search for it costs too much.
     found = (from_afar if batch.integral.layout.structure.size == 1 else climb)(batch, coarse.params)
-    found.status[:] |= coarse.status & (Status.SEPARATED | Status.PERFECT_FIT)
+    found.status[:] |= coarse.status & (Status.SEPARATED | Status.PERFECT_FIT | Status.ROUNDING)
     return found
 
 

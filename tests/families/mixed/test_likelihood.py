@@ -156,8 +156,6 @@ def test_a_linear_model_is_multivariate_normal(kind, dense, monkeypatch):
     gain = covariance @ columns.T @ np.linalg.inv(total)
     modes = np.concatenate([each.ravel() for each in model.modes(truth)])
     np.testing.assert_allclose(modes, gain @ (regression.endog - mean), atol=1e-9)
-    variances = np.concatenate([each.diagonal(0, 1, 2).ravel() for each in model.mode_covariances(truth)])
-    np.testing.assert_allclose(variances, (covariance - gain @ columns @ covariance).diagonal(), atol=1e-9)
 
 
 @pytest.mark.parametrize("kind", ["nested", "crossed slopes"])
