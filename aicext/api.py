@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import fields
 from typing import Any, TypeAlias, get_args
 
 from statsmodels.genmod.families import Family
@@ -106,7 +105,31 @@ def compare(
     IncomparableError
         If the candidates are not likelihoods of the same observations.
     """
-    request = _request(locals())
+    request = Request(
+        data=data,
+        shared=Candidate(
+            "",
+            model=model,
+            family=family,
+            zero=zero,
+            precision=precision,
+            weights=weights,
+            var_weights=var_weights,
+            freq_weights=freq_weights,
+            offset=offset,
+            exposure=exposure,
+            groups=groups,
+            model_kwargs=model_kwargs,
+            fit_kwargs=fit_kwargs,
+        ),
+        criterion=Criterion.parse(criterion, c_hat),
+        environment=capture(eval_env, 1),
+        sampling_weights=sampling_weights,
+        cluster=cluster,
+        n_jobs=n_jobs,
+        rng=rng,
+        progress=progress,
+    )
     if isinstance(candidates, Iterable) and hasattr(candidates, "columns"):
         raise AicextError("compare takes the candidates first and the data second.")
     labels, entries = labels_and_entries(candidates)
@@ -176,7 +199,31 @@ def all_subsets(
     --------
     compare : Describes the other keywords.
     """
-    request = _request(locals())
+    request = Request(
+        data=data,
+        shared=Candidate(
+            "",
+            model=model,
+            family=family,
+            zero=zero,
+            precision=precision,
+            weights=weights,
+            var_weights=var_weights,
+            freq_weights=freq_weights,
+            offset=offset,
+            exposure=exposure,
+            groups=groups,
+            model_kwargs=model_kwargs,
+            fit_kwargs=fit_kwargs,
+        ),
+        criterion=Criterion.parse(criterion, c_hat),
+        environment=capture(eval_env, 1),
+        sampling_weights=sampling_weights,
+        cluster=cluster,
+        n_jobs=n_jobs,
+        rng=rng,
+        progress=progress,
+    )
     prepared = request.prepare([Candidate(formula)], search=True)
     correlated = _correlated(prepared, max_correlation)
     rules = Rules.parse(prepared.design, keep, exclusive, requires, min_terms, max_terms, correlated)
@@ -247,7 +294,31 @@ def best_subsets(
     from aicext.search.exact.best import BestSubsets
     from aicext.search.exact.by_listing import BestByListing
 
-    request = _request(locals())
+    request = Request(
+        data=data,
+        shared=Candidate(
+            "",
+            model=model,
+            family=family,
+            zero=zero,
+            precision=precision,
+            weights=weights,
+            var_weights=var_weights,
+            freq_weights=freq_weights,
+            offset=offset,
+            exposure=exposure,
+            groups=groups,
+            model_kwargs=model_kwargs,
+            fit_kwargs=fit_kwargs,
+        ),
+        criterion=Criterion.parse(criterion, c_hat),
+        environment=capture(eval_env, 1),
+        sampling_weights=sampling_weights,
+        cluster=cluster,
+        n_jobs=n_jobs,
+        rng=rng,
+        progress=progress,
+    )
     if top is not None:
         check_count("top", top)
     for keyword, value in (("delta", delta), ("time_limit", time_limit)):
@@ -320,7 +391,31 @@ def stepwise(
     all_subsets : Describes the rules.
     compare : Describes the other keywords.
     """
-    request = _request(locals())
+    request = Request(
+        data=data,
+        shared=Candidate(
+            "",
+            model=model,
+            family=family,
+            zero=zero,
+            precision=precision,
+            weights=weights,
+            var_weights=var_weights,
+            freq_weights=freq_weights,
+            offset=offset,
+            exposure=exposure,
+            groups=groups,
+            model_kwargs=model_kwargs,
+            fit_kwargs=fit_kwargs,
+        ),
+        criterion=Criterion.parse(criterion, c_hat),
+        environment=capture(eval_env, 1),
+        sampling_weights=sampling_weights,
+        cluster=cluster,
+        n_jobs=n_jobs,
+        rng=rng,
+        progress=progress,
+    )
     check_choice("direction", direction, get_args(Direction))
     prepared = request.prepare([Candidate(formula)], search=True)
     correlated = _correlated(prepared, max_correlation)
@@ -381,20 +476,6 @@ def all_orders(
         progress=progress,
     )
     return announced(ranking)
-
-
-def _request(arguments: Mapping[str, Any]) -> Request:
-    """Gather the keywords that `compare` and the searches share, from all the arguments of such a call."""
-    settings = {field.name: arguments[field.name] for field in fields(Candidate) if field.name != "formula"}
-    return Request(
-        shared=Candidate("", **settings),
-        criterion=Criterion.parse(arguments["criterion"], arguments["c_hat"]),
-        environment=capture(arguments["eval_env"], 2),
-        **{
-            name: arguments[name]
-            for name in ("data", "sampling_weights", "cluster", "n_jobs", "rng", "progress")
-        },
-    )
 
 
 def _correlated(prepared: Prepared, limit: float | None) -> BoolArray | None:
