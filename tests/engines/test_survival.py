@@ -8,18 +8,10 @@ from numpy.testing import assert_allclose
 
 import aicext
 from aicext.engines.refit import RefitEngine
-from aicext.ranking.candidates import Candidate
-from aicext.ranking.formulas import prepare
+from tests.engines.masks import engine_and_masks
 from tests.families.survival.by_hand import lifetimes, partial_llf, peak
 
 SIDES = ["Surv(stop, event) ~ ", "Surv(start, stop, event) ~ ", "Surv(start, stop, event) ~ strata(s) + "]
-
-
-def engine_and_masks(formula, data, **keywords):
-    (engine,) = prepare([formula], Candidate("", **keywords), data, (), search=True).engines
-    count = len(engine.terms) - 1
-    bits = np.arange(2**count)[:, None] >> np.arange(count) & 1
-    return engine, engine.code(np.column_stack([np.ones(len(bits)), bits]) > 0)
 
 
 @settings(max_examples=16, deadline=None, derandomize=True)

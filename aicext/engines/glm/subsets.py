@@ -121,10 +121,8 @@ class Subsets:
     def ceilings(self, parent: BoolArray, columns: BoolArray) -> tuple[FloatArray, IntArray] | None:
         """Return upper bounds on llf near `parent`, and each mask's k; None if fitting is the only way."""
         if not DualBounds.serves(self.regression):
-            # Only fits that head for infinity take so many steps that leaving them unfinished pays here.
-            if self.regression.density.several_peaks or self._fit_of(parent)[1] <= Status.ALIASED:
-                return None
-            if self._unfinished is None:
+            # The shortcut for failure times finishes a fit in less time than an unfinished one takes.
+            if self._failure_times is not None or self._unfinished is None:
                 return None
             bounds = self._unfinished.bounds(parent, columns)
             return bounds.ceiling, bounds.k

@@ -1,6 +1,7 @@
 """Ceilings on the neighbours of a model, from fits that start at it and are left unfinished.
 
-They pay where estimates head for infinity: a finished fit then takes dozens of steps, and these take few.
+They take few steps, and share one set of columns. A finished fit takes dozens where estimates head for
+infinity, and needs columns of its own where some are nearly dependent.
 """
 
 from dataclasses import dataclass, field
