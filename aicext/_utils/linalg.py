@@ -7,6 +7,7 @@ sample variance", applied to triangular factors in place of sums of squares.
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property, reduce
 
@@ -15,6 +16,7 @@ from scipy.linalg import lapack
 
 from aicext._utils.blocks import blocks
 from aicext._utils.matrices import triangle
+from aicext._utils.parallel import one_blas_thread
 from aicext._utils.rank import Dependence
 from aicext._utils.types import BoolArray, FloatArray, IntArray
 
@@ -54,10 +56,10 @@ class QRFactor:
         """Factorise `matrix` in blocks of rows that stay in the processor's cache."""
         nobs, width = matrix.shape
         pieces = blocks(max(nobs, 1), max(_CELLS_PER_BLOCK // max(width, 1), 16 * width))
-        return reduce(
-            cls.merge,
-            (cls._of_block(matrix[rows], None if weights is None else weights[rows]) for rows in pieces),
-        )
+        factors = (cls._of_block(matrix[rows], None if weights is None else weights[rows]) for rows in pieces)
+        # Each block calls NumPy's BLAS and then SciPy's, whose waiting threads would compete for the cores.
+        with one_blas_thread() if matrix.size >= _CELLS_WORTH_A_CROSS_PRODUCT else nullcontext():
+            return reduce(cls.merge, factors)
 
     @classmethod
     def _of_block(cls, matrix: FloatArray, weights: FloatArray | None) -> QRFactor:
