@@ -30,8 +30,9 @@ _LEADERS = 3  # So many of the best models have their neighbours tried.
 _GUESSES_FITTED = 4
 _LONGEST_TABU = 15
 _SHARE_OF_TIME = 0.05
-_SHARE_OF_LIMIT_BEFORE_WALKS, _SHARE_OF_LIMIT_BEFORE_MORE_WALKS = 0.1, 0.5
-_MOST_OVERTIME = 0.2  # The share of the limit by which the walks may overrun it.
+# A walk down from the full model often takes many times as long as the proof, so the proof goes first.
+_SHARE_OF_LIMIT_BEFORE_WALKS = 0.5
+_OVERTIME = 0.2  # The share of the limit by which the walks may overrun it.
 _PERSISTENCE = 3  # After a gain, the tabu search may go on until it has had this many times as long.
 
 
@@ -82,7 +83,6 @@ class LocalSearch:
         clock, shortlist = self._clock, self._shortlist
         if self.is_late():
             self.match_stepwise()
-        if self.is_late(_SHARE_OF_LIMIT_BEFORE_MORE_WALKS):
             self.go_beyond_stepwise()
         if not (self._can_guess or self._has_walked) or shortlist.held is None or not self._rules.free.any():
             return
@@ -112,21 +112,17 @@ class LocalSearch:
         now = self._now()
         return min(_SHARE_OF_TIME * now + _PERSISTENCE * self._seconds_to_last_gain, now / 2)
 
-    def is_late(self, share: float = _SHARE_OF_LIMIT_BEFORE_WALKS) -> bool:
+    def is_late(self) -> bool:
         """Tell whether enough of the time limit has gone to prepare for reaching it."""
         limit = self._clock.limit
-        return limit is not None and self._now() >= share * limit
+        return limit is not None and self._now() >= _SHARE_OF_LIMIT_BEFORE_WALKS * limit
 
     def match_stepwise(self) -> None:
-        """Offer the paths that `stepwise` takes in each of its directions, the default first.
-
-        The time that went before them is given back, so that walks which fit in the limit on their own are
-        finished here too.
-        """
+        """Offer the paths that `stepwise` takes in each of its directions, the default first."""
         if self._has_walked:
             return
         self._has_walked, rules, clock = True, self._rules, self._clock
-        with clock.overtime(min(self._now(), _MOST_OVERTIME * (clock.limit or 0))), clock.interlude():
+        with clock.overtime(_OVERTIME * (clock.limit or 0)), clock.interlude():
             for direction in tuple(self.unmatched):
                 for start in Stepwise(rules, direction).starts:
                     end = self._walk(start, direction)

@@ -154,12 +154,15 @@ def test_a_listing_that_cannot_finish_is_no_worse_than_stepwise(keywords, monkey
 
 @pytest.fixture
 def seconds(monkeypatch):
-    """Time passes only in the fits of a GLM, a second each, and in a proof that gets nowhere."""
+    """Time passes only in the fits of a GLM, a second each, and in searches that get nowhere."""
     seconds, score = [0.0], GlmEngine.score
 
     def timed(engine, masks, counts):
         seconds[0] += len(masks)
         return score(engine, masks, counts)
+
+    def tabu_search(search, start):
+        seconds[0] += 1
 
     def proof(scorer, rules, shortlist, clock):
         while not clock.expired():
@@ -171,13 +174,14 @@ def seconds(monkeypatch):
     monkeypatch.setattr(best, "Clock", lambda limit, advance: Clock(limit, advance, seconds[0]))
     monkeypatch.setattr(best, "glm_branch_and_bound", proof)
     monkeypatch.setattr(GlmEngine, "score", timed)
+    monkeypatch.setattr(LocalSearch, "_escape", tabu_search)
     monkeypatch.setattr(GlmEngine, "batch", 4)
     monkeypatch.setattr(GlmEngine, "ceilings", lambda *_: None)
     return seconds
 
 
 @pytest.mark.parametrize("can_guess", [True, False])
-def test_a_limit_that_stepwise_just_meets_is_enough_and_the_warning_names_the_rest(
+def test_the_walks_get_seven_tenths_of_the_limit_and_the_warning_names_the_rest(
     can_guess, seconds, monkeypatch
 ):
     if not can_guess:
@@ -196,14 +200,27 @@ def test_a_limit_that_stepwise_just_meets_is_enough_and_the_warning_names_the_re
         assert seconds[0] - began <= 1.2 * limit + 4
         return found.table.aic[0], str(caught[0].message)
 
-    aic, message = search(cost["both"] + 1)
+    aic, message = search((cost["both"] + 2) / 0.7)
     assert aic <= stepped["both"].table.aic[0] + 1e-6
-    assert "'forward'" in message
+    # Without guesses, the search begins with a walk from the smallest model.
+    assert ("'forward'" in message) == can_guess
     assert "'both'" not in message
-    aic, message = search(sum(cost.values()))
+    aic, message = search(sum(cost.values()) / 0.7)
     assert aic <= min(each.table.aic[0] for each in stepped.values()) + 1e-6
     assert "stepwise" not in message
     assert "'both'" in search(cost["both"] / 2)[1]
+
+
+def test_a_proof_within_half_the_limit_does_not_wait_for_the_walks(seconds, monkeypatch):
+    def proof(scorer, rules, shortlist, clock):
+        while seconds[0] < 490:
+            seconds[0] += 1
+            clock.meanwhile()
+        return np.inf
+
+    monkeypatch.setattr(best, "glm_branch_and_bound", proof)
+    monkeypatch.setattr(local, "steps", lambda *_: pytest.fail("A walk began."))
+    assert aicext.best_subsets(f"event ~ {TERMS}", frame(1), model=sm.Logit, top=1, time_limit=1000).exact
 
 
 def test_slow_ceilings_do_not_carry_a_walk_past_the_limit(seconds, monkeypatch):
@@ -232,7 +249,7 @@ def test_a_search_whose_first_round_outlasts_the_limit_still_takes_the_walks(mon
     monkeypatch.setattr(best, "glm_branch_and_bound", branch_and_bound)
     monkeypatch.setattr(LocalSearch, "match_stepwise", lambda self: walked.append(seconds[0]))
     aicext.best_subsets(f"event ~ {TERMS}", frame(1), model=sm.Logit, top=1, time_limit=80)
-    assert 8 <= walked[0] <= 30
+    assert 40 <= walked[0] <= 60
 
 
 def test_no_walk_sets_out_from_more_columns_than_rows(monkeypatch):
